@@ -50,7 +50,8 @@ def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives 
   I32EnumAttrCase<"Logprobs", 13, "logprobs">,
   I32EnumAttrCase<"LossWeights", 14, "loss_weights">,
   I32EnumAttrCase<"LoraScale", 15, "lora_scale">,
-  I32EnumAttrCase<"Optimizer", 16, "optimizer">
+  I32EnumAttrCase<"Optimizer", 16, "optimizer">,
+  I32EnumAttrCase<"Coordinates", 17, "coordinates">
 ]>;
 
 def Transformer_Role : Transformer_Enum<"Role", "what training does to a weight", [

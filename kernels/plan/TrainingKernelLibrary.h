@@ -98,6 +98,7 @@ struct HeadLossProblem {
   DataType type = DataType::F32;
   float softCap = 0; ///< Logits become softCap * tanh(logit / softCap); 0 is off.
   bool inputGradient = false, weightGradient = false;
+  bool accumulate = true; ///< False sets kWeightGradient, whatever it held.
 };
 
 /// Adds one gradient's sum of squares to OptimizerSettings::sumOfSquares.
@@ -107,6 +108,7 @@ struct SquareSumProblem {
     kSettings, ///< OptimizerSettings.
   };
   int64_t elements = 0;
+  int64_t copies = 1; ///< The ranks that hold these same elements. The sum is divided by it.
 };
 
 /// One AdamW update as PyTorch's, of a gradient that is clipped as by clip_grad_norm_. It leaves

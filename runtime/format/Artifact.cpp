@@ -82,6 +82,8 @@ int64_t Artifact::stepBufferBytes(StepBuffer buffer, Use use) const {
     return maxBatch * kMaxCandidates * int64_t{sizeof(Candidate)};
   case StepBuffer::LoraScale:
     return kWord;
+  case StepBuffer::Coordinates:
+    return kMaxPrimeAxes * sizeof(int32_t);
   case StepBuffer::Optimizer:
     return sizeof(OptimizerSettings);
   }

@@ -3,6 +3,7 @@
 
 #include "kernels/abi/Routine.h"
 #include "runtime/base/Status.h"
+#include "runtime/format/Mesh.h"
 #include "runtime/format/RoutineCost.h"
 
 #include <filesystem>
@@ -34,6 +35,22 @@ struct CheckpointReference {
   bool operator==(const CheckpointReference &) const = default;
 };
 
+/// Of a range that is seen as [outer, the axis's size, the rest], a rank keeps the entries whose
+/// middle index is its coordinate.
+struct Cut {
+  int32_t axis = 0; ///< Into Mesh::primeAxes().
+  int64_t outer = 1;
+  bool operator==(const Cut &) const = default;
+};
+
+/// The rows or columns of a stored tensor that one rank sees: what `cuts` leave of the `extent`
+/// from `first` on. Any of those past the tensor's end are padding, and zero. With no cuts, all.
+struct Share {
+  int64_t first = 0, extent = 0;
+  std::vector<Cut> cuts; ///< Ascending. Each `outer` is a multiple of the last times its size.
+  bool operator==(const Share &) const = default;
+};
+
 /// Copies rows of a stored tensor into a device weight. For g < groups and r < rowsPerGroup:
 ///   weight[firstRow + g * groupStride + r * rowStride] =
 ///       tensor[firstSourceRow + g * sourceGroupStride + r]
@@ -47,6 +64,11 @@ struct WeightPiece {
   int64_t firstSourceRow = 0, sourceGroupStride = 0;
   int64_t firstRow = 0, groupStride = 0, rowStride = 1;
   int64_t groups = 1, rowsPerGroup = 0;
+  /// On a mesh, `tensor` in the formula is the rank's share of it, taken after any transposition.
+  Share rowShare, columnShare;
+  /// Only ranks whose Mesh::place() on `ownerAxes` is `owner` have this piece, as for an expert.
+  AxisSet ownerAxes = 0;
+  int64_t owner = 0;
 
   /// The tensor as the matrix that the formula above reads, after any transposition.
   int64_t sourceRows() const;
@@ -67,10 +89,14 @@ struct Weight {
   int64_t rows = 0, columns = 0;
   std::vector<WeightPiece> pieces;
   WeightRole role = WeightRole::Frozen;
+  /// The replicas that divide the array between them. With more than 1, each holds one run of its
+  /// elements, in order, and as much of the arrays beside it. A step gathers it where it is used.
+  int64_t holders = 1;
 
-  int64_t bytes() const { return rows * columns * byteSize(type); }
+  int64_t heldElements() const { return rows * columns / holders; }
+  int64_t bytes() const { return heldElements() * byteSize(type); }
   /// Of its gradient, and of each other f32 array that goes with it.
-  int64_t stateBytes() const { return rows * columns * byteSize(DataType::F32); }
+  int64_t stateBytes() const { return heldElements() * byteSize(DataType::F32); }
   bool operator==(const Weight &) const = default;
 };
 
@@ -94,8 +120,9 @@ enum class StepBuffer : uint8_t {
   LossWeights, ///< [T] f32: 1 / the optimizer step's target tokens. Padding, or no loss: 0.
   LoraScale,   ///< [1] f32.
   Optimizer,   ///< OptimizerSettings.
+  Coordinates, ///< [kMaxPrimeAxes] i32: this rank's place on each prime axis. Set when loading.
 };
-inline constexpr int kStepBufferCount = static_cast<int>(StepBuffer::Optimizer) + 1;
+inline constexpr int kStepBufferCount = static_cast<int>(StepBuffer::Coordinates) + 1;
 
 struct BufferRef {
   enum class Space : uint8_t {
@@ -191,6 +218,16 @@ struct FusionNote {
   bool operator==(const FusionNote &) const = default;
 };
 
+/// What a routine exchanges between ranks, and why. For reports alone.
+struct CollectiveNote {
+  int32_t routine = 0;
+  CollectiveKind kind = CollectiveKind::AllReduce;
+  AxisSet axes = 0;
+  int64_t bytesPerRow = 0; ///< As collectiveBytes() counts them.
+  std::string cause;
+  bool operator==(const CollectiveNote &) const = default;
+};
+
 enum class TrainingKind : uint8_t { None, Full, Lora };
 
 struct Training {
@@ -226,6 +263,11 @@ struct Artifact {
   std::vector<FusionNote> fusions;
   Training training;
   std::vector<RoutineCost> routineCosts; ///< One for each routine, or none. For reports alone.
+  /// All ranks run the same programs, and every size here is one rank's: `maxBatch` counts the
+  /// seats of one replica. `parameters` and the FLOPs in `training` stay the whole model's.
+  Mesh mesh;
+  std::string layout; ///< Its name, for reports.
+  std::vector<CollectiveNote> collectives;
 
   /// Null if the artifact has none.
   const Program *program(Phase phase) const;
