@@ -17,6 +17,7 @@ if(LLMC_TESTS)
 endif()
 
 add_subdirectory(runtime/base)
+add_subdirectory(kernels/toolkit)
 add_subdirectory(kernels/plan)
 add_subdirectory(kernels/cpu)
 add_subdirectory(runtime/format)

@@ -1,10 +1,11 @@
 # LLVM and MLIR, and the rules for code that includes them.
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 find_program(LLMC_TABLEGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/StaticLlvm.cmake)
 
 add_library(llmc_mlir INTERFACE)
 target_include_directories(llmc_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-target_link_libraries(llmc_mlir INTERFACE MLIR LLVM fmt::fmt)
+target_link_libraries(llmc_mlir INTERFACE llmc_llvm_libraries fmt::fmt)
 # The time goes into LLVM's own libraries, so optimising our passes would only slow the build.
 target_compile_options(llmc_mlir INTERFACE -O0 -Wno-unused-parameter)
 

@@ -1,5 +1,6 @@
 #include "compiler/Target/Llvm.h"
 #include "compiler/Target/ScratchFolder.h"
+#include "kernels/toolkit/Toolkit.h"
 
 #include "llvm/IR/Module.h"
 #include "llvm/IRReader/IRReader.h"
@@ -11,10 +12,9 @@ namespace llmc {
 namespace {
 
 Result<std::string> findInToolkit(std::string_view file) {
-  for (const char *root :
-       {static_cast<const char *>(std::getenv("CUDA_HOME")), LLMC_CUDA_ROOT, "/usr/local/cuda"}) {
+  for (const std::string &root : cudaToolkitRoots()) {
     std::error_code ignored;
-    if (root && *root && exists(std::filesystem::path(root) / file, ignored))
+    if (exists(std::filesystem::path(root) / file, ignored))
       return (std::filesystem::path(root) / file).string();
   }
   return fail("compiling for CUDA needs the CUDA Toolkit's {}; set CUDA_HOME, or use --target cpu",

@@ -10,5 +10,5 @@ add_custom_command(
   DEPENDS ${kernel_headers} EmbedHeaders.cmake
   VERBATIM)
 
-llmc_library(llmc_kernel_plan llmc_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})
+llmc_library(llmc_kernel_plan llmc_cuda_toolkit fmt::fmt ${CMAKE_DL_LIBS})
 target_sources(llmc_kernel_plan PRIVATE ${embedded})

@@ -1,8 +1,9 @@
 #include "kernels/plan/Nvrtc.h"
 
+#include "kernels/toolkit/Toolkit.h"
+
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <dlfcn.h>
 #include <memory>
 #include <string_view>
@@ -58,13 +59,7 @@ struct Nvrtc {
 
 /// Folders with a trailing slash, best first. The empty one stands for the loader's own path.
 std::vector<std::string> libraryFolders() {
-  std::vector<std::string> folders;
-  const char *const roots[] = {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), LLMC_CUDA_ROOT,
-                               "/usr/local/cuda", std::getenv("CONDA_PREFIX")};
-  for (const char *root : roots)
-    if (root && *root)
-      for (const char *folder : {"lib64", "lib", "targets/x86_64-linux/lib"})
-        folders.push_back(fmt::format("{}/{}/", root, folder));
+  std::vector<std::string> folders = cudaLibraryFolders();
   folders.emplace_back();
   return folders;
 }

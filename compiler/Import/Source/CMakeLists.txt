@@ -1,2 +1,3 @@
 find_package(CURL 7.85 REQUIRED)
-llmc_library(llmc_source llmc_models llmc_weights CURL::libcurl)
+llmc_library(llmc_source llmc_models llmc_weights ${CMAKE_DL_LIBS})
+target_include_directories(llmc_source SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})

@@ -32,7 +32,7 @@ public:
   /// Takes each piece of a successful response's body. A failure ends the transfer.
   using Receiver = std::function<Status(const HttpResponse &, std::string_view)>;
 
-  explicit HttpClient(Settings settings);
+  explicit HttpClient(Settings settings) : settings_(std::move(settings)) {}
 
   /// Follows no redirect.
   Result<HttpResponse> head(const std::string &url);
@@ -40,10 +40,11 @@ public:
   Result<HttpResponse> get(const std::string &url, int64_t firstByte, const Receiver &receive);
 
 private:
-  Result<HttpResponse> perform(const std::string &url, const Receiver *receive);
+  /// Without a receiver, asks for the headers alone.
+  Result<HttpResponse> perform(const std::string &url, int64_t firstByte, const Receiver *receive);
 
   Settings settings_;
-  std::unique_ptr<void, void (*)(void *)> handle_;
+  std::unique_ptr<void, void (*)(void *)> handle_{nullptr, nullptr}; ///< Made on first use.
 };
 
 /// Percent-encodes one part of a URL's path.

@@ -1,15 +1,18 @@
 #include "runtime/device/cuda/Libraries.h"
 
+#include "kernels/toolkit/Toolkit.h"
+
 #include <dlfcn.h>
 
 namespace llmc::cuda {
 
 Result<SharedLibrary> SharedLibrary::open(std::initializer_list<const char *> sonames) {
   std::string firstError;
-  for (const char *folder : {"", LLMC_CUDA_ROOT "/lib64/", LLMC_CUDA_ROOT "/lib/",
-                             LLMC_CUDA_ROOT "/targets/x86_64-linux/lib/"}) {
+  std::vector<std::string> folders = cudaLibraryFolders();
+  folders.insert(folders.begin(), "");
+  for (const std::string &folder : folders) {
     for (const char *soname : sonames) {
-      if (void *handle = dlopen((std::string(folder) + soname).c_str(), RTLD_NOW | RTLD_LOCAL))
+      if (void *handle = dlopen((folder + soname).c_str(), RTLD_NOW | RTLD_LOCAL))
         return SharedLibrary(handle, soname);
       if (firstError.empty())
         firstError = dlerror();

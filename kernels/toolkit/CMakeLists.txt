@@ -1,0 +1,1 @@
+llmc_library(llmc_cuda_toolkit)
