@@ -79,7 +79,8 @@ std::span<const int32_t> listScoredRows(const HeadLossWords &loss) {
   return {loss.scoredRows, next};
 }
 
-void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, Workers &workers) {
+void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, bool accumulate,
+              Workers &workers) {
   const int64_t count = std::ssize(rows), vocabulary = loss.vocabulary, depth = loss.depth;
   const auto weightType = static_cast<DataType>(loss.weightType);
   for (int64_t index = 0; index < count; ++index)
@@ -108,7 +109,7 @@ void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, Workers 
                       .columns = depth,
                       .depth = count,
                       .leftTransposed = true},
-                     loss.weightGradient, true, workers);
+                     loss.weightGradient, accumulate, workers);
   if (!loss.inputGradient)
     return;
   multiplyMatrices({.left = logitGradient,
@@ -126,9 +127,13 @@ void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, Workers 
 void runHeadLoss(const uint64_t *words, Workers &workers) {
   const auto loss = readWords<HeadLossWords>(words);
   std::span<const int32_t> rows = listScoredRows(loss);
+  bool accumulate = loss.accumulate != 0;
+  if (rows.empty() && loss.weightGradient && !accumulate)
+    std::fill_n(loss.weightGradient, loss.vocabulary * loss.depth, 0.0F);
   for (int64_t chunks = ceilDiv(std::ssize(rows), loss.chunkRows); chunks > 0; --chunks) {
     const int64_t count = ceilDiv(std::ssize(rows), chunks);
-    runChunk(loss, rows.first(count), workers);
+    runChunk(loss, rows.first(count), accumulate, workers);
+    accumulate = true;
     rows = rows.subspan(count);
   }
 }

@@ -115,7 +115,8 @@ void runSquareSum(const uint64_t *words, Workers &workers) {
       sum.partials[part] = HWY_DYNAMIC_DISPATCH(sumSquares)(
           sum.gradient + part * size, std::min(size, sum.elements - part * size));
   });
-  sum.settings->sumOfSquares += std::accumulate(sum.partials, sum.partials + parts, 0.0);
+  sum.settings->sumOfSquares +=
+      std::accumulate(sum.partials, sum.partials + parts, 0.0) / static_cast<double>(sum.copies);
 }
 
 void runAdamW(const uint64_t *words, Workers &workers) {

@@ -96,7 +96,7 @@ struct HeadLossWords {
   int32_t *scoredRows;                   ///< Scratch: [rows].
   float *logits;                         ///< Scratch: [chunkRows, vocabulary].
   float *chunk;                          ///< Scratch: [chunkRows, depth].
-  int64_t rows, chunkRows, vocabulary, depth;
+  int64_t rows, chunkRows, vocabulary, depth, accumulate;
   int64_t weightType; ///< A DataType.
   double softCap;
 };
@@ -107,7 +107,7 @@ struct SquareSumWords {
   const float *gradient;
   OptimizerSettings *settings;
   double *partials; ///< Scratch: [kMaxSquareSumParts].
-  int64_t elements;
+  int64_t elements, copies;
 };
 
 struct AdamWWords {

@@ -26,7 +26,7 @@ struct SquareSumArguments {
   OptimizerSettings *settings;
   double *byBlock;
   unsigned *counter;
-  long long elements;
+  long long elements, copies;
 };
 
 /// The last block to finish adds up the blocks' sums, always in the same order.
@@ -52,7 +52,7 @@ LLMC_DEVICE void sumSquares(const SquareSumArguments &arguments) {
     sum += arguments.byBlock[block];
   sum = blockReduce<Sum, kThreads>(sum);
   if (threadIndex() == 0)
-    arguments.settings->sumOfSquares += sum;
+    arguments.settings->sumOfSquares += sum / arguments.copies;
 }
 
 template <typename T>

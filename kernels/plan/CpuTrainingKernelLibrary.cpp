@@ -113,7 +113,7 @@ public:
         .scratch<float>(chunkRows * problem.vocabulary)
         .scratch<float>(chunkRows * problem.depth)
         .size(Symbol::Rows)
-        .integers({chunkRows, problem.vocabulary, problem.depth})
+        .integers({chunkRows, problem.vocabulary, problem.depth, problem.accumulate})
         .type(problem.type)
         .real(problem.softCap)
         .plan<cpu::HeadLossWords>();
@@ -123,7 +123,7 @@ public:
     return CpuCall(cpu::kSquareSumKernel)
         .operands(0, SquareSumProblem::kSettings + 1)
         .scratch<double>(cpu::kMaxSquareSumParts)
-        .integers({problem.elements})
+        .integers({problem.elements, problem.copies})
         .plan<cpu::SquareSumWords>();
   }
 

@@ -104,10 +104,11 @@ private:
   }
 
   CublasProduct weightGradientProduct(const Chunk &chunk, const Span &span) const {
+    const Argument output = Argument::operand(kWeightGradient);
     return {.input = gradient_,
             .weight = Argument::operand(kInput),
-            .output = Argument::operand(kWeightGradient),
-            .addend = Argument::operand(kWeightGradient),
+            .output = output,
+            .addend = problem_.accumulate || chunk.first > 0 ? output : Argument::bits(0),
             .rows = Extent::constant(span.count),
             .columns = Extent::constant(problem_.depth),
             .depth = chunk.end,

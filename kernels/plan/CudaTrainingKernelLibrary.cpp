@@ -96,7 +96,8 @@ RoutinePlan planSquareSum(const SquareSumProblem &problem, CudaSources sources) 
   const Launch launch = sources.add(kernel, {Extent::constant(blocks)},
                                     {Argument::operand(kGradient), Argument::operand(kSettings),
                                      reserveScratch(routine, blocks * 8), Argument::counters(0),
-                                     Argument::bits(problem.elements)});
+                                     Argument::bits(problem.elements),
+                                     Argument::bits(problem.copies)});
   routine.variants.push_back({.launches = {launch}});
   return sources.finish(std::move(routine));
 }

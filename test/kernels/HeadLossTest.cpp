@@ -15,6 +15,8 @@ public:
         weight_(randomNumbers(test.random(), problem.vocabulary * problem.depth, problem.type,
                               3 / std::sqrt(problem.depth))),
         earlierGradient_(randomNumbers(test.random(), std::ssize(weight_), F32, 0.01)) {
+    if (!problem.accumulate)
+      earlierGradient_.assign(earlierGradient_.size(), 0);
     for (int64_t row = 0; row < rows; ++row) {
       const bool scored = row % 4 != 1 && (row == 0 || row + 1 < rows);
       lossWeights_.push_back(scored ? static_cast<double>(1 + row % 3) / 16 : 0);
@@ -36,6 +38,8 @@ public:
         Operand::output(problem_.inputGradient ? std::ssize(input_) * byteSize(F32) : 0),
         Operand::updated(
             Operand::input(problem_.weightGradient ? earlierGradient_ : Numbers(), F32))};
+    if (!problem_.accumulate)
+      operands.back() = Operand::updated(Operand::input(Numbers(weight_.size(), NAN), F32));
     ASSERT_TRUE(succeeded(test.run(operands, {.rows = rows_})));
     const auto result = [&](int operand) { return decode(operands[operand].bytes, F32); };
 
@@ -169,6 +173,16 @@ TEST_P(KernelTest, HeadLossOfRowsWithoutAnyLoss) {
   HeadLossData data(*this, problem, 5);
   data.dropAllLosses();
   data.check(*this);
+}
+
+TEST_P(KernelTest, HeadLossSetsTheWeightGradientWhateverItHeld) {
+  const HeadLossProblem problem{4200, 11, 4, BF16, 0, true, true, false};
+  ASSERT_TRUE(succeeded(plan(problem)));
+  for (const int64_t rows : {3, 2200})
+    HeadLossData(*this, problem, rows).check(*this);
+  HeadLossData idle(*this, problem, 5);
+  idle.dropAllLosses();
+  idle.check(*this);
 }
 
 TEST_P(KernelTest, HeadLossOverSeveralChunksOfRows) {

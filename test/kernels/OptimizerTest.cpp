@@ -48,6 +48,11 @@ TEST_P(KernelTest, SquareSumAddsToTheTotal) {
   checkSquareSum(*this, 9001);
 }
 
+TEST_P(KernelTest, SquareSumCountsItsShareOfCopiedElements) {
+  ASSERT_TRUE(succeeded(plan(SquareSumProblem{.elements = 3, .copies = 4})));
+  EXPECT_EQ(addSquares(*this, {1, -2, 3}), kSettings.sumOfSquares + 3.5);
+}
+
 TEST_P(CpuKernelTest, SquareSumOfManyParts) { checkSquareSum(*this, 200'003); }
 
 struct Parameter {
