@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <numeric>
+#include <set>
 
 namespace llmc {
 namespace {
@@ -35,14 +36,16 @@ const Program *Artifact::program(Phase phase) const {
 
 int64_t Artifact::trainedParameters() const {
   int64_t count = 0;
+  std::set<std::string_view> counted;
   for (const Weight &weight : weights)
-    if (weight.role != WeightRole::Frozen)
-      count += weight.rows * weight.columns;
+    for (const WeightPiece &piece : weight.pieces)
+      if (weight.role != WeightRole::Frozen && counted.insert(piece.tensor).second)
+        count += piece.sourceRows() * piece.sourceColumns();
   return count;
 }
 
 RoutineCost Artifact::costOf(const Command &command) const {
-  if (command.kind == Command::Kind::Copy)
+  if (command.kind == Command::Kind::Copy || command.kind == Command::Kind::Clear)
     return {.fixedBytes = command.bytes};
   return command.runsRoutine() && !routineCosts.empty() ? routineCosts[command.routine]
                                                         : RoutineCost();

@@ -16,6 +16,10 @@ Status checkEnum(std::string_view what, Enum value, Enum last) {
   return checkRange(what, static_cast<int64_t>(value), 0, static_cast<int64_t>(last));
 }
 
+inline Status checkAxes(AxisSet axes, const Mesh &mesh) {
+  return checkRange("the set of axes", axes, 0, mesh.allAxes());
+}
+
 template <typename Item>
 Status checkIndex(std::string_view what, int64_t index, const std::vector<Item> &items) {
   if (index >= 0 && index < std::ssize(items))
@@ -33,8 +37,9 @@ Status checkEach(std::string_view what, const Items &items, Check check) {
 }
 
 // Each of these relies on those before it.
-Status checkWeights(const std::vector<Weight> &weights);
+Status checkWeights(const std::vector<Weight> &weights, const Mesh &mesh);
 Status checkRoutines(const Artifact &artifact);
 Status checkPrograms(const Artifact &artifact);
+Status checkPlacement(const Artifact &artifact);
 
 } // namespace llmc

@@ -19,7 +19,7 @@ public:
 
   bool overspent() const { return budget_ < 0; }
 
-  Artifact read(const schema::Artifact *stored) {
+  Artifact read(const schema::Artifact *stored, Mesh mesh) {
     return {.modelName = read(stored->model_name()),
             .target = static_cast<Target>(stored->target()),
             .architecture = read(stored->architecture()),
@@ -38,7 +38,12 @@ public:
             .programs = list<Program>(stored->programs()),
             .fusions = list<FusionNote>(stored->fusions()),
             .training = read(stored->training()),
-            .routineCosts = list<RoutineCost>(stored->routine_costs())};
+            .routineCosts = list<RoutineCost>(stored->routine_costs()),
+            .mesh = std::move(mesh),
+            .layout = read(stored->layout()),
+            .collectives = list<CollectiveNote>(stored->collectives()),
+            .placement = read(stored->placement()),
+            .tunableProblems = list<TunableProblem>(stored->tunable_problems())};
   }
 
 private:
@@ -81,7 +86,14 @@ private:
             .absolutePath = read(stored->absolute_path()),
             .optionalPrefix = read(stored->optional_prefix()),
             .ignoredSuffixes = list<std::string>(stored->ignored_suffixes()),
-            .ties = list<std::pair<std::string, std::string>>(stored->ties())};
+            .ties = list<std::pair<std::string, std::string>>(stored->ties()),
+            .config = read(stored->config())};
+  }
+
+  static Cut read(const schema::Cut *stored) { return {stored->axis(), stored->outer()}; }
+
+  Share read(const schema::Share *stored) {
+    return stored ? Share{stored->first(), stored->extent(), list<Cut>(stored->cuts())} : Share();
   }
 
   WeightPiece read(const schema::WeightPiece *stored) {
@@ -95,7 +107,12 @@ private:
             .groupStride = stored->group_stride(),
             .rowStride = stored->row_stride(),
             .groups = stored->groups(),
-            .rowsPerGroup = stored->rows_per_group()};
+            .rowsPerGroup = stored->rows_per_group(),
+            .rowShare = read(stored->row_share()),
+            .columnShare = read(stored->column_share()),
+            .ownerAxes = stored->owner_axes(),
+            .owner = stored->owner(),
+            .reading = static_cast<Reading>(stored->reading())};
   }
 
   Weight read(const schema::Weight *stored) {
@@ -103,7 +120,8 @@ private:
             .rows = stored->rows(),
             .columns = stored->columns(),
             .pieces = list<WeightPiece>(stored->pieces()),
-            .role = static_cast<WeightRole>(stored->role())};
+            .role = static_cast<WeightRole>(stored->role()),
+            .holders = stored->holders()};
   }
 
   static Extent::Term read(const schema::Term *stored) {
@@ -154,7 +172,8 @@ private:
             .scratchOffset = stored->scratch_offset(),
             .bytes = stored->bytes(),
             .event = stored->event(),
-            .scope = read(stored->scope())};
+            .scope = read(stored->scope()),
+            .when = static_cast<When>(stored->when())};
   }
 
   Program read(const schema::Program *stored) {
@@ -164,11 +183,50 @@ private:
             .contextBuckets = read(stored->context_buckets()),
             .arenaBytes = stored->arena_bytes(),
             .hostArenaBytes = stored->host_arena_bytes(),
-            .commands = list<Command>(stored->commands())};
+            .commands = list<Command>(stored->commands()),
+            .arenaProfile = read(stored->arena_profile()),
+            .poolProfile = read(stored->pool_profile())};
+  }
+
+  static StoredArray read(const schema::StoredArray *stored) {
+    return {schema::unpackOperand(stored->array()), stored->offset()};
+  }
+
+  static KeptRange read(const schema::KeptRange *stored) {
+    return {stored->store_offset(), stored->pool_offset(), stored->bytes()};
+  }
+
+  Offload read(const schema::Offload *stored) {
+    return {.use = static_cast<Use>(stored->use()),
+            .poolBytes = stored->pool_bytes(),
+            .storeBytes = stored->store_bytes(),
+            .arrays = list<StoredArray>(stored->arrays()),
+            .kept = list<KeptRange>(stored->kept()),
+            .chunkBytes = stored->chunk_bytes(),
+            .predictedSeconds = stored->predicted_seconds()};
+  }
+
+  Placement read(const schema::Placement *stored) {
+    if (!stored)
+      return {};
+    return {static_cast<PlacementPolicy>(stored->policy()), stored->budget_bytes(),
+            list<Offload>(stored->offloads())};
   }
 
   FusionNote read(const schema::FusionNote *stored) {
     return {read(stored->kind()), read(stored->scope()), stored->fused(), read(stored->detail())};
+  }
+
+  CollectiveNote read(const schema::CollectiveNote *stored) {
+    return {.routine = stored->routine(),
+            .kind = static_cast<CollectiveKind>(stored->kind()),
+            .axes = stored->axes(),
+            .bytesPerRow = stored->bytes_per_row(),
+            .cause = read(stored->cause())};
+  }
+
+  TunableProblem read(const schema::TunableProblem *stored) {
+    return {read(stored->text()), stored->max_rows(), stored->tuned()};
   }
 
   static RoutineCost read(const schema::RoutineCost *stored) {
@@ -219,8 +277,10 @@ Result<Artifact> decode(std::string_view payload) {
   if (!schema::VerifyArtifactBuffer(verifier))
     return fail("its tables are malformed");
 
+  const schema::Artifact *stored = schema::GetArtifact(aligned.data());
+  LLMC_ASSIGN(Mesh mesh, Mesh::parse(flatbuffers::GetStringView(stored->mesh())));
   Reader reader(payload.size());
-  Artifact artifact = reader.read(schema::GetArtifact(aligned.data()));
+  Artifact artifact = reader.read(stored, std::move(mesh));
   if (reader.overspent())
     return fail("it describes far more than a file of its size can hold");
   LLMC_TRY(validateArtifact(artifact));

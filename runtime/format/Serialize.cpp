@@ -48,22 +48,37 @@ private:
     const auto absolute = write(checkpoint.absolutePath);
     const auto prefix = write(checkpoint.optionalPrefix);
     const auto suffixes = builder_.CreateVectorOfStrings(checkpoint.ignoredSuffixes);
-    return schema::CreateCheckpointReference(builder_, relative, absolute, prefix, suffixes,
-                                             list<schema::Tie>(checkpoint.ties));
+    const auto ties = list<schema::Tie>(checkpoint.ties);
+    return schema::CreateCheckpointReference(builder_, relative, absolute, prefix, suffixes, ties,
+                                             write(checkpoint.config));
+  }
+
+  Offset<schema::Cut> write(const Cut &cut) {
+    return schema::CreateCut(builder_, cut.axis, cut.outer);
+  }
+
+  Offset<schema::Share> write(const Share &share) {
+    if (share == Share())
+      return 0;
+    return schema::CreateShare(builder_, share.first, share.extent, list<schema::Cut>(share.cuts));
   }
 
   Offset<schema::WeightPiece> write(const WeightPiece &piece) {
     const auto tensor = write(piece.tensor);
+    const auto rowShare = write(piece.rowShare);
+    const auto columnShare = write(piece.columnShare);
     return schema::CreateWeightPiece(builder_, tensor, write(piece.storedShape), piece.transposed,
                                      piece.firstSourceColumn, piece.firstSourceRow,
                                      piece.sourceGroupStride, piece.firstRow, piece.groupStride,
-                                     piece.rowStride, piece.groups, piece.rowsPerGroup);
+                                     piece.rowStride, piece.groups, piece.rowsPerGroup, rowShare,
+                                     columnShare, piece.ownerAxes, piece.owner,
+                                     static_cast<schema::Reading>(piece.reading));
   }
 
   Offset<schema::Weight> write(const Weight &weight) {
     return schema::CreateWeight(builder_, static_cast<schema::DataType>(weight.type), weight.rows,
                                 weight.columns, list<schema::WeightPiece>(weight.pieces),
-                                static_cast<schema::WeightRole>(weight.role));
+                                static_cast<schema::WeightRole>(weight.role), weight.holders);
   }
 
   Offset<schema::Term> write(const Extent::Term &term) {
@@ -109,22 +124,59 @@ private:
     return schema::CreateCommand(
         builder_, static_cast<schema::CommandKind>(command.kind), command.stream, command.routine,
         static_cast<schema::RowKind>(command.rows), operands, command.scratchOffset, command.bytes,
-        command.event, write(command.scope));
+        command.event, write(command.scope), static_cast<schema::When>(command.when));
   }
 
   Offset<schema::Program> write(const Program &program) {
     const auto tokens = write(program.tokenBuckets);
     const auto sequences = write(program.sequenceBuckets);
     const auto contexts = write(program.contextBuckets);
+    const auto arenaProfile = write(program.arenaProfile);
+    const auto poolProfile = write(program.poolProfile);
     return schema::CreateProgram(builder_, static_cast<schema::Phase>(program.phase), tokens,
                                  sequences, contexts, program.arenaBytes, program.hostArenaBytes,
-                                 list<schema::Command>(program.commands));
+                                 list<schema::Command>(program.commands), arenaProfile,
+                                 poolProfile);
+  }
+
+  Offset<schema::StoredArray> write(const StoredArray &stored) {
+    return schema::CreateStoredArray(builder_, schema::packOperand(stored.array), stored.offset);
+  }
+
+  Offset<schema::KeptRange> write(const KeptRange &range) {
+    return schema::CreateKeptRange(builder_, range.storeOffset, range.poolOffset, range.bytes);
+  }
+
+  Offset<schema::Offload> write(const Offload &offload) {
+    const auto arrays = list<schema::StoredArray>(offload.arrays);
+    return schema::CreateOffload(builder_, static_cast<schema::Use>(offload.use), offload.poolBytes,
+                                 offload.storeBytes, arrays, list<schema::KeptRange>(offload.kept),
+                                 offload.chunkBytes, offload.predictedSeconds);
+  }
+
+  Offset<schema::Placement> write(const Placement &placement) {
+    if (placement == Placement())
+      return 0;
+    return schema::CreatePlacement(builder_, static_cast<schema::PlacementPolicy>(placement.policy),
+                                   placement.budgetBytes,
+                                   list<schema::Offload>(placement.offloads));
   }
 
   Offset<schema::FusionNote> write(const FusionNote &note) {
     const auto kind = write(note.kind);
     const auto scope = write(note.scope);
     return schema::CreateFusionNote(builder_, kind, scope, note.fused, write(note.detail));
+  }
+
+  Offset<schema::CollectiveNote> write(const CollectiveNote &note) {
+    return schema::CreateCollectiveNote(builder_, note.routine,
+                                        static_cast<schema::CollectiveKind>(note.kind), note.axes,
+                                        note.bytesPerRow, write(note.cause));
+  }
+
+  Offset<schema::TunableProblem> write(const TunableProblem &problem) {
+    return schema::CreateTunableProblem(builder_, write(problem.text), problem.maxRows,
+                                        problem.tuned);
   }
 
   Offset<schema::Training> write(const Training &training) {
@@ -154,12 +206,17 @@ private:
     const auto fusions = list<schema::FusionNote>(artifact.fusions);
     const auto training = write(artifact.training);
     const auto costs = list<schema::RoutineCost>(artifact.routineCosts);
+    const auto mesh = write(artifact.mesh.text());
+    const auto layout = write(artifact.layout);
+    const auto collectives = list<schema::CollectiveNote>(artifact.collectives);
+    const auto problems = list<schema::TunableProblem>(artifact.tunableProblems);
+    const auto placement = write(artifact.placement);
     return schema::CreateArtifact(
         builder_, name, static_cast<schema::Target>(artifact.target), architecture,
         static_cast<schema::DataType>(artifact.dataType), artifact.vocabulary, artifact.maxBatch,
         artifact.maxSequenceLength, artifact.parameters, artifact.streamedWeightBytes, checkpoint,
         artifact.randomWeights, weights, cachePageBytes, modules, routines, programs, fusions,
-        training, costs);
+        training, costs, mesh, layout, collectives, placement, problems);
   }
 
   template <typename Table, typename Item>

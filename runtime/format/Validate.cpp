@@ -63,15 +63,29 @@ Status checkCosts(const Artifact &artifact) {
   });
 }
 
+Status checkCollectives(const Artifact &artifact) {
+  return checkEach("collective", artifact.collectives, [&](const CollectiveNote &note) {
+    LLMC_TRY(checkIndex("routine", note.routine, artifact.routines));
+    LLMC_TRY(checkEnum("the kind", note.kind, CollectiveKind::AllToAll));
+    LLMC_TRY(checkAxes(note.axes, artifact.mesh));
+    return checkRange("the size", note.bytesPerRow, 0, limits::kBytes);
+  });
+}
+
 } // namespace
 
 Status validateArtifact(const Artifact &artifact) {
   LLMC_TRY(checkModel(artifact));
   LLMC_TRY(checkCache(artifact.cachePageBytes));
-  LLMC_TRY(checkWeights(artifact.weights));
+  LLMC_TRY(checkWeights(artifact.weights, artifact.mesh));
   LLMC_TRY(checkRoutines(artifact));
   LLMC_TRY(checkPrograms(artifact));
+  LLMC_TRY(checkPlacement(artifact));
   LLMC_TRY(checkCosts(artifact));
+  LLMC_TRY(checkEach("tunable problem", artifact.tunableProblems, [](const TunableProblem &each) {
+    return checkRange("the row count", each.maxRows, 1, limits::kLength);
+  }));
+  LLMC_TRY(checkCollectives(artifact));
   return checkTraining(artifact);
 }
 

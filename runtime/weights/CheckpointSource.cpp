@@ -12,6 +12,10 @@ struct StoredBlock {
   int64_t firstRow, rows, firstColumn, columns;
 };
 
+/// Skipping less than a page spares the disk nothing, and copying it is cheaper than another call.
+constexpr int64_t kLeastSkippedBytes = 4096;
+constexpr int64_t kSpanBytes = 64 << 10;
+
 /// Reads `block` densely, in the stored type.
 Status readBlock(const StoredTensor &tensor, const StoredBlock &block, void *destination) {
   const int64_t size = byteSize(*tensor.type);
@@ -20,9 +24,22 @@ Status readBlock(const StoredTensor &tensor, const StoredBlock &block, void *des
   const int64_t rowBytes = block.columns * size;
   if (rowBytes == storedRowBytes)
     return tensor.read(start, block.rows * rowBytes, destination);
-  for (int64_t row = 0; row < block.rows; ++row)
-    LLMC_TRY(tensor.read(start + row * storedRowBytes, rowBytes,
-                         static_cast<std::byte *>(destination) + row * rowBytes));
+
+  const int64_t gap = storedRowBytes - rowBytes;
+  const int64_t rowsAtOnce = gap < kLeastSkippedBytes ? kSpanBytes / storedRowBytes : 0;
+  auto *next = static_cast<std::byte *>(destination);
+  if (rowsAtOnce < 2) {
+    for (int64_t row = 0; row < block.rows; ++row, next += rowBytes)
+      LLMC_TRY(tensor.read(start + row * storedRowBytes, rowBytes, next));
+    return {};
+  }
+  std::byte span[kSpanBytes];
+  for (int64_t top = 0; top < block.rows; top += rowsAtOnce) {
+    const int64_t rows = std::min(rowsAtOnce, block.rows - top);
+    LLMC_TRY(tensor.read(start + top * storedRowBytes, rows * storedRowBytes - gap, span));
+    for (int64_t row = 0; row < rows; ++row)
+      next = std::copy_n(span + row * storedRowBytes, rowBytes, next);
+  }
   return {};
 }
 

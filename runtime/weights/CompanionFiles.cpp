@@ -55,6 +55,13 @@ Status copyCompanionFiles(const fs::path &from, const fs::path &to, const Config
   return {};
 }
 
+Status writeConfig(const std::string &json, const fs::path &to, const ConfigChanges &changes) {
+  constexpr char kOrigin[] = "the artifact's config";
+  LLMC_ASSIGN(const Json config, parseJson(json).within(kOrigin));
+  LLMC_ASSIGN(const std::string text, editConfig(config.dump(2) + "\n", changes).within(kOrigin));
+  return writeFileAtomically(to / kConfigFile, text);
+}
+
 bool isCompanionFile(std::string_view name) { return std::ranges::count(kCompanions, name) > 0; }
 
 } // namespace llmc

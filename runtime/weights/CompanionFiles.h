@@ -21,6 +21,10 @@ struct ConfigChanges {
 Status copyCompanionFiles(const std::filesystem::path &from, const std::filesystem::path &to,
                           const ConfigChanges &changes);
 
+/// Writes config.json from `json`, for a model that has no folder.
+Status writeConfig(const std::string &json, const std::filesystem::path &to,
+                   const ConfigChanges &changes);
+
 bool isCompanionFile(std::string_view name);
 
 } // namespace llmc

@@ -1,7 +1,6 @@
 // The starting values of the LoRA factors that an artifact trains.
 #include "runtime/weights/MergedSource.h"
 
-#include <cstring>
 #include <set>
 
 namespace llmc {
@@ -36,9 +35,7 @@ public:
       return random_->fill(tile, scratch);
     if (!tile.piece->tensor.ends_with(kLoraB))
       return base_->fill(tile, scratch);
-    for (int64_t row = 0; row < tile.rows; ++row)
-      std::memset(tile.destination + row * tile.destinationStride, 0,
-                  tile.columns * byteSize(tile.type));
+    fillWithZeros(tile);
     return {};
   }
 

@@ -1,5 +1,7 @@
 #include "runtime/weights/LoadWeights.h"
 
+#include "runtime/weights/Quantize.h"
+
 #include <atomic>
 #include <sched.h>
 #include <thread>
@@ -7,37 +9,74 @@
 namespace llmc {
 namespace {
 
-/// Consecutive rows of one weight.
+/// Consecutive elements of one weight, or bytes of a quantized one.
 struct Window {
   const Weight *weight;
-  int64_t firstRow, endRow;
+  int64_t first, end;
   DeviceAddress destination;
   int64_t bytes;
   int64_t offsetInBatch;
 };
 
+/// The windows of its values and its scales are number `window` and the next.
+struct BandInBatch {
+  Band band;
+  size_t window;
+};
+
 struct Batch {
   std::vector<Window> windows;
+  std::vector<BandInBatch> bands; ///< Of the weights that are quantized.
   int64_t bytes = 0;
 };
 
-/// A batch exceeds `batchBytes` only to hold a single longer row.
+void addQuantized(const Weight &weight, DeviceAddress address, const TransferOptions &options,
+                  std::vector<Batch> &batches) {
+  const Band held = heldBand(weight, options.place);
+  const int64_t firstHeld = firstHeldByte(weight, options.place);
+  const int64_t rowBytes = weight.columns + byteSize(DataType::F32);
+  for (int64_t row = held.firstRow; row < held.endRow;) {
+    if (batches.empty() || batches.back().bytes + rowBytes > options.batchBytes)
+      batches.emplace_back();
+    Batch &batch = batches.back();
+    const int64_t rows =
+        std::clamp<int64_t>((options.batchBytes - batch.bytes) / rowBytes, 1, held.endRow - row);
+    const Band band = narrowed(held, row, row + rows);
+    batch.bands.push_back({band, batch.windows.size()});
+    for (const BufferPart &part : {band.values, band.scales}) {
+      batch.windows.push_back({&weight, part.first, part.end, address + (part.first - firstHeld),
+                               part.end - part.first, batch.bytes});
+      batch.bytes += part.end - part.first;
+    }
+    row += rows;
+  }
+}
+
+/// Batches end with a row, and exceed `batchBytes` only to hold a single longer one.
 std::vector<Batch> cutIntoBatches(std::span<const Weight> weights,
-                                  std::span<const DeviceAddress> addresses, int64_t batchBytes) {
+                                  std::span<const DeviceAddress> addresses,
+                                  const TransferOptions &options) {
   std::vector<Batch> batches;
   for (size_t index = 0; index < weights.size(); ++index) {
     const Weight &weight = weights[index];
-    const int64_t rowBytes = weight.columns * byteSize(weight.type);
-    for (int64_t row = 0; row < weight.rows;) {
-      if (batches.empty() || batches.back().bytes + rowBytes > batchBytes)
+    if (isQuantized(weight.type)) {
+      addQuantized(weight, addresses[index], options, batches);
+      continue;
+    }
+    const int64_t size = byteSize(weight.type), rowBytes = weight.columns * size;
+    const int64_t firstHeld = firstHeldElement(weight, options.place);
+    const int64_t endHeld = firstHeld + weight.heldElements();
+    for (int64_t first = firstHeld; first < endHeld;) {
+      if (batches.empty() || batches.back().bytes + rowBytes > options.batchBytes)
         batches.emplace_back();
       Batch &batch = batches.back();
       const int64_t rows =
-          std::clamp<int64_t>((batchBytes - batch.bytes) / rowBytes, 1, weight.rows - row);
-      batch.windows.push_back({&weight, row, row + rows, addresses[index] + row * rowBytes,
-                               rows * rowBytes, batch.bytes});
-      batch.bytes += rows * rowBytes;
-      row += rows;
+          std::clamp<int64_t>((options.batchBytes - batch.bytes) / rowBytes, 1, weight.rows);
+      const int64_t end = std::min((first / weight.columns + rows) * weight.columns, endHeld);
+      batch.windows.push_back({&weight, first, end, addresses[index] + (first - firstHeld) * size,
+                               (end - first) * size, batch.bytes});
+      batch.bytes += (end - first) * size;
+      first = end;
     }
   }
   return batches;
@@ -54,28 +93,41 @@ int chooseThreads(int asked) {
 /// Fills batches in host memory, on several threads.
 class BatchFiller {
 public:
-  BatchFiller(const WeightSource &source, int threads) : source_(source), threads_(threads) {
+  BatchFiller(const WeightSource &source, const MeshPlace &place, int threads)
+      : source_(source), place_(place), threads_(threads) {
     scratch_ = std::make_unique_for_overwrite<TileScratch[]>(threads);
   }
 
   /// With no `staging`, each window is written at its destination.
   Status fill(const Batch &batch, std::byte *staging) {
+    const auto placeOf = [staging](const Window &window) {
+      return staging ? staging + window.offsetInBatch
+                     : reinterpret_cast<std::byte *>(window.destination);
+    };
     tiles_.clear();
     for (const Window &window : batch.windows)
-      appendTiles(*window.weight, window.firstRow, window.endRow,
-                  staging ? staging + window.offsetInBatch
-                          : reinterpret_cast<std::byte *>(window.destination),
-                  tiles_);
+      if (!isQuantized(window.weight->type))
+        appendTiles(*window.weight, place_, window.first, window.end, placeOf(window), tiles_);
+    bands_.clear();
+    for (auto [band, window] : batch.bands) {
+      band.values.destination = placeOf(batch.windows[window]);
+      band.scales.destination = placeOf(batch.windows[window + 1]);
+      appendBands(band, bands_);
+    }
 
     // A thread takes neighbouring tiles, so that it reads in sequence and faults in its own pages.
     constexpr int64_t kBytesPerTurn = 2 << 20;
-    const int64_t turns = ceilDiv(batch.bytes, kBytesPerTurn);
+    const int64_t turns =
+        std::max(ceilDiv(batch.bytes, kBytesPerTurn), bands_.empty() ? 1 : int64_t{threads_});
     const int64_t count = std::ssize(tiles_), tilesPerTurn = ceilDiv(count, turns);
-    std::atomic<int64_t> next = 0;
+    std::atomic<int64_t> next = 0, nextBand = 0;
     const auto work = [&](TileScratch &scratch) {
+      BandFiller quantizer(source_, place_, scratch);
+      for (int64_t index = 0; (index = nextBand++) < std::ssize(bands_);)
+        LLMC_TRY(quantizer.fill(bands_[index]));
       for (int64_t first = 0; (first = next.fetch_add(tilesPerTurn)) < count;)
         for (int64_t index = first; index < std::min(count, first + tilesPerTurn); ++index)
-          LLMC_TRY(source_.fill(tiles_[index], scratch));
+          LLMC_TRY(fill(tiles_[index], scratch));
       return Status();
     };
 
@@ -92,10 +144,19 @@ public:
   }
 
 private:
+  Status fill(const Tile &tile, TileScratch &scratch) const {
+    if (tile.piece)
+      return source_.fill(tile, scratch);
+    fillWithZeros(tile);
+    return {};
+  }
+
   const WeightSource &source_;
+  const MeshPlace &place_;
   int threads_;
   std::unique_ptr<TileScratch[]> scratch_;
   std::vector<Tile> tiles_;
+  std::vector<Band> bands_;
 };
 
 /// Pinned memory, and the fence that passes once the device has read it.
@@ -111,7 +172,8 @@ public:
     auto *staging = reinterpret_cast<std::byte *>(memory_->address());
     LLMC_TRY(filler.fill(batch, staging));
     for (const Window &window : batch.windows)
-      LLMC_TRY(device.upload(window.destination, staging + window.offsetInBatch, window.bytes));
+      if (window.bytes > 0)
+        LLMC_TRY(device.upload(window.destination, staging + window.offsetInBatch, window.bytes));
     return emptied_->record();
   }
 
@@ -124,20 +186,24 @@ private:
 
 Status loadWeights(std::span<const Weight> weights, std::span<const DeviceAddress> addresses,
                    const WeightSource &source, Device &device, const TransferOptions &options) {
-  const std::vector<Batch> batches = cutIntoBatches(weights, addresses, options.batchBytes);
+  const std::vector<Batch> batches = cutIntoBatches(weights, addresses, options);
   int64_t total = 0, largest = 0, loaded = 0;
   for (const Batch &batch : batches) {
     total += batch.bytes;
     largest = std::max(largest, batch.bytes);
   }
 
-  BatchFiller filler(source, chooseThreads(options.threads));
+  LLMC_ASSIGN(const auto withUnits, makeUnitSource(source, weights));
+  BatchFiller filler(*withUnits, options.place, chooseThreads(options.threads));
   std::array<StagingBuffer, 2> staging;
   Status status;
   for (size_t index = 0; index < batches.size() && status.ok(); ++index) {
     const Batch &batch = batches[index];
-    status = options.inPlace ? filler.fill(batch, nullptr)
-                             : staging[index % 2].send(batch, largest, filler, device);
+    const bool inPlace = std::ranges::all_of(batch.windows, [&](const Window &window) {
+      return device.isHostPointer(window.destination);
+    });
+    status = inPlace ? filler.fill(batch, nullptr)
+                     : staging[index % 2].send(batch, largest, filler, device);
     loaded += batch.bytes;
     if (status.ok() && options.progress)
       options.progress(loaded, total);
@@ -148,10 +214,12 @@ Status loadWeights(std::span<const Weight> weights, std::span<const DeviceAddres
 }
 
 Status fillRows(const Weight &weight, int64_t firstRow, int64_t endRow, const WeightSource &source,
-                void *destination) {
-  const int64_t bytes = (endRow - firstRow) * weight.columns * byteSize(weight.type);
-  const Batch batch{.windows = {{&weight, firstRow, endRow, 0, bytes, 0}}, .bytes = bytes};
-  return BatchFiller(source, chooseThreads(0)).fill(batch, static_cast<std::byte *>(destination));
+                void *destination, const MeshPlace &place) {
+  const int64_t first = firstRow * weight.columns, end = endRow * weight.columns;
+  const int64_t bytes = (end - first) * byteSize(weight.type);
+  const Batch batch{.windows = {{&weight, first, end, 0, bytes, 0}}, .bytes = bytes};
+  return BatchFiller(source, place, chooseThreads(0))
+      .fill(batch, static_cast<std::byte *>(destination));
 }
 
 } // namespace llmc

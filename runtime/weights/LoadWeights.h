@@ -7,21 +7,21 @@
 namespace llmc {
 
 struct TransferOptions {
-  /// The device's addresses are host pointers, so threads write there and nothing is staged.
-  bool inPlace = false;
   int threads = 0; ///< 0 chooses.
   /// How much is filled at a time. Two pinned buffers of this size take turns: the host fills one
   /// while the device copies from the other.
   int64_t batchBytes = 32 << 20;
   std::function<void(int64_t loadedBytes, int64_t totalBytes)> progress;
+  MeshPlace place; ///< Whose share is loaded.
 };
 
-/// Writes each of `weights` at its address. Nothing is left queued on return, even after a failure.
+/// Writes what the rank holds of each of `weights` at its address: in place if that is a host
+/// pointer, and else through staging. Nothing is left queued on return, even after a failure.
 Status loadWeights(std::span<const Weight> weights, std::span<const DeviceAddress> addresses,
                    const WeightSource &source, Device &device, const TransferOptions &options);
 
-/// Writes rows [firstRow, endRow) of `weight`, densely, to host memory.
+/// Writes rows [firstRow, endRow) of the rank's matrix, densely, to host memory.
 Status fillRows(const Weight &weight, int64_t firstRow, int64_t endRow, const WeightSource &source,
-                void *destination);
+                void *destination, const MeshPlace &place = {});
 
 } // namespace llmc

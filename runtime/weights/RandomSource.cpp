@@ -28,7 +28,7 @@ struct Spread {
 
 Spread spreadOf(const WeightPiece &piece, float rowEnergy) {
   if (piece.storedShape.size() < 2)
-    return {1, 0.1F};
+    return piece.tensor.ends_with("bias") ? Spread{0, 0.02F} : Spread{1, 0.1F};
   return {0, std::sqrt(3 * rowEnergy / static_cast<float>(piece.sourceColumns()))};
 }
 

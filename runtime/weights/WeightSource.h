@@ -5,6 +5,7 @@
 #include "runtime/weights/Tile.h"
 
 #include <functional>
+#include <span>
 
 namespace llmc {
 
@@ -32,9 +33,14 @@ makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &na
                      const std::vector<Weight> &weights,
                      const std::function<void(const std::string &)> &warn);
 
-/// A value depends on its tensor's name and its place in that tensor alone, so fusion, layout and
-/// device do not change the model. Matrices are uniform with a variance of `rowEnergy` / columns,
-/// vectors lie within 0.1 of 1, and no value is zero in any type.
+/// Adds to `base`, which is borrowed, the other ways in which the pieces of `weights` read.
+Result<std::unique_ptr<WeightSource>> makeUnitSource(const WeightSource &base,
+                                                     std::span<const Weight> weights);
+
+/// A value depends on its tensor's name and its place in that tensor alone, so fusion, mesh and
+/// device do not change the model. Matrices are uniform with a variance of `rowEnergy` / columns.
+/// Vectors whose names end in "bias" lie within 0.02 of 0, and others within 0.1 of 1. No value is
+/// zero in any type.
 std::unique_ptr<WeightSource> makeRandomSource(uint64_t seed = 0, float rowEnergy = 1);
 
 } // namespace llmc

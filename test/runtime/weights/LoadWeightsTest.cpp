@@ -162,7 +162,8 @@ TEST_F(Loading, FollowsTheFormulaForAnyRecipeTypeAlignmentAndBatchSize) {
   std::mt19937 random(7);
   for (int trial = 0; trial < 400; ++trial) {
     const RandomRecipe recipe(random, 5, 9);
-    options = {.inPlace = trial % 2 == 0, .batchBytes = 1 + static_cast<int64_t>(random() % 300)};
+    device.hostPointers = trial % 2 == 0;
+    options = {.batchBytes = 1 + static_cast<int64_t>(random() % 300)};
     ASSERT_OK_AND_ASSIGN(const Values values, load({recipe.weight}, recipe.stored, trial % 8));
     ASSERT_EQ(values, recipe.expected) << "trial " << trial;
   }
@@ -173,7 +174,8 @@ TEST_F(Loading, FollowsItAcrossTilesAndThreads) {
   const std::pair<int64_t, int64_t> kShapes[] = {{600, 500}, {1, 150000}, {6000, 60}};
   for (int trial = 0; trial < 9; ++trial) {
     const RandomRecipe recipe(random, kShapes[trial % 3].first, kShapes[trial % 3].second);
-    options = {.inPlace = trial % 2 == 0, .threads = 3, .batchBytes = 5 << 20};
+    device.hostPointers = trial % 2 == 0;
+    options = {.threads = 3, .batchBytes = 5 << 20};
     ASSERT_TRUE(loaded({recipe.weight}, recipe.stored) == recipe.expected) << "trial " << trial;
   }
 }
@@ -192,7 +194,7 @@ TEST_F(Loading, StagesThroughTwoBoundedBuffersAndReportsProgress) {
 }
 
 TEST_F(Loading, StagesNothingInPlace) {
-  options.inPlace = true;
+  device.hostPointers = true;
   EXPECT_THAT(loaded({wholeWeight("a", {2})}, {f32Tensor("a", {2})}), ElementsAre(0, 1));
   EXPECT_TRUE(device.record->pinnedAllocations.empty());
 }
@@ -304,6 +306,13 @@ TEST_F(Loading, RandomVectorsSuitGains) {
   const auto [least, most] = std::ranges::minmax(random({wholeWeight("gain", {1000})}));
   EXPECT_NEAR(least, 0.9, 0.005);
   EXPECT_NEAR(most, 1.1, 0.005);
+}
+
+TEST_F(Loading, RandomBiasesAreSmallButNotZero) {
+  const Values values = random({wholeWeight("up.bias", {50000}, DataType::F16)});
+  EXPECT_NEAR(std::ranges::min(values), -0.02, 0.001);
+  EXPECT_NEAR(std::ranges::max(values), 0.02, 0.001);
+  EXPECT_EQ(std::ranges::count(values, 0.0F), 0);
 }
 
 } // namespace

@@ -34,9 +34,12 @@ protected:
   }
 
   TrainedModel model(fs::path baseFolder = {}) {
-    return {artifact, device,
-            [&](int64_t index) { return reinterpret_cast<DeviceAddress>(masters[index].data()); },
-            std::move(baseFolder), [&](const std::string &text) { warnings.push_back(text); }};
+    return {{artifact, device,
+             [&](const BufferRef &array) {
+               return reinterpret_cast<DeviceAddress>(masters[array.index].data());
+             }},
+            std::move(baseFolder),
+            [&](const std::string &text) { warnings.push_back(text); }};
   }
 
   Result<Checkpoint> save(const fs::path &baseFolder = {}) {
@@ -97,6 +100,15 @@ TEST_F(Saving, KeepsTheBasesNamesTypeAndFiles) {
   EXPECT_THAT(*readFile(output / "config.json", 100), HasSubstr(R"("torch_dtype": "float32")"));
 }
 
+TEST_F(Saving, TakesTheArtifactsConfigIfTheBaseHasNone) {
+  artifact.checkpoint.config = R"({"dtype":"float16","n_layer":3})";
+  add("table", {2});
+  ASSERT_OK(save(base.path()));
+  EXPECT_EQ(*readFile(output / "config.json", 100),
+            "{\n  \"dtype\": \"float32\",\n  \"n_layer\": 3\n}\n");
+  EXPECT_THAT(warnings, ElementsAre());
+}
+
 TEST_F(Saving, AnAdapterReadsBack) {
   add("up.weight", {2, 3}, WeightRole::Frozen).pieces[0].transposed = true;
   add("base_model.model.up.lora_A.weight", {4, 3}, WeightRole::Adapter);
@@ -118,7 +130,7 @@ TEST_F(Saving, AWriterCrossesTensorsAndTypes) {
   ASSERT_OK_AND_ASSIGN(const auto writer,
                        SafetensorsWriter::create(output / "state.safetensors",
                                                  {{"z", {2}, DataType::BF16}, {"a", {3}}}));
-  ASSERT_OK(appendFromDevice(*writer, device, reinterpret_cast<DeviceAddress>(values.data()), 5));
+  ASSERT_OK(writer->append(values.data(), 5));
   ASSERT_OK(writer->finish());
   ASSERT_OK_AND_ASSIGN(const Checkpoint saved, Checkpoint::open(output.path()));
   EXPECT_THAT(*saved.find("z")->readFloats(), ElementsAre(1, 2));
