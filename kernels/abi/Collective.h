@@ -7,6 +7,8 @@
 namespace llmc {
 
 inline constexpr char kCollectiveCall[] = "collective";
+/// The CUDA kernel that orders a call's parts. Like the call, it may write a weight.
+inline constexpr char kInterleavePartsKernel[] = "interleave_parts";
 
 enum class CollectiveKind : uint8_t { AllReduce, AllReduceMax, AllGather, ReduceScatter, AllToAll };
 
@@ -28,6 +30,7 @@ struct CollectiveWords {
   int64_t count;          ///< Elements in the input.
   int64_t elementBytes;   ///< Only a reduction looks at the type, and 8 bytes then mean f64.
   int64_t type;           ///< A DataType.
+  int64_t offset;         ///< Bytes to skip at the start of both.
 };
 
 /// The size by which a collective is reported: that of the larger of its input and its output.

@@ -1,5 +1,6 @@
 #include "kernels/cpu/Kernels.h"
 
+#include "kernels/cpu/Interleave.h"
 #include "kernels/cpu/TrainingWords.h"
 
 namespace llmc::cpu {
@@ -11,6 +12,7 @@ const Kernel *findKernel(std::string_view name) {
       {kAttentionKernel, runAttention, kWordCount<AttentionWords>, false},
       {kSamplingKernel, runSampling, kWordCount<SamplingWords>, false},
       {kRoutingKernel, runRouting, kWordCount<RoutingWords>, false},
+      {kInterleaveKernel, runInterleave, kWordCount<InterleaveWords>, false},
       {kTransposedProductKernel, runTransposedProduct, kWordCount<TransposedProductWords>, true},
       {kGroupedTransposedProductKernel, runGroupedTransposedProduct,
        kWordCount<GroupedProductWords>, true},

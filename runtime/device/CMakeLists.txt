@@ -1,1 +1,1 @@
-llmc_library(llmc_device llmc_base)
+llmc_library(llmc_device llmc_base llmc_collectives)

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "runtime/base/Status.h"
+#include "runtime/collectives/CollectiveCall.h"
+#include "runtime/collectives/Ranks.h"
 #include "runtime/format/Artifact.h"
 
 #include <memory>
@@ -26,7 +28,7 @@ struct BoundCommand {
   int32_t event = 0;
   const Launch *launch = nullptr; ///< Borrowed, for Dispatch and HostTask.
   std::array<int64_t, 3> grid{1, 1, 1};
-  /// The launch's arguments. For a Copy: source, destination, bytes.
+  /// The launch's arguments. For a Copy: source, destination, bytes. For a Clear: address, bytes.
   std::vector<uint64_t> words;
 };
 
@@ -62,6 +64,13 @@ public:
   virtual Result<std::unique_ptr<Allocation>> allocate(int64_t bytes) = 0;
   /// Host memory for queued copies. Its address is a host pointer.
   virtual Result<std::unique_ptr<Allocation>> allocatePinned(int64_t bytes) = 0;
+  /// Zeroed room for what the device cannot hold, or a refusal if the host lacks it: pinned memory,
+  /// or for the CPU a file. The four transfers below and Copy commands take its addresses.
+  virtual Result<std::unique_ptr<Allocation>> allocateStore(int64_t bytes) {
+    return fail("{} has no store for {} bytes", name(), bytes);
+  }
+  /// Whether the host can read and write at this address directly.
+  virtual bool isHostPointer(DeviceAddress) const { return false; }
 
   /// Queued. Host memory must stay as it is until a later fence has passed.
   virtual Status upload(DeviceAddress destination, const void *source, int64_t bytes) = 0;
@@ -82,12 +91,23 @@ public:
   virtual Result<double> measureReadBandwidth() = 0;
   /// The most FLOP/s in products of `type`: a GPU's by its datasheet, the CPU's as measured now.
   virtual Result<double> peakFlops(DataType type) = 0;
+
+  /// The ranks that this device's collectives reach.
+  const Ranks &ranks() const { return ranks_; }
+  /// Makes connections, and takes their memory, ahead of the first step. All ranks must call it.
+  virtual Status connect(const ChannelUses & /*uses*/) { return {}; }
+  /// Of all the collectives launched so far.
+  const Traffic &traffic() const { return traffic_; }
+
+protected:
+  Ranks ranks_;
+  Traffic traffic_;
 };
 
-/// `threads` of 0 means LLMC_THREADS, or else the cores that this process may use.
-Result<std::unique_ptr<Device>> openCpuDevice(int threads = 0);
-/// Loads the CUDA driver and opens the first visible GPU.
-Result<std::unique_ptr<Device>> openCudaDevice();
+/// `threads` of 0 means LLMC_THREADS, or else this process's share of the cores that it may use.
+Result<std::unique_ptr<Device>> openCpuDevice(int threads = 0, const Ranks &ranks = {});
+/// Loads the CUDA driver and opens a GPU. The ranks of a host take its visible ones in order.
+Result<std::unique_ptr<Device>> openCudaDevice(const Ranks &ranks = {});
 /// 90 for sm_90; nothing if there is no driver or no GPU.
 std::optional<int> cudaComputeCapability();
 

@@ -4,15 +4,6 @@
 #include "runtime/generate/ScoringLoop.h"
 
 namespace llmc {
-namespace {
-
-/// A loop that failed or was cancelled leaves steps in the queue.
-Status resetAfter(const Status &outcome, StepQueue &queue) {
-  const Status reset = queue.reset();
-  return outcome.ok() ? reset : outcome;
-}
-
-} // namespace
 
 Engine::Engine(Executor &executor, std::unique_ptr<StepQueue> queue)
     : executor_(executor), queue_(std::move(queue)) {}
@@ -28,13 +19,19 @@ Status Engine::generate(GenerationClient &client, const Tokenizer *tokenizer) {
   const Artifact &artifact = executor_.artifact();
   if (!artifact.program(Phase::Prefill) || !artifact.program(Phase::Decode))
     return fail("the artifact has no programs for generation");
-  return resetAfter(GenerationLoop(executor_, *queue_, client, tokenizer).run(), *queue_);
+  if (!executor_.ranks().leads())
+    return follow();
+  return queue_->finish(GenerationLoop(executor_, *queue_, client, tokenizer).run());
 }
 
 Status Engine::score(ScoringClient &client) {
   if (!executor_.artifact().program(Phase::Score))
     return fail("the artifact has no program for scoring");
-  return resetAfter(ScoringLoop(executor_, *queue_, client).run(), *queue_);
+  if (!executor_.ranks().leads())
+    return follow();
+  return queue_->finish(ScoringLoop(executor_, *queue_, client).run());
 }
+
+Status Engine::follow() { return queue_->follow(); }
 
 } // namespace llmc

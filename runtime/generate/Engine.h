@@ -14,6 +14,8 @@ class Tokenizer;
 /// Runs one call at a time. A call returns when the client has no more requests and all are
 /// answered, or when it cancels. A bad request is answered with its error and fails nothing else:
 /// only the device can fail a call.
+///
+/// On a mesh every rank makes each call, and only rank 0's client is used.
 class Engine {
 public:
   /// Makes every allocation that stepping needs. Borrows `executor`.
@@ -24,6 +26,8 @@ public:
   Status generate(GenerationClient &client, const Tokenizer *tokenizer);
   /// Reads only the prompt of each request.
   Status score(ScoringClient &client);
+  /// Either of those, on a rank other than 0.
+  Status follow();
 
 private:
   Engine(Executor &executor, std::unique_ptr<StepQueue> queue);

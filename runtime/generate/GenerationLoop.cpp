@@ -2,24 +2,57 @@
 
 namespace llmc {
 
+GenerationLoop::GenerationLoop(Executor &executor, StepQueue &queue, GenerationClient &client,
+                               const Tokenizer *tokenizer)
+    : artifact_(executor.artifact()), queue_(queue), client_(client), tokenizer_(tokenizer) {
+  for (StepBuilder &builder : queue.builders())
+    replicas_.push_back({Scheduler(executor, builder)});
+}
+
 Status GenerationLoop::run() {
   while (!inputEnded_ || !open_.empty()) {
     if (client_.cancelled())
       return {};
-    LLMC_ASSIGN(PlannedStep step, scheduler_.plan([this] { return pull(); }));
-    const bool hasWork = step.report.tokens > 0;
-    const size_t leftRunning = hasWork && queue_.runsAhead() && !step.advancesBeams ? 1 : 0;
-    assert(hasWork || !inFlight_.empty() || open_.empty() || open_.front().answer);
-    if (hasWork) {
-      LLMC_TRY(queue_.submit(step.report.phase));
-      inFlight_.push_back(std::move(step));
-    }
-    while (inFlight_.size() > leftRunning)
+    const bool canRunAhead = plan() && queue_.runsAhead();
+    const bool hasWork = queue_.hasWork();
+    assert(hasWork || queue_.inFlight() > 0 || open_.empty() || open_.front().answer);
+    if (hasWork)
+      LLMC_TRY(queue_.submit(Phase::Prefill));
+    while (queue_.inFlight() > (hasWork && canRunAhead ? 1 : 0))
       LLMC_TRY(collect());
     deliver();
   }
-  assert(scheduler_.pool().available() == scheduler_.pool().capacity());
+  for (Replica &replica : replicas_)
+    assert(replica.scheduler.pool().available() == replica.scheduler.pool().capacity());
   return {};
+}
+
+bool GenerationLoop::plan() {
+  bool advancesBeams = false;
+  for (Replica &replica : replicas_) {
+    replica.inFlight.push_back(replica.scheduler.plan([&] { return pullFor(replica); }));
+    advancesBeams |= replica.inFlight.back().advancesBeams;
+  }
+  if (!queue_.hasWork())
+    for (Replica &replica : replicas_)
+      replica.inFlight.pop_back();
+  return !advancesBeams;
+}
+
+/// Each new job is dealt to the replica with the least load, until one falls to `replica`.
+Job *GenerationLoop::pullFor(Replica &replica) {
+  while (replica.dealt.empty()) {
+    Job *job = pull();
+    if (!job)
+      return nullptr;
+    Replica &lightest = *std::ranges::min_element(replicas_, {}, &Replica::load);
+    Replica &chosen = lightest.load < replica.load ? lightest : replica;
+    chosen.dealt.push_back(job);
+    chosen.load += job->seatsNeeded();
+  }
+  Job *job = replica.dealt.front();
+  replica.dealt.pop_front();
+  return job;
 }
 
 Job *GenerationLoop::pull() {
@@ -31,7 +64,7 @@ Job *GenerationLoop::pull() {
       break;
     Result<std::unique_ptr<Job>> job =
         request->ok() ? Job::create(answered_ + std::ssize(open_), *std::move(*request), artifact_,
-                                    scheduler_.pool(), tokenizer_)
+                                    replicas_.front().scheduler.pool(), tokenizer_)
                       : request->status();
     if (!job.ok())
       open_.emplace_back().answer.emplace(job.status());
@@ -44,30 +77,36 @@ Job *GenerationLoop::pull() {
 }
 
 Status GenerationLoop::collect() {
-  LLMC_ASSIGN(const StepResults results, queue_.collect());
-  const PlannedStep step = std::move(inFlight_.front());
-  inFlight_.pop_front();
-  client_.stepped(step.report);
-  for (const Pick &pick : step.picks) {
-    // A step that was queued before a stop was seen picks one token too many.
-    if (pick.place < answered_ || !open_[pick.place - answered_].job)
-      continue;
-    OpenRequest &request = open_[pick.place - answered_];
-    Job &job = *request.job;
-    if (job.usesBeams())
-      job.acceptCandidates(pick.sequence, results.candidates.subspan(pick.row * kMaxCandidates),
-                           scheduler_.pool());
-    else
-      job.acceptToken(results.picked[pick.row]);
-    if (job.finished())
-      retire(request);
+  LLMC_ASSIGN(const std::span<const StepResults> results, queue_.collect());
+  StepReport total{.phase = Phase::Decode};
+  for (const Replica &replica : replicas_)
+    total.add(replica.inFlight.front().report);
+  client_.stepped(total);
+  for (size_t index = 0; index < replicas_.size(); ++index) {
+    Replica &replica = replicas_[index];
+    for (const Pick &pick : replica.inFlight.front().picks)
+      accept(pick, results[index], replica);
+    replica.inFlight.pop_front();
   }
   return {};
 }
 
-void GenerationLoop::retire(OpenRequest &request) {
-  request.answer.emplace(request.job->completion());
-  scheduler_.remove(*request.job);
+void GenerationLoop::accept(const Pick &pick, const StepResults &results, Replica &replica) {
+  // A step that was queued before a stop was seen picks one token too many.
+  if (pick.place < answered_ || !open_[pick.place - answered_].job)
+    return;
+  OpenRequest &request = open_[pick.place - answered_];
+  Job &job = *request.job;
+  if (job.usesBeams())
+    job.acceptCandidates(pick.sequence, results.candidates.subspan(pick.row * kMaxCandidates),
+                         replica.scheduler.pool());
+  else
+    job.acceptToken(results.picked[pick.row]);
+  if (!job.finished())
+    return;
+  request.answer.emplace(job.completion());
+  replica.scheduler.remove(job);
+  replica.load -= job.seatsNeeded();
   request.job.reset();
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/generate/Scheduler.h"
+#include "runtime/generate/StepQueue.h"
 
 #include <deque>
 
@@ -11,9 +12,7 @@ namespace llmc {
 class GenerationLoop {
 public:
   GenerationLoop(Executor &executor, StepQueue &queue, GenerationClient &client,
-                 const Tokenizer *tokenizer)
-      : artifact_(executor.artifact()), queue_(queue), client_(client), tokenizer_(tokenizer),
-        scheduler_(executor, queue) {}
+                 const Tokenizer *tokenizer);
 
   Status run();
 
@@ -24,9 +23,20 @@ private:
     std::optional<Result<Completion>> answer;
   };
 
+  /// A job stays on the replica that it is dealt to.
+  struct Replica {
+    Scheduler scheduler;
+    std::deque<Job *> dealt; ///< Not yet taken by the scheduler.
+    int64_t load = 0;        ///< The seats that its unfinished jobs need.
+    std::deque<PlannedStep> inFlight;
+  };
+
+  /// Plans each replica's next step, and says whether the one after can be planned without it.
+  bool plan();
   Job *pull();
+  Job *pullFor(Replica &replica);
   Status collect();
-  void retire(OpenRequest &request);
+  void accept(const Pick &pick, const StepResults &results, Replica &replica);
   void deliver();
   void stream(std::span<const int32_t> tokens, std::string_view text);
 
@@ -34,12 +44,11 @@ private:
   StepQueue &queue_;
   GenerationClient &client_;
   const Tokenizer *tokenizer_;
-  Scheduler scheduler_;
+  std::vector<Replica> replicas_;
 
   std::deque<OpenRequest> open_; ///< In input order, from place `answered_`.
   int64_t answered_ = 0;
   bool inputEnded_ = false;
-  std::deque<PlannedStep> inFlight_;
   size_t streamedTokens_ = 0, streamedBytes_ = 0; ///< Of the first open request.
 };
 

@@ -8,8 +8,9 @@ constexpr float kLeastTemperature = 1e-6F;
 
 Status checkBeams(const GenerationSettings &settings, const Artifact &artifact) {
   if (settings.numBeams > artifact.maxBatch)
-    return fail("num_beams is {}, over the limit of {} (compile's --max-batch)", settings.numBeams,
-                artifact.maxBatch);
+    return fail("num_beams is {}, over the limit of {} (compile's --max-batch{})",
+                settings.numBeams, artifact.maxBatch,
+                artifact.mesh.replicas() > 1 ? ", shared among the replicas" : "");
   const int64_t candidates = std::min(BeamSearch::candidatesPerBeam(settings), artifact.vocabulary);
   if (settings.numBeams > 1 && candidates > kMaxCandidates)
     return fail("{} beams with {} EOS ids need {} candidates a beam, over the limit of {}",

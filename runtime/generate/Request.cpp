@@ -23,7 +23,7 @@ Status outsideVocabulary(std::string_view id, int64_t vocabulary) {
 }
 
 int64_t maxOpenRequests(const Artifact &artifact) {
-  return std::max<int64_t>(1000, 4 * artifact.maxBatch);
+  return std::max<int64_t>(1000, 4 * artifact.maxBatch * artifact.mesh.replicas());
 }
 
 uint64_t randomStream(uint64_t seed, int64_t place, int64_t beam) {

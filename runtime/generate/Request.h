@@ -31,12 +31,21 @@ struct Completion {
   int64_t promptLength = 0;
 };
 
-/// What one step did, without its padding.
+/// What one step did on all replicas, without its padding.
 struct StepReport {
   Phase phase = Phase::Prefill;
   int64_t tokens = 0, sequences = 0;
   int64_t promptTokens = 0;      ///< Those of `tokens` that belong to prompts.
   int64_t attendedPositions = 0; ///< The sum of the sequences' lengths after the step.
+
+  void add(const StepReport &other) {
+    if (other.phase != Phase::Decode)
+      phase = other.phase;
+    tokens += other.tokens;
+    sequences += other.sequences;
+    promptTokens += other.promptTokens;
+    attendedPositions += other.attendedPositions;
+  }
 };
 
 /// The engine calls its client on the thread that called the engine.

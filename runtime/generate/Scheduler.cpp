@@ -2,17 +2,17 @@
 
 namespace llmc {
 
-Scheduler::Scheduler(Executor &executor, StepQueue &queue)
-    : executor_(executor), queue_(queue), pool_(executor.cachePages()) {
+Scheduler::Scheduler(const Executor &executor, StepBuilder &builder)
+    : builder_(builder), pool_(executor.cachePages()) {
   for (int32_t seat = executor.artifact().maxBatch; seat-- > 0;)
     freeSeats_.push_back(seat);
 }
 
 int64_t Scheduler::room() const {
-  return std::max(queue_.room(Phase::Prefill), queue_.room(Phase::Decode));
+  return std::max(builder_.room(Phase::Prefill), builder_.room(Phase::Decode));
 }
 
-Result<PlannedStep> Scheduler::plan(const std::function<Job *()> &pull) {
+PlannedStep Scheduler::plan(const std::function<Job *()> &pull) {
   // A job whose last pick is queued makes way now, a step before that pick is read.
   for (Member &member : members_)
     if (!member.job->needsSteps())
@@ -31,16 +31,12 @@ Result<PlannedStep> Scheduler::plan(const std::function<Job *()> &pull) {
     Member &member = members_[index];
     if (member.seats.empty() && !admit(member))
       break;
-    for (int64_t beam = 0; complete && beam < std::ssize(member.job->sequences()); ++beam) {
-      LLMC_ASSIGN(complete, schedule(index, beam, step));
-    }
+    for (int64_t beam = 0; complete && beam < std::ssize(member.job->sequences()); ++beam)
+      complete = schedule(index, beam, step);
   }
 
-  const StepSizes &sizes = queue_.sizes();
-  const bool decodes =
-      sizes.tokens == sizes.sequences &&
-      sizes.sequences <= executor_.artifact().program(Phase::Decode)->sequenceBuckets.back();
-  step.report.phase = decodes ? Phase::Decode : Phase::Prefill;
+  const StepSizes &sizes = builder_.sizes();
+  step.report.phase = builder_.decodes() ? Phase::Decode : Phase::Prefill;
   step.report.tokens = sizes.tokens;
   step.report.sequences = sizes.sequences;
   return step;
@@ -86,7 +82,7 @@ bool Scheduler::makeAvailable(int64_t pages, size_t index) {
   return pool_.available() >= pages;
 }
 
-Result<bool> Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) {
+bool Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) {
   Job &job = *members_[index].job;
   Sequence &sequence = job.sequences()[beam];
   if (sequence.cached == sequence.length())
@@ -106,7 +102,7 @@ Result<bool> Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) 
   if (copiesOnWrite) {
     const int32_t original = sequence.pages.back();
     pool_.replace(sequence.pages.back());
-    LLMC_TRY(executor_.copyPage(sequence.pages.back(), original));
+    builder_.copyPage(sequence.pages.back(), original);
   }
   pool_.grow(sequence.pages, end);
   sequence.cached = end;
@@ -116,13 +112,13 @@ Result<bool> Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) 
     row.pick = job.sampling(beam, row.seat);
     row.resetsSeenTokens = row.pick->repetitionPenalty != 1 && !sequence.seatHasSeenTokens;
     sequence.seatHasSeenTokens = true;
-    step.picks.push_back({queue_.sizes().sequences, job.place(), beam});
+    step.picks.push_back({builder_.sizes().sequences, job.place(), beam});
     if (job.usesBeams())
       step.advancesBeams = true;
     else
       ++sequence.picksInFlight;
   }
-  queue_.add(row);
+  builder_.add(row);
   step.report.promptTokens += std::max<int64_t>(std::min(end, job.promptLength()) - begin, 0);
   step.report.attendedPositions += end;
   return row.pick.has_value();

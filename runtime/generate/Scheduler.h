@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/generate/Job.h"
-#include "runtime/generate/StepQueue.h"
+#include "runtime/generate/StepBuilder.h"
 
 namespace llmc {
 
@@ -19,17 +19,17 @@ struct PlannedStep {
   bool advancesBeams = false;
 };
 
-/// Earlier jobs come first. One that lacks pages evicts the latest, which is later computed again
+/// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which is later computed again
 /// from its tokens. So the earliest job always advances, and every job finishes.
 class Scheduler {
 public:
-  Scheduler(Executor &executor, StepQueue &queue);
+  Scheduler(const Executor &executor, StepBuilder &builder);
 
   PagePool &pool() { return pool_; }
 
-  /// Adds the next step's rows to the queue. `pull` gives one more job, or null for none right now;
+  /// Adds the next step's rows to the builder. `pull` gives one more job, or null for none right now;
   /// it is called only while the step has room and no job waits. Jobs are borrowed until `remove`.
-  Result<PlannedStep> plan(const std::function<Job *()> &pull);
+  PlannedStep plan(const std::function<Job *()> &pull);
   /// Takes back all that the job holds, if anything.
   void remove(const Job &job);
 
@@ -45,10 +45,9 @@ private:
   /// Evicts jobs after member `index` until `pages` are available, and says whether they are.
   bool makeAvailable(int64_t pages, size_t index);
   /// False if room or pages ran out before sequence `beam` of member `index` reached its end.
-  Result<bool> schedule(size_t index, int64_t beam, PlannedStep &step);
+  bool schedule(size_t index, int64_t beam, PlannedStep &step);
 
-  Executor &executor_;
-  StepQueue &queue_;
+  StepBuilder &builder_;
   PagePool pool_;
   std::vector<int32_t> freeSeats_;
   std::vector<Member> members_; ///< In input order. The seated ones come first.

@@ -2,23 +2,30 @@
 
 namespace llmc {
 
+ScoringLoop::ScoringLoop(Executor &executor, StepQueue &queue, ScoringClient &client)
+    : artifact_(executor.artifact()), queue_(queue), client_(client) {
+  for (StepBuilder &builder : queue.builders())
+    replicas_.push_back({builder, PagePool(executor.cachePages())});
+}
+
 Status ScoringLoop::run() {
   while (!inputEnded_ || !open_.empty()) {
     if (client_.cancelled())
       return {};
-    fillStep();
-    const bool hasWork = queue_.sizes().tokens > 0;
+    fillSteps();
+    const bool hasWork = queue_.hasWork();
     if (hasWork)
       LLMC_TRY(queue_.submit(Phase::Score));
     while (queue_.inFlight() > (hasWork && queue_.runsAhead() ? 1 : 0))
       LLMC_TRY(collect());
     deliver();
   }
-  assert(pool_.available() == pool_.capacity());
+  for (const Replica &replica : replicas_)
+    assert(replica.pool.available() == replica.pool.capacity());
   return {};
 }
 
-bool ScoringLoop::pull() {
+bool ScoringLoop::pull(Replica &replica) {
   if (inputEnded_ || std::ssize(open_) >= maxOpenRequests(artifact_) ||
       !(open_.empty() || client_.ready()))
     return false;
@@ -32,43 +39,66 @@ bool ScoringLoop::pull() {
     request.tokens = std::move((*next)->prompt);
     request.length = std::ssize(request.tokens) - 1;
   }
+  if (request.length > 0)
+    replica.requests.push_back(&request);
   return true;
 }
 
-void ScoringLoop::fillStep() {
-  PageList finishedPages; // No other row of this step may have them.
-  while (const int64_t room = queue_.room(Phase::Score)) {
-    if (open_.empty() || open_.back().queued == open_.back().length) {
-      if (pull())
-        continue;
-      break;
-    }
-    OpenRequest &request = open_.back();
-    const int64_t end = std::min({request.length, request.queued + room,
-                                  (std::ssize(pages_) + pool_.available()) * kPageSize});
-    if (end == request.queued)
-      break;
-    pool_.grow(pages_, end);
-    // Scoring keeps nothing in a seat but its pages, so a row's number serves as its seat.
-    queue_.add({static_cast<int32_t>(queue_.sizes().sequences), request.tokens, request.queued, end,
-                pages_});
-    request.queued = end;
-    if (end < request.length)
-      break;
-    finishedPages.insert(finishedPages.end(), pages_.begin(), pages_.end());
-    pages_.clear();
-    request.tokens = {};
+bool ScoringLoop::extend(Replica &replica) {
+  const int64_t room = replica.builder.room(Phase::Score);
+  if (room == 0)
+    return false;
+  if (replica.requests.empty() ||
+      replica.requests.back()->queued == replica.requests.back()->length)
+    return pull(replica);
+  OpenRequest &request = *replica.requests.back();
+  PageList &pages = replica.pages;
+  const int64_t end = std::min({request.length, request.queued + room,
+                                (std::ssize(pages) + replica.pool.available()) * kPageSize});
+  if (end == request.queued)
+    return false;
+  replica.pool.grow(pages, end);
+  // Scoring keeps nothing in a seat but its pages, so a row's number serves as its seat.
+  replica.builder.add({static_cast<int32_t>(replica.builder.sizes().sequences), request.tokens,
+                       request.queued, end, pages});
+  request.queued = end;
+  if (end < request.length)
+    return false;
+  replica.finishedPages.insert(replica.finishedPages.end(), pages.begin(), pages.end());
+  pages.clear();
+  request.tokens = {};
+  return true;
+}
+
+/// Each request goes to the replica whose step has the fewest tokens.
+void ScoringLoop::fillSteps() {
+  std::vector<Replica *> unfilled;
+  unfilled.reserve(replicas_.size());
+  for (Replica &replica : replicas_)
+    unfilled.push_back(&replica);
+  while (!unfilled.empty()) {
+    const auto lightest = std::ranges::min_element(
+        unfilled, {}, [](const Replica *replica) { return replica->builder.sizes().tokens; });
+    if (!extend(**lightest))
+      unfilled.erase(lightest);
   }
-  pool_.release(finishedPages);
+  // Not sooner, as two rows of a step may not have the same page.
+  for (Replica &replica : replicas_)
+    replica.pool.release(replica.finishedPages);
 }
 
 Status ScoringLoop::collect() {
-  LLMC_ASSIGN(const StepResults results, queue_.collect());
-  std::span<const float> rest = results.logprobs;
-  for (auto request = open_.begin(); !rest.empty(); ++request) {
-    const auto own = rest.first(std::min(rest.size(), request->length - request->logprobs.size()));
-    request->logprobs.insert(request->logprobs.end(), own.begin(), own.end());
-    rest = rest.subspan(own.size());
+  LLMC_ASSIGN(const std::span<const StepResults> results, queue_.collect());
+  for (size_t index = 0; index < replicas_.size(); ++index) {
+    std::deque<OpenRequest *> &requests = replicas_[index].requests;
+    for (std::span<const float> rest = results[index].logprobs; !rest.empty();) {
+      OpenRequest &request = *requests.front();
+      const auto own = rest.first(std::min(rest.size(), request.length - request.logprobs.size()));
+      request.logprobs.insert(request.logprobs.end(), own.begin(), own.end());
+      rest = rest.subspan(own.size());
+      if (std::ssize(request.logprobs) == request.length)
+        requests.pop_front();
+    }
   }
   return {};
 }

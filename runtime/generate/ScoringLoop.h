@@ -11,9 +11,7 @@ namespace llmc {
 
 class ScoringLoop {
 public:
-  ScoringLoop(Executor &executor, StepQueue &queue, ScoringClient &client)
-      : artifact_(executor.artifact()), queue_(queue), client_(client),
-        pool_(executor.cachePages()) {}
+  ScoringLoop(Executor &executor, StepQueue &queue, ScoringClient &client);
 
   Status run();
 
@@ -27,18 +25,28 @@ private:
     std::vector<float> logprobs;
   };
 
-  bool pull();
-  void fillStep();
+  struct Replica {
+    StepBuilder &builder;
+    PagePool pool;
+    /// Its requests that lack results. Only the last may have tokens left to queue.
+    std::deque<OpenRequest *> requests;
+    PageList pages;         ///< The last one's.
+    PageList finishedPages; ///< Of requests that end in the step being built.
+  };
+
+  bool pull(Replica &replica);
+  /// False if the replica's step can take no more.
+  bool extend(Replica &replica);
+  void fillSteps();
   Status collect();
   void deliver();
 
   const Artifact &artifact_;
   StepQueue &queue_;
   ScoringClient &client_;
-  PagePool pool_;
+  std::vector<Replica> replicas_;
 
-  std::deque<OpenRequest> open_; ///< In input order. Only the last may have tokens left to queue.
-  PageList pages_;               ///< The last one's.
+  std::deque<OpenRequest> open_; ///< In input order.
   bool inputEnded_ = false;
 };
 

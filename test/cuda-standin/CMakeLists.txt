@@ -1,4 +1,4 @@
-# A stand-in for the CUDA driver and cuBLASLt, for tests alone. See docs/testing-cuda.md.
+# A stand-in for the CUDA driver, cuBLASLt and NCCL, for tests alone. See docs/testing-cuda.md.
 if(NOT LLMC_CUDA)
   return()
 endif()
@@ -22,4 +22,9 @@ add_library(llmc_standin_cublas SHARED ${cublas_sources})
 target_link_libraries(llmc_standin_cublas PRIVATE llmc_standin_driver)
 set_target_properties(llmc_standin_cublas PROPERTIES OUTPUT_NAME cublasLt SOVERSION 13)
 
-add_custom_target(llmc_cuda_standin DEPENDS llmc_standin_driver llmc_standin_cublas)
+file(GLOB nccl_sources CONFIGURE_DEPENDS nccl/*.cpp)
+add_library(llmc_standin_nccl SHARED ${nccl_sources})
+target_link_libraries(llmc_standin_nccl PRIVATE llmc_standin_driver llmc_collectives)
+set_target_properties(llmc_standin_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+
+add_custom_target(llmc_cuda_standin DEPENDS llmc_standin_nccl llmc_standin_driver llmc_standin_cublas)

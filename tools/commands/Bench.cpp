@@ -101,11 +101,11 @@ Result<Workload> chooseWorkload(const BenchOptions &options, const Artifact &art
     return fail("--prompt-len {} plus --new-tokens {} is over the limit of {} (compile's "
                 "--max-seq-len)",
                 workload.promptLength, workload.newTokens, limit);
-  const int64_t beams = options.settings.over({}).numBeams;
-  if (workload.batch > artifact.maxBatch / beams)
+  const int64_t beams = options.settings.over({}).numBeams, replicas = artifact.mesh.replicas();
+  if (workload.batch > artifact.maxBatch / beams * replicas)
     return fail("--batch {}{} is over the limit of {} sequences (compile's --max-batch)",
                 workload.batch, beams > 1 ? fmt::format(" of {} beams", beams) : "",
-                artifact.maxBatch);
+                artifact.maxBatch * replicas);
   return workload;
 }
 
@@ -160,7 +160,9 @@ Status bench(const BenchOptions &options) {
 
   Measurements warmUp{warmUpFor(measured.workload, device), measured.settings};
   LLMC_TRY(timeSteps(model, warmUp, "warming up"));
+  measured.trafficBefore = device.traffic();
   LLMC_TRY(timeSteps(model, measured, "measuring"));
+  measured.trafficAfter = device.traffic();
 
   // Before the bandwidth probe, whose buffer is no part of running the model.
   measured.peakResidentBytes = peakResidentBytes();

@@ -3,6 +3,8 @@
 #include "kernels/abi/Step.h"
 #include "runtime/base/Json.h"
 #include "runtime/format/ModelFlops.h"
+#include "tools/commands/CollectiveReport.h"
+#include "tools/commands/Inspect.h"
 #include "tools/commands/Output.h"
 
 #include <cmath>
@@ -28,6 +30,9 @@ Figures deriveFigures(const Measurements &measured, Executor &executor) {
     return seconds > 0 ? static_cast<double>(amount) / seconds : NAN;
   };
 
+  // Bytes are one rank's. Tokens and FLOPs are all ranks'.
+  const int64_t ranks = artifact.mesh.ranks(), replicas = artifact.mesh.replicas();
+  const double peakFlops = measured.roofline.flopsPerSecond * ranks;
   int64_t weightBytes = 0;
   for (const Weight &weight : artifact.weights)
     weightBytes += weight.bytes();
@@ -35,17 +40,21 @@ Figures deriveFigures(const Measurements &measured, Executor &executor) {
       std::accumulate(artifact.cachePageBytes.begin(), artifact.cachePageBytes.end(), int64_t{0});
   const double prefillRate = perSecond(measured.prefill.promptTokens, measured.prefill.seconds);
   const double stepRate = perSecond(decode.steps, decode.seconds);
-  const double decodeBandwidth = perSecond(decode.steps * artifact.streamedWeightBytes +
-                                               decode.attendedPositions * (pageBytes / kPageSize),
-                                           decode.seconds);
+  const double decodeBandwidth =
+      perSecond(decode.steps * artifact.streamedWeightBytes +
+                    decode.attendedPositions * (pageBytes / kPageSize) / replicas,
+                decode.seconds);
   const double readBandwidth = measured.roofline.bytesPerSecond;
-  const double prefillFlopsRate =
-      prefillRate * prefillFlops(artifact, workload.promptLength) / workload.promptLength;
+  const double prefillFlopsRate = prefillRate * prefillFlops(artifact, workload.promptLength) /
+                                  workload.promptLength * ranks / replicas;
+  const std::optional<DataType> quantized = quantizedTypeOf(artifact);
   const int64_t decodeBatch = decode.sequences / measured.settings.numBeams;
 
   return {{"model", artifact.modelName},
           {"device", executor.device().name()},
+          {"ranks", ranks},
           {"dtype", nameOf(artifact.dataType)},
+          {"quantize", quantized ? Figures(nameOf(*quantized)) : Figures()},
           {"random_weights", measured.randomWeights},
           {"mode", modeOf(measured.settings)},
           {"batch", workload.batch},
@@ -53,8 +62,8 @@ Figures deriveFigures(const Measurements &measured, Executor &executor) {
           {"new_tokens", workload.newTokens},
           {"prefill_tokens_per_s", prefillRate},
           {"prefill_flops_per_s", prefillFlopsRate},
-          {"peak_flops_per_s", measured.roofline.flopsPerSecond},
-          {"prefill_mfu", prefillFlopsRate / measured.roofline.flopsPerSecond},
+          {"peak_flops_per_s", peakFlops},
+          {"prefill_mfu", prefillFlopsRate / peakFlops},
           {"decode_batch", decodeBatch},
           {"decode_tokens_per_s", stepRate * decodeBatch},
           {"decode_step_ms", 1000 / stepRate},
@@ -62,6 +71,8 @@ Figures deriveFigures(const Measurements &measured, Executor &executor) {
           {"read_bandwidth", readBandwidth},
           {"decode_bandwidth_share", decodeBandwidth / readBandwidth},
           {"tokens_per_s", perSecond(workload.batch * workload.newTokens, measured.totalSeconds)},
+          {"collectives",
+           describeTraffic(measured.trafficBefore, measured.trafficAfter, artifact.mesh)},
           {"load_s", measured.loadSeconds},
           {"weight_bytes", weightBytes},
           {"cache_bytes", executor.cachePages() * pageBytes},
@@ -79,7 +90,9 @@ std::string formatTable(const Figures &figures) {
 
   row("model", fmt::format("{}, {}{}", text("model"), text("dtype"),
                            figures["random_weights"].get<bool>() ? ", random weights" : ""));
-  row("device", text("device"));
+  row("device", count("ranks") == 1
+                    ? text("device")
+                    : fmt::format("{} ranks, each {}", count("ranks"), text("device")));
   row("workload", fmt::format("batch {}, {} tokens in, {} out, {}", count("batch"),
                               count("prompt_len"), count("new_tokens"), text("mode")));
   row("prefill",
@@ -95,6 +108,8 @@ std::string formatTable(const Figures &figures) {
                     number("decode_bandwidth") / 1e9, 100 * number("decode_bandwidth_share"),
                     number("read_bandwidth") / 1e9));
   row("overall", fmt::format("{:.1f} new tokens/s, prefill included", number("tokens_per_s")));
+  if (count("ranks") > 1)
+    row("traffic", summarizeTraffic(figures["collectives"]) + " on a rank");
   row("load", fmt::format("{:.2f} s", number("load_s")));
   row("memory", fmt::format("weights {}, cache pool {}, peak host memory {}",
                             formatBytes(count("weight_bytes")), formatBytes(count("cache_bytes")),

@@ -32,7 +32,8 @@ struct Measurements {
   PrefillTotals prefill;
   DecodeTotals decode;
   double totalSeconds = 0, loadSeconds = 0;
-  Roofline roofline;
+  Traffic trafficBefore, trafficAfter;
+  Roofline roofline; ///< Of one rank.
   Profile profile;
   int64_t peakResidentBytes = 0;
 };

@@ -4,9 +4,11 @@
 #include "tools/commands/Inspect.h"
 #include "tools/commands/Merge.h"
 #include "tools/commands/Output.h"
+#include "tools/commands/RankProcess.h"
 #include "tools/commands/Run.h"
 #include "tools/commands/Score.h"
 #include "tools/commands/Train.h"
+#include "tools/commands/Tune.h"
 
 #include <CLI/CLI.hpp>
 
@@ -138,11 +140,22 @@ void addEndingFlags(CLI::App &command, SettingFlags &flags) {
       "Go on past end-of-sequence tokens");
 }
 
+/// A command that loads a sharded artifact is run by each of its ranks.
+template <typename Options>
+Status runOnRanks(Status (*action)(const Options &), const Options &options) {
+  if constexpr (requires { options.model.artifact; }) {
+    LLMC_ASSIGN(const std::optional<int> exitCode, startRanks(options.model.artifact));
+    if (exitCode)
+      throw CLI::RuntimeError(*exitCode);
+  }
+  return action(options);
+}
+
 /// The options live as long as the command.
 template <typename Options>
 Options &runsWith(CLI::App &command, Status (*action)(const Options &), Status &outcome) {
   const auto options = std::make_shared<Options>();
-  command.callback([options, action, &outcome] { outcome = action(*options); });
+  command.callback([options, action, &outcome] { outcome = runOnRanks(action, *options); });
   return *options;
 }
 
@@ -166,7 +179,8 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
   addCount(command, "--steps", settings.steps, "Optimizer steps (default: from --epochs)");
   addCount(command, "--epochs", settings.epochs, "Passes over the data (default: 1)");
   command.get_option("--epochs")->excludes("--steps");
-  addCount(command, "--batch", settings.batch, "Rows in a step (default: compile's --max-batch)");
+  addCount(command, "--batch", settings.batch,
+           "Rows in a step, over all replicas (default: compile's --max-batch for each)");
   addNumber<double>(command, "--lr", settings.learningRate,
                     "Learning rate (default: 2e-4 with LoRA, else 5e-5)");
   addValue(command, "--schedule", "constant|cosine", "The rate after warm-up (default: constant)",
@@ -241,6 +255,25 @@ void addBench(CLI::App &app, Status &outcome) {
   addModelFlags(command, options.model);
 }
 
+void addTune(CLI::App &app, Status &outcome) {
+  CLI::App &command =
+      *app.add_subcommand("tune", "Measure candidate kernels on this device, for later compiles");
+  TuneOptions &options = runsWith(command, tune, outcome);
+  command.add_option("artifact", options.artifact, "A compiled model")
+      ->required()
+      ->type_name("FILE");
+  command
+      .add_option("-o,--output", options.output,
+                  "The file to add the winners to (default: tuning.json in the cache folder)")
+      ->type_name("FILE");
+  command.add_option("--only", options.only, "Take the problems whose description has this text")
+      ->type_name("TEXT");
+  addCount(command, "--milliseconds", options.milliseconds,
+           "Time for each candidate at each size (default: 50)");
+  addCount(command, "--threads", options.threads, "CPU threads (default: every core)");
+  command.add_flag("--json", options.json, "Print a line of JSON for each choice");
+}
+
 void addMerge(CLI::App &app, Status &outcome) {
   CLI::App &command =
       *app.add_subcommand("merge", "Write a model and an adapter as one checkpoint");
@@ -281,7 +314,8 @@ void addInspect(CLI::App &app, Status &outcome) {
 }
 
 /// Returns an exit code.
-int parseAndRun(CLI::App &app, int argc, char **argv) {
+Result<int> parseAndRun(CLI::App &app, int argc, char **argv) {
+  LLMC_TRY(beginProcess(argc, argv));
   try {
     app.parse(argc, argv);
     if (!app.get_subcommands().empty())
@@ -290,18 +324,19 @@ int parseAndRun(CLI::App &app, int argc, char **argv) {
     return kBadArguments;
   } catch (const CLI::Success &helpOrVersion) {
     return app.exit(helpOrVersion);
+  } catch (const CLI::RuntimeError &ranksHaveRun) {
+    return ranksHaveRun.get_exit_code();
   } catch (const CLI::ParseError &error) {
     printError(fmt::format("{} (see --help)", error.what()));
     return kBadArguments;
   } catch (const std::bad_alloc &) {
-    printError("out of memory");
+    return fail("out of memory");
   } catch (const std::exception &error) {
     // fmt throws when it cannot write to stdout, which finishOutput reports better.
     if (std::ferror(stdout))
       return 0;
-    printError(error.what());
+    return Status::failure(error.what());
   }
-  return kCommandFailed;
 }
 
 } // namespace
@@ -311,6 +346,7 @@ void addArtifactCommands(CLI::App &app, Status &outcome) {
   addScore(app, outcome);
   addTrain(app, outcome);
   addBench(app, outcome);
+  addTune(app, outcome);
   addMerge(app, outcome);
   addInspect(app, outcome);
 }
@@ -319,16 +355,20 @@ int runCommandLine(CLI::App &app, int argc, char **argv, const Status &outcome) 
   // These would kill the process; ignored, they become errors from `write`.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  app.set_version_flag("--version", "llmc " LLMC_VERSION);
+  app.set_version_flag("--version", fmt::format("llmc {} (artifact format {})", LLMC_VERSION,
+                                                kArtifactFormatVersion));
   app.require_subcommand(0, 1);
-  int code = parseAndRun(app, argc, argv);
-  for (const Status &status : {outcome, finishOutput()}) {
-    if (!status.ok()) {
-      printError(status.message());
-      code = std::max(code, kCommandFailed);
-    }
+  const Result<int> code = parseAndRun(app, argc, argv);
+  Status failure;
+  for (const Status &status : {code.status(), outcome, finishOutput()}) {
+    if (status.ok())
+      continue;
+    if (!failure.ok())
+      printError(failure.message());
+    failure = status;
   }
-  return code;
+  endProcess(failure);
+  return std::max(code.ok() ? *code : 0, failure.ok() ? 0 : kCommandFailed);
 }
 
 int runArtifactCommands(int argc, char **argv) {

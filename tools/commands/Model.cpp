@@ -32,6 +32,11 @@ Result<Model> loadModel(const ModelOptions &options) {
   return model;
 }
 
+Status followFirstRank(const ModelOptions &options) {
+  LLMC_ASSIGN(const Model model, loadModel(options));
+  return model.engine->follow();
+}
+
 double peakFlopsOf(Executor &executor) {
   const Result<double> peak = executor.device().peakFlops(executor.artifact().dataType);
   return peak.ok() ? *peak : NAN;

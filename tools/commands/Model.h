@@ -24,6 +24,8 @@ struct Model {
 Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options);
 /// The same for serving, with an engine.
 Result<Model> loadModel(const ModelOptions &options);
+/// All that a rank other than the first does for run or score.
+Status followFirstRank(const ModelOptions &options);
 
 /// NaN for a GPU that has no datasheet here.
 double peakFlopsOf(Executor &executor);

@@ -10,16 +10,23 @@ namespace llmc {
 namespace {
 
 int firstWriteError = 0;
+bool silenced = false;
 
 void printDiagnostic(std::string_view kind, std::string_view message) {
+  if (silenced)
+    return;
   const std::string line = fmt::format("{}: {}\n", kind, message);
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
 } // namespace
 
+void silenceOutput(bool silent) { silenced = silent; }
+
+bool outputIsSilenced() { return silenced; }
+
 void printResult(std::string_view text) {
-  if (outputIsLost())
+  if (silenced || outputIsLost())
     return;
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);

@@ -7,6 +7,10 @@
 
 namespace llmc {
 
+/// For all ranks of a job but the first. Nothing below, and no progress bar, prints while it holds.
+void silenceOutput(bool silent);
+bool outputIsSilenced();
+
 /// Writes to stdout at once. After a failure it writes nothing more.
 void printResult(std::string_view text);
 /// True once a result could not be written, so that further work is in vain.

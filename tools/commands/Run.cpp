@@ -1,6 +1,7 @@
 #include "tools/commands/Run.h"
 
 #include "tools/commands/Output.h"
+#include "tools/commands/RankProcess.h"
 
 namespace llmc {
 namespace {
@@ -67,6 +68,8 @@ private:
 
 Status run(const RunOptions &options) {
   LLMC_TRY(options.settings.check());
+  if (!speaksForJob())
+    return followFirstRank(options.model);
   LLMC_ASSIGN(const auto input, RequestInput::open(options.input));
   LLMC_ASSIGN(const Model model, loadModel(options.model));
   LLMC_ASSIGN(GenerationSettings settings, resolveSettings(model, options.settings));

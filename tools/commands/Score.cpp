@@ -1,6 +1,7 @@
 #include "tools/commands/Score.h"
 
 #include "tools/commands/Output.h"
+#include "tools/commands/RankProcess.h"
 
 #include <cmath>
 #include <numeric>
@@ -74,6 +75,8 @@ private:
 } // namespace
 
 Status score(const ScoreOptions &options) {
+  if (!speaksForJob())
+    return followFirstRank(options.model);
   LLMC_ASSIGN(const auto input, RequestInput::open(options.input));
   LLMC_ASSIGN(const Model model, loadModel(options.model));
   RequestParser parser(model.executor->checkpointFolder(), model.executor->artifact().vocabulary,

@@ -1,6 +1,9 @@
-// The host as a device. Everything happens at once and in list order, so streams, events and fences
-// have nothing left to do.
+// The host as a device. Everything happens at once and in list order, so fences have nothing left to
+// do. Only copies to and from the store run beside the rest.
 #include "kernels/cpu/Limits.h"
+#include "runtime/collectives/Group.h"
+#include "runtime/device/cpu/FileStore.h"
+#include "runtime/device/cpu/FileStreams.h"
 #include "runtime/device/cpu/HostResources.h"
 #include "runtime/device/cpu/HostTask.h"
 #include "runtime/device/cpu/SharedObject.h"
@@ -13,13 +16,7 @@
 namespace llmc {
 namespace {
 
-void *pointerTo(DeviceAddress address) { return reinterpret_cast<void *>(address); }
-
-Status moveBytes(void *destination, const void *source, int64_t bytes) {
-  if (bytes > 0)
-    std::memmove(destination, source, bytes);
-  return {};
-}
+DeviceAddress addressOf(const void *pointer) { return reinterpret_cast<DeviceAddress>(pointer); }
 
 class PassedFence final : public Fence {
 public:
@@ -33,41 +30,71 @@ struct ResolvedCommand {
   const BoundCommand *command;
   const cpu::Kernel *library = nullptr;
   CompiledKernel compiled = nullptr;
+  const Group *group = nullptr; ///< Of a collective.
 };
 
 class CommandList final : public Executable {
 public:
-  CommandList(std::vector<ResolvedCommand> commands, ThreadPool &pool)
-      : commands_(std::move(commands)), pool_(pool) {}
+  CommandList(std::vector<ResolvedCommand> commands, std::span<const BoundCommand> bound,
+              ThreadPool &pool, const Mesh &mesh, Traffic &traffic)
+      : commands_(std::move(commands)), fileStreams_(bound), pool_(pool), mesh_(mesh), traffic_(traffic) {}
 
   Status launch() override {
-    for (const auto &[command, library, compiled] : commands_) {
+    fileStreams_.start();
+    return fileStreams_.finish(runOwnCommands());
+  }
+
+private:
+  Status runOwnCommands() {
+    for (const auto &[command, library, compiled, group] : commands_) {
+      if (fileStreams_.runs(*command))
+        continue;
       const uint64_t *words = command->words.data();
       if (library)
         library->run(words, pool_);
+      else if (group)
+        LLMC_TRY(exchange(*group, *command));
       else if (compiled)
         pool_.split(command->grid[0], command->launch->threads,
                     [&](int64_t begin, int64_t end) { compiled(words, begin, end); });
       else if (command->kind == Command::Kind::Copy)
-        LLMC_TRY(moveBytes(pointerTo(words[1]), pointerTo(words[0]), words[2]));
+        LLMC_TRY(moveBytes(words[1], words[0], words[2]));
+      else if (command->kind == Command::Kind::Clear)
+        LLMC_TRY(zeroBytes(words[0], words[1]));
+      else
+        LLMC_TRY(fileStreams_.pass(*command));
     }
     return {};
   }
 
-private:
+  Status exchange(const Group &group, const BoundCommand &command) {
+    LLMC_ASSIGN(const CollectiveCall call, CollectiveCall::read(command.words, mesh_));
+    traffic_.add(call);
+    group.run(call);
+    return {};
+  }
+
   std::vector<ResolvedCommand> commands_;
+  FileStreams fileStreams_;
   ThreadPool &pool_;
+  const Mesh &mesh_;
+  Traffic &traffic_;
 };
 
 class CpuDevice final : public Device {
 public:
-  explicit CpuDevice(std::unique_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
+  CpuDevice(std::unique_ptr<ThreadPool> pool, const Ranks &ranks) : pool_(std::move(pool)) {
+    ranks_ = ranks;
+  }
 
   std::string name() const override {
     return fmt::format("{}, {} thread{}", processorName(), pool_->count(),
                        pool_->count() == 1 ? "" : "s");
   }
-  Result<int64_t> freeBytes() override { return availableMemory(); }
+  Result<int64_t> freeBytes() override {
+    LLMC_ASSIGN(const int64_t available, availableMemory());
+    return available / ranks_.localCount();
+  }
   bool needsFixedSizes() const override { return false; }
 
   Result<std::unique_ptr<Allocation>> allocate(int64_t bytes) override {
@@ -77,19 +104,22 @@ public:
   Result<std::unique_ptr<Allocation>> allocatePinned(int64_t bytes) override {
     return allocate(bytes);
   }
+  Result<std::unique_ptr<Allocation>> allocateStore(int64_t bytes) override {
+    return createFileStore(bytes);
+  }
+  bool isHostPointer(DeviceAddress address) const override { return !isInFileStore(address); }
 
   Status upload(DeviceAddress destination, const void *source, int64_t bytes) override {
-    return moveBytes(pointerTo(destination), source, bytes);
+    return moveBytes(destination, addressOf(source), bytes);
   }
   Status download(void *destination, DeviceAddress source, int64_t bytes) override {
-    return moveBytes(destination, pointerTo(source), bytes);
+    return moveBytes(addressOf(destination), source, bytes);
   }
   Status copy(DeviceAddress destination, DeviceAddress source, int64_t bytes) override {
-    return moveBytes(pointerTo(destination), pointerTo(source), bytes);
+    return moveBytes(destination, source, bytes);
   }
   Status zero(DeviceAddress destination, int64_t bytes) override {
-    std::fill_n(static_cast<char *>(pointerTo(destination)), bytes, 0);
-    return {};
+    return zeroBytes(destination, bytes);
   }
   Result<std::unique_ptr<Fence>> makeFence() override { return std::make_unique<PassedFence>(); }
   Status synchronize() override { return {}; }
@@ -120,7 +150,13 @@ public:
       LLMC_ASSIGN(const ResolvedCommand next, resolve(command));
       resolved.push_back(next);
     }
-    return std::make_unique<CommandList>(std::move(resolved), *pool_);
+    return std::make_unique<CommandList>(std::move(resolved), commands, *pool_, ranks_.mesh(), traffic_);
+  }
+
+  Status connect(const ChannelUses &uses) override {
+    for (const auto &[channel, kinds] : uses)
+      ranks_.group(channel.axes);
+    return {};
   }
 
   Result<double> measureReadBandwidth() override {
@@ -151,6 +187,11 @@ private:
       return resolved;
 
     const Launch &launch = *command.launch;
+    if (isCollective(launch)) {
+      LLMC_ASSIGN(const CollectiveCall call, CollectiveCall::read(command.words, ranks_.mesh()));
+      resolved.group = &ranks_.group(call.axes);
+      return resolved;
+    }
     if (launch.module == kLibrary) {
       LLMC_ASSIGN(resolved.library, findLibraryKernel(command));
       return resolved;
@@ -170,9 +211,9 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<Device>> openCpuDevice(int threads) {
+Result<std::unique_ptr<Device>> openCpuDevice(int threads, const Ranks &ranks) {
   LLMC_ASSIGN(auto pool, ThreadPool::start(threads));
-  return std::make_unique<CpuDevice>(std::move(pool));
+  return std::make_unique<CpuDevice>(std::move(pool), ranks);
 }
 
 } // namespace llmc

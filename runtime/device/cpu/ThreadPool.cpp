@@ -1,5 +1,6 @@
 #include "runtime/device/cpu/ThreadPool.h"
 
+#include "runtime/collectives/World.h"
 #include "runtime/device/cpu/HostResources.h"
 
 #include <hwy/cache_control.h>
@@ -19,8 +20,11 @@ constexpr std::chrono::microseconds kYieldTime{1000};
 Result<int> defaultThreadCount() {
   const char *variable = std::getenv("LLMC_THREADS");
   const std::string_view text = variable ? variable : "";
-  if (text.empty())
-    return std::min(usableCores(), ThreadPool::kMaxThreads);
+  if (text.empty()) {
+    const World *world = World::current();
+    return std::clamp<int>(usableCores() / (world ? world->ranksSharingCores() : 1), 1,
+                           ThreadPool::kMaxThreads);
+  }
   int threads = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), threads);
   if (end != text.data() + text.size() || threads < 1 || threads > ThreadPool::kMaxThreads)

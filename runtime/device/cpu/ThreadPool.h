@@ -18,7 +18,7 @@ class ThreadPool final : public cpu::Workers {
 public:
   static constexpr int kMaxThreads = 1024;
 
-  /// `threads` of 0 means LLMC_THREADS, or else the cores that this process may use.
+  /// `threads` of 0 means LLMC_THREADS, or else this rank's share of the cores that it may use.
   static Result<std::unique_ptr<ThreadPool>> start(int threads);
   ~ThreadPool() override;
 

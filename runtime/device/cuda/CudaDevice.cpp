@@ -1,8 +1,12 @@
 // The Device interface on the CUDA driver API.
 #include "runtime/base/Datasheet.h"
+#include "runtime/collectives/World.h"
 #include "runtime/device/Device.h"
 #include "runtime/device/cuda/Bandwidth.h"
 #include "runtime/device/cuda/Graph.h"
+#include "runtime/device/cuda/PinnedStore.h"
+
+#include <cstring>
 
 namespace llmc {
 namespace cuda {
@@ -25,7 +29,8 @@ public:
     return gpu_.check(gpu_.api().cuEventRecord(event_.get(), gpu_.queue()), "recording a fence");
   }
   Status wait() override {
-    return gpu_.check(gpu_.api().cuEventSynchronize(event_.get()), "running on the GPU");
+    return gpu_.check(waitForStep([&] { return gpu_.api().cuEventSynchronize(event_.get()); }),
+                      "running on the GPU");
   }
 
 private:
@@ -35,7 +40,10 @@ private:
 
 class CudaDevice final : public Device {
 public:
-  explicit CudaDevice(std::unique_ptr<Gpu> gpu) : gpu_(std::move(gpu)), launchers_(*gpu_) {}
+  CudaDevice(std::unique_ptr<Gpu> gpu, const Ranks &ranks)
+      : gpu_(std::move(gpu)), launchers_(*gpu_, ranks_, traffic_) {
+    ranks_ = ranks;
+  }
   ~CudaDevice() override { gpu_->api().cuStreamSynchronize(gpu_->queue()); }
 
   std::string name() const override { return gpu_->name(); }
@@ -50,17 +58,31 @@ public:
     LLMC_ASSIGN(Owned<void *> memory, gpu_->allocatePinned(bytes));
     return std::make_unique<Memory>(std::move(memory));
   }
+  Result<std::unique_ptr<Allocation>> allocateStore(int64_t bytes) override {
+    LLMC_ASSIGN(auto store, createPinnedStore(*gpu_, bytes, ranks_.localCount()));
+    store_ = {store->address(), store->address() + bytes};
+    return store;
+  }
+  bool isHostPointer(DeviceAddress address) const override {
+    return address >= store_.first && address < store_.second;
+  }
 
   Status upload(DeviceAddress destination, const void *source, int64_t bytes) override {
+    if (isHostPointer(destination))
+      return inTurn([&] { std::memcpy(reinterpret_cast<void *>(destination), source, bytes); });
     return queue(gpu_->api().cuMemcpyHtoDAsync, destination, source, bytes, "copying to the GPU");
   }
   Status download(void *destination, DeviceAddress source, int64_t bytes) override {
+    if (isHostPointer(source))
+      return inTurn([&] { std::memcpy(destination, reinterpret_cast<void *>(source), bytes); });
     return queue(gpu_->api().cuMemcpyDtoHAsync, destination, source, bytes, "copying from the GPU");
   }
   Status copy(DeviceAddress destination, DeviceAddress source, int64_t bytes) override {
     return queue(gpu_->api().cuMemcpyAsync, destination, source, bytes, "copying on the GPU");
   }
   Status zero(DeviceAddress destination, int64_t bytes) override {
+    if (isHostPointer(destination))
+      return inTurn([&] { std::memset(reinterpret_cast<void *>(destination), 0, bytes); });
     return queue(gpu_->api().cuMemsetD8Async, destination, 0, bytes, "clearing GPU memory");
   }
 
@@ -80,6 +102,13 @@ public:
     return captureGraph(*gpu_, launchers_, commands);
   }
 
+  Status connect(const ChannelUses &uses) override {
+    for (const auto &[channel, kinds] : uses)
+      for (const CollectiveKind kind : kinds)
+        LLMC_TRY(launchers_.nccl.ready(channel, kind));
+    return {};
+  }
+
   Result<double> measureReadBandwidth() override { return cuda::measureReadBandwidth(*gpu_); }
 
   Result<double> peakFlops(DataType type) override {
@@ -89,6 +118,14 @@ public:
   }
 
 private:
+  /// Does work on the store once the queue has come to it.
+  template <typename Work>
+  Status inTurn(Work work) {
+    LLMC_TRY(synchronize());
+    work();
+    return {};
+  }
+
   template <typename Call, typename Destination, typename Source>
   Status queue(Call call, Destination destination, Source source, int64_t bytes,
                std::string_view action) {
@@ -99,14 +136,16 @@ private:
 
   std::unique_ptr<Gpu> gpu_;
   Launchers launchers_;
+  std::pair<DeviceAddress, DeviceAddress> store_; ///< The start and end of the latest.
 };
 
 } // namespace
 } // namespace cuda
 
-Result<std::unique_ptr<Device>> openCudaDevice() {
-  LLMC_ASSIGN(auto gpu, cuda::Gpu::open());
-  return std::make_unique<cuda::CudaDevice>(std::move(gpu));
+Result<std::unique_ptr<Device>> openCudaDevice(const Ranks &ranks) {
+  LLMC_ASSIGN(const int ordinal, cuda::chooseGpu(ranks));
+  LLMC_ASSIGN(auto gpu, cuda::Gpu::open(ordinal));
+  return std::make_unique<cuda::CudaDevice>(std::move(gpu), ranks);
 }
 
 std::optional<int> cudaComputeCapability() {

@@ -1,5 +1,7 @@
 #include "runtime/device/cuda/Driver.h"
 
+#include "runtime/collectives/World.h"
+
 #include <algorithm>
 
 namespace llmc::cuda {
@@ -34,25 +36,25 @@ Status Driver::check(CUresult result, std::string_view action) const {
   return fail("{}: {} ({})", action, description, name);
 }
 
-Result<int> Driver::attribute(CUdevice_attribute which) const {
+Result<int> Driver::attribute(CUdevice_attribute which, int ordinal) const {
   CUdevice device = 0;
-  LLMC_TRY(check(cuDeviceGet(&device, 0), "finding a GPU"));
+  LLMC_TRY(check(cuDeviceGet(&device, ordinal), "finding a GPU"));
   int value = 0;
   LLMC_TRY(check(cuDeviceGetAttribute(&value, which, device), "asking about the GPU"));
   return value;
 }
 
-Result<int> Driver::computeCapability() const {
-  LLMC_ASSIGN(const int major, attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
-  LLMC_ASSIGN(const int minor, attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+Result<int> Driver::computeCapability(int ordinal) const {
+  LLMC_ASSIGN(const int major, attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal));
+  LLMC_ASSIGN(const int minor, attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal));
   return major * 10 + minor;
 }
 
-Result<std::unique_ptr<Gpu>> Gpu::open() {
+Result<std::unique_ptr<Gpu>> Gpu::open(int ordinal) {
   LLMC_ASSIGN(const Driver *driver, Driver::load());
   std::unique_ptr<Gpu> gpu(new Gpu(*driver));
-  LLMC_ASSIGN(gpu->computeCapability_, driver->computeCapability());
-  LLMC_TRY(gpu->check(driver->cuDeviceGet(&gpu->device_, 0), "finding a GPU"));
+  LLMC_ASSIGN(gpu->computeCapability_, driver->computeCapability(ordinal));
+  LLMC_TRY(gpu->check(driver->cuDeviceGet(&gpu->device_, ordinal), "finding a GPU"));
   char name[256] = {};
   LLMC_TRY(gpu->check(driver->cuDeviceGetName(name, sizeof name, gpu->device_), "naming the GPU"));
   gpu->name_ = name;
@@ -76,7 +78,8 @@ const Driver &Gpu::api() const {
 }
 
 Status Gpu::synchronize() const {
-  return check(api().cuStreamSynchronize(queue()), "running on the GPU");
+  return check(waitForStep([&] { return api().cuStreamSynchronize(queue()); }),
+               "running on the GPU");
 }
 
 Result<Owned<CUstream>> Gpu::makeStream() const {

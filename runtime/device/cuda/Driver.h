@@ -14,6 +14,8 @@
   X(cuGetErrorString)                                                                              \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
+  X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGetUuid)                                                                               \
   X(cuDeviceGetName)                                                                               \
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDevicePrimaryCtxRelease)                                                                     \
@@ -23,6 +25,8 @@
   X(cuMemFree)                                                                                     \
   X(cuMemHostAlloc)                                                                                \
   X(cuMemFreeHost)                                                                                 \
+  X(cuMemHostRegister)                                                                             \
+  X(cuMemHostUnregister)                                                                           \
   X(cuMemcpyAsync)                                                                                 \
   X(cuMemcpyHtoDAsync)                                                                             \
   X(cuMemcpyDtoHAsync)                                                                             \
@@ -58,19 +62,19 @@ struct Driver {
 
   /// "`action`: the driver's words (CUDA_ERROR_...)" unless `result` is success.
   Status check(CUresult result, std::string_view action) const;
-  /// Of the first visible GPU.
-  Result<int> attribute(CUdevice_attribute which) const;
-  Result<int> computeCapability() const;
+  /// Of the visible GPU number `ordinal`.
+  Result<int> attribute(CUdevice_attribute which, int ordinal = 0) const;
+  Result<int> computeCapability(int ordinal = 0) const;
 };
 
 /// A handle of the driver or of a library, which is released on destruction.
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
 
-/// The first visible GPU's primary context, and the stream that all work is queued on.
+/// A GPU's primary context, and the stream that all work is queued on.
 class Gpu {
 public:
-  static Result<std::unique_ptr<Gpu>> open();
+  static Result<std::unique_ptr<Gpu>> open(int ordinal = 0);
   Gpu(const Gpu &) = delete;
   Gpu &operator=(const Gpu &) = delete;
   ~Gpu();

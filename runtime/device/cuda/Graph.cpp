@@ -19,10 +19,17 @@ struct HostTask {
 };
 using Tasks = std::vector<std::unique_ptr<HostTask>>;
 
+/// A dependent launch reads its weights early, so it must not follow what may write one.
+bool mayBeOverlapped(const BoundCommand &command) {
+  return command.kind == Command::Kind::Dispatch && !isCollective(*command.launch) &&
+         command.launch->name != kInterleavePartsKernel;
+}
+
 class Graph final : public Executable {
 public:
-  Graph(const Gpu &gpu, CUgraphExec graph, Tasks tasks)
-      : gpu_(gpu), graph_(graph), tasks_(std::move(tasks)) {}
+  Graph(const Gpu &gpu, CUgraphExec graph, Tasks tasks, Traffic traffic, Traffic &totalTraffic)
+      : gpu_(gpu), graph_(graph), tasks_(std::move(tasks)), traffic_(std::move(traffic)),
+        totalTraffic_(totalTraffic) {}
   ~Graph() override {
     // A queued run still points at the tasks.
     gpu_.api().cuStreamSynchronize(gpu_.queue());
@@ -30,6 +37,7 @@ public:
   }
 
   Status launch() override {
+    totalTraffic_.add(traffic_);
     return gpu_.check(gpu_.api().cuGraphLaunch(graph_, gpu_.queue()), "launching a graph");
   }
 
@@ -37,6 +45,7 @@ private:
   const Gpu &gpu_;
   CUgraphExec graph_;
   Tasks tasks_;
+  Traffic traffic_, &totalTraffic_;
 };
 
 class Capture {
@@ -67,7 +76,8 @@ public:
 
     CUgraphExec graph = nullptr;
     LLMC_TRY(check(api.cuGraphInstantiateWithFlags(&graph, captured, 0)));
-    return std::make_unique<Graph>(gpu_, graph, std::move(tasks_));
+    return std::make_unique<Graph>(gpu_, graph, std::move(tasks_), std::move(traffic_),
+                                   launchers_.traffic);
   }
 
 private:
@@ -84,6 +94,11 @@ private:
     }
     switch (command.kind) {
     case Command::Kind::Dispatch:
+      if (isCollective(*command.launch)) {
+        LLMC_ASSIGN(const auto call, CollectiveCall::read(command.words, launchers_.ranks.mesh()));
+        traffic_.add(call);
+        return launchers_.nccl.ready({call.axes, command.stream}, call.kind);
+      }
       return command.launch->module == kLibrary ? launchers_.cublas.ready(command)
                                                 : launchers_.kernels.ready(*command.launch);
     case Command::Kind::HostTask: {
@@ -101,6 +116,7 @@ private:
                     command.event);
       break;
     case Command::Kind::Copy:
+    case Command::Kind::Clear:
       break;
     }
     return {};
@@ -128,10 +144,12 @@ private:
   Status record(const BoundCommand &command, Stream &stream) {
     const Driver &api = gpu_.api();
     CUstream handle = stream.handle.get();
-    const bool followsKernel =
-        std::exchange(stream.endsInKernel, command.kind == Command::Kind::Dispatch);
+    const bool followsKernel = std::exchange(stream.endsInKernel, mayBeOverlapped(command));
     switch (command.kind) {
     case Command::Kind::Dispatch:
+      if (isCollective(*command.launch))
+        return launchers_.nccl.launch(*CollectiveCall::read(command.words, launchers_.ranks.mesh()),
+                                      command.stream, handle);
       return command.launch->module == kLibrary
                  ? launchers_.cublas.launch(command, handle)
                  : launchers_.kernels.launch(command, handle, followsKernel);
@@ -141,6 +159,10 @@ private:
       if (command.words[2] == 0)
         return {};
       return check(api.cuMemcpyAsync(command.words[1], command.words[0], command.words[2], handle));
+    case Command::Kind::Clear:
+      if (command.words[1] == 0)
+        return {};
+      return check(api.cuMemsetD8Async(command.words[0], 0, command.words[1], handle));
     case Command::Kind::Record:
       stream.endsInKernel = followsKernel;
       return check(api.cuEventRecord(events_[command.event].get(), handle));
@@ -157,6 +179,7 @@ private:
   Owned<CUevent> joint_;
   Tasks tasks_;
   size_t nextTask_ = 0;
+  Traffic traffic_;
 };
 
 } // namespace

@@ -3,13 +3,18 @@
 
 #include "runtime/device/cuda/Cublas.h"
 #include "runtime/device/cuda/Kernels.h"
+#include "runtime/device/cuda/Nccl.h"
 
 namespace llmc::cuda {
 
 /// What carries out each kind of launch.
 struct Launchers {
-  explicit Launchers(const Gpu &gpu) : kernels(gpu), cublas(gpu) {}
+  Launchers(const Gpu &gpu, const Ranks &ranks, Traffic &traffic)
+      : ranks(ranks), traffic(traffic), nccl(gpu, ranks), kernels(gpu), cublas(gpu) {}
 
+  const Ranks &ranks;
+  Traffic &traffic; ///< Grows with each launch of a graph.
+  Nccl nccl;
   Kernels kernels;
   Cublas cublas;
 };

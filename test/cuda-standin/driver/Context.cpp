@@ -57,6 +57,7 @@ const Settings &Settings::get() {
     Settings read;
     read.computeCapability = environmentNumber("LLMC_STANDIN_SM", read.computeCapability);
     read.memoryBytes = environmentNumber("LLMC_STANDIN_MEMORY_MIB", read.memoryBytes >> 20) << 20;
+    read.gpus = environmentNumber("LLMC_STANDIN_GPUS", read.gpus);
     read.seed = environmentNumber("LLMC_STANDIN_SEED", read.seed);
     return read;
   }();
@@ -115,10 +116,20 @@ CUresult cuGetErrorString(CUresult, const char **description) {
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   const std::scoped_lock guard(lock);
-  *device = 0;
+  *device = ordinal;
   if (!initialised)
     return CUDA_ERROR_NOT_INITIALIZED;
-  return ordinal == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  return ordinal >= 0 && ordinal < Settings::get().gpus ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  *count = Settings::get().gpus;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  *uuid = {{static_cast<char>(device)}};
+  return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
@@ -147,12 +158,13 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   const std::scoped_lock guard(lock);
   if (!initialised)
     return CUDA_ERROR_NOT_INITIALIZED;
   if (retainCount++ == 0)
     primary = new Context;
+  primary->device = device;
   *context = primaryHandle();
   return CUDA_SUCCESS;
 }

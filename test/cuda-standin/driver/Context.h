@@ -12,6 +12,7 @@ namespace llmc::standin {
 struct Settings {
   int computeCapability = 90;     ///< LLMC_STANDIN_SM
   uint64_t memoryBytes = 1 << 30; ///< LLMC_STANDIN_MEMORY_MIB
+  int gpus = 1;                   ///< LLMC_STANDIN_GPUS. A process can open any one of them.
   uint32_t seed = 1;              ///< LLMC_STANDIN_SEED
 
   static const Settings &get();
@@ -51,6 +52,7 @@ public:
   GlobalMemory memory;
   Queue queue{memory, random};
   Interpreter interpreter{memory, random};
+  CUdevice device = 0;
   CUresult stickyError = CUDA_SUCCESS;
 
 private:

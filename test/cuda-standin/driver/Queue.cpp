@@ -2,6 +2,7 @@
 
 #include "test/cuda-standin/Fault.h"
 
+#include <thread>
 #include <utility>
 
 namespace llmc::standin {
@@ -159,6 +160,8 @@ void Queue::checkPinnedSource(const Task &task) const {
 
 void Queue::runOne() {
   std::swap(ready_[random_() % ready_.size()], ready_.back());
+  if (const Work *next = ready_.back()->work.get(); next && next->canRun && !next->canRun())
+    return std::this_thread::sleep_for(std::chrono::microseconds(50));
   const std::shared_ptr<Task> task = std::move(ready_.back());
   ready_.pop_back();
 

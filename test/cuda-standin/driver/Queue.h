@@ -16,6 +16,8 @@ struct Work {
   std::function<void(const Accessor &)> run;
   /// Pinned memory that it reads, which the host must leave alone while it is queued.
   std::string_view pinnedSource;
+  /// For work that needs another process: false until it can go ahead.
+  std::function<bool()> canRun;
 };
 
 struct Graph {

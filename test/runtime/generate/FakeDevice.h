@@ -13,7 +13,10 @@ namespace llmc::test {
 /// that reuses staging memory too soon, or reads a result too soon, gets wrong answers.
 class FakeDevice : public Device {
 public:
-  FakeDevice(bool defers, bool fixedSizes) : defers_(defers), fixedSizes_(fixedSizes) {}
+  FakeDevice(bool defers, bool fixedSizes, const Ranks &ranks)
+      : defers_(defers), fixedSizes_(fixedSizes) {
+    ranks_ = ranks;
+  }
 
   int64_t allocations = 0, copies = 0;
   int64_t idleWaits = 0; ///< Waits for a fence behind which no more work was queued.

@@ -1,5 +1,6 @@
 #include "test/runtime/generate/FakeExecutor.h"
 
+#include "kernels/plan/CollectivePlans.h"
 #include "test/runtime/generate/ToyModel.h"
 
 #include <gtest/gtest.h>
@@ -25,7 +26,9 @@ int64_t bucketFor(const std::vector<int64_t> &buckets, int64_t size) {
 
 } // namespace
 
-FakeExecutor::FakeExecutor(const FakeShape &shape) : device_(shape.defers, shape.fixedSizes) {
+FakeExecutor::FakeExecutor(const FakeShape &shape)
+    : device_(shape.defers, shape.fixedSizes, shape.ranks) {
+  artifact_.mesh = shape.ranks.mesh();
   artifact_.target = shape.defers ? Target::Cuda : Target::Cpu;
   artifact_.vocabulary = kToyVocabulary;
   artifact_.maxBatch = shape.maxBatch;
@@ -37,6 +40,11 @@ FakeExecutor::FakeExecutor(const FakeShape &shape) : device_(shape.defers, shape
     artifact_.programs.push_back(
         {phase, multiplesUpTo(shape.bucketSize, shape.chunkTokens),
          shape.chunkSequences ? multiplesUpTo(3, shape.chunkSequences) : batches, contexts});
+  if (shape.joinsReplicas) {
+    const CollectiveProblem gather{CollectiveKind::AllGather, artifact_.mesh.axesNamed(kBatchAxis)};
+    artifact_.routines.push_back(planCollective(gather, 0).routine);
+    artifact_.programs.front().commands.emplace_back();
+  }
 
   for (int buffer = 0; buffer < kStepBufferCount; ++buffer)
     offsets_[buffer + 1] =

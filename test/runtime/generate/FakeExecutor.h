@@ -12,6 +12,8 @@ struct FakeShape {
   int64_t chunkTokens = 32, chunkSequences = 0; ///< The largest prefill; 0 is maxBatch.
   int64_t cacheTokens = 0;                      ///< 0 is enough for a full batch.
   bool defers = true, fixedSizes = true;
+  Ranks ranks;
+  bool joinsReplicas = false; ///< Its programs claim to have a collective on the batch axis.
 };
 
 class FakeExecutor : public Executor {

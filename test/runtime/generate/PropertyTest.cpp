@@ -1,5 +1,6 @@
 // A request's answer depends on the request and its place alone: not on buckets, chunks,
-// neighbours, eviction, or when the device does its work.
+// neighbours, eviction, replicas, or when the device does its work.
+#include "test/runtime/collectives/SixRanks.h"
 #include "test/runtime/generate/Harness.h"
 
 namespace llmc::test {
@@ -114,6 +115,86 @@ TEST_P(Property, ScoresAreThoseOfEachPromptAlone) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Property, testing::Range(0U, 24U));
+
+class Replicas : public SixRanks {
+protected:
+  FakeShape shapeFor(Dice &dice, int64_t tightCache) const {
+    FakeShape shape = randomShape(dice, tightCache);
+    shape.ranks = *Ranks::join(*Mesh::parse(dice.oneOf({"batch=6", "batch=3,model=2", "model=6"})));
+    shape.joinsReplicas = shape.ranks.mesh().replicas() > 1 && dice.oneIn(2);
+    return shape;
+  }
+
+  /// Ranks that a collective joins must have run the same programs at the same sizes.
+  static void expectSameSteps(const FakeExecutor &executor, const FakeShape &shape) {
+    std::string own;
+    for (const auto &[phase, padded] : executor.steps)
+      own += fmt::format("{} {} {} {};", nameOf(phase), padded.tokens, padded.sequences,
+                         padded.context);
+    std::string first = own;
+    const Ranks &ranks = shape.ranks;
+    ranks.broadcast(shape.joinsReplicas ? ranks.all() : ranks.mesh().axesNamed(kModelAxis), first);
+    EXPECT_EQ(own, first);
+  }
+};
+
+TEST_F(Replicas, AnswerAsOneRankDoes) {
+  for (uint32_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    std::vector<Result<Request>> requests;
+    for (int64_t count = dice.oneOf({1, 2, 7, 20}); count > 0; --count)
+      requests.emplace_back(randomRequest(dice));
+    const FakeShape shape = shapeFor(dice, tightestCache(requests));
+    FakeExecutor executor(shape);
+    AnswerRecorder client(requests);
+    ASSERT_OK(generateOn(executor, client));
+    expectSameSteps(executor, shape);
+    if (ranks.leads())
+      expectReferenceAnswers(client);
+    else
+      EXPECT_EQ(client.pulled, 0);
+  }
+}
+
+TEST_F(Replicas, ScoreAsOneRankDoes) {
+  for (uint32_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    std::vector<Result<Request>> requests;
+    for (uint32_t count = dice.oneOf({1, 2, 15}); count > 0; --count)
+      requests.emplace_back(toyRequest(edgyLength(dice), 1, count));
+    const FakeShape shape = shapeFor(dice, kMaxLength);
+    FakeExecutor executor(shape);
+    ScoreRecorder client(requests);
+    ASSERT_OK((*Engine::create(executor))->score(client));
+    expectSameSteps(executor, shape);
+    for (size_t place = 0; ranks.leads() && place < requests.size(); ++place)
+      EXPECT_EQ(*client.answers.at(place), referenceLogprobs(requests[place]->prompt)) << place;
+  }
+}
+
+TEST_F(Replicas, ShareTheWorkEvenlyAndKeepTheirDevicesBusy) {
+  FakeExecutor executor({.ranks = ranks});
+  AnswerRecorder client(std::vector<Result<Request>>(4, toyRequest(5, 20)));
+  ASSERT_OK(generateOn(executor, client));
+  EXPECT_EQ(executor.tokensRun, 2 * (5 + 19));
+  EXPECT_EQ(executor.device().idleWaits, 1);
+}
+
+TEST_F(Replicas, AllHearOfTheFirstRanksFailureAndCanGoOn) {
+  FakeExecutor executor({.ranks = ranks});
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
+  const std::vector<Result<Request>> requests(3, toyRequest(5, 20));
+  const ToyTokenizer tokenizer;
+  AnswerRecorder unlucky(requests), lucky(requests);
+  executor.failingStep = ranks.leads() ? 3 : -1;
+  EXPECT_EQ(engine->generate(unlucky, &tokenizer).message(), "the device is lost");
+  executor.failingStep = -1;
+  ASSERT_OK(engine->generate(lucky, &tokenizer));
+  if (ranks.leads())
+    expectReferenceAnswers(lucky);
+}
 
 } // namespace
 } // namespace llmc::test

@@ -3,7 +3,7 @@
 
 namespace llmc {
 
-Result<std::unique_ptr<Device>> openCudaDevice() {
+Result<std::unique_ptr<Device>> openCudaDevice(const Ranks & /*ranks*/) {
   return fail("this llmc was built without the CUDA Toolkit, so it cannot use a GPU");
 }
 

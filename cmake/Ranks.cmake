@@ -1,0 +1,17 @@
+# llmc_test_on_ranks(NAME COUNT PROGRAM FILTER): a ctest test that runs some of a GoogleTest program
+# on each of COUNT ranks. The program's own ctest test should leave those out.
+find_program(LLMC_MPIRUN NAMES mpirun.openmpi mpirun)
+
+function(llmc_test_on_ranks name count program filter)
+  if(NOT LLMC_MPIRUN)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: there is no mpirun")
+  else()
+    add_test(NAME ${name}
+             COMMAND ${LLMC_MPIRUN} --allow-run-as-root --oversubscribe --bind-to none -np ${count}
+                     --mca mpi_yield_when_idle 1 --mca pml ob1 --mca btl self,vader
+                     --mca btl_vader_single_copy_mechanism none --mca plm_rsh_agent false
+                     $<TARGET_FILE:${program}> --gtest_brief=1 --gtest_filter=${filter})
+  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600
+                                          SKIP_REGULAR_EXPRESSION "there is no (mpirun|GPU)")
+endfunction()

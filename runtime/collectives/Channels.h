@@ -1,0 +1,12 @@
+// Finds the collectives in an artifact's programs.
+#pragma once
+
+#include "runtime/collectives/CollectiveCall.h"
+#include "runtime/format/Artifact.h"
+
+namespace llmc {
+
+/// Refuses a collective whose words make no sense on the artifact's mesh.
+Result<ChannelUses> channelsOf(const Artifact &artifact, Use use);
+
+} // namespace llmc

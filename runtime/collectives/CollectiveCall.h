@@ -1,0 +1,58 @@
+// The collectives of a program, as both devices take them, and the count of what they move.
+#pragma once
+
+#include "runtime/format/Mesh.h"
+#include "kernels/abi/Routine.h"
+
+#include <map>
+#include <set>
+#include <span>
+
+namespace llmc {
+
+enum class Element : uint8_t { F32, BF16, F16, I32, F64, I64 };
+
+constexpr int64_t byteSize(Element element) {
+  constexpr int64_t kSizes[] = {4, 2, 2, 4, 8, 8};
+  return kSizes[static_cast<int>(element)];
+}
+
+inline bool isCollective(const Launch &launch) {
+  return launch.module == kLibrary && launch.name == kCollectiveCall;
+}
+
+/// CollectiveWords that have been checked.
+struct CollectiveCall {
+  const std::byte *input = nullptr;
+  std::byte *output = nullptr;
+  CollectiveKind kind = CollectiveKind::AllReduce;
+  AxisSet axes = 0;
+  int64_t ranks = 1; ///< In the group.
+  int64_t inputBytes = 0;
+  Element element = Element::F32; ///< Of a reduction.
+
+  static Result<CollectiveCall> read(std::span<const uint64_t> words, const Mesh &mesh);
+};
+
+/// Collectives that need one connection: a device may run those of two streams at once.
+struct Channel {
+  AxisSet axes = 0;
+  int32_t stream = 0;
+  auto operator<=>(const Channel &) const = default;
+};
+
+/// The kinds of collective that programs run on each channel.
+using ChannelUses = std::map<Channel, std::set<CollectiveKind>>;
+
+/// What one rank's collectives have moved, as collectiveBytes() counts it.
+struct Traffic {
+  struct Amount {
+    int64_t calls = 0, bytes = 0;
+  };
+  std::map<std::pair<CollectiveKind, AxisSet>, Amount> amounts;
+
+  void add(const CollectiveCall &call);
+  void add(const Traffic &other);
+};
+
+} // namespace llmc
