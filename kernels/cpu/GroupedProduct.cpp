@@ -18,19 +18,21 @@ void runGroupedProduct(const uint64_t *words, Workers &workers) {
     while (const auto task = tasks.next()) {
       const int32_t expert = order.busyExperts[*task / columnBlocks];
       const int64_t first = *task % columnBlocks * kBlockColumns;
+      const int64_t columns = std::min(kBlockColumns, product.columns - first);
       const Multiplication work = multiplicationForExpert(product, words, order, expert);
       if (suitsStreaming(work)) {
         if (expert != arrangedExpert)
           arrangeRows(work, {NormWords::kNone}, tasks.workspace());
         arrangedExpert = expert;
-        multiplyStreamed(work, first, std::min(kBlockColumns, work.columns - first),
-                         tasks.workspace());
+        multiplyStreamed(work, first, columns, tasks.workspace());
         continue;
       }
       arrangedExpert = -1;
+      const PanelShape shape{kBlockColumns, panelShapeOf(work, 1).depth};
       const int64_t blockRows = ceilDiv(work.rows, ceilDiv(work.rows, kMaxPackedRows));
       for (int64_t row = 0; row < work.rows; row += blockRows)
-        multiplyPacked(work, row, std::min(blockRows, work.rows - row), first, tasks.workspace());
+        multiplyPacked(work, shape, {row, std::min(blockRows, work.rows - row), first, columns},
+                       row > 0, tasks.workspace());
     }
   });
 }

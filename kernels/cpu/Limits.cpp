@@ -13,15 +13,23 @@ namespace llmc::cpu::HWY_NAMESPACE {
 
 /// Reads `streams` equal parts of the block side by side. The result only keeps the loads alive.
 float readBlock(const float *block, int64_t floats, int64_t streams, int64_t prefetchBytes) {
-  const int64_t length = floats / streams;
+  constexpr int64_t kNearBytes = 1024;
+  // An odd number of lines, or the streams would share the caches' sets.
+  const int64_t length = floats / streams - kLineFloats;
   Floats seen = splat(0);
+  const auto read = [&](const float *line) {
+    if (prefetchBytes > kNearBytes)
+      Prefetcher(line, prefetchBytes).fetch(1);
+    else if (prefetchBytes > 0)
+      __builtin_prefetch(reinterpret_cast<const char *>(line) + prefetchBytes);
+    for (int64_t lane = 0; lane < kLineFloats; lane += kLanes)
+      seen = hn::Or(seen, load(line + lane));
+  };
   for (int64_t at = 0; at < length; at += kLineFloats)
-    for (const float *line = block + at; line < block + floats; line += length) {
-      if (prefetchBytes > 0)
-        Prefetcher(line, prefetchBytes).fetch(1);
-      for (int64_t lane = 0; lane < kLineFloats; lane += kLanes)
-        seen = hn::Or(seen, load(line + lane));
-    }
+    for (int64_t stream = 0; stream < streams; ++stream)
+      read(block + stream * length + at);
+  for (int64_t at = streams * length; at < floats; at += kLineFloats)
+    read(block + at);
   return sumOf(seen);
 }
 
@@ -71,20 +79,22 @@ double measureReadRate(std::span<const std::byte> memory, Workers &workers) {
   constexpr int kSlices = 8, kSamples = 2 * kSlices;
   const int64_t sliceBlocks = std::ssize(memory) / kBlockBytes / kSlices;
   double best = 0;
-  for (const int64_t streams : {1, 4, 8})
-    for (const int64_t prefetchBytes : {0, 4096}) {
-      double rates[kSamples];
-      for (int sample = 0; sample < kSamples; ++sample) {
-        const auto *slice = reinterpret_cast<const float *>(memory.data()) +
-                            sample % kSlices * sliceBlocks * kBlockFloats;
-        rates[sample] = tasksPerSecond(workers, sliceBlocks, [&](int64_t block) {
-          return HWY_DYNAMIC_DISPATCH(readBlock)(slice + block * kBlockFloats, kBlockFloats,
-                                                 streams, prefetchBytes);
-        });
-      }
-      std::ranges::sort(rates);
-      best = std::max(best, rates[kSamples * 3 / 4]);
+  // Processors differ in the pattern that they read fastest. The products' own is among these.
+  constexpr std::pair<int64_t, int64_t> kPatterns[] = {{1, 0},   {1, 4096}, {4, 0},
+                                                       {4, 768}, {8, 512},  {8, 4096}};
+  for (const auto &[streams, prefetchBytes] : kPatterns) {
+    double rates[kSamples];
+    for (int sample = 0; sample < kSamples; ++sample) {
+      const auto *slice = reinterpret_cast<const float *>(memory.data()) +
+                          sample % kSlices * sliceBlocks * kBlockFloats;
+      rates[sample] = tasksPerSecond(workers, sliceBlocks, [&](int64_t block) {
+        return HWY_DYNAMIC_DISPATCH(readBlock)(slice + block * kBlockFloats, kBlockFloats, streams,
+                                               prefetchBytes);
+      });
     }
+    std::ranges::sort(rates);
+    best = std::max(best, rates[kSamples * 3 / 4]);
+  }
   return best * kBlockBytes;
 }
 

@@ -1,8 +1,7 @@
 // The products of the backward pass, whose right factor runs along the result's columns.
 #pragma once
 
-#include "kernels/abi/DataType.h"
-#include "kernels/cpu/Workers.h"
+#include "kernels/cpu/Multiplication.h"
 
 namespace llmc::cpu {
 
@@ -30,11 +29,6 @@ struct MatrixProduct {
   Matrix right; ///< [depth, columns].
   int64_t rows, columns, depth;
   bool leftTransposed = false;
-};
-
-/// The part of a result that one task computes.
-struct Block {
-  int64_t firstRow, rows, firstColumn, columns;
 };
 
 inline constexpr int64_t kMaxBlockColumns = 384, kMaxBlockRows = 1536;

@@ -20,13 +20,19 @@ struct Multiplication {
   /// If set, row r is slot slots[r] to the epilogue, and reads input row slots[r] / slotsPerInput.
   const int32_t *slots = nullptr;
   int64_t slotsPerInput = 1;
+  const float *scales = nullptr; ///< One for each column of a quantized weight.
+  ProductMethod method;
+
+  int64_t columnBytes() const { return depth * byteSize(weightType); }
 
   const float *inputRow(int64_t row) const {
     return input + (slots ? slots[row] / slotsPerInput : row) * depth;
   }
 
   /// Hands a row's sums to the epilogue. `first` is even, and `sums` has room for whole pairs.
-  void finish(int64_t row, int64_t first, int64_t count, float *sums) const {
+  void finish(int64_t row, int64_t first, int64_t count, float *__restrict sums) const {
+    for (int64_t column = 0; scales && column < count; ++column)
+      sums[column] *= scales[first + column];
     if (epilogue.form == EpilogueWords::kCall) {
       if (count % 2 != 0)
         sums[count] = 0;
@@ -34,7 +40,7 @@ struct Multiplication {
       return;
     }
     if (epilogue.form == EpilogueWords::kAddResidual) {
-      const float *__restrict residual = elementOf(1, row, first);
+      const float *residual = elementOf(1, row, first);
       for (int64_t column = 0; column < count; ++column)
         sums[column] += residual[column];
     }
@@ -46,6 +52,14 @@ struct Multiplication {
     return static_cast<float *>(operands[operand]) + row * columns + column;
   }
 };
+
+/// Of a weight that has `columns` in all, or null if it is not quantized.
+inline const float *scalesOf(const Multiplication &work, int64_t columns) {
+  if (!isQuantized(work.weightType))
+    return nullptr;
+  const char *bytes = static_cast<const char *>(work.weight) + scalesOffset(columns, work.depth);
+  return reinterpret_cast<const float *>(bytes);
+}
 
 /// `product` was read from `words`, where the epilogue's operands follow it.
 template <typename Words>
@@ -65,8 +79,10 @@ inline Multiplication multiplicationForExpert(const GroupedProductWords &product
                                               const uint64_t *words, const SlotOrder &order,
                                               int32_t expert) {
   Multiplication work = multiplicationOf(product, words);
-  const int64_t expertBytes = work.columns * work.depth * byteSize(work.weightType);
-  work.weight = static_cast<const char *>(work.weight) + expert * expertBytes;
+  const int64_t firstColumn = expert * work.columns;
+  if (const float *scales = scalesOf(work, product.experts * work.columns))
+    work.scales = scales + firstColumn;
+  work.weight = static_cast<const char *>(work.weight) + firstColumn * work.columnBytes();
   work.rows = order.countOf(expert);
   work.slots = order.slotsOf(expert);
   work.slotsPerInput = product.slotsPerInput;
@@ -77,19 +93,36 @@ void normalizeRow(const NormWords &norm, const float *input, float *output, int6
 
 // Few rows: the weights stream through registers, and memory sets the pace.
 
+/// The fewest columns that fill an epilogue's vectors.
+inline constexpr int64_t kColumnStep = 16;
+
 bool suitsStreaming(const Multiplication &work);
 /// Normalises the rows and lays them out in `workspace`, where multiplyStreamed() expects them.
 void arrangeRows(const Multiplication &work, const NormWords &norm, float *workspace);
-/// For at most kBlockColumns columns.
 void multiplyStreamed(const Multiplication &work, int64_t firstColumn, int64_t columns,
                       const float *workspace);
 
 // Many rows: the weights are packed into f32 panels, and arithmetic sets the pace.
 
-inline constexpr int64_t kMaxPackedRows = 528;
-/// For at most kMaxPackedRows rows, and the block of columns that starts at `firstColumn`.
-void multiplyPacked(const Multiplication &work, int64_t firstRow, int64_t rows, int64_t firstColumn,
-                    float *workspace);
+inline constexpr int kPackedTileRows = 6;
+inline constexpr int64_t kMaxPackedRows = 88 * kPackedTileRows;
+
+/// How much of the weight is packed at once.
+struct PanelShape {
+  int64_t columns; ///< A multiple of kBlockColumns.
+  int64_t depth;   ///< If less than the product's, the sums wait in the workspace between passes.
+};
+PanelShape panelShapeOf(const Multiplication &work, int64_t threads);
+
+/// The part of a result that one task computes.
+struct Block {
+  int64_t firstRow, rows, firstColumn, columns;
+};
+
+/// For at most kMaxPackedRows rows. `isPacked` says that the last use of `workspace` was for the
+/// same columns.
+void multiplyPacked(const Multiplication &work, const PanelShape &shape, const Block &block,
+                    bool isPacked, float *workspace);
 /// The whole product, on all threads.
 void runPacked(const Multiplication &work, Workers &workers);
 

@@ -13,11 +13,15 @@ HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTileRows = 6;
-constexpr int64_t kMaxPanelDepth = 768;
+constexpr int kTileRows = kPackedTileRows;
 /// The hardware does not bring a panel into the first-level cache soon enough by itself.
 constexpr int64_t kPanelRowsAhead = 8;
-static_assert((kMaxPanelDepth + kMaxPackedRows) * kBlockColumns <= kWorkspaceFloats);
+constexpr int64_t kDepthPerFetch = 32;
+/// Processors with AVX-512 have a second-level cache of 1 MiB or more, and others may have 256 KiB.
+constexpr int64_t kUsualPanelBytes = int64_t{kHas32Registers ? 384 : 192} * 1024;
+constexpr int64_t kMaxPanelColumns = 2 * kBlockColumns;
+/// The workspace holds this many floats of panels, and then sums.
+constexpr int64_t kMaxPanelFloats = kWorkspaceFloats - kMaxPackedRows * kMaxPanelColumns;
 
 /// Fills [kSpan, kLanes] of a panel from one span each of kLanes columns, `stride` apart.
 template <typename Stored>
@@ -71,37 +75,26 @@ HWY_NOINLINE void packPanels(const Stored *weight, int64_t stride, int64_t colum
   }
 }
 
-/// Fetches the next block's weights at an even pace during this block's arithmetic.
-class WeightFetch {
-public:
-  WeightFetch(const void *start, int64_t bytes, int64_t steps)
-      : prefetcher_(start), linesLeft_(ceilDiv(bytes, kCacheLine)),
-        linesPerStep_(ceilDiv(linesLeft_, steps)) {}
-
-  HWY_INLINE void step() {
-    const int64_t lines = std::min(linesPerStep_, linesLeft_);
-    prefetcher_.fetch(lines);
-    linesLeft_ -= lines;
-  }
-
-private:
-  Prefetcher prefetcher_;
-  int64_t linesLeft_, linesPerStep_;
+/// What a strip's tiles fetch during their arithmetic. The hardware is better at the inputs.
+struct Lookahead {
+  PacedFetch outputs, weights;
 };
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiplyTile(const float *const *rows, const float *panel, int64_t depth,
-                               bool resume, float *sums, WeightFetch &fetch) {
+                               bool resume, float *sums, int64_t sumStride,
+                               Lookahead &__restrict ahead) {
   OuterTile<kRows, kVectors> tile;
   if (resume)
-    tile.read(sums, kBlockColumns);
+    tile.read(sums, sumStride);
   else
     tile.clear();
   int64_t at = 0;
-  for (; at + kLineFloats <= depth; at += kLineFloats) {
-    fetch.step();
-    HWY_UNROLL(4)
-    for (int64_t inner = at; inner < at + kLineFloats; ++inner) {
+  for (; at + kDepthPerFetch <= depth; at += kDepthPerFetch) {
+    ahead.outputs.step();
+    ahead.weights.step();
+    HWY_UNROLL(8)
+    for (int64_t inner = at; inner < at + kDepthPerFetch; ++inner) {
       for (int64_t line = 0; line < kVectors * kLanes; line += kLineFloats)
         __builtin_prefetch(panel + (inner + kPanelRowsAhead) * kPanelWidth + line);
       tile.add(rows, inner, panel + inner * kPanelWidth);
@@ -110,63 +103,116 @@ HWY_NOINLINE void multiplyTile(const float *const *rows, const float *panel, int
   HWY_UNROLL(1)
   for (; at < depth; ++at)
     tile.add(rows, at, panel + at * kPanelWidth);
-  tile.write(sums, kBlockColumns);
+  tile.write(sums, sumStride);
 }
 
-/// The residual, which as a rule is updated in place, or else the output.
-void prefetchOperand(const Multiplication &work, int64_t firstRow, int64_t rows, int64_t column) {
-  if (work.epilogue.form == EpilogueWords::kCall)
-    return;
-  const int operand = work.epilogue.form == EpilogueWords::kAddResidual ? 1 : 0;
-  for (int64_t row = firstRow; row < firstRow + rows; ++row)
-    Prefetcher(work.elementOf(operand, row, column)).fetch(kBlockColumns / kLineFloats + 1);
-}
+/// One block's rows against the panels of one range of the depth.
+class Pass {
+public:
+  Pass(const Multiplication &work, const PanelShape &shape, const Block &block, int64_t start,
+       float *workspace)
+      : work_(work), shape_(shape), block_(block), start_(start),
+        depth_(std::min(shape.depth, work.depth - start)),
+        steps_(ceilDiv(block.columns, kPanelWidth) * std::max<int64_t>(depth_ / kDepthPerFetch, 1)),
+        panels_(workspace), sums_(workspace + kMaxPanelFloats) {}
+
+  void pack() const {
+    withWeightType(work_.weightType, work_.weight, [&](const auto *weight) {
+      packPanels(weight + block_.firstColumn * work_.depth + start_, work_.depth, block_.columns,
+                 depth_, panels_);
+    });
+  }
+
+  void multiply() const {
+    // Strips differ by at most one row, because a tile of one or two is bound by its loads.
+    for (int64_t left = ceilDiv(block_.rows, kTileRows), row = 0; left > 0; --left) {
+      const int64_t rows = ceilDiv(block_.rows - row, left);
+      multiplyStrip(block_.firstRow + row, rows);
+      row += rows;
+    }
+  }
+
+private:
+  bool isLast() const { return start_ + depth_ == work_.depth; }
+  bool isOnly() const { return depth_ == work_.depth; }
+
+  void multiplyStrip(int64_t row, int64_t rows) const {
+    const float *inputs[kTileRows];
+    for (int64_t index = 0; index < rows; ++index)
+      inputs[index] = work_.inputRow(row + index) + start_;
+    float *const sums = sums_ + (isOnly() ? 0 : (row - block_.firstRow) * shape_.columns);
+    Lookahead ahead{outputsOf(row, rows), nextWeights(row, rows)};
+    for (int64_t column = 0; column < block_.columns; column += kPanelWidth)
+      withConstant<kTileRows>(rows, [&](auto count) {
+        const auto multiply = isThin(block_.columns - column)
+                                  ? multiplyTile<count(), 1>
+                                  : multiplyTile<count(), kPanelVectors>;
+        multiply(inputs, panels_ + column * roundUp(depth_, kSpan), depth_, start_ > 0,
+                 sums + column, shape_.columns, ahead);
+      });
+    for (int64_t index = 0; isLast() && index < rows; ++index)
+      work_.finish(row + index, block_.firstColumn, block_.columns, sums + index * shape_.columns);
+  }
+
+  /// The residual, which as a rule is updated in place, or else the output.
+  PacedFetch outputsOf(int64_t row, int64_t rows) const {
+    if (!isLast() || work_.epilogue.form == EpilogueWords::kCall)
+      return {};
+    const int operand = work_.epilogue.form == EpilogueWords::kAddResidual ? 1 : 0;
+    constexpr int64_t kSize = sizeof(float);
+    return {work_.elementOf(operand, row, block_.firstColumn), rows, block_.columns * kSize,
+            work_.columns * kSize, steps_};
+  }
+
+  /// What is packed next comes during the last rows. If it came earlier, they would push it out.
+  PacedFetch nextWeights(int64_t row, int64_t rows) const {
+    constexpr int64_t kLastRows = 96;
+    const int64_t window = std::min(isOnly() ? work_.rows : block_.rows, kLastRows);
+    const int64_t at = row + window - (isOnly() ? work_.rows : block_.firstRow + block_.rows);
+    if (at + rows <= 0)
+      return {};
+    const int64_t first = block_.firstColumn + (isLast() ? block_.columns : 0);
+    const int64_t start = isLast() ? 0 : start_ + depth_, size = byteSize(work_.weightType);
+    const int64_t columns = std::min(shape_.columns, work_.columns - first);
+    const int64_t begin = columns * std::max<int64_t>(at, 0) / window;
+    return {static_cast<const char *>(work_.weight) +
+                ((first + begin) * work_.depth + start) * size,
+            columns * (at + rows) / window - begin,
+            std::min(shape_.depth, work_.depth - start) * size, work_.columnBytes(), steps_};
+  }
+
+  const Multiplication &work_;
+  PanelShape shape_;
+  Block block_;
+  int64_t start_, depth_;
+  int64_t steps_; ///< Of the lookahead, in one strip.
+  float *panels_, *sums_;
+};
 
 } // namespace
 
-void multiplyPacked(const Multiplication &work, int64_t firstRow, int64_t rows, int64_t firstColumn,
-                    float *workspace) {
-  float *const panels = workspace;
-  float *const blockSums = workspace + kMaxPanelDepth * kBlockColumns;
-  const int64_t columns = std::min(kBlockColumns, work.columns - firstColumn);
-  const int64_t passDepth =
-      roundUp(ceilDiv(work.depth, ceilDiv(work.depth, kMaxPanelDepth)), kSpan);
-  const int64_t tiles = ceilDiv(rows, kTileRows);
+PanelShape panelShapeOf(const Multiplication &work, int64_t threads) {
+  const int64_t bytes = work.method.panelBytes ? work.method.panelBytes : kUsualPanelBytes;
+  const int64_t floats = std::min<int64_t>(bytes / sizeof(float), kMaxPanelFloats);
+  const int64_t depth = roundUp(work.depth, kSpan);
+  // A wide block reads the rows half as often, which matters once they outgrow the cache.
+  constexpr int64_t kManyRows = 128;
+  if (depth * kMaxPanelColumns <= floats && work.rows > kManyRows &&
+      work.columns >= threads * kMaxPanelColumns)
+    return {kMaxPanelColumns, depth};
+  // Sums that wait between passes take their part of the cache.
+  const int64_t passes =
+      depth * kBlockColumns <= floats ? 1 : ceilDiv(depth, floats / 2 / kBlockColumns);
+  return {kBlockColumns, roundUp(ceilDiv(depth, passes), kSpan)};
+}
 
-  const int64_t columnBytes = work.depth * byteSize(work.weightType);
-  const int64_t nextColumn = firstColumn + columns;
-  WeightFetch fetch(static_cast<const char *>(work.weight) + nextColumn * columnBytes,
-                    std::min(kBlockColumns, work.columns - nextColumn) * columnBytes,
-                    tiles * ceilDiv(columns, kPanelWidth) * ceilDiv(work.depth, kLineFloats));
-
-  for (int64_t start = 0; start < work.depth; start += passDepth) {
-    const int64_t depth = std::min(passDepth, work.depth - start);
-    const bool lastPass = start + depth == work.depth;
-    withStoredType(work.weightType, work.weight, [&](const auto *weight) {
-      packPanels(weight + firstColumn * work.depth + start, work.depth, columns, depth, panels);
-    });
-
-    // Tiles differ by at most one row, because a tile of one or two is bound by its loads.
-    for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-      const int64_t tileRows = ceilDiv(rows - row, tiles - tile);
-      const float *inputs[kTileRows];
-      for (int64_t index = 0; index < tileRows; ++index)
-        inputs[index] = work.inputRow(firstRow + row + index) + start;
-      if (lastPass)
-        prefetchOperand(work, firstRow + row, tileRows, firstColumn);
-
-      float *sums = blockSums + (depth == work.depth ? 0 : row * kBlockColumns);
-      for (int64_t column = 0; column < columns; column += kPanelWidth)
-        withConstant<kTileRows>(tileRows, [&](auto count) {
-          const auto multiply = isThin(columns - column) ? multiplyTile<count(), 1>
-                                                         : multiplyTile<count(), kPanelVectors>;
-          multiply(inputs, panels + column * roundUp(depth, kSpan), depth, start > 0, sums + column,
-                   fetch);
-        });
-      for (int64_t index = 0; lastPass && index < tileRows; ++index)
-        work.finish(firstRow + row + index, firstColumn, columns, sums + index * kBlockColumns);
-      row += tileRows;
-    }
+void multiplyPacked(const Multiplication &work, const PanelShape &shape, const Block &block,
+                    bool isPacked, float *workspace) {
+  for (int64_t start = 0; start < work.depth; start += shape.depth) {
+    const Pass pass(work, shape, block, start, workspace);
+    if (!isPacked || shape.depth < work.depth)
+      pass.pack();
+    pass.multiply();
   }
 }
 
@@ -176,11 +222,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace llmc::cpu {
 
+HWY_EXPORT(panelShapeOf);
 HWY_EXPORT(multiplyPacked);
 
-void multiplyPacked(const Multiplication &work, int64_t firstRow, int64_t rows, int64_t firstColumn,
-                    float *workspace) {
-  HWY_DYNAMIC_DISPATCH(multiplyPacked)(work, firstRow, rows, firstColumn, workspace);
+PanelShape panelShapeOf(const Multiplication &work, int64_t threads) {
+  return HWY_DYNAMIC_DISPATCH(panelShapeOf)(work, threads);
+}
+
+void multiplyPacked(const Multiplication &work, const PanelShape &shape, const Block &block,
+                    bool isPacked, float *workspace) {
+  HWY_DYNAMIC_DISPATCH(multiplyPacked)(work, shape, block, isPacked, workspace);
 }
 
 } // namespace llmc::cpu

@@ -7,44 +7,74 @@
 namespace llmc::cpu {
 namespace {
 
-void runStreamed(const Multiplication &work, const NormWords &norm, Workers &workers) {
-  // Small tasks let the threads end together. Sixteen columns still fill an epilogue's vectors.
-  constexpr int64_t kTaskBytes = int64_t{32} * 1024, kColumnStep = 16;
-  const int64_t fitting = ceilDiv(kTaskBytes, work.depth * byteSize(work.weightType));
-  const int64_t taskColumns = std::min(roundUp(fitting, kColumnStep), kBlockColumns);
+/// Each thread's columns are cut into tasks that halve in size. Few claims then do most of the
+/// work, and the small tasks that are stolen let the threads end together.
+class HalvingTasks {
+public:
+  HalvingTasks(const Multiplication &work, int64_t threads)
+      : columns_(work.columns), steps_(ceilDiv(columns_, kColumnStep)),
+        shares_(std::min(threads, steps_)) {
+    constexpr int64_t kLeastBytes = int64_t{24} * 1024;
+    const int64_t leastSteps = ceilDiv(kLeastBytes, kColumnStep * work.columnBytes());
+    while ((steps_ / shares_) >> tasksInShare_ >= leastSteps)
+      ++tasksInShare_;
+  }
 
-  workers.share(ceilDiv(work.columns, taskColumns), [&](Tasks &tasks) {
+  int64_t count() const { return shares_ * tasksInShare_; }
+
+  /// Also right for count().
+  int64_t firstColumnOf(int64_t task) const {
+    const int64_t share = task / tasksInShare_;
+    const int64_t begin = steps_ * share / shares_, end = steps_ * (share + 1) / shares_;
+    return std::min((end - ((end - begin) >> task % tasksInShare_)) * kColumnStep, columns_);
+  }
+
+private:
+  int64_t columns_, steps_, shares_, tasksInShare_ = 1;
+};
+
+void runStreamed(const Multiplication &work, const NormWords &norm, Workers &workers) {
+  const HalvingTasks cuts(work, workers.count());
+  workers.share(cuts.count(), [&](Tasks &tasks) {
     // Each thread normalises the few rows for itself, which is quicker than meeting the others.
     arrangeRows(work, norm, tasks.workspace());
     while (const auto task = tasks.next()) {
-      const int64_t first = *task * taskColumns;
-      multiplyStreamed(work, first, std::min(taskColumns, work.columns - first), tasks.workspace());
+      const int64_t first = cuts.firstColumnOf(*task);
+      multiplyStreamed(work, first, cuts.firstColumnOf(*task + 1) - first, tasks.workspace());
     }
   });
 }
 
-/// Each block of rows packs the weights again, so there are more only to keep the threads even.
-int64_t countRowBlocks(int64_t rows, int64_t columnBlocks, int64_t threads) {
+/// A thread that keeps its panels can take the rows in small parts, which evens the threads out.
+/// If each part packs the weights again, there are only as many as the threads need.
+int64_t countRowParts(const Multiplication &work, const PanelShape &shape, int64_t threads) {
   constexpr int64_t kLeastRows = 48;
-  int64_t blocks = ceilDiv(rows, kMaxPackedRows);
+  if (shape.depth >= work.depth)
+    return std::max<int64_t>(work.rows / kLeastRows, 1);
+  const int64_t columnBlocks = ceilDiv(work.columns, shape.columns);
+  int64_t parts = ceilDiv(work.rows, kMaxPackedRows);
   const auto idlesMuch = [&](int64_t tasks) { return roundUp(tasks, threads) * 20 > tasks * 21; };
-  while (idlesMuch(blocks * columnBlocks) && rows / (blocks + 1) >= kLeastRows)
-    ++blocks;
-  return blocks;
+  while (idlesMuch(parts * columnBlocks) && work.rows / (parts + 1) >= kLeastRows)
+    ++parts;
+  return parts;
 }
 
 } // namespace
 
 void runPacked(const Multiplication &work, Workers &workers) {
-  const int64_t columnBlocks = ceilDiv(work.columns, kBlockColumns);
-  const int64_t rowBlocks = countRowBlocks(work.rows, columnBlocks, workers.count());
-  workers.share(rowBlocks * columnBlocks, [&](Tasks &tasks) {
+  const PanelShape shape = panelShapeOf(work, workers.count());
+  const int64_t parts = countRowParts(work, shape, workers.count());
+  const auto rowAt = [&](int64_t part) {
+    return std::min(roundUp(work.rows * part / parts, kPackedTileRows), work.rows);
+  };
+  workers.share(ceilDiv(work.columns, shape.columns) * parts, [&](Tasks &tasks) {
+    int64_t packedColumn = -1;
     while (const auto task = tasks.next()) {
-      const int64_t block = *task / columnBlocks;
-      const int64_t first = work.rows * block / rowBlocks;
-      const int64_t end = work.rows * (block + 1) / rowBlocks;
-      multiplyPacked(work, first, end - first, *task % columnBlocks * kBlockColumns,
-                     tasks.workspace());
+      const int64_t column = *task / parts * shape.columns, row = rowAt(*task % parts);
+      const Block block{row, rowAt(*task % parts + 1) - row, column,
+                        std::min(shape.columns, work.columns - column)};
+      multiplyPacked(work, shape, block, column == packedColumn, tasks.workspace());
+      packedColumn = column;
     }
   });
 }
@@ -52,6 +82,8 @@ void runPacked(const Multiplication &work, Workers &workers) {
 void runProduct(const uint64_t *words, Workers &workers) {
   const auto product = readWords<ProductWords>(words);
   Multiplication work = multiplicationOf(product, words);
+  work.scales = scalesOf(work, work.columns);
+  work.method = product.method;
   if (suitsStreaming(work)) {
     runStreamed(work, product.norm, workers);
     return;

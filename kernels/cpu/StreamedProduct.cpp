@@ -8,19 +8,59 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/StreamedProduct.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/Tiles-inl.h"
+#include "kernels/cpu/LaneProduct-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
 /// Beyond this, packing the weights costs less than widening them again for each tile of rows.
-constexpr int64_t kMaxRows = 5 * kMaxDotRows;
-constexpr int64_t kPrefetchBytes = 4096;
+constexpr int64_t kMaxRowsInPasses = 6 * kMaxDotRows;
+constexpr int64_t kUsualFetchBytes = 768;
+static_assert(kMaxRowVectors * kLanes <= kMaxStreamedRows);
+
+/// Fetches a tile's columns, `stride` bytes apart, into the first-level cache.
+class ColumnFetcher {
+public:
+  ColumnFetcher(const void *start, int64_t offset, int64_t stride)
+      : next_(reinterpret_cast<uintptr_t>(start) + offset), stride_(stride) {}
+
+  HWY_INLINE void fetch(int64_t lines) {
+    for (; lines > 0; lines -= kDotColumns, next_ += kCacheLine)
+      for (int column = 0; column < kDotColumns; ++column)
+        __builtin_prefetch(reinterpret_cast<const void *>(next_ + column * stride_));
+  }
+
+private:
+  uintptr_t next_;
+  int64_t stride_;
+};
+
+/// A tile takes a column from each quarter of the block. That makes four distant streams, which a
+/// core reads a tenth faster than one.
+template <int kRows, typename Stored>
+HWY_NOINLINE void multiplyInOnePass(const Multiplication &work, const Stored *weight,
+                                    int64_t columns, const float *inputs, float *sums) {
+  const int64_t depth = work.depth, quarter = ceilDiv(columns, kDotColumns);
+  const int64_t fetchBytes = work.method.fetchBytes ? work.method.fetchBytes : kUsualFetchBytes;
+  for (int64_t column = 0; column < quarter; ++column, weight += depth) {
+    float four[kRows][kDotColumns];
+    int64_t count = kDotColumns;
+    while (column + (count - 1) * quarter >= columns)
+      --count;
+    DotTile<Stored, kRows>::multiply(
+        inputs, weight, quarter * depth, count, depth, four[0], kDotColumns,
+        ColumnFetcher(weight, fetchBytes, quarter * depth * sizeof(Stored)));
+    for (int row = 0; row < kRows; ++row)
+      for (int part = 0; part < kDotColumns; ++part)
+        sums[row * kBlockColumns + part * quarter + column] = four[row][part];
+  }
+}
 
 template <typename Stored>
-void multiplyColumns(const Multiplication &work, const Stored *weight, int64_t columns,
-                     const float *inputs, float *sums) {
+HWY_NOINLINE void multiplyInPasses(const Multiplication &work, const Stored *weight,
+                                   int64_t columns, const float *inputs, float *sums) {
+  constexpr int64_t kFetchBytes = 4096;
   const int64_t depth = work.depth, stride = roundUp(depth, kSpan);
   const int64_t tileBytes = kDotColumns * depth * sizeof(Stored);
   // Each pass over a tile's weights fetches its part of the next's, so that memory never idles.
@@ -31,14 +71,22 @@ void multiplyColumns(const Multiplication &work, const Stored *weight, int64_t c
     const Stored *stored = weight + column * depth;
     for (int64_t pass = 0; pass < passes; ++pass) {
       const int64_t row = pass * leastRows + std::min(pass, longerPasses);
-      const Prefetcher ahead(stored, tileBytes + kPrefetchBytes + pass * passBytes, fetchStep);
+      const Prefetcher ahead(stored, tileBytes + kFetchBytes + pass * passBytes, fetchStep);
       withConstant<kMaxDotRows>(leastRows + (pass < longerPasses ? 1 : 0), [&](auto rows) {
-        DotTile<Stored, rows()>::multiply(inputs + row * stride, stored, columns - column, depth,
-                                          sums + row * kBlockColumns + column, kBlockColumns,
+        DotTile<Stored, rows()>::multiply(inputs + row * stride, stored, depth, columns - column,
+                                          depth, sums + row * kBlockColumns + column, kBlockColumns,
                                           ahead);
       });
     }
   }
+}
+
+/// Other methods win if more lanes are empty. The workspace also holds a vector of unturned rows.
+bool suitsLanes(const Multiplication &work) {
+  const int64_t width = roundUp(work.rows, kLanes);
+  return width <= kMaxRowVectors * kLanes &&
+         width - work.rows <= (width == kLanes ? kLanes / 8 : kLanes / 2) &&
+         (width + kLanes) * roundUp(work.depth, kSpan) <= kWorkspaceFloats;
 }
 
 } // namespace
@@ -70,28 +118,61 @@ void normalizeRow(const NormWords &norm, const float *input, float *output, int6
 }
 
 bool suitsStreaming(const Multiplication &work) {
-  return work.rows <= kMaxRows && work.rows * roundUp(work.depth, kSpan) <= kWorkspaceFloats;
+  if (work.method.kind == ProductMethod::kPacked)
+    return false;
+  const bool chosen = work.method.kind == ProductMethod::kStreamed;
+  return suitsLanes(work) || (work.rows <= (chosen ? kMaxStreamedRows : kMaxRowsInPasses) &&
+                              work.rows * roundUp(work.depth, kSpan) <= kWorkspaceFloats);
 }
 
 void arrangeRows(const Multiplication &work, const NormWords &norm, float *workspace) {
-  for (int64_t row = 0; row < work.rows; ++row) {
-    float *arranged = workspace + row * roundUp(work.depth, kSpan);
+  const int64_t stride = roundUp(work.depth, kSpan), width = roundUp(work.rows, kLanes);
+  const auto arrange = [&](int64_t row, float *to) {
     if (norm.kind == NormWords::kNone)
-      std::copy_n(work.inputRow(row), work.depth, arranged);
+      std::copy_n(work.inputRow(row), work.depth, to);
     else
-      HWY_NAMESPACE::normalizeRow(norm, work.inputRow(row), arranged, work.depth);
-    toSpanOrder(work.weightType, arranged, work.depth);
+      HWY_NAMESPACE::normalizeRow(norm, work.inputRow(row), to, work.depth);
+    toSpanOrder(work.weightType, to, work.depth);
+  };
+  if (!suitsLanes(work)) {
+    for (int64_t row = 0; row < work.rows; ++row)
+      arrange(row, workspace + row * stride);
+    return;
+  }
+  float *const unturned = workspace + stride * width;
+  for (int64_t first = 0; first < work.rows; first += kLanes) {
+    const int64_t count = std::min(kLanes, work.rows - first);
+    const float *rows[kLanes];
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      if (lane < count)
+        arrange(first + lane, unturned + lane * stride);
+      rows[lane] = unturned + std::min(lane, count - 1) * stride;
+    }
+    for (int64_t at = 0; at < stride; at += kLanes)
+      transposeRows(rows, at, kLanes, workspace + at * width + first, width);
   }
 }
 
 void multiplyStreamed(const Multiplication &work, int64_t firstColumn, int64_t columns,
                       const float *workspace) {
-  alignas(kCacheLine) float sums[kMaxRows * kBlockColumns];
-  withStoredType(work.weightType, work.weight, [&](const auto *weight) {
-    multiplyColumns(work, weight + firstColumn * work.depth, columns, workspace, sums);
-  });
-  for (int64_t row = 0; row < work.rows; ++row)
-    work.finish(row, firstColumn, columns, sums + row * kBlockColumns);
+  alignas(kCacheLine) float sums[kMaxStreamedRows * kBlockColumns];
+  const int64_t end = firstColumn + columns;
+  for (int64_t first = firstColumn, count = 0; first < end; first += count) {
+    const int64_t left = end - first;
+    count = std::min(roundUp(ceilDiv(left, ceilDiv(left, kBlockColumns)), kColumnStep), left);
+    withWeightType(work.weightType, work.weight, [&](const auto *weight) {
+      weight += first * work.depth;
+      if (suitsLanes(work))
+        return multiplyInLanes(work, weight, count, workspace, sums);
+      if (work.rows > kMaxDotRows)
+        return multiplyInPasses(work, weight, count, workspace, sums);
+      withConstant<kMaxDotRows>(work.rows, [&](auto rows) {
+        multiplyInOnePass<rows()>(work, weight, count, workspace, sums);
+      });
+    });
+    for (int64_t row = 0; row < work.rows; ++row)
+      work.finish(row, first, count, sums + row * kBlockColumns);
+  }
 }
 
 } // namespace llmc::cpu::HWY_NAMESPACE

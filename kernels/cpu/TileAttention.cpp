@@ -84,8 +84,10 @@ public:
     alignas(kCacheLine) float scores[kBlockKeys * kPanelWidth];
     Floats decays[kPanelVectors];
     score(block, keys, scores);
-    for (int vector = 0; vector < kPanelVectors; ++vector)
-      decays[vector] = weigh(vector * kLanes, block.first, keys, scores + vector * kLanes);
+    for (int vector = 0; vector < kPanelVectors; ++vector) {
+      mask(vector * kLanes, block.first, keys, scores + vector * kLanes);
+      decays[vector] = weigh(vector * kLanes, keys, scores + vector * kLanes);
+    }
     addValues(block, keys, scores, decays);
   }
 
@@ -122,27 +124,36 @@ private:
     }
   }
 
-  /// Turns one vector of queries' scores into weights. Returns the factor for their earlier output.
-  Floats weigh(int64_t lane, int64_t firstKey, int64_t keys, float *scores) {
+  /// Caps one vector of queries' scores, and hides the keys that they do not see.
+  void mask(int64_t lane, int64_t firstKey, int64_t keys, float *scores) const {
     const auto cap = static_cast<float>(task_->words.softCap);
+    // Most blocks lie between the window's start and the diagonal.
+    if (cap == 0 && firstKeys_[lane + kLanes - 1] <= firstKey && firstKey + keys <= endKeys_[lane])
+      return;
     const auto firsts = hn::LoadU(kPositions, firstKeys_ + lane);
     const auto ends = hn::LoadU(kPositions, endKeys_ + lane);
-    const Floats oldTops = load(tops_ + lane);
-    Floats tops = oldTops;
     for (int64_t key = 0; key < keys; ++key) {
       Floats values = load(scores + key * kPanelWidth);
       if (cap != 0)
         values = softCapped(values, cap);
       const auto position = hn::Set(kPositions, static_cast<int32_t>(firstKey + key));
       const auto visible = hn::AndNot(hn::Lt(position, firsts), hn::Lt(position, ends));
-      values = hn::IfThenElse(hn::RebindMask(kFloats, visible), values, splat(-kInfinity));
-      store(values, scores + key * kPanelWidth);
-      tops = hn::Max(tops, values);
+      store(hn::IfThenElse(hn::RebindMask(kFloats, visible), values, splat(-kInfinity)),
+            scores + key * kPanelWidth);
     }
+  }
+
+  /// Turns those scores into weights. Returns the factor for the queries' earlier output.
+  Floats weigh(int64_t lane, int64_t keys, float *scores) {
+    const auto scoresOf = [&](int64_t key) { return load(scores + key * kPanelWidth); };
+    const Floats oldTops = load(tops_ + lane);
+    Floats tops = hn::Max(oldTops, scoresOf(keys - 1));
+    for (int64_t key = 0; key + 1 < keys; key += 2)
+      tops = hn::Max(tops, hn::Max(scoresOf(key), scoresOf(key + 1)));
     const Floats decay = expOfNonPositive(hn::Sub(oldTops, tops));
     Floats totals = hn::Mul(load(totals_ + lane), decay);
     for (int64_t key = 0; key < keys; ++key) {
-      const Floats weights = expOfNonPositive(hn::Sub(load(scores + key * kPanelWidth), tops));
+      const Floats weights = expOfNonPositive(hn::Sub(scoresOf(key), tops));
       store(weights, scores + key * kPanelWidth);
       totals = hn::Add(totals, weights);
     }

@@ -19,21 +19,29 @@ inline constexpr int kMaxDotRows = kHas32Registers ? 4 : 2;
 template <typename Stored, int kRows>
 class DotTile {
 public:
-  /// `inputs` is [kRows, roundUp(depth, kSpan)] in span order and `stored` is [columns, depth].
-  /// Writes four sums a row, repeating the last column if there are fewer. `ahead` fetches once
-  /// for each cache line that is read.
-  static HWY_INLINE void multiply(const float *inputs, const Stored *stored, int64_t columns,
-                                  int64_t depth, float *sums, int64_t sumStride, Prefetcher ahead) {
+  /// `inputs` is [kRows, roundUp(depth, kSpan)] in span order. `stored` has `columns` rows of
+  /// `depth`, `stride` apart. Writes four sums a row, repeating the last column if there are fewer.
+  /// `ahead` fetches as many cache lines as are read.
+  template <typename Fetcher>
+  static HWY_INLINE void multiply(const float *inputs, const Stored *stored, int64_t stride,
+                                  int64_t columns, int64_t depth, float *sums, int64_t sumStride,
+                                  Fetcher ahead) {
     DotTile tile(inputs, roundUp(depth, kSpan));
     const Stored *starts[kDotColumns];
     for (int column = 0; column < kDotColumns; ++column)
-      starts[column] = stored + std::min<int64_t>(column, columns - 1) * depth;
+      starts[column] = stored + std::min<int64_t>(column, columns - 1) * stride;
 
+    constexpr int64_t kStep = std::max<int64_t>(kSpan, kCacheLine / sizeof(Stored));
     int64_t at = 0;
-    for (; at + kSpan <= depth; at += kSpan) {
-      ahead.fetch(kDotColumns * kSpan * sizeof(Stored) / kCacheLine);
-      tile.addSpans(starts, at, at);
+    for (; at + kStep <= depth; at += kStep) {
+      ahead.fetch(kDotColumns * kStep * sizeof(Stored) / kCacheLine);
+      HWY_UNROLL(4)
+      for (int64_t span = 0; span < kStep; span += kSpan)
+        tile.addSpans(starts, at + span, at + span);
     }
+    HWY_UNROLL(1)
+    for (; kStep > kSpan && at + kSpan <= depth; at += kSpan)
+      tile.addSpans(starts, at, at);
     if (at < depth) {
       PaddedSpan<Stored> tails[kDotColumns];
       for (int column = 0; column < kDotColumns; ++column) {
@@ -55,18 +63,19 @@ private:
   }
 
   HWY_INLINE void addSpans(const Stored *const *starts, int64_t storedAt, int64_t inputAt) {
-    HWY_UNROLL(2)
-    for (int half = 0; half < 2; ++half) {
-      Floats widened[kDotColumns];
-      for (int column = 0; column < kDotColumns; ++column)
-        widened[column] = loadHalfSpan(starts[column] + storedAt, half);
-      HWY_UNROLL(4)
-      for (int row = 0; row < kRows; ++row) {
-        const Floats input = load(inputs_ + row * stride_ + inputAt + half * kLanes);
-        for (int column = 0; column < kDotColumns; ++column)
-          sums_[row][column] = hn::MulAdd(widened[column], input, sums_[row][column]);
+    Floats inputs[kRows][2];
+    HWY_UNROLL(4)
+    for (int row = 0; row < kRows; ++row)
+      for (int half = 0; half < 2; ++half)
+        inputs[row][half] = load(inputs_ + row * stride_ + inputAt + half * kLanes);
+    HWY_UNROLL(4)
+    for (int column = 0; column < kDotColumns; ++column)
+      for (int half = 0; half < 2; ++half) {
+        const Floats widened = loadHalfSpan(starts[column] + storedAt, half);
+        HWY_UNROLL(4)
+        for (int row = 0; row < kRows; ++row)
+          sums_[row][column] = hn::MulAdd(widened, inputs[row][half], sums_[row][column]);
       }
-    }
   }
 
   /// Adds up four vectors at once: first within each block of four lanes, then the blocks.
@@ -114,14 +123,14 @@ struct OuterTile {
   }
 
   HWY_INLINE void read(const float *from, int64_t stride) {
-    HWY_UNROLL(8)
+    HWY_UNROLL(16)
     for (int row = 0; row < kRows; ++row)
       for (int vector = 0; vector < kVectors; ++vector)
         sums[row][vector] = load(from + row * stride + vector * kLanes);
   }
 
   HWY_INLINE void write(float *to, int64_t stride) const {
-    HWY_UNROLL(8)
+    HWY_UNROLL(16)
     for (int row = 0; row < kRows; ++row)
       for (int vector = 0; vector < kVectors; ++vector)
         store(sums[row][vector], to + row * stride + vector * kLanes);
@@ -132,7 +141,7 @@ struct OuterTile {
     Floats across[kVectors];
     for (int vector = 0; vector < kVectors; ++vector)
       across[vector] = load(panelRow + vector * kLanes);
-    HWY_UNROLL(8)
+    HWY_UNROLL(16)
     for (int row = 0; row < kRows; ++row) {
       const Floats factor = splat(rows[row][at]);
       for (int vector = 0; vector < kVectors; ++vector)

@@ -73,9 +73,12 @@ public:
     float *to = partials ? partials + firstQuery_ * (headDim_ + 2)
                          : task_.words.output + task_.offsetOf(firstQuery_);
     for (int64_t query = 0; query < queries_; ++query) {
-      const float factor = partials ? 1 : 1 / totals_[query];
-      for (int64_t at = 0; at < headDim_; ++at)
-        *to++ = outputs_[query * stride_ + placeInSpanOrder<Stored>(at)] * factor;
+      const Floats factor = splat(partials ? 1 : 1 / totals_[query]);
+      float *output = outputs_ + query * stride_;
+      fromSpanOrder<Stored>(output, headDim_);
+      for (int64_t at = 0; at < headDim_; at += kLanes)
+        storeUpTo(hn::Mul(load(output + at), factor), to + at, headDim_ - at);
+      to += headDim_;
       if (partials) {
         *to++ = tops_[query];
         *to++ = totals_[query];
@@ -92,7 +95,7 @@ private:
         for (int64_t key = 0; key < run.keys; key += kDotColumns) {
           const int64_t offset = run.offset + key * headDim_;
           DotTile<Stored, rows()>::multiply(
-              scaled_ + query * stride_, keys_ + offset, run.keys - key, headDim_,
+              scaled_ + query * stride_, keys_ + offset, headDim_, run.keys - key, headDim_,
               scores + query * kScoreStride + key, kScoreStride, Prefetcher(values_ + offset));
         }
       });
@@ -185,7 +188,11 @@ private:
 
 void attendToken(const AttentionTask &task, int64_t begin, int64_t end, float *partials,
                  float *workspace) {
-  withStoredType(task.cacheType(), nullptr, [&]<typename Stored>(const Stored *) {
+  withStoredType(task.cacheType(), task.words.keys, [&]<typename Stored>(const Stored *keys) {
+    // Later keys are fetched during the block before theirs. These arrive during the set-up.
+    for (int64_t key = begin; key < std::min(begin + kBlockKeys, end); ++key)
+      Prefetcher(keys + task.cacheOffset(key))
+          .fetch(ceilDiv(task.words.headDim * sizeof(Stored), kCacheLine));
     for (int64_t query = 0; query < task.run.queries; query += kMaxQueries) {
       TokenAttention<Stored> attention(task, query, std::min(kMaxQueries, task.run.queries - query),
                                        workspace);

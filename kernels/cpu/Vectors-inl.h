@@ -7,6 +7,7 @@
 #endif
 
 #include "kernels/abi/DataType.h"
+#include "kernels/cpu/Prefetch.h"
 
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
@@ -29,7 +30,6 @@ inline constexpr hn::FixedTag<float, kLanes> kFloats;
 inline constexpr hn::FixedTag<uint32_t, kLanes> kBits;
 using Floats = hn::Vec<hn::FixedTag<float, kLanes>>;
 
-inline constexpr int64_t kCacheLine = 64, kLineFloats = kCacheLine / sizeof(float);
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 template <typename Stored>
@@ -44,6 +44,15 @@ HWY_INLINE void withStoredType(DataType type, const void *data, const Body &body
     body(static_cast<const hwy::float16_t *>(data));
   else
     body(static_cast<const float *>(data));
+}
+
+/// The same for a weight of the forward pass, which may be int8. Its scales are not applied.
+template <typename Body>
+HWY_INLINE void withWeightType(DataType type, const void *data, const Body &body) {
+  if (type == DataType::I8)
+    body(static_cast<const int8_t *>(data));
+  else
+    withStoredType(type, data, body);
 }
 
 /// Calls `body` with `count`, from 1 to kMost, as a std::integral_constant.
@@ -64,6 +73,9 @@ template <typename Stored>
 HWY_INLINE Floats load(const Stored *from) {
   if constexpr (std::is_same_v<Stored, float>)
     return hn::LoadU(kFloats, from);
+  else if constexpr (std::is_same_v<Stored, int8_t>)
+    return hn::ConvertTo(kFloats, hn::PromoteTo(hn::FixedTag<int32_t, kLanes>(),
+                                                hn::LoadU(hn::FixedTag<int8_t, kLanes>(), from)));
   else
     return hn::PromoteTo(kFloats, hn::LoadU(hn::FixedTag<Stored, kLanes>(), from));
 }
@@ -182,10 +194,11 @@ HWY_INLINE void toSpanOrder(DataType type, float *values, int64_t count) {
   }
 }
 
-/// Where toSpanOrder() puts number `index`.
+/// Undoes toSpanOrder().
 template <typename Stored>
-constexpr size_t placeInSpanOrder(size_t index) {
-  return kIsBf16<Stored> ? index / kSpan * kSpan + index % 2 * kLanes + index % kSpan / 2 : index;
+HWY_INLINE void fromSpanOrder(float *values, int64_t count) {
+  for (float *span = values; kIsBf16<Stored> && span < values + count; span += kSpan)
+    hn::StoreInterleaved2(load(span), load(span + kLanes), kFloats, span);
 }
 
 /// exp(x) for x <= 0, to three units in the last place, in half the instructions of Highway's.
@@ -209,24 +222,6 @@ HWY_INLINE Floats expOfNonPositive(Floats x) {
 HWY_INLINE Floats softCapped(Floats scores, float cap) {
   return hn::Mul(splat(cap), hn::Tanh(kFloats, hn::Mul(scores, splat(1 / cap))));
 }
-
-/// Asks for memory line by line, ahead of its use. Running past an array's end is harmless.
-class Prefetcher {
-public:
-  /// With a `step` of less than a line, the same calls cover that much less memory.
-  explicit Prefetcher(const void *start, int64_t offset = 0, int64_t step = kCacheLine)
-      : next_(reinterpret_cast<uintptr_t>(start) + offset), step_(step) {}
-
-  /// Into the second-level cache, which can wait for more lines at once than the first.
-  HWY_INLINE void fetch(int64_t lines) {
-    for (int64_t line = 0; line < lines; ++line, next_ += step_)
-      __builtin_prefetch(reinterpret_cast<const void *>(next_), 0, 2);
-  }
-
-private:
-  uintptr_t next_;
-  int64_t step_;
-};
 
 } // namespace llmc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

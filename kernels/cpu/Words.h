@@ -33,12 +33,22 @@ struct NormWords {
   double epsilon, gainOffset;
 };
 
+/// What `llmc tune` may choose. Zeros leave it to the kernel, which knows the instruction set.
+struct ProductMethod {
+  enum Kind : int64_t { kEither, kStreamed, kPacked };
+  Kind kind = kEither;
+  int64_t fetchBytes = 0; ///< Streamed: how far ahead each stream of weights is fetched.
+  int64_t panelBytes = 0; ///< Packed: the most that a thread keeps in its second-level cache.
+};
+inline constexpr int64_t kMaxStreamedRows = 48;
+
 struct ProductWords {
   const float *input;
   const void *weight;
   float *normalized; ///< Scratch under a norm: [rows, depth].
   int64_t rows, columns, depth;
   int64_t weightType; ///< A DataType.
+  ProductMethod method;
   NormWords norm;
   EpilogueWords epilogue;
 };

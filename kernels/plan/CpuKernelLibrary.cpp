@@ -11,6 +11,51 @@ cpu::NormWords::Kind kindOf(NormKind norm) {
   return norm == NormKind::Rms ? cpu::NormWords::kRms : cpu::NormWords::kLayer;
 }
 
+RoutinePlan planProduct(const ProductProblem &problem, const cpu::ProductMethod &method) {
+  return CpuCall(cpu::kProductKernel)
+      .operands(ProductProblem::kInput, ProductProblem::kGain)
+      .scratch<float>(problem.norm == NormKind::None ? 0 : problem.maxRows * problem.depth)
+      .size(Symbol::Rows)
+      .integers({problem.columns, problem.depth})
+      .type(problem.weightType)
+      .integers({method.kind, method.fetchBytes, method.panelBytes})
+      .integers({kindOf(problem.norm)})
+      .operands(ProductProblem::kGain, ProductProblem::kFirstEpilogueOperand)
+      .real(problem.epsilon)
+      .real(problem.gainOffset)
+      .epilogue(problem.epilogue, formOf(problem.epilogue), ProductProblem::kFirstEpilogueOperand)
+      .plan<cpu::ProductWords>();
+}
+
+struct MethodForRows {
+  int64_t lastRow;
+  cpu::ProductMethod method;
+};
+
+/// In order of rows. Unless `llmc tune` has measured better, all is left to the kernel.
+std::vector<MethodForRows> chooseMethods(const ProductProblem &problem) {
+  using cpu::ProductMethod;
+  constexpr int64_t kKibibyte = 1024, kFewRows = 4;
+  const auto pick = [&](const Choice &choice) {
+    return choice.firstRow <= problem.maxRows ? problem.tuning.pick(choice) : choice.usual;
+  };
+  const int64_t fetchBytes =
+      pick({.name = "fetch_bytes", .lastRow = kFewRows, .values = {256, 2 * kKibibyte}});
+  std::vector<MethodForRows> methods{{kFewRows, {.fetchBytes = fetchBytes}}};
+  for (const int64_t last : {2 * kFewRows, 4 * kFewRows, 8 * kFewRows, cpu::kMaxStreamedRows}) {
+    const int64_t kind = pick({.name = "method",
+                               .firstRow = methods.back().lastRow + 1,
+                               .lastRow = last,
+                               .values = {ProductMethod::kStreamed, ProductMethod::kPacked}});
+    methods.push_back({last, {.kind = static_cast<ProductMethod::Kind>(kind)}});
+  }
+  const int64_t panelBytes = pick({.name = "panel_bytes",
+                                   .firstRow = cpu::kMaxStreamedRows + 1,
+                                   .values = {192 * kKibibyte, 384 * kKibibyte, 768 * kKibibyte}});
+  methods.push_back({kUnbounded, {.panelBytes = panelBytes}});
+  return methods;
+}
+
 class CpuKernelLibrary final : public KernelLibrary {
 public:
   DataType activationType(DataType /*modelType*/) const override { return DataType::F32; }
@@ -18,18 +63,17 @@ public:
 
   RoutinePlan plan(const ProductProblem &problem) const override {
     assert(problem.inputType == DataType::F32);
-    return CpuCall(cpu::kProductKernel)
-        .operands(ProductProblem::kInput, ProductProblem::kGain)
-        .scratch<float>(problem.norm == NormKind::None ? 0 : problem.maxRows * problem.depth)
-        .size(Symbol::Rows)
-        .integers({problem.columns, problem.depth})
-        .type(problem.weightType)
-        .integers({kindOf(problem.norm)})
-        .operands(ProductProblem::kGain, ProductProblem::kFirstEpilogueOperand)
-        .real(problem.epsilon)
-        .real(problem.gainOffset)
-        .epilogue(problem.epilogue, formOf(problem.epilogue), ProductProblem::kFirstEpilogueOperand)
-        .plan<cpu::ProductWords>();
+    RoutinePlan plan;
+    std::vector<Variant> variants;
+    for (const auto &[lastRow, method] : chooseMethods(problem)) {
+      plan = planProduct(problem, method);
+      const Variant &only = plan.routine.variants[0];
+      if (variants.empty() || variants.back().launches != only.launches)
+        variants.push_back(only);
+      variants.back().maxRows = lastRow;
+    }
+    plan.routine.variants = std::move(variants);
+    return plan;
   }
 
   RoutinePlan plan(const GroupedProductProblem &problem) const override {

@@ -1,0 +1,59 @@
+// Asking for memory ahead of its use. Running past an array's end is harmless.
+#pragma once
+
+#include "kernels/abi/DataType.h"
+
+#include <hwy/base.h>
+
+#include <algorithm>
+
+namespace llmc::cpu {
+
+inline constexpr int64_t kCacheLine = 64, kLineFloats = kCacheLine / sizeof(float);
+
+/// Fetches line after line.
+class Prefetcher {
+public:
+  /// With a `step` of less than a line, the same calls cover that much less memory.
+  explicit Prefetcher(const void *start, int64_t offset = 0, int64_t step = kCacheLine)
+      : next_(reinterpret_cast<uintptr_t>(start) + offset), step_(step) {}
+
+  /// Into the second-level cache, which can wait for more lines at once than the first.
+  HWY_INLINE void fetch(int64_t lines) {
+    for (int64_t line = 0; line < lines; ++line, next_ += step_)
+      __builtin_prefetch(reinterpret_cast<const void *>(next_), 0, 2);
+  }
+
+private:
+  uintptr_t next_;
+  int64_t step_;
+};
+
+/// Fetches some rows of memory evenly over `steps` calls. It asks for no line twice, since the
+/// loops that call it have few instructions to spare.
+class PacedFetch {
+public:
+  PacedFetch() = default;
+  PacedFetch(const void *start, int64_t rows, int64_t rowBytes, int64_t stride, int64_t steps)
+      : row_(reinterpret_cast<uintptr_t>(start)), rowBytes_(rowBytes), stride_(stride),
+        linesLeft_(rows * ceilDiv(rowBytes, kCacheLine)), pace_(ceilDiv(linesLeft_, steps)) {}
+
+  HWY_INLINE void step() {
+    if (linesLeft_ == 0)
+      return;
+    const int64_t end = std::max<int64_t>(linesLeft_ - pace_, 0);
+    HWY_UNROLL(1)
+    for (; linesLeft_ > end; --linesLeft_) {
+      __builtin_prefetch(reinterpret_cast<const void *>(row_ + offset_), 0, 2);
+      offset_ += kCacheLine;
+      row_ += offset_ >= rowBytes_ ? stride_ : 0;
+      offset_ = offset_ >= rowBytes_ ? 0 : offset_;
+    }
+  }
+
+private:
+  uintptr_t row_ = 0;
+  int64_t offset_ = 0, rowBytes_ = 0, stride_ = 0, linesLeft_ = 0, pace_ = 0;
+};
+
+} // namespace llmc::cpu
