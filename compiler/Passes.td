@@ -60,6 +60,33 @@ def RaiseActivations : ModulePass<"transformer-raise-activations"> {
   let summary = "Finds gated activations and bias+GELU";
 }
 
+def QuantizeWeights : ModulePass<"transformer-quantize-weights"> {
+  let summary = "Marks the matrices that the device keeps in 8 bits";
+  let description = [{
+    Those are the matrices of products, but for routers, and the table of tokens. A matrix that has
+    a row for each token is int8 whatever the type, and is kept in units of its columns: the head's
+    input and the embedding's result are multiplied by the units.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let options = [Option<"typeName", "type", "std::string", "\"int8\"", "int8 or fp8">];
+}
+
+def SetMesh : ModulePass<"transformer-set-mesh"> {
+  let summary = "Records the mesh in the module; for one rank, drops all wishes for sharding";
+  let options = [Option<"mesh", "mesh", "std::string", "", "Such as batch=2,model=4">];
+}
+
+def ApplyLayout : ModulePass<"transformer-apply-layout"> {
+  let summary = "Gives every weight its sharding";
+  let description = [{
+    The layout says which dimension goes on which mesh axis. Where in that dimension the cut lies
+    follows from the ops that it reaches, so heads stay whole and a fused QKV matrix is split by
+    head. Biases and LoRA factors follow their product, a vocabulary that does not divide is padded,
+    and layers whose weights are laid out differently get functions of their own.
+  }];
+  let options = [Option<"layout", "layout", "std::string", "", "A layout's name or its JSON file">];
+}
+
 // Derive
 
 def DeriveSteps : ModulePass<"transformer-derive-steps"> {
@@ -107,6 +134,25 @@ def Recompute : ModulePass<"transformer-recompute"> {
   let options = [Option<"layers", "layers", "int64_t", "INT64_MAX", "How many (default: all)">];
 }
 
+// Shard
+
+def SplitLoss : ModulePass<"transformer-split-loss"> {
+  let summary = "Spells out the cross-entropy over a split vocabulary, so that no logits are gathered";
+}
+
+def PropagateShardings : ModulePass<"transformer-propagate-shardings"> {
+  let summary = "Gives every value a sharding, with a `reshard` wherever two ops disagree";
+  let description = [{
+    Each op picks a factor to split on each prime axis, forwards from its operands and backwards from
+    its users, to a fixed point. Matrices never move for an activation's sake. Partial sums then pass
+    through linear ops for as long as that saves traffic.
+  }];
+}
+
+def Partition : ModulePass<"transformer-partition"> {
+  let summary = "Makes one rank's program: shapes become shares, and each `reshard` collectives";
+}
+
 // Fuse
 
 def DecomposeComposites : ModulePass<"transformer-decompose-composites"> {
@@ -146,6 +192,18 @@ def FuseElementwise : ModulePass<"transformer-fuse-elementwise"> {
   ];
 }
 
+def FuseSlices : ModulePass<"transformer-fuse-slices"> {
+  let summary = "Lets packed attention read slices where they lie, and write its gradients joined";
+  let description = [{
+    Queries, keys and values that are columns of one product's result are then never copied. It is
+    for targets whose attention kernels take strides.
+  }];
+}
+
+def FuseSiblings : ModulePass<"transformer-fuse-siblings"> {
+  let summary = "Joins generated regions that read the same rows, so that those are read once";
+}
+
 def Decompose : ModulePass<"transformer-decompose"> {
   let summary = "Rewrites every op that has a decomposition, down to linalg";
 }
@@ -162,6 +220,14 @@ def Schedule : ExecPass<"exec-schedule"> {
   let options = [architecture];
 }
 
+def OverlapCollectives : ExecPass<"exec-overlap-collectives"> {
+  let summary = "Moves gradient reductions and weight gathers to streams of their own";
+  let description = [{
+    A reduction runs beside the rest of the backward pass, and a gather a few products ahead of its
+    use. Both are held within reach of stream 0, which bounds the memory that they take.
+  }];
+}
+
 def AssignBuckets : ExecPass<"exec-assign-buckets"> {
   let summary = "Lists the sizes at which each program runs";
   let options = [
@@ -170,6 +236,28 @@ def AssignBuckets : ExecPass<"exec-assign-buckets"> {
     Option<"bucketSize", "bucket-size", "int64_t", "0", "Step between context buckets; 0 is one">,
     Option<"prefillChunk", "prefill-chunk", "int64_t", "512", "Most tokens in one step">,
     ListOption<"contextBuckets", "context-buckets", "int64_t", "Replaces the evenly spaced ones">
+  ];
+}
+
+def Place : ExecPass<"exec-place"> {
+  let summary = "Moves the model data that exceeds a budget off the device, and plans its copies";
+  let description = [{
+    Weights, gradients and optimizer state are packed into chunks. Those that do not stay on the
+    device pass through a pool, where the one whose next use is farthest makes room. Loads, write-backs
+    and the optimizer get streams from 3 up. The update of offloaded weights moves into the next run of
+    `@train`, and into a new program, `@settle`. Needs buckets, and changes nothing if all fits.
+  }];
+  let options = [
+    architecture,
+    Option<"policy", "policy", "std::string", "\"auto\"", "auto, cuda, cpu or const">,
+    Option<"budget", "budget", "int64_t", "0", "Bytes of device memory; 0 is no limit">,
+    Option<"besideServing", "beside-serving", "int64_t", "0", "Of the budget, not for model data">,
+    Option<"besideTraining", "beside-training", "int64_t", "0", "The same for training">,
+    Option<"update", "update", "std::string", "\"auto\"", "Where AdamW runs: auto, host or device">,
+    Option<"flops", "flops", "double", "1e12", "A second, in products">,
+    Option<"memoryRate", "memory-rate", "double", "1e11", "Bytes a second on the device">,
+    Option<"linkRate", "link-rate", "double", "1e10", "Bytes a second each way to the store">,
+    Option<"hostRate", "host-rate", "double", "1e10", "Bytes a second of the host's AdamW">
   ];
 }
 

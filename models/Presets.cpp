@@ -1,7 +1,5 @@
 #include "models/Presets.h"
 
-#include "models/ReadConfig.h"
-
 namespace llmc {
 namespace models {
 namespace {
@@ -62,7 +60,7 @@ constexpr Preset kPresets[] = {
 // clang-format on
 
 /// A preset goes through the config reader, so that it means what a file would.
-Decoder expand(const Preset &preset) {
+ParsedConfig expand(const Preset &preset) {
   const std::string config = fmt::format(
       R"({{"model_type": "{}", "dtype": "{}", "num_hidden_layers": {}, "hidden_size": {},
           "num_attention_heads": {}, "num_key_value_heads": {}, "intermediate_size": {},
@@ -72,7 +70,7 @@ Decoder expand(const Preset &preset) {
       preset.settings);
   Result<ParsedConfig> parsed = parseConfig(config);
   assert(parsed.ok());
-  return std::move(parsed->decoder);
+  return *std::move(parsed);
 }
 
 std::string withCommas(int64_t number) {
@@ -89,7 +87,7 @@ std::vector<std::string_view> presetNames() {
   return names;
 }
 
-std::optional<Decoder> findPreset(std::string_view name) {
+std::optional<ParsedConfig> findPreset(std::string_view name) {
   for (const Preset &preset : kPresets)
     if (preset.name == name)
       return expand(preset);
@@ -103,7 +101,7 @@ std::string describePresets() {
   std::string table = fmt::format(kRow, "preset", "family", "parameters", "layers", "hidden",
                                   "heads", "kv heads", "positions", "dtype");
   for (const models::Preset &preset : models::kPresets) {
-    const models::Decoder decoder = models::expand(preset);
+    const models::Decoder decoder = models::expand(preset).decoder;
     table +=
         fmt::format(kRow, preset.name, preset.family, models::withCommas(countParameters(decoder)),
                     preset.layers, preset.hidden, preset.heads, preset.keyValueHeads,

@@ -1,7 +1,7 @@
 // Well-known model shapes by name. They have no weights: compile them with --random-weights.
 #pragma once
 
-#include "models/Decoder.h"
+#include "models/ReadConfig.h"
 
 #include <string_view>
 
@@ -9,7 +9,7 @@ namespace llmc {
 namespace models {
 
 std::vector<std::string_view> presetNames();
-std::optional<Decoder> findPreset(std::string_view name);
+std::optional<ParsedConfig> findPreset(std::string_view name);
 
 } // namespace models
 

@@ -120,7 +120,7 @@ Result<ParsedConfig> parseConfig(std::string_view text) {
   LLMC_TRY(findings.status);
   warnOfUnreadKeys(config, decoder.family);
   return ParsedConfig{std::move(decoder), std::move(findings.warnings),
-                      config.isSet("dtype") || config.isSet("torch_dtype")};
+                      config.isSet("dtype") || config.isSet("torch_dtype"), json.dump()};
 }
 
 Result<ParsedConfig> readConfig(const std::filesystem::path &path) {

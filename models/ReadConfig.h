@@ -12,6 +12,7 @@ struct ParsedConfig {
   Decoder decoder;
   std::vector<std::string> warnings; ///< Such as a key that means nothing to this family.
   bool statesDataType = false;       ///< If not, the decoder says f32.
+  std::string json;                  ///< The config itself, on one line.
 };
 
 /// Every key that changes the maths is honoured, or refused by name.

@@ -1,9 +1,12 @@
 #include "compiler/Cost/Analyze.h"
 
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
+#include "compiler/Cost/Offloading.h"
 #include "compiler/Cost/Parts.h"
 #include "compiler/Cost/Shape.h"
 #include "compiler/Cost/Walks.h"
+#include "compiler/Pipeline/Placement.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -44,30 +47,51 @@ Status derive(ModuleOp module, StringRef step, const CompileOptions &options) {
   return {};
 }
 
-/// Planning takes time in the square of the buffers, so the deepest models do without a plan.
+CompileOptions onOneRank(CompileOptions options) {
+  options.mesh = {};
+  options.layout.clear();
+  return options;
+}
+
 Status schedule(ModuleOp module, const CompileOptions &options) {
-  constexpr size_t kMostPlannedBuffers = 8192;
-  LLMC_TRY(run(module, [&](OpPassManager &passes) {
+  return run(module, [&](OpPassManager &passes) {
+    addStage(passes, Stage::Shard, options);
     addStage(passes, Stage::Fuse, options);
     addStage(passes, Stage::Schedule, options);
-  }));
-  size_t buffers = 0;
-  for (auto program : module.getOps<exec::ProgramOp>())
-    buffers += llvm::range_size(program.getOps<exec::AllocOp>());
-  return run(module, [&](OpPassManager &passes) {
-    if (buffers <= kMostPlannedBuffers)
-      addStage(passes, Stage::Bucket, options);
-    else
-      addBucketing(passes, options);
   });
+}
+
+Status plan(ModuleOp module, const CompileOptions &options) {
+  return run(module, [&](OpPassManager &passes) { addStage(passes, Stage::Bucket, options); });
+}
+
+/// Work and memory are counted with everything on the device.
+Status planResident(ModuleOp module, CompileOptions options) {
+  options.placement = {};
+  return plan(module, options);
+}
+
+/// `scheduled` is as `resident` was before it was planned. Kernels' scratch memory is not known
+/// here, so a compile keeps a little less on the device.
+Status planPlaced(ModuleOp scheduled, ModuleOp resident, CompileOptions options) {
+  if (boundsAllMemory(options.placement)) {
+    const Memory least = measureMemory(resident, 1, options.maxSequenceLength);
+    options.placement.besideBytes.fill(static_cast<int64_t>(least.activations + least.cache));
+  }
+  return plan(scheduled, options);
 }
 
 Result<int64_t> trainingBytes(ModuleOp model, const CompileOptions &options) {
   const OwningOpRef<ModuleOp> module = model.clone();
   LLMC_TRY(derive(*module, kTrain, options));
   LLMC_TRY(schedule(*module, options));
+  LLMC_TRY(planResident(*module, options));
+  const Memory memory = measureMemory(*module, seatsOf(options), options.maxSequenceLength);
+  const PlacementOptions &placement = options.placement;
+  const bool capsModel = placement.policy == PlacementPolicy::Const && placement.budgetBytes > 0;
   return static_cast<int64_t>(
-      measureMemory(*module, options.maxBatch, options.maxSequenceLength).total());
+      capsModel ? std::min(memory.total(), memory.activations + placement.budgetBytes)
+                : memory.total());
 }
 
 Report startReport(ModuleOp model, const CompileOptions &options, const Scenario &scenario) {
@@ -76,10 +100,12 @@ Report startReport(ModuleOp model, const CompileOptions &options, const Scenario
   return {.modelName = facts.getName().str(),
           .dataType = std::string(llmc::nameOf(dataTypeOf(facts.getDtype()))),
           .architecture = options.target.name,
+          .quantize = options.quantize,
           .training = kTrainingNames[static_cast<int>(options.training)],
           .recomputedLayers = std::min(options.recomputedLayers, countLayers(model)),
           .sequencesInFlight = options.maxBatch,
-          .scenario = scenario};
+          .scenario = scenario,
+ .mesh = options.mesh};
 }
 
 } // namespace
@@ -94,16 +120,27 @@ Result<Report> analyze(ModuleOp model, const CompileOptions &options, const Scen
   const StringRef step = kStepOfPhase[static_cast<int>(scenario.phase)];
   const Status uncounted = fail("the model's FLOPs cannot be counted");
   Ledger ledger(report.layers);
+  // A mesh may pad the vocabulary, which is no work of the model's.
+  const OwningOpRef<ModuleOp> whole = options.mesh.ranks() > 1 ? module.clone() : ModuleOp();
   LLMC_TRY(derive(module, step, options));
-  if (failed(countModelWork(module.lookupSymbol<func::FuncOp>(step), scenario, ledger)))
+  if (whole) {
+    LLMC_TRY(derive(*whole, step, onOneRank(options)));
+    report.layout = module->getAttrOfType<StringAttr>(kLayout).str();
+  }
+  if (failed(countModelWork((whole ? *whole : module).lookupSymbol<func::FuncOp>(step), scenario, ledger)))
     return uncounted;
 
   LLMC_TRY(schedule(module, options));
+  const OwningOpRef<ModuleOp> placed = options.placement.mayOffload() ? module.clone() : ModuleOp();
+  LLMC_TRY(planResident(module, options));
   if (failed(countExecutedWork(module.lookupSymbol<exec::ProgramOp>(step),
                                module.lookupSymbol<exec::ProgramOp>(kUpdate),
                                /*pads=*/options.target.isCuda(), ledger, report)))
     return uncounted;
-  report.memory = measureMemory(module, options.maxBatch, options.maxSequenceLength);
+  report.memory = measureMemory(module, seatsOf(options), options.maxSequenceLength);
+  if (placed)
+    LLMC_TRY(planPlaced(*placed, module, options));
+  addOffloading((placed ? *placed : module).lookupSymbol<exec::ProgramOp>(step), report);
   report.estimates = applyFormulas({.scenario = scenario,
                                     .shape = std::move(shape),
                                     .parameters = report.total().parameters,

@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Work.h"
+#include "compiler/Cost/Exchanges.h"
 #include "compiler/Cost/Parts.h"
 #include "compiler/Cost/Walks.h"
 #include "kernels/abi/DataType.h"
@@ -66,8 +67,9 @@ Parts shareOut(func::FuncOp routine, const Cost &cost) {
 
 class ProgramWalk {
 public:
-  ProgramWalk(exec::ProgramOp program, const Scenario &scenario, ArrayRef<Steps> steps)
-      : program_(program), routines_(program->getParentOp()), scenario_(scenario), steps_(steps) {}
+  /// `scenario` has one replica's share of the batch.
+  ProgramWalk(exec::ProgramOp program, const Scenario &scenario, ArrayRef<Steps> steps, Report &report)
+      : program_(program), routines_(program->getParentOp()), scenario_(scenario), steps_(steps), report_(report) {}
 
   LogicalResult run(function_ref<Cost &(StringRef scope, std::optional<Part>)> entryFor) {
     for (exec::DispatchOp dispatch : program_.getOps<exec::DispatchOp>()) {
@@ -75,6 +77,8 @@ public:
       const auto [known, isNew] = costs_.try_emplace({routine, dispatch.getRows()});
       if (isNew && failed(measure(routine, dispatch.getRows(), known->second)))
         return failure();
+      const auto [launches, rows] = launchesAndRows(dispatch.getRows());
+      countExchange(dispatch, routine, launches, rows, report_);
       const Parts shares = shareOut(routine, known->second);
       for (const auto &[part, share] : shares)
         entryFor(dispatch.getScope(), part) += share;
@@ -85,6 +89,15 @@ public:
   }
 
 private:
+  std::pair<Count, Count> launchesAndRows(Rows kind) const {
+    Count launches = 0, rows = 0;
+    for (const Steps &steps : steps_) {
+      launches += steps.count;
+      rows += steps.count * steps.rows(kind);
+    }
+    return {launches, rows};
+  }
+
   /// The cached positions that attention reads. Each chunk of a prompt reads those before it.
   double positionsRead(int64_t window) const {
     const int64_t length = scenario_.length, chunk = steps_.front().tokens;
@@ -112,11 +125,7 @@ private:
       cost.memorySeconds += roofline.seconds(0, bytes) >= roofline.seconds(flops, 0) ? seconds : 0;
     };
 
-    Count launches = 0, rows = 0;
-    for (const Steps &steps : steps_) {
-      launches += steps.count;
-      rows += steps.count * steps.rows(kind);
-    }
+    const auto [launches, rows] = launchesAndRows(kind);
     // Attention's work is spread over the steps by their rows.
     const double flopsPerRow =
         each.flopsPerRow + static_cast<double>(attention(each.flopsPerPair, Pairs::Causal)) / rows;
@@ -144,6 +153,8 @@ private:
           llvm::any_of(op.getOperandTypes(), hasRows) || llvm::any_of(op.getResultTypes(), hasRows);
       cost.elementwise += (perRow ? rows : launches) * own->elementwiseFlops;
     }
+    for (const auto count : {&Cost::executed, &Cost::recomputed, &Cost::padding, &Cost::elementwise})
+      cost.*count *= report_.mesh.ranks();
     return success();
   }
 
@@ -151,6 +162,7 @@ private:
   SymbolTable routines_;
   const Scenario &scenario_;
   ArrayRef<Steps> steps_;
+  Report &report_;
   std::map<std::pair<Operation *, Rows>, Cost> costs_;
 };
 
@@ -158,7 +170,10 @@ private:
 
 LogicalResult countExecutedWork(exec::ProgramOp program, exec::ProgramOp update, bool pads,
                                 Ledger &ledger, Report &report) {
-  const SmallVector<Steps, 2> steps = splitIntoSteps(program, report.scenario, pads);
+  // All replicas take as long as the one with the most sequences.
+  Scenario replica = report.scenario;
+  replica.batch = ceilDiv(replica.batch, report.mesh.replicas());
+  const SmallVector<Steps, 2> steps = splitIntoSteps(program, replica, pads);
   report.steps = 0;
   for (const Steps &each : steps)
     report.steps += each.count;
@@ -170,12 +185,12 @@ LogicalResult countExecutedWork(exec::ProgramOp program, exec::ProgramOp update,
       latest = &ledger.at(scope, *part);
     return *latest;
   };
-  if (failed(ProgramWalk(program, report.scenario, steps).run(entryFor)))
+  if (failed(ProgramWalk(program, replica, steps, report).run(entryFor)))
     return failure();
   if (!update)
     return success();
   const Steps once;
-  return ProgramWalk(update, report.scenario, once).run([&](auto...) -> Cost & {
+  return ProgramWalk(update, replica, once, report).run([&](auto...) -> Cost & {
     return report.optimizer;
   });
 }

@@ -28,7 +28,7 @@ mlir::LogicalResult countModelWork(mlir::func::FuncOp step, const Scenario &scen
 mlir::LogicalResult countExecutedWork(exec::ProgramOp program, exec::ProgramOp update, bool pads,
                                       Ledger &ledger, Report &report);
 
-/// What the programs of `module` hold between them, once they have buckets.
+/// What the programs of `module` hold between them, once their memory is planned.
 Memory measureMemory(mlir::ModuleOp module, int64_t sequences, int64_t length);
 
 } // namespace llmc::cost

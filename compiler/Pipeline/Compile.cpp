@@ -3,6 +3,8 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/ModelSize.h"
+#include "compiler/Analysis/Sharding.h"
+#include "compiler/Pipeline/Placement.h"
 #include "compiler/Target/ArtifactBuilder.h"
 
 using namespace mlir;
@@ -14,6 +16,16 @@ namespace {
 constexpr int64_t kDefaultBatch = 16, kDefaultLength = 8192;
 /// A train step keeps activations for the product of these two.
 constexpr int64_t kDefaultTrainingBatch = 4, kDefaultTrainingLength = 1024;
+
+Status checkQuantization(const CompileOptions &options) {
+  if (!options.quantize.empty() && options.training != TrainingKind::None)
+    return fail("--quantize cannot be used with --train, which needs the weights unrounded; train "
+                "first, then compile the result with --quantize");
+  if (options.quantize == "fp8" && options.target.computeCapability < 90)
+    return fail("--quantize fp8 needs sm_90 or later, not {}; use --quantize int8",
+                options.target.name);
+  return {};
+}
 
 /// Needs the derived steps.
 Training describeTraining(ModuleOp module, const CompileOptions &options) {
@@ -32,6 +44,22 @@ Training describeTraining(ModuleOp module, const CompileOptions &options) {
   return training;
 }
 
+Status shard(ModuleOp module, const CompileOptions &options, Artifact &artifact) {
+  const auto decodeFlops = [&] {
+    return std::max<double>(1, stepCost(module.lookupSymbol<func::FuncOp>(kDecode)).matrixFlops);
+  };
+  const double wholeFlops = decodeFlops();
+  LLMC_TRY(runStages(module, Stage::Shard, Stage::Shard, options));
+  if (options.mesh.ranks() == 1)
+    return {};
+  artifact.mesh = options.mesh;
+  artifact.layout = module->getAttrOfType<StringAttr>(kLayout).str();
+  // A rank reads the weights of the products that it does.
+  artifact.streamedWeightBytes =
+      std::llround(static_cast<double>(artifact.streamedWeightBytes) * decodeFlops() / wholeFlops);
+  return {};
+}
+
 } // namespace
 
 CheckpointReference checkpointOf(ModuleOp module) {
@@ -39,6 +67,7 @@ CheckpointReference checkpointOf(ModuleOp module) {
   for (auto checkpoint : module.getOps<transformer::CheckpointOp>()) {
     reference.absolutePath = checkpoint.getPath().value_or("");
     reference.optionalPrefix = checkpoint.getOptionalPrefix().value_or("");
+    reference.config = checkpoint.getConfig().value_or("");
     if (const ArrayAttr ignored = checkpoint.getIgnoredAttr())
       for (const StringRef suffix : ignored.getAsValueRange<StringAttr>())
         reference.ignoredSuffixes.emplace_back(suffix);
@@ -54,13 +83,15 @@ Status prepareModel(ModuleOp module, CompileOptions &options) {
   const bool trains = options.training != TrainingKind::None;
   if (trains && options.dataType == "f16")
     return fail("--train takes --dtype bf16 or f32, not f16");
+  LLMC_TRY(checkQuantization(options));
   if (transformer::ModelOp model = findModel(module); trains && model && model.getDtype().isF16())
     model.setDtype(BFloat16Type::get(module.getContext()));
   LLMC_TRY(runStages(module, Stage::Input, Stage::Input, options));
   transformer::ModelOp model = findModel(module);
+  options.dataType = nameOf(dataTypeOf(model.getDtype()));
   const int64_t positions = std::min<int64_t>(model.getMaxPositions(), transformer::kMaxAxisSize);
   if (options.maxBatch == 0)
-    options.maxBatch = trains ? kDefaultTrainingBatch : kDefaultBatch;
+    options.maxBatch = (trains ? kDefaultTrainingBatch : kDefaultBatch) * options.mesh.replicas();
   if (options.maxSequenceLength == 0)
     options.maxSequenceLength =
         std::min(positions, trains ? kDefaultTrainingLength : kDefaultLength);
@@ -77,7 +108,9 @@ Status runStages(ModuleOp module, Stage first, Stage last, const CompileOptions 
   return succeeded(passes.run(module)) ? Status() : fail("the model does not compile");
 }
 
-Result<Artifact> compilePrepared(ModuleOp module, const CompileOptions &options) {
+namespace {
+
+Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
   transformer::ModelOp model = findModel(module);
   const ModelSize size = measureModel(module);
   Artifact artifact{.modelName = model.getName().str(),
@@ -85,19 +118,54 @@ Result<Artifact> compilePrepared(ModuleOp module, const CompileOptions &options)
                     .architecture = options.target.name,
                     .dataType = dataTypeOf(model.getDtype()),
                     .vocabulary = size.vocabulary,
-                    .maxBatch = options.maxBatch,
+                    .maxBatch = seatsOf(options),
                     .maxSequenceLength = options.maxSequenceLength,
                     .parameters = size.parameters,
-                    .streamedWeightBytes = size.streamedWeightBytes,
                     .checkpoint = checkpointOf(module)};
 
-  LLMC_TRY(runStages(module, Stage::Raise, Stage::Derive, options));
+  LLMC_TRY(runStages(module, Stage::Raise, Stage::Raise, options));
+  // Only now is it known which matrices are quantized.
+  artifact.streamedWeightBytes = measureModel(module).streamedWeightBytes;
+  LLMC_TRY(runStages(module, Stage::Derive, Stage::Derive, options));
   artifact.training = describeTraining(module, options);
+  LLMC_TRY(shard(module, options, artifact));
   LLMC_TRY(runStages(module, Stage::Fuse, Stage::Codegen, options));
   artifact.fusions = fusionNotes(module);
-  LLMC_TRY(addRoutines(module, options.target, artifact));
+  LLMC_TRY(addRoutines(module, options.target, options.tuning, artifact));
+  artifact.placement = {options.placement.policy, options.placement.budgetBytes};
   addPrograms(module, artifact);
   return artifact;
+}
+
+Result<Artifact> compileCopy(ModuleOp module, const CompileOptions &options) {
+  const OwningOpRef<ModuleOp> copy = module.clone();
+  return compileOnce(*copy, options);
+}
+
+} // namespace
+
+Status measureMemoryBesideModel(ModuleOp module, CompileOptions &options) {
+  if (!boundsAllMemory(options.placement))
+    return {};
+  // Kernels' scratch memory is known only once they are planned.
+  CompileOptions resident = options;
+  resident.placement = {};
+  LLMC_ASSIGN(const Artifact artifact, compileCopy(module, resident));
+  noteMemoryBesideModel(artifact, options.placement);
+  return {};
+}
+
+Result<Artifact> compilePrepared(ModuleOp module, const CompileOptions &options) {
+  if (!boundsAllMemory(options.placement))
+    return compileOnce(module, options);
+  CompileOptions fitted = options;
+  LLMC_TRY(measureMemoryBesideModel(module, fitted));
+  // Offloading may change the arena a little. Each further round leaves more room for it.
+  while (true) {
+    LLMC_ASSIGN(Artifact artifact, compileCopy(module, fitted));
+    if (!noteMemoryBesideModel(artifact, fitted.placement) || fitsBudget(artifact))
+      return artifact;
+  }
 }
 
 } // namespace llmc

@@ -15,6 +15,10 @@ Status prepareModel(mlir::ModuleOp module, CompileOptions &options);
 
 Status runStages(mlir::ModuleOp module, Stage first, Stage last, const CompileOptions &options);
 
+/// Finds what activations and the cache take of a memory budget that counts them, by compiling a
+/// copy. The bucket stage needs to know.
+Status measureMemoryBesideModel(mlir::ModuleOp module, CompileOptions &options);
+
 /// Runs the other stages, which use up `module`.
 Result<Artifact> compilePrepared(mlir::ModuleOp module, const CompileOptions &options);
 

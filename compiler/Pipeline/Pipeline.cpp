@@ -2,6 +2,7 @@
 
 #include "compiler/Conversion/Codegen.h"
 #include "compiler/Passes.h"
+#include "compiler/Pipeline/Placement.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -30,7 +31,11 @@ void addFusion(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createFuseEpilogues({on.residualNorm}));
   if (on.any && on.residualNorm)
     passes.addPass(createFuseNorms());
+  if (on.any && options.target.name.starts_with("sm_"))
+    passes.addPass(createFuseSlices());
   passes.addPass(createFuseElementwise({on.any, on.residualNorm}));
+  if (on.any && on.residualNorm)
+    passes.addPass(createFuseSiblings());
 }
 
 struct StageOptions : PassPipelineOptions<StageOptions> {
@@ -65,7 +70,7 @@ void addBucketing(OpPassManager &passes, const CompileOptions &options) {
   // A GPU needs more rows than a CPU to reach its matrix rate.
   const int64_t chunk = options.target.name.starts_with("sm_") ? 2048 : 512;
   passes.addPass(
-      createAssignBuckets({options.maxBatch, options.maxSequenceLength, options.bucketSize,
+      createAssignBuckets({seatsOf(options), options.maxSequenceLength, options.bucketSize,
                            options.prefillChunk > 0 ? options.prefillChunk : chunk,
                            llvm::to_vector(options.contextBuckets)}));
 }
@@ -79,6 +84,7 @@ void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options)
     passes.addPass(createResolveScopes());
     return passes.addPass(createSetDataType({options.dataType}));
   case Stage::Raise:
+    passes.addPass(createSetMesh({options.mesh.text()}));
     // LoRA goes in before a product is split, since an adapter belongs to the whole stored matrix.
     if (options.training != TrainingKind::None)
       passes.addPass(createCopyForTraining({options.training == TrainingKind::Full}));
@@ -87,20 +93,31 @@ void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options)
     // Splitting comes first, so that a rotation's input is a whole product.
     passes.addPass(createSplitProjections());
     passes.addPass(createRaiseRope());
-    return passes.addPass(createRaiseActivations());
+    passes.addPass(createRaiseActivations());
+    // Before autodiff, so that every copy that it makes of a weight is divided in the same way.
+    passes.addPass(createApplyLayout({options.layout}));
+    if (!options.quantize.empty())
+      passes.addPass(createQuantizeWeights({options.quantize}));
+    return;
   case Stage::Derive:
     // Raising came first: users in the backward pass would keep its patterns from matching.
     if (options.training != TrainingKind::None)
       passes.addPass(createDeriveTraining({options.fusion.any}));
     if (options.recomputedLayers > 0)
       passes.addPass(createRecompute({options.recomputedLayers}));
-    return passes.addPass(createDeriveSteps({options.maxBatch}));
+    return passes.addPass(createDeriveSteps({seatsOf(options)}));
+  case Stage::Shard:
+    passes.addPass(createSplitLoss());
+    passes.addPass(createPropagateShardings());
+    return passes.addPass(createPartition());
   case Stage::Fuse:
     return addFusion(passes, options);
   case Stage::Schedule:
     return passes.addPass(createSchedule({architecture}));
   case Stage::Bucket:
     addBucketing(passes, options);
+    addPlacement(passes, options);
+    passes.addPass(createOverlapCollectives());
     return passes.addPass(createPlanMemory());
   case Stage::Codegen:
     passes.addPass(createGenerateCode({architecture}));

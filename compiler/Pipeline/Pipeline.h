@@ -3,15 +3,16 @@
 
 #include "compiler/Target/Architecture.h"
 #include "runtime/format/Artifact.h"
+#include "runtime/format/TuningFile.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace llmc {
 
-enum class Stage : uint8_t { Input, Raise, Derive, Fuse, Schedule, Bucket, Codegen };
-inline constexpr std::array<std::string_view, 7> kStageNames = {
-    "input", "raise", "derive", "fuse", "schedule", "bucket", "codegen"};
+enum class Stage : uint8_t { Input, Raise, Derive, Shard, Fuse, Schedule, Bucket, Codegen };
+inline constexpr std::array<std::string_view, 8> kStageNames = {
+    "input", "raise", "derive", "shard", "fuse", "schedule", "bucket", "codegen"};
 
 /// A switch changes speed, never the function.
 struct FusionSwitches {
@@ -25,9 +26,23 @@ struct FusionSwitches {
 
 inline constexpr int64_t kAllLayers = std::numeric_limits<int64_t>::max();
 
+struct PlacementOptions {
+  PlacementPolicy policy = PlacementPolicy::Auto;
+  int64_t budgetBytes = 0; ///< 0 is no limit.
+  /// By Use: what activations and the cache take of the budget. Compiling finds it out.
+  std::array<int64_t, 2> besideBytes = {};
+  std::string update = "auto"; ///< Where offloaded state is updated: "auto", "host" or "device".
+  std::string device;          ///< A datasheet's name, or empty for one of the target's kind.
+  double linkRate = 0, hostRate = 0; ///< In bytes a second, or 0 for usual ones.
+
+  bool mayOffload() const { return policy == PlacementPolicy::Cpu || budgetBytes > 0; }
+};
+
 struct CompileOptions {
   Architecture target;
   std::string dataType; ///< Empty for the model's own.
+  std::string quantize; ///< "int8", "fp8", or empty.
+  std::vector<TuningRecord> tuning;
   int64_t maxBatch = 0; ///< This and the next are 0 for a default, which prepareModel() fills in.
   int64_t maxSequenceLength = 0;
   int64_t bucketSize = 256;
@@ -38,7 +53,15 @@ struct CompileOptions {
   int64_t loraRank = 8;
   std::vector<std::string> loraTargets; ///< Empty for the query and value projections.
   int64_t recomputedLayers = 0; ///< The first so many keep only their inputs for the backward pass.
+  Mesh mesh;
+  std::string layout; ///< A name or a JSON file. Empty for the model's own, or else "tensor".
+  PlacementOptions placement;
 };
+
+/// The sequences in flight on one replica.
+inline int64_t seatsOf(const CompileOptions &options) {
+  return ceilDiv(options.maxBatch, options.mesh.replicas());
+}
 
 void registerDialects(mlir::DialectRegistry &registry);
 /// Makes each stage a named pipeline, such as -llmc-fuse, with default options.

@@ -1,3 +1,4 @@
+#include "compiler/Analysis/MemoryProfile.h"
 #include "compiler/Analysis/Model.h"
 #include "compiler/Target/ArtifactBuilder.h"
 #include "dialects/Exec/Exec.h"
@@ -32,13 +33,27 @@ Phase phaseOf(StringRef program) {
       .Case(kScore, Phase::Score)
       .Case(kTrain, Phase::Train)
       .Case(kEvaluate, Phase::Evaluate)
-      .Case(kUpdate, Phase::Update);
+      .Case(kUpdate, Phase::Update)
+      .Case(kSettle, Phase::Settle);
+}
+
+Share convertShare(exec::ShareAttr attribute) {
+  if (!attribute)
+    return {};
+  Share share{attribute.getFirst(), attribute.getExtent()};
+  for (const auto [axis, outer] :
+       llvm::enumerate(cast<transformer::ShardingAttr>(attribute.getSharding()).getStates()))
+    if (outer > 0)
+      share.cuts.push_back({static_cast<int32_t>(axis), outer});
+  std::ranges::sort(share.cuts, {}, &Cut::outer);
+  return share;
 }
 
 Weight convertWeight(exec::WeightOp op) {
   const auto layout = cast<RankedTensorType>(op.getLayout());
   Weight weight{dataTypeOf(layout.getElementType()), layout.getDimSize(0), layout.getDimSize(1)};
   weight.role = static_cast<WeightRole>(op.getRole());
+  weight.holders = op.getHolders();
   for (const exec::PieceAttr piece : op.getPieces().getAsRange<exec::PieceAttr>())
     weight.pieces.push_back({.tensor = piece.getTensor().str(),
                              .storedShape = piece.getShape().asArrayRef(),
@@ -50,8 +65,24 @@ Weight convertWeight(exec::WeightOp op) {
                              .groupStride = piece.getToGroup(),
                              .rowStride = piece.getToStep(),
                              .groups = piece.getGroups(),
-                             .rowsPerGroup = piece.getRows()});
+                             .rowsPerGroup = piece.getRows(),
+                             .rowShare = convertShare(piece.getRowShare()),
+                             .columnShare = convertShare(piece.getColumnShare()),
+                             .ownerAxes = static_cast<AxisSet>(piece.getOwnerAxes()),
+                             .owner = piece.getOwner(),
+                             .reading = static_cast<Reading>(op.getReading())});
   return weight;
+}
+
+Offload convertOffload(exec::OffloadOp op) {
+  Offload offload{.use = op.getTraining() ? Use::Training : Use::Serving,
+                  .poolBytes = static_cast<int64_t>(op.getPoolBytes()),
+                  .storeBytes = static_cast<int64_t>(op.getStoreBytes()),
+                  .chunkBytes = static_cast<int64_t>(op.getChunkBytes()),
+                  .predictedSeconds = op.getSeconds().convertToDouble()};
+  for (ArrayRef<int64_t> kept = op.getKept(); !kept.empty(); kept = kept.drop_front(3))
+    offload.kept.push_back({kept[0], kept[1], kept[2]});
+  return offload;
 }
 
 class ProgramConverter {
@@ -69,15 +100,32 @@ public:
                     .arenaBytes = static_cast<int64_t>(*op.getArenaBytes()),
                     .hostArenaBytes = static_cast<int64_t>(*op.getHostArenaBytes())};
     for (Operation &each : *op.getBody())
-      if (each.getNumResults() == 0)
+      if (auto home = dyn_cast<exec::HomeOp>(each))
+        addHome(home, useOf(program.phase));
+      else if (each.getNumResults() == 0)
         program.commands.push_back(convertCommand(&each));
+    MemoryProfile profile = profileMemory(op);
+    program.arenaProfile = std::move(profile.arena);
+    program.poolProfile = std::move(profile.pool);
     addScratch(program, Kind::Dispatch, program.arenaBytes);
     addScratch(program, Kind::HostTask, program.hostArenaBytes);
     return program;
   }
 
 private:
+  void addHome(exec::HomeOp home, Use use) {
+    std::ranges::find(artifact_.placement.offloads, use, &Offload::use)
+        ->arrays.push_back({convertBuffer(home.getArray()), static_cast<int64_t>(home.getOffset())});
+  }
+
   BufferRef convertBuffer(Value buffer) {
+    if (auto store = buffer.getDefiningOp<exec::StoreOp>())
+      return {Space::Store, static_cast<int64_t>(store.getOffset())};
+    if (auto chunk = buffer.getDefiningOp<exec::ChunkOp>())
+      return {Space::Pool, static_cast<int64_t>(chunk.getOffset())};
+    if (auto view = buffer.getDefiningOp<exec::ViewOp>())
+      return {Space::Pool,
+              convertBuffer(view.getChunk()).index + static_cast<int64_t>(view.getOffset())};
     if (auto alloc = buffer.getDefiningOp<exec::AllocOp>())
       return {alloc.getHost() ? Space::HostArena : Space::Arena,
               static_cast<int64_t>(*alloc.getOffset())};
@@ -96,7 +144,7 @@ private:
     }
     auto weight = buffer.getDefiningOp<exec::WeightOp>();
     const auto [entry, isNew] = weights_.try_emplace(
-        {weight.getLayout(), weight.getPieces(), weight.getRole()}, artifact_.weights.size());
+        {weight.getLayout(), weight.getPieces(), weight.getRole(), weight.getReading()}, artifact_.weights.size());
     if (isNew)
       artifact_.weights.push_back(convertWeight(weight));
     return {Space::Weight, entry->second};
@@ -113,11 +161,13 @@ private:
           command.routine = routines_.at(dispatch.getRoutine());
           command.rows = static_cast<RowKind>(dispatch.getRows());
           command.scope = dispatch.getScope();
+          command.when = static_cast<When>(dispatch.getWhen());
         })
-        .Case([&](exec::CopyOp copy) {
-          command.kind = Kind::Copy;
-          command.stream = copy.getStream();
-          command.bytes = copy.getBytes();
+        .Case<exec::CopyOp, exec::ClearOp>([&](auto transfer) {
+          command.kind = isa<exec::CopyOp>(op) ? Kind::Copy : Kind::Clear;
+          command.stream = transfer.getStream();
+          command.bytes = transfer.getBytes();
+          command.when = static_cast<When>(transfer.getWhen());
         })
         .Case<exec::RecordOp, exec::WaitOp>([&](auto mark) {
           command.kind = isa<exec::RecordOp>(op) ? Kind::Record : Kind::Wait;
@@ -143,12 +193,14 @@ private:
 
   Artifact &artifact_;
   llvm::StringMap<int32_t> routines_;
-  DenseMap<std::tuple<Type, Attribute, transformer::Role>, int64_t> weights_;
+  DenseMap<std::tuple<Type, Attribute, transformer::Role, transformer::WeightReading>, int64_t> weights_;
 };
 
 } // namespace
 
 void addPrograms(ModuleOp module, Artifact &artifact) {
+  for (const exec::OffloadOp offload : module.getOps<exec::OffloadOp>())
+    artifact.placement.offloads.push_back(convertOffload(offload));
   ProgramConverter converter(artifact);
   for (const exec::ProgramOp program : module.getOps<exec::ProgramOp>())
     artifact.programs.push_back(converter.convert(program));

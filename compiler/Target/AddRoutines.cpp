@@ -1,3 +1,4 @@
+#include "compiler/Analysis/Collectives.h"
 #include "compiler/Analysis/Work.h"
 #include "compiler/Conversion/Codegen.h"
 #include "compiler/Target/ArtifactBuilder.h"
@@ -36,9 +37,11 @@ Result<CodeModule> compileSource(const std::string &source, const Architecture &
 
 } // namespace
 
-Status addRoutines(ModuleOp module, const Architecture &target, Artifact &artifact) {
+Status addRoutines(ModuleOp module, const Architecture &target,
+                   const std::vector<TuningRecord> &tuning, Artifact &artifact) {
   auto code = module.lookupSymbol<ModuleOp>(kCodeModule);
   const llvm::StringMap<RoutineLimits> limits = findLimits(module);
+  TunedPlanner planner(tuning, artifact);
 
   // Module 0 is the generated code. Each distinct CUDA source follows.
   std::vector<std::string> sources(1);
@@ -50,17 +53,23 @@ Status addRoutines(ModuleOp module, const Architecture &target, Artifact &artifa
   for (auto routine : module.getOps<func::FuncOp>()) {
     auto function = code.lookupSymbol<func::FuncOp>(routine.getName());
     RoutinePlan plan =
-        planRoutine({routine, limits.at(routine.getName()), artifact.dataType}, function, target);
+        planRoutine({routine, limits.at(routine.getName()), artifact.dataType, &planner}, function, target);
     for (Variant &variant : plan.routine.variants)
       for (Launch &launch : variant.launches)
         if (launch.module != kLibrary)
           launch.module =
               launch.module == kGeneratedModule ? 0 : numberOf(plan.sources[launch.module]);
+    if (std::optional<CollectiveNote> note = collectiveOf(routine)) {
+      note->routine = static_cast<int32_t>(artifact.routines.size());
+      artifact.collectives.push_back(*std::move(note));
+    }
     artifact.routines.push_back(std::move(plan.routine));
     artifact.routineCosts.push_back(routineCost(routine));
-    if (target.isCuda() && function && function->hasAttr(kOperandsAttribute))
-      function.erase();
   }
+  // On CUDA the epilogues have become text.
+  for (auto function : llvm::make_early_inc_range(code.getOps<func::FuncOp>()))
+    if (target.isCuda() && function->hasAttr(kOperandsAttribute))
+      function.erase();
   if (failed(lowerToLlvmDialect(code, target)))
     return fail("an op cannot be compiled for {}", target.name);
 

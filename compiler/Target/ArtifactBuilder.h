@@ -3,6 +3,7 @@
 
 #include "compiler/Target/Architecture.h"
 #include "runtime/format/Artifact.h"
+#include "runtime/format/TuningFile.h"
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -10,7 +11,8 @@ namespace llmc {
 
 /// Adds the routines and their machine code, in the order of the module's functions. Uses up the
 /// module's generated code.
-Status addRoutines(mlir::ModuleOp module, const Architecture &target, Artifact &artifact);
+Status addRoutines(mlir::ModuleOp module, const Architecture &target,
+                   const std::vector<TuningRecord> &tuning, Artifact &artifact);
 
 /// Adds the programs, and the weights and caches that they name. Needs the routines.
 void addPrograms(mlir::ModuleOp module, Artifact &artifact);

@@ -1,11 +1,10 @@
 #include "compiler/Target/CompileCache.h"
 
+#include "runtime/base/CacheFolder.h"
 #include "runtime/base/Files.h"
 
-#include "llvm/ADT/SmallString.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
-#include "llvm/Support/Path.h"
 
 namespace llmc {
 namespace {
@@ -19,14 +18,6 @@ std::string hashOf(std::initializer_list<std::string_view> parts) {
     hasher.update(part);
   }
   return llvm::toHex(hasher.final<16>(), /*LowerCase=*/true);
-}
-
-std::filesystem::path cacheFolder() {
-  if (const char *chosen = std::getenv("LLMC_CACHE"); chosen && *chosen)
-    return chosen;
-  llvm::SmallString<128> folder;
-  return llvm::sys::path::cache_directory(folder) ? std::filesystem::path(folder.c_str()) / "llmc"
-                                                  : std::filesystem::path();
 }
 
 // An entry is the hash of its two parts, a space, the binary's size, a newline, and the parts.

@@ -11,4 +11,8 @@ bool hasCudaSpelling(mlir::Operation *op);
 /// The definition of `epilogue` that kernels/plan/KernelLibrary.h asks for.
 std::string printCudaEpilogue(mlir::func::FuncOp function);
 
+/// That of `wideEpilogue`, for kernels/cuda/WideEpilogue.cuh. Where its sums or its results are
+/// `rounded` to 16 bits, it uses the short forms of division, `exp` and `tanh`.
+std::string printWideCudaEpilogue(mlir::func::FuncOp function, bool rounded);
+
 } // namespace llmc

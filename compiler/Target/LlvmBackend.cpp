@@ -31,6 +31,10 @@ Result<std::unique_ptr<llvm::TargetMachine>> machineFor(const Architecture &targ
     return fail("LLVM has no back end for {}: {}", triple.str(), error);
   // PTX 8.0 has all that the kernels use. LLVM picks the version for GPUs that came later.
   const char *features = target.isCuda() && target.computeCapability <= 90 ? "+ptx80" : "";
+  // LLVM avoids whole AVX-512 vectors lest they lower the clock, which the kernels have done
+  // anyway.
+  if (target.name == "x86-64-v4")
+    features = "-prefer-256-bit";
   return std::unique_ptr<llvm::TargetMachine>(
       backend->createTargetMachine(triple, target.name, features, {}, llvm::Reloc::PIC_,
                                    std::nullopt, llvm::CodeGenOptLevel::Default));

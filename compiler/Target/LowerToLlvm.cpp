@@ -35,9 +35,11 @@ LogicalResult expand(ModuleOp code, const Architecture &target) {
   if (target.isCuda())
     return applyPatternsGreedily(code, std::move(patterns));
   // These three are good to a few units in the last place. The sine's polynomial is not, at the
-  // angles of late positions.
-  populateMathPolynomialApproximationPatterns(
-      patterns, [](StringRef name) { return llvm::is_contained({"exp", "tanh", "erf"}, name); });
+  // angles of late positions. Without an FMA instruction, each term would be a call of its own.
+  if (target.name == "x86-64-v3" || target.name == "x86-64-v4")
+    populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
+      return llvm::is_contained({"math.exp", "math.tanh", "math.erf"}, name);
+    });
   arith::populateExpandBFloat16Patterns(patterns);
   return applyPatternsGreedily(code, std::move(patterns));
 }

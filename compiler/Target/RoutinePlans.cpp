@@ -5,6 +5,7 @@
 #include "compiler/Conversion/Codegen.h"
 #include "compiler/Target/CudaPrinter.h"
 #include "kernels/abi/Step.h"
+#include "kernels/plan/CollectivePlans.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -42,10 +43,27 @@ Epilogue::Form formOf(const Projection &projection, ValueRange results,
   if (!add || !llvm::is_contained(add->getOperands(), product))
     return Epilogue::Form::General;
   const Value residual = add.getLhs() == product ? add.getRhs() : add.getLhs();
-  const bool allF32 = isa<BlockArgument>(residual) &&
-                      routine.storageOf(residual) == DataType::F32 &&
-                      routine.storageOf(results[0]) == DataType::F32;
-  return allF32 ? Epilogue::Form::AddResidual : Epilogue::Form::General;
+  const bool alike =
+      isa<BlockArgument>(residual) && routine.storageOf(residual) == routine.storageOf(results[0]);
+  return alike ? Epilogue::Form::AddResidual : Epilogue::Form::General;
+}
+
+Epilogue describeEpilogue(const Projection &projection, ValueRange results,
+                          const RoutineView &routine, func::FuncOp code,
+                          const Architecture &target) {
+  Epilogue epilogue{
+      target.isCuda() ? printCudaEpilogue(code) : code.getName().str(),
+      static_cast<int>(code->getAttrOfType<DenseI64ArrayAttr>(kOperandsAttribute).size()),
+      formOf(projection, results, routine), routine.storageOf(results[0])};
+  // A term of the residual stream may be as exact as the model's other products, if it has f32's
+  // range.
+  auto add = results[0].getDefiningOp<arith::AddFOp>();
+  epilogue.takesRoundedSums = routine.modelType == DataType::BF16 && results.size() == 1 && add &&
+                              llvm::any_of(add->getOperands(), llvm::IsaPred<BlockArgument>);
+  if (auto wide = code->getParentOfType<ModuleOp>().lookupSymbol<func::FuncOp>(
+          (code.getName() + kWideSuffix).str()))
+    epilogue.wideCode = printWideCudaEpilogue(wide, epilogue.outputType != DataType::F32);
+  return epilogue;
 }
 
 /// Returns the gain and the shift. `standIn` takes the place of one that the kernel will not read.
@@ -73,18 +91,17 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
   const Value input = projection.input, weight = product->getOperand(1);
   const ArrayRef<int64_t> epilogueBuffers =
       code->getAttrOfType<DenseI64ArrayAttr>(kOperandsAttribute);
-  const Epilogue epilogue{target.isCuda() ? printCudaEpilogue(code) : code.getName().str(),
-                          static_cast<int>(epilogueBuffers.size()),
-                          formOf(projection, results, routine), routine.storageOf(results[0])};
+  const Epilogue epilogue = describeEpilogue(projection, results, routine, code, target);
   const auto plan = [&](const auto &problem, ValueRange operands) {
     auto buffers =
         llvm::map_to_vector(operands, [&](Value each) { return routine.bufferOf(each); });
     llvm::append_range(buffers, epilogueBuffers);
     return withBuffers(isTransposed(product) ? target.trainingLibrary()->planTransposed(problem)
-                                             : target.kernelLibrary()->plan(problem),
+                                             : routine.planner->plan(problem, target),
                        buffers);
   };
 
+  const DataType activationType = target.kernelLibrary()->activationType(routine.modelType);
   if (projection.experts)
     return plan(GroupedProductProblem{.maxRows = routine.limits.rows,
                                       .experts = tensorType(weight).getDimSize(0),
@@ -93,24 +110,29 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
                                       .depth = lastSize(input),
                                       .inputPerSlot = tensorType(input).getRank() == 4,
                                       .weightType = routine.storageOf(weight),
-                                      .epilogue = epilogue},
+                                      .epilogue = epilogue,
+                                      .widenedType = activationType},
                 {input, weight, projection.experts});
   ProductProblem problem{.maxRows = routine.limits.rows,
                          .columns = projection.columns(),
                          .depth = lastSize(input),
                          .inputType = routine.storageOf(input),
                          .weightType = routine.storageOf(weight),
-                         .epilogue = epilogue};
+                         .epilogue = epilogue,
+                         .widenedType = activationType};
   const auto [gain, shift] = describeNorm(projection.norm, weight, problem);
   return plan(problem, {input, weight, gain, shift});
 }
 
 RoutinePlan planTunedOp(const RoutineView &routine, const Architecture &target) {
-  Operation *op = &func::FuncOp(routine.function).front().front();
+  Operation *op = *func::FuncOp(routine.function).getOps<TunedOpInterface>().begin();
   const RoutineLimits &limits = routine.limits;
   const Value input = op->getOperand(0);
-  const auto plan = [&](const auto &problem) {
-    return withBuffers(target.kernelLibrary()->plan(problem), routine.buffersOf(op));
+  const auto plan = [&]<typename Problem>(const Problem &problem) {
+    if constexpr (std::is_convertible_v<Problem, OpenProblem>)
+      return withBuffers(routine.planner->plan(problem, target), routine.buffersOf(op));
+    else
+      return withBuffers(target.kernelLibrary()->plan(problem), routine.buffersOf(op));
   };
   if (isa<SampleOp>(op))
     return plan(SamplingProblem{limits.rows, lastSize(input)});
@@ -129,7 +151,20 @@ RoutinePlan planTunedOp(const RoutineView &routine, const Architecture &target) 
                                  .scale = attention.getScale().convertToFloat(),
                                  .softCap = softCapOf(attention),
                                  .window = routine.windowOf(attention.getWindow())});
-  return planTrainingOp(op, routine, *target.trainingLibrary());
+  if (auto collective = dyn_cast<CollectiveOp>(op))
+    return planCollective({.kind = static_cast<CollectiveKind>(collective.getKind()),
+                           .axes = static_cast<AxisSet>(collective.getAxes()),
+                           .ranks = static_cast<int64_t>(collective.getRanks()),
+                           .maxRows = limits.rows,
+                           .width = tokenWidth(input.getType()),
+                           .scatterRun = static_cast<int64_t>(collective.getScatterRun()),
+                           .gatherRun = static_cast<int64_t>(collective.getGatherRun()),
+                           .type = routine.storageOf(input)},
+                          target.computeCapability);
+  if (auto total = dyn_cast<TotalSquaresOp>(op))
+    return planCollective(SquareSumExchange{static_cast<AxisSet>(total.getAxes())});
+  const bool onHost = routine.function->hasAttr(exec::kHostAttribute);
+  return planTrainingOp(op, routine, *(onHost ? Architecture() : target).trainingLibrary());
 }
 
 } // namespace

@@ -1,7 +1,7 @@
 // Chooses the kernels for one routine.
 #pragma once
 
-#include "compiler/Target/Architecture.h"
+#include "compiler/Target/TunedPlanner.h"
 #include "dialects/Exec/Exec.h"
 
 namespace llmc {
@@ -16,6 +16,7 @@ struct RoutineView {
   mlir::func::FuncOp function;
   RoutineLimits limits;
   DataType modelType;
+  TunedPlanner *planner; ///< For the problems that leave choices open.
 
   /// For an argument or a result; -1 for a value in between.
   int64_t bufferOf(mlir::Value value) const;

@@ -9,8 +9,39 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
+using Columns = PackedAttentionProblem::Columns;
+
+/// If the routine slices the query, the key and the value from one array, names that in `buffers`.
+Columns findInputs(Operation *attention, const RoutineView &routine,
+                   MutableArrayRef<int64_t> buffers) {
+  Columns columns;
+  for (const auto [side, first] : llvm::enumerate(std::array{&columns.query, &columns.key, &columns.value}))
+    if (auto reshape = attention->getOperand(side).getDefiningOp<ReshapeOp>()) {
+      auto slice = reshape.getInput().getDefiningOp<SliceOp>();
+      columns.rowWidth = lastSize(slice.getInput());
+      *first = static_cast<int64_t>(slice.getBegin());
+      buffers[PackedAttentionProblem::kQuery + side] = routine.bufferOf(slice.getInput());
+    }
+  return columns;
+}
+
+/// Likewise if it joins their gradients.
+Columns findGradients(const RoutineView &routine, MutableArrayRef<int64_t> buffers) {
+  Columns columns;
+  const std::array firsts = {&columns.query, &columns.key, &columns.value};
+  for (auto joined : func::FuncOp(routine.function).getOps<ConcatOp>())
+    for (const Value part : joined.getInputs()) {
+      const unsigned side =
+          cast<OpResult>(part.getDefiningOp<ReshapeOp>().getInput()).getResultNumber();
+      *firsts[side] = std::exchange(columns.rowWidth, columns.rowWidth + lastSize(part));
+      buffers[PackedAttentionProblem::kQueryGradient + side] = routine.bufferOf(joined);
+    }
+  return columns;
+}
+
 template <typename Op>
-PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine) {
+PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine,
+                                        MutableArrayRef<int64_t> buffers) {
   const RoutineLimits &limits = routine.limits;
   return {.backward = std::is_same_v<Op, AttentionGradientOp>,
           .maxRows = limits.rows,
@@ -22,7 +53,9 @@ PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine) {
           .type = routine.modelType,
           .scale = op.getScale().convertToFloat(),
           .softCap = softCapOf(op),
-          .window = routine.windowOf(op.getWindow())};
+          .window = routine.windowOf(op.getWindow()),
+          .inputs = findInputs(op, routine, buffers),
+          .gradients = findGradients(routine, buffers)};
 }
 
 } // namespace
@@ -60,22 +93,25 @@ RoutinePlan planTrainingOp(Operation *op, const RoutineView &routine,
                 ScatterProblem{rows, scatter.getType().getDimSize(0), lastSize(scatter), adds});
           })
           .Case<PackedAttentionOp, AttentionGradientOp>(
-              [&](auto attention) { return library.plan(attentionProblem(attention, routine)); })
+              [&](auto attention) { return library.plan(attentionProblem(attention, routine, buffers)); })
           .Case([&](HeadLossOp loss) {
             // The weight stands in for an output that is not asked for.
             const auto bufferOr = [&](Value value) {
               return routine.bufferOf(value ? value : loss.getWeight());
             };
+            const Value weightGradient =
+                loss.getWeightSum() ? loss.getWeightSum() : loss.getWeightGradient();
             buffers.resize(HeadLossProblem::kLogprobs);
             buffers.append({bufferOr(loss.getLogprobs()), bufferOr(loss.getInputGradient()),
-                            bufferOr(loss.getWeightGradient())});
+                            bufferOr(weightGradient)});
             return library.plan(HeadLossProblem{rows, loss.getWeight().getType().getDimSize(0),
                                                 lastSize(loss.getInput()), type, softCapOf(loss),
                                                 loss.getInputGradient() != nullptr,
-                                                loss.getWeightGradient() != nullptr});
+                                                weightGradient != nullptr, !loss.getWeightSum()});
           })
           .Case([&](SquareSumOp sum) {
-            return library.plan(SquareSumProblem{static_cast<int64_t>(sum.getElements())});
+            return library.plan(SquareSumProblem{static_cast<int64_t>(sum.getElements()),
+ static_cast<int64_t>(sum.getCopies())});
           })
           .Case([&](AdamWOp update) {
             return library.plan(AdamWProblem{update.getWeight().getType().getNumElements(),

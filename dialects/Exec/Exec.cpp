@@ -42,6 +42,15 @@ LogicalResult ProgramOp::verifyRegions() {
   return success();
 }
 
+LogicalResult ViewOp::verify() {
+  auto chunk = getChunk().getDefiningOp<ChunkOp>();
+  if (!chunk)
+    return emitOpError() << "is not of a chunk";
+  if (getOffset() >= chunk.getBytes())
+    return emitOpError() << "starts at byte " << getOffset() << " of " << chunk.getBytes();
+  return success();
+}
+
 Type storageOf(func::FuncOp routine, unsigned buffer) {
   return cast<TypeAttr>(routine->getAttrOfType<ArrayAttr>(kStorageAttribute)[buffer]).getValue();
 }

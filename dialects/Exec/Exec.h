@@ -17,6 +17,8 @@ namespace llmc::exec {
 inline constexpr llvm::StringLiteral kStorageAttribute = "exec.storage";
 /// On a routine: its transformer::FusionKind, by name.
 inline constexpr llvm::StringLiteral kKindAttribute = "exec.kind";
+/// On a routine that host tasks run, whatever the target.
+inline constexpr llvm::StringLiteral kHostAttribute = "exec.host";
 
 mlir::Type storageOf(mlir::func::FuncOp routine, unsigned buffer);
 /// Nothing for a function that is no routine.

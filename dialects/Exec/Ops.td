@@ -23,12 +23,23 @@ def Exec_Buffer : TypeDef<Exec_Dialect, "Buffer"> {
   let summary = "dense memory";
 }
 
+def Exec_Share : AttrDef<Exec_Dialect, "Share"> {
+  let mnemonic = "share";
+  let summary = "The rows or columns of a stored tensor that one rank sees";
+  let description = [{
+    What `sharding` leaves of the `extent` from `first` on. Any past the tensor's end are zero.
+  }];
+  let parameters = (ins "int64_t":$first, "int64_t":$extent, "::mlir::Attribute":$sharding);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def Exec_Piece : AttrDef<Exec_Dialect, "Piece"> {
   let mnemonic = "piece";
   let summary = "Rows of a stored tensor, and where they go in a device weight";
   let description = [{
     For g < groups and r < rows, row `to + g * to_group + r * to_step` of the weight is row
-    `from + g * from_group + r` of the tensor, starting at its column `column`.
+    `from + g * from_group + r` of the tensor, starting at its column `column`. On a mesh the tensor
+    is the rank's share of it, and only ranks at place `owner` on `owner_axes` have the piece.
   }];
   let parameters = (ins "::mlir::StringAttr":$tensor, "::mlir::DenseI64ArrayAttr":$shape,
                         "int64_t":$rows, DefaultValuedParameter<"int64_t", "1">:$groups,
@@ -38,7 +49,11 @@ def Exec_Piece : AttrDef<Exec_Dialect, "Piece"> {
                         DefaultValuedParameter<"int64_t", "0">:$to_group,
                         DefaultValuedParameter<"int64_t", "1">:$to_step,
                         DefaultValuedParameter<"int64_t", "0">:$column,
-                        DefaultValuedParameter<"bool", "false">:$transposed);
+                        DefaultValuedParameter<"bool", "false">:$transposed,
+                        OptionalParameter<"ShareAttr">:$row_share,
+                        OptionalParameter<"ShareAttr">:$column_share,
+                        DefaultValuedParameter<"int64_t", "0">:$owner_axes,
+                        DefaultValuedParameter<"int64_t", "0">:$owner);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
@@ -50,10 +65,11 @@ class Exec_BufferOp<string mnemonic> : Exec_StepOp<mnemonic> {
 
 defvar Exec_Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
 defvar Exec_Stream = DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<15>]>, "0">;
+defvar Exec_When = DefaultValuedAttr<Transformer_When, "transformer::When::Always">;
 
 def Exec_ProgramOp : Exec_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock, NoTerminator,
                                          NoRegionArguments]> {
-  let summary = "One kind of step: prefill, decode, score, train, evaluate or update";
+  let summary = "One kind of step: prefill, decode, score, train, evaluate, update or settle";
   let description = [{
     Bucketing adds the three lists of sizes, and memory planning the sizes of the arenas.
   }];
@@ -79,11 +95,17 @@ def Exec_AllocOp : Exec_BufferOp<"alloc"> {
 
 def Exec_WeightOp : Exec_BufferOp<"weight"> {
   let summary = "A matrix on the device, and the recipe that loads it";
-  let description = [{ Weights with equal recipes are one weight. }];
-  let arguments = (ins TypeAttrOf<2DTensorOf<[F32, BF16, F16]>>:$layout,
+  let description = [{ 
+    Weights with equal recipes are one weight. If `holders` replicas divide it, the buffer has
+    only this one's run of its elements.
+  }];
+  let arguments = (ins TypeAttrOf<2DTensorOf<[F32, BF16, F16, I8, F8E4M3FN]>>:$layout,
                        TypedArrayAttrBase<Exec_Piece, "pieces">:$pieces,
-                       DefaultValuedAttr<Transformer_Role, "transformer::Role::Frozen">:$role);
-  let assemblyFormat = "$layout $pieces (`is` $role^)? attr-dict";
+                       DefaultValuedAttr<Transformer_Role, "transformer::Role::Frozen">:$role,
+                       DefaultValuedAttr<I64Attr, "1">:$holders,
+                       DefaultValuedAttr<Transformer_Reading,
+                                         "transformer::WeightReading::Values">:$reading);
+  let assemblyFormat = "$layout $pieces (`is` $role^)? (`reads` $reading^)? attr-dict";
 }
 
 def Exec_WeightStateOp : Exec_BufferOp<"weight_state"> {
@@ -104,22 +126,69 @@ def Exec_StepArrayOp : Exec_BufferOp<"step_array"> {
   let assemblyFormat = "$array attr-dict";
 }
 
+def Exec_OffloadOp : Exec_Op<"offload", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Says that the serving or the training programs keep model data off the device";
+  let description = [{
+    Such data has its home in the store, and passes through the pool, on the device, in chunks.
+    `kept` has triples of a store offset, a pool offset and a size: bytes that are in both places
+    whenever a program starts or ends. `seconds` is the predicted time of the largest step.
+  }];
+  let arguments = (ins UnitAttr:$training, Exec_Count:$pool_bytes, Exec_Count:$store_bytes,
+                       Exec_Count:$chunk_bytes, DenseI64ArrayAttr:$kept, F64Attr:$seconds);
+  let assemblyFormat = "(`training` $training^)? attr-dict";
+}
+
+def Exec_HomeOp : Exec_StepOp<"home"> {
+  let summary = "Gives a weight, or an array beside it, a place in the store for all programs";
+  let arguments = (ins Exec_Buffer:$array, Exec_Count:$offset);
+  let assemblyFormat = "`of` $array `at` $offset attr-dict";
+}
+
+def Exec_StoreOp : Exec_BufferOp<"store"> {
+  let summary = "A place in the store: pinned host memory, or for the CPU a file";
+  let arguments = (ins Exec_Count:$offset);
+  let assemblyFormat = "`at` $offset attr-dict";
+}
+
+def Exec_ChunkOp : Exec_BufferOp<"chunk"> {
+  let summary = "Bytes of the pool, for one stay of a run of arrays on the device";
+  let arguments = (ins Exec_Count:$bytes, Exec_Count:$offset);
+  let assemblyFormat = "$bytes `at` $offset attr-dict";
+}
+
+def Exec_ViewOp : Exec_BufferOp<"view"> {
+  let summary = "What follows so many bytes of a chunk";
+  let arguments = (ins Exec_Buffer:$chunk, Exec_Count:$offset);
+  let assemblyFormat = "$chunk `from` $offset attr-dict";
+  let hasVerifier = 1;
+}
+
 def Exec_DispatchOp : Exec_StepOp<"dispatch"> {
   let summary = "Runs a routine on the device, or with `host` on the host";
   let description = [{ The buffers are the routine's arguments, then its results. }];
   let arguments = (ins FlatSymbolRefAttr:$routine, Variadic<Exec_Buffer>:$buffers,
                        Transformer_Rows:$rows, Exec_Stream:$stream, UnitAttr:$host,
-                       DefaultValuedStrAttr<StrAttr, "">:$scope);
+                       DefaultValuedStrAttr<StrAttr, "">:$scope, Exec_When:$when);
   let assemblyFormat = [{
-    (`host` $host^)? $routine `(` $buffers `)` `over` $rows (`on` $stream^)? attr-dict
+    (`host` $host^)? $routine `(` $buffers `)` `over` $rows (`on` $stream^)? (`if` $when^)?
+    attr-dict
   }];
 }
 
 def Exec_CopyOp : Exec_StepOp<"copy"> {
   let summary = "Copies bytes between two buffers, either of which may be on the host";
   let arguments = (ins Exec_Buffer:$source, Exec_Buffer:$destination, Exec_Count:$bytes,
-                       Exec_Stream:$stream);
-  let assemblyFormat = "$bytes `from` $source `to` $destination (`on` $stream^)? attr-dict";
+                       Exec_Stream:$stream, Exec_When:$when);
+  let assemblyFormat = [{
+    $bytes `from` $source `to` $destination (`on` $stream^)? (`if` $when^)? attr-dict
+  }];
+}
+
+def Exec_ClearOp : Exec_StepOp<"clear"> {
+  let summary = "Zeroes the first bytes of a buffer on the device";
+  let arguments = (ins Exec_Buffer:$buffer, Exec_Count:$bytes, Exec_Stream:$stream,
+                       Exec_When:$when);
+  let assemblyFormat = "$bytes `of` $buffer (`on` $stream^)? (`if` $when^)? attr-dict";
 }
 
 def Exec_RecordOp : Exec_StepOp<"record"> {

@@ -15,10 +15,19 @@ struct TokenCost {
 
 /// An einsum with one letter for each factor, such as "bti,oi->bto". An axis that is a product of
 /// factors is written "(hd)". A factor that no result has is summed over, so splitting it leaves
-/// partial sums.
+/// partial sums. Operands past those listed are needed whole.
 struct FactorRule {
   std::string einsum;
   std::string whole; ///< The factors that cannot be split.
+  /// The sets of operands in which the op is linear, so that partial sums can pass through it:
+  /// "0|1" for a product, "01" for a sum.
+  std::string linear;
+  /// The operand whose ids look up the first dimension of a table. The table is the result if that
+  /// is static, and otherwise operand 1.
+  std::optional<unsigned> ids;
+  /// The size of the factor `z`, for shapes that do not imply it.
+  int64_t sizeOfZ = 0;
+  bool takesMaximum = false; ///< In place of the sum.
 };
 
 /// Within each run of `period` columns, column i < distance pairs with i + distance. The columns
@@ -29,6 +38,10 @@ struct ColumnPairing {
 };
 
 enum class FusionSwitch : uint8_t { Rope, BiasActivation };
+
+/// May be written in a model. The compiler makes the other ops.
+template <typename Op>
+class ForModels : public mlir::OpTrait::TraitBase<Op, ForModels> {};
 
 /// Numbering a token's elements in row-major order, element c of the result reads only element c of
 /// the operands that have as many.

@@ -13,7 +13,11 @@ def CostOpInterface : LlmcOpInterface<"CostOpInterface"> {
 
 def ShardingOpInterface : LlmcOpInterface<"ShardingOpInterface"> {
   let description = [{ How the axes of an op's operands and results correspond. }];
-  let methods = [InterfaceMethod<"", "::llmc::FactorRule", "getFactorRule">];
+  let methods = [
+    InterfaceMethod<"", "::llmc::FactorRule", "getFactorRule">,
+    InterfaceMethod<"Brings attributes in line with operands and results that are now one rank's.",
+                    "void", "adaptToShares", (ins "::mlir::TypeRange":$wholeOperands), "", "return;">
+  ];
 }
 
 def DecomposableOpInterface : LlmcOpInterface<"DecomposableOpInterface"> {
@@ -63,6 +67,7 @@ def PairwiseOpInterface : LlmcOpInterface<"PairwiseOpInterface"> {
 class LlmcTrait<string name> : NativeOpTrait<name> { let cppNamespace = "::llmc"; }
 
 // The traits are described in Interfaces.h.
+def ForModels : LlmcTrait<"ForModels">;
 def Columnwise : LlmcTrait<"Columnwise">;
 def Elemental : LlmcTrait<"Elemental">;
 def View : LlmcTrait<"View">;

@@ -23,6 +23,7 @@ def Transformer_Dialect : Dialect {
     names it in reports.
   }];
   let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
@@ -61,10 +62,14 @@ def Transformer_Floats : AnyTypeOf<[Transformer_Activation, Transformer_Paramete
 class Transformer_Op<string mnemonic, list<Trait> traits = []>
     : Op<Transformer_Dialect, mnemonic, traits>;
 
+defvar Shardable = DeclareOpInterfaceMethods<ShardingOpInterface>;
+// The same for an op whose attributes state sizes.
+defvar ShardableWithSizes = DeclareOpInterfaceMethods<ShardingOpInterface, ["adaptToShares"]>;
+
 // An op of a model's mathematics: it has a cost and a sharding rule.
-class Transformer_MathOp<string mnemonic, list<Trait> traits = []>
-    : Transformer_Op<mnemonic, traits # [Pure, DeclareOpInterfaceMethods<CostOpInterface>,
-                                         DeclareOpInterfaceMethods<ShardingOpInterface>]>;
+class Transformer_MathOp<string mnemonic, list<Trait> traits = [], Trait sharding = Shardable>
+    : Transformer_Op<mnemonic, traits # [Pure, ForModels, sharding,
+                                         DeclareOpInterfaceMethods<CostOpInterface>]>;
 
 defvar Decomposes = DeclareOpInterfaceMethods<DecomposableOpInterface>;
 defvar Differentiable = DeclareOpInterfaceMethods<DifferentiableOpInterface>;

@@ -68,6 +68,8 @@ void printFloats(OpAsmPrinter &printer, Operation *, DenseF32ArrayAttr attribute
 #include "dialects/Transformer/Enums.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "dialects/Transformer/Types.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/Transformer/Attributes.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialects/Transformer/Ops.cpp.inc"
 
@@ -75,6 +77,10 @@ void llmc::transformer::TransformerDialect::initialize() {
   addTypes<
 #define GET_TYPEDEF_LIST
 #include "dialects/Transformer/Types.cpp.inc"
+      >();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialects/Transformer/Attributes.cpp.inc"
       >();
   addOperations<
 #define GET_OP_LIST

@@ -26,13 +26,29 @@ def Transformer_Rows : Transformer_Enum<"Rows", "what a tensor has one row for",
   I32EnumAttrCase<"Sequences", 2, "sequences">
 ]>;
 
+// Numbered as the artifact format numbers it.
+def Transformer_When : Transformer_Enum<"When", "the runs of a train step that a command is in", [
+  I32EnumAttrCase<"Always", 0, "always">,
+  I32EnumAttrCase<"FirstPass", 1, "first_pass">,
+  I32EnumAttrCase<"LaterPass", 2, "later_pass">,
+  I32EnumAttrCase<"UpdatePending", 3, "update_pending">
+]>;
+
 def Transformer_FusionKind : Transformer_Enum<"FusionKind", "the road to machine code", [
   I32EnumAttrCase<"Generated", 0, "generated">,
   I32EnumAttrCase<"Projection", 1, "projection">,
   I32EnumAttrCase<"Library", 2, "library">
 ]>;
 
-// This and the next two are numbered as the artifact format numbers them.
+// This and the next three are numbered as the artifact format numbers them.
+def Transformer_Exchange : Transformer_Enum<"Exchange", "a kind of collective", [
+  I32EnumAttrCase<"AllReduce", 0, "all_reduce">,
+  I32EnumAttrCase<"AllReduceMax", 1, "all_reduce_max">,
+  I32EnumAttrCase<"AllGather", 2, "all_gather">,
+  I32EnumAttrCase<"ReduceScatter", 3, "reduce_scatter">,
+  I32EnumAttrCase<"AllToAll", 4, "all_to_all">
+]>;
+
 def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives a step", [
   I32EnumAttrCase<"Tokens", 0, "tokens">,
   I32EnumAttrCase<"Positions", 1, "positions">,
@@ -58,6 +74,19 @@ def Transformer_Role : Transformer_Enum<"Role", "what training does to a weight"
   I32EnumAttrCase<"Frozen", 0, "frozen">,
   I32EnumAttrCase<"Trained", 1, "trained">,
   I32EnumAttrCase<"Adapter", 2, "adapter">
+]>;
+
+// Numbered as the artifact format numbers it.
+def Transformer_Reading : Transformer_Enum<"WeightReading", "how a stored matrix is read", [
+  I32EnumAttrCase<"Values", 0, "values">,
+  I32EnumAttrCase<"InUnits", 1, "in_units">,
+  I32EnumAttrCase<"Units", 2, "units">
+]>;
+
+def Transformer_Quantization : Transformer_Enum<"Quantization", "an 8-bit storage type", [
+  I32EnumAttrCase<"None", 0, "none">,
+  I32EnumAttrCase<"Int8", 1, "int8">,
+  I32EnumAttrCase<"Fp8", 2, "fp8">
 ]>;
 
 def Transformer_WeightArray : Transformer_Enum<"WeightArray", "an array beside a weight", [

@@ -5,7 +5,7 @@
 include "dialects/Transformer/Base.td"
 
 class Transformer_GradientOp<string mnemonic, list<Trait> traits>
-    : Transformer_Op<mnemonic, traits # [Pure, Costed]>;
+    : Transformer_Op<mnemonic, traits # [Pure, Costed, Shardable]>;
 
 def Transformer_ActivationGradientOp : Transformer_GradientOp<"activation_gradient", [
     Decomposes, Columnwise, Elemental, AllTypesMatch<["gradient", "input", "result"]>]> {
@@ -126,7 +126,7 @@ def Transformer_ScatterRowsOp : Transformer_GradientOp<"scatter_rows", [SumsToke
 }
 
 def Transformer_AttentionGradientOp : Transformer_GradientOp<"attention_gradient", [
-    Tuned<"nnn--nwn:www">]> {
+    Tuned<"nnn--nwn:nnn">]> {
   let summary = "The gradients of the query, key and value of `packed_attention`";
   let arguments = !con(Transformer_PackedAttentionOperands,
                        (ins Transformer_Heads:$output, Transformer_Hidden:$log_sum_exp,

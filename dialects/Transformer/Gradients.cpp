@@ -149,6 +149,8 @@ SmallVector<Value> LogprobOp::buildGradients(Builder &builder, Value gradient) {
   return {LogprobGradientOp::create(builder, gradient, getLogits(), getTargets()), Value()};
 }
 
+SmallVector<Value> ShardOp::buildGradients(Builder &, Value gradient) { return {gradient}; }
+
 SmallVector<Value> ReshapeOp::buildGradients(Builder &builder, Value gradient) {
   return {reshaped(builder, gradient, getInput().getType())};
 }

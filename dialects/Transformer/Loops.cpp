@@ -12,6 +12,8 @@ Input leading(Value tensor) { return {tensor, to_vector(llvm::seq<int64_t>(rankO
 namespace {
 
 Value emptyLike(Builder &builder, RankedTensorType type) {
+  if (!hasTokenAxes(type))
+    return tensor::EmptyOp::create(builder, type, ValueRange());
   auto extent = ExtentOp::create(builder, rowsOf(type));
   return tensor::EmptyOp::create(builder, type, extent.getResults());
 }

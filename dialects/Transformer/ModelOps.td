@@ -26,6 +26,7 @@ def Transformer_CheckpointOp : Transformer_Op<"checkpoint", [HasParent<"::mlir::
     `relative_path` is taken from the folder of the `.mlir` file and is tried before `path`.
     A stored name may have or lack `optional_prefix`. Stored tensors whose names end in one of
     `ignored` are no weights. `ties` maps a weight's name to another under which it may be stored.
+    `config` is the text of the config.json to save with a model that has no folder.
 
     ```mlir
     transformer.checkpoint {relative_path = "weights", ties = {embed.weight = "head.weight"}}
@@ -33,7 +34,7 @@ def Transformer_CheckpointOp : Transformer_Op<"checkpoint", [HasParent<"::mlir::
   }];
   let arguments = (ins OptionalAttr<StrAttr>:$path, OptionalAttr<StrAttr>:$relative_path,
                        OptionalAttr<StrAttr>:$optional_prefix, OptionalAttr<StrArrayAttr>:$ignored,
-                       OptionalAttr<DictionaryAttr>:$ties);
+                       OptionalAttr<DictionaryAttr>:$ties, OptionalAttr<StrAttr>:$config);
   let assemblyFormat = "attr-dict";
   let hasVerifier = 1;
 }
@@ -44,26 +45,35 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
     In a layer's function, `{layer}` in the name stands for the layer's number. A result of rank 3
     whose name has `{expert}` stacks one stored matrix for each expert. `transposed` says that the
     matrix is stored with its two axes swapped. With `rows F of N`, the stored tensor has N entries
-    along the result's first axis, and the result takes those from F on. The compiler sets the
+    along the result's first axis, and the result takes those from F on. `sharded` gives the mesh
+    axes of each of the result's dimensions, as `transformer.shard` does. The compiler sets the
     role, in the functions that it derives for training.
+
+    `as int8` or `as fp8` keeps a matrix in 8 bits on the device, with a scale for each row.
+    `reads in_units` divides each column by a unit that the loader picks from the column's values.
+    `reads units` gives those units, as a vector; `units_of` is then the stored matrix's row count.
 
     ```mlir
     %w = transformer.weight "h.{layer}.mlp.c_fc.weight" transposed : tensor<3072x768xf32>
     ```
   }];
   let arguments = (ins StrAttr:$name, UnitAttr:$transposed, OptionalAttr<I64Attr>:$first_row,
-                       OptionalAttr<I64Attr>:$stored_rows,
-                       DefaultValuedAttr<Transformer_Role, "Role::Frozen">:$role);
+                       OptionalAttr<I64Attr>:$stored_rows, OptionalAttr<StrArrayAttr>:$axes,
+                       DefaultValuedAttr<Transformer_Role, "Role::Frozen">:$role,
+                       DefaultValuedAttr<Transformer_Quantization, "Quantization::None">:$quantized,
+                       DefaultValuedAttr<Transformer_Reading, "WeightReading::Values">:$reading,
+                       DefaultValuedAttr<I64Attr, "0">:$units_of);
   let results = (outs Transformer_Parameter:$result);
   let builders = [
     OpBuilder<(ins "::llvm::ArrayRef<int64_t>":$shape, "::llvm::StringRef":$name,
                    CArg<"bool", "false">:$transposed), [{
       build($_builder, $_state, ::mlir::RankedTensorType::get(shape, $_builder.getF32Type()), name,
-            transposed, ::mlir::IntegerAttr(), ::mlir::IntegerAttr());
+            transposed, ::mlir::IntegerAttr(), ::mlir::IntegerAttr(), ::mlir::ArrayAttr());
     }]>
   ];
   let assemblyFormat = [{
     $name (`transposed` $transposed^)? (`rows` $first_row^ `of` $stored_rows)? (`is` $role^)?
+    (`as` $quantized^)? (`reads` $reading^)? (`sharded` $axes^)?
     attr-dict `:` type($result)
   }];
   let hasVerifier = 1;

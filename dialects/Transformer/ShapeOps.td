@@ -4,8 +4,8 @@
 
 include "dialects/Transformer/Base.td"
 
-class Transformer_ViewOp<string mnemonic, list<Trait> traits = []>
-    : Transformer_MathOp<mnemonic, traits # [Decomposes, Elemental, View]>;
+class Transformer_ViewOp<string mnemonic, list<Trait> traits = [], Trait sharding = Shardable>
+    : Transformer_MathOp<mnemonic, traits # [Decomposes, Elemental, View], sharding>;
 
 def Transformer_ReshapeOp : Transformer_ViewOp<"reshape", [Columnwise, Differentiable]> {
   let summary = "Regroups a token's elements, in row-major order";
@@ -18,7 +18,8 @@ def Transformer_ReshapeOp : Transformer_ViewOp<"reshape", [Columnwise, Different
   let hasVerifier = 1;
 }
 
-def Transformer_SliceOp : Transformer_ViewOp<"slice", [Differentiable, InferTypeOpAdaptor]> {
+def Transformer_SliceOp
+    : Transformer_ViewOp<"slice", [Differentiable, InferTypeOpAdaptor], ShardableWithSizes> {
   let summary = "Takes the elements from `begin` up to `end` of the last axis";
   let arguments = (ins Transformer_Activation:$input, I64Attr:$begin, I64Attr:$end);
   let results = (outs Transformer_Activation:$result);
@@ -41,7 +42,8 @@ def Transformer_BroadcastOp : Transformer_ViewOp<"broadcast", [Differentiable]> 
     The input's static axes line up with the result's last ones, and an axis of size 1 stretches.
     So a weight spreads over all tokens, and a `?x?xD` activation over the heads of `?x?xHxD`.
   }];
-  let arguments = (ins Transformer_Floats:$input);
+  let arguments = (ins AnyTypeOf<[Transformer_Floats, Transformer_TokenFloats], "activation or static f32 tensor",
+                                 "::mlir::RankedTensorType">:$input);
   let results = (outs Transformer_Activation:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
   let hasVerifier = 1;

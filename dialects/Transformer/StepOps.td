@@ -48,7 +48,7 @@ def Transformer_CacheWriteOp : Transformer_Op<"cache_write", [Columnwise, Costed
 }
 
 def Transformer_PagedAttentionOp : Transformer_Op<"paged_attention", [
-    Costed, Tuned<"n:n">, AllTypesMatch<["query", "result"]>]> {
+    Costed, ShardableWithSizes, Tuned<"n:n">, AllTypesMatch<["query", "result"]>]> {
   let summary = "`attention` for packed sequences whose keys and values are in paged caches";
   let arguments = (ins Transformer_Heads:$query, Arg<Transformer_State, "", [MemRead]>:$keys,
                        Arg<Transformer_State, "", [MemRead]>:$values,
@@ -65,7 +65,8 @@ def Transformer_PagedAttentionOp : Transformer_Op<"paged_attention", [
   }];
 }
 
-def Transformer_GatherRowsOp : Transformer_Op<"gather_rows", [Pure, Costed, Decomposes, Elemental]> {
+def Transformer_GatherRowsOp : Transformer_Op<"gather_rows", [
+    Pure, Costed, Shardable, Decomposes, Elemental]> {
   let summary = "Picks one token's row for each sequence";
   let arguments = (ins AnyRankedTensor:$input, Transformer_TokenIntegers:$rows);
   let results = (outs AnyRankedTensor:$result);

@@ -5,7 +5,7 @@
 include "dialects/Transformer/Base.td"
 
 def Transformer_PackedAttentionOp : Transformer_Op<"packed_attention", [
-    Pure, Costed, Differentiable, Tuned<"nnn:nw">]> {
+    Pure, Costed, Shardable, Differentiable, Tuned<"nnn:nw">]> {
   let summary = "`attention` over whole packed sequences, with no cache";
   let description = [{ It also gives each head's log-sum-exp, which its derivative needs. }];
   let arguments = !con(Transformer_PackedAttentionOperands, Transformer_AttentionAttributes);
@@ -27,25 +27,33 @@ def Transformer_AccumulateOp : Transformer_Op<"accumulate", [Costed, Tuned<"">]>
   let assemblyFormat = "$input `into` $gradient attr-dict `:` type($input)";
 }
 
-def Transformer_HeadLossOp : Transformer_Op<"head_loss", [Costed, Tuned<"n:ww">]> {
+def Transformer_HeadLossOp : Transformer_Op<"head_loss", [Costed, Tuned<"n:www">]> {
   let summary = "The head's product and the cross-entropy, without ever holding all logits";
   let description = [{
     `logprobs` is `logprob(cap(linear(input, weight)), targets)`. For the loss
-    `-sum(loss_weights * logprobs)` it can also give the input's gradient, and add the weight's to
-    `weight_gradient`.
+    `-sum(loss_weights * logprobs)` it can also give the input's gradient, and either add the
+    weight's to `weight_gradient` or give that as a last result.
   }];
   let arguments = (ins Transformer_Hidden:$input, Transformer_Matrix:$weight,
                        Transformer_TokenIntegers:$targets, Transformer_TokenFloats:$loss_weights,
                        Arg<Optional<Transformer_State>, "", [MemRead, MemWrite]>:$weight_gradient,
                        OptionalAttr<F32Attr>:$soft_cap);
-  let results = (outs Transformer_TokenFloats:$logprobs, Optional<Transformer_Hidden>:$input_gradient);
+  let results = (outs Transformer_TokenFloats:$logprobs, 
+                      Variadic<Transformer_Floats>:$gradients);
+  let extraClassDeclaration = [{
+    /// Each is null if the op does not give it.
+    ::mlir::Value getInputGradient();
+    ::mlir::Value getWeightSum();
+  }];
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
 def Transformer_SquareSumOp : Transformer_Op<"square_sum", [Costed, Tuned<"">]> {
   let summary = "Adds the squares of a gradient of `elements` to the optimizer's total";
+  let description = [{ If `copies` ranks have the same elements, each adds only its part. }];
   let arguments = (ins Arg<Transformer_State, "", [MemRead]>:$gradient,
-                       Arg<Transformer_State, "", [MemRead, MemWrite]>:$optimizer, I64Attr:$elements);
+                       Arg<Transformer_State, "", [MemRead, MemWrite]>:$optimizer, I64Attr:$elements,
+                       DefaultValuedAttr<I64Attr, "1">:$copies);
   let assemblyFormat = "operands `elements` $elements attr-dict";
 }
 

@@ -15,6 +15,8 @@
 #include "dialects/Transformer/Enums.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "dialects/Transformer/Types.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/Transformer/Attributes.h.inc"
 #define GET_OP_CLASSES
 #include "dialects/Transformer/Ops.h.inc"
 

@@ -77,6 +77,9 @@ LogicalResult WeightOp::verify() {
     return emitOpError() << "stacks experts, so it needs rank 3, not " << rank;
   if (getTransposed() && rank != 2 && !stacks)
     return emitOpError() << "can only transpose a stored matrix, not a tensor of rank " << rank;
+  if (getAxes() && std::cmp_not_equal(getAxes()->size(), rank))
+    return emitOpError() << "has rank " << rank << ", but names mesh axes for " << getAxes()->size()
+                         << " dimensions";
   if (!getFirstRow() && !getStoredRows())
     return success();
   const int64_t first = getFirstRow().value_or(-1), stored = getStoredRows().value_or(0);
@@ -84,6 +87,13 @@ LogicalResult WeightOp::verify() {
   if (rank == 3 || first < 0 || stored < rows || stored > kMaxAxisSize || first > stored - rows)
     return emitOpError() << "cannot take " << rows << " rows from row " << first << " of " << stored
                          << " in a tensor of rank " << rank;
+  return success();
+}
+
+LogicalResult ShardOp::verify() {
+  if (const size_t rank = tokenShape(getType()).size(); getAxes().size() != rank)
+    return emitOpError() << "has " << rank << " static dimensions, but names mesh axes for "
+                         << getAxes().size();
   return success();
 }
 

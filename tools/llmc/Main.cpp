@@ -1,6 +1,7 @@
 // The `llmc` command line: the compiler's commands, then those that it shares with llmc-run.
 #include "compiler/Cost/Report/Report.h"
 #include "models/Presets.h"
+#include "runtime/format/Artifact.h"
 #include "tools/commands/Commands.h"
 #include "tools/commands/Output.h"
 #include "tools/llmc/commands/Commands.h"
@@ -136,6 +137,56 @@ void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
       ->group("Training");
 }
 
+void addShardingFlags(CLI::App &command, CompileCommand &compile) {
+  command.add_option("--mesh", compile.mesh, "The ranks, by axis, such as batch=2,model=4")
+      ->type_name("AXES")
+      ->group("Sharding");
+  command
+      .add_option("--layout", compile.layout,
+                  "Where the weights go: tensor, fsdp, auto, gemma-before, gemma-after or a JSON "
+                  "file (default: the model's own annotations, or else tensor)")
+      ->type_name("LAYOUT")
+      ->group("Sharding");
+}
+
+void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
+  const auto sizeOrShare = [](std::string &text) {
+    if (!text.ends_with('%'))
+      return sizeWithUnit()(text);
+    char *rest = nullptr;
+    const double percent = std::strtod(text.c_str(), &rest);
+    return percent > 0 && percent <= 100 && std::string_view(rest) == "%"
+               ? std::string()
+               : fmt::format("expected a share above 0% and up to 100%, found '{}'", text);
+  };
+  command
+      .add_option("--placement", compile.placement,
+                  "What stays on the device. auto: all that fits beside activations and the cache; "
+                  "const: what fits in a budget for model data alone; cpu: only what is in use; "
+                  "cuda: everything (default: auto)")
+      ->check(oneOf(kPlacementNames))
+      ->group("Placement");
+  command
+      .add_option("--device-memory", compile.deviceMemory,
+                  "The budget of each rank, such as 2GiB or 25% (default: no limit)")
+      ->transform(CLI::Validator(sizeOrShare, ""))
+      ->type_name("SIZE")
+      ->group("Placement");
+  command
+      .add_option("--offloaded-update", compile.offloadedUpdate,
+                  "Where AdamW runs on offloaded state (default: auto, each chunk where it is "
+                  "ready sooner)")
+      ->check(CLI::IsMember({"auto", "host", "device"}))
+      ->group("Placement");
+  addAmount(command, "--link-bandwidth", compile.linkGigabytesPerSecond,
+            "GB/s each way to the host (default: 50 from sm_90 on, else 25), or for the CPU to the "
+            "file (default: 2)")
+      ->group("Placement");
+  addAmount(command, "--host-bandwidth", compile.hostGigabytesPerSecond,
+            "GB/s of host memory that a rank's AdamW gets (default: 100)")
+      ->group("Placement");
+}
+
 void addDeviceFlags(CLI::App &command, CompileCommand &compile, const std::string &otherwise) {
   std::vector<std::string_view> names;
   for (const Datasheet &sheet : kDatasheets)
@@ -160,6 +211,8 @@ void addCompileFlags(CLI::App &command, CompileCommand &compile) {
                      "Such as sm_90 or x86-64-v3 (default: this machine's)");
   command.add_option("--dtype", compile.dataType, "Storage type (default: the checkpoint's)")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  command.add_option("--quantize", compile.quantize, "Keep matrices in 8 bits; fp8 needs sm_90")
+      ->check(CLI::IsMember({"int8", "fp8"}));
   CLI::Option *weights =
       command.add_option("--weights", compile.weights, "The checkpoint to use")->type_name("DIR");
   command.add_flag("--random-weights", compile.randomWeights, "Run with seeded random weights")
@@ -167,6 +220,8 @@ void addCompileFlags(CLI::App &command, CompileCommand &compile) {
   addSizeFlags(command, compile);
   addFusionFlags(command, compile);
   addTrainingFlags(command, compile);
+  addShardingFlags(command, compile);
+  addPlacementFlags(command, compile);
 }
 
 void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
@@ -176,23 +231,48 @@ void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
   addCompileFlags(command, compile);
   addDeviceFlags(command, compile, "this machine's");
   command
+      .add_option("--tuning", compile.tuningFile,
+                  "Kernel choices from `llmc tune`, or none (default: those in the cache)")
+      ->type_name("FILE");
+  command
       .add_option("--compile-to", compile.compileTo,
                   "Print the IR after input, raise, derive, fuse, schedule, bucket or codegen")
       ->type_name("STAGE");
   command.callback([&] { outcome = compile.run(); });
 }
 
-void addFlops(CLI::App &app, FlopsCommand &flops, Status &outcome) {
-  CLI::App &command = *app.add_subcommand("flops", "Report FLOPs, memory and time, layer by layer");
+/// The flags that `flops` and `plan` share.
+void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
   command.add_option("--phase", flops.phase, "Default: forward, or train with --train")
       ->check(oneOf(cost::kPhaseNames));
   addCount(command, "--batch", flops.batch, 1, cost::kMaxBatch, "Sequences (default: 1)");
   addCount(command, "--seq-len", flops.length, 1, kMaxCount,
            "Positions in each (default: --max-seq-len, or the model's up to 2048)");
+  addDeviceFlags(command, flops.compile, "h100");
+  addAmount(command, "--peak-tflops", flops.peakTeraflops, "Its TFLOP/s")->group("Device");
+  addAmount(command, "--peak-bandwidth", flops.peakGigabytesPerSecond, "Its memory's GB/s")
+      ->group("Device");
+  addAmount(command, "--peer-bandwidth", flops.peerGigabytesPerSecond,
+            "Its GB/s to the other devices of its host")
+      ->group("Device");
+  addAmount(command, "--peer-latency", flops.peerMicroseconds,
+            "The microseconds that any collective takes (default: 20)")
+      ->group("Device");
+  addCompileFlags(command, flops.compile);
+  command.get_option("--target")->description("Default: cuda");
+  command.get_option("--arch")->description("Such as sm_90 (default: the device's)");
+  command.get_option("--max-batch")->description("Sequences at a time (default: all that a device gets)");
+  command.get_option("--max-seq-len")->description("Default: --seq-len");
+}
+
+void addFlops(CLI::App &app, FlopsCommand &flops, Status &outcome) {
+  CLI::App &command = *app.add_subcommand("flops", "Report FLOPs, memory and time, layer by layer");
+  addScenarioFlags(command, flops);
   command.add_option("--attention", flops.attention, "The pairs that count (default: causal)")
       ->check(oneOf(cost::kPairsNames));
   addAmount(command, "--step-time", flops.stepSeconds, "Measured seconds for the batch; gives MFU");
-  addCount(command, "--devices", flops.devices, 1, kMaxCount, "That share the batch (default: 1)");
+  addCount(command, "--devices", flops.devices, 1, kMaxCount,
+           "That share the batch (default: the mesh's ranks)");
   command.add_option("-o,--output", flops.compile.output, "Its extension picks the format")
       ->type_name("FILE");
   std::vector<CLI::Option *> formats;
@@ -203,17 +283,20 @@ void addFlops(CLI::App &app, FlopsCommand &flops, Status &outcome) {
       flag->excludes(earlier);
     formats.push_back(flag);
   }
-
-  addDeviceFlags(command, flops.compile, "h100");
-  addAmount(command, "--peak-tflops", flops.peakTeraflops, "Its TFLOP/s")->group("Device");
-  addAmount(command, "--peak-bandwidth", flops.peakGigabytesPerSecond, "Its memory's GB/s")
-      ->group("Device");
-  addCompileFlags(command, flops.compile);
-  command.get_option("--target")->description("Default: cuda");
-  command.get_option("--arch")->description("Such as sm_90 (default: the device's)");
-  command.get_option("--max-batch")->description("Sequences at a time (default: a device's share)");
-  command.get_option("--max-seq-len")->description("Default: --seq-len");
   command.callback([&] { outcome = flops.run(); });
+}
+
+void addPlan(CLI::App &app, FlopsCommand &plan, Status &outcome) {
+  CLI::App &command =
+      *app.add_subcommand("plan", "Rank the meshes and layouts for a number of devices");
+  addCount(command, "--devices", plan.devices, 1, kMaxRanks, "The ranks of each mesh")->required();
+  addScenarioFlags(command, plan);
+  command.get_option("--phase")->description("Default: decode, or train with --train");
+  command.get_option("--batch")->description("Sequences (default: one for each device)");
+  for (const char *chosenHere : {"--mesh", "--layout"})
+    command.remove_option(command.get_option(chosenHere));
+  command.add_flag_callback("--json", [&plan] { plan.format = "json"; }, "In place of the table");
+  command.callback([&] { outcome = plan.plan(); });
 }
 
 } // namespace
@@ -224,10 +307,11 @@ int main(int argc, char **argv) {
   llmc::Status outcome;
   llmc::ImportCommand import;
   llmc::CompileCommand compile;
-  llmc::FlopsCommand flops;
+  llmc::FlopsCommand flops, plan;
   llmc::addImport(app, import, outcome);
   llmc::addCompile(app, compile, outcome);
   llmc::addFlops(app, flops, outcome);
+  llmc::addPlan(app, plan, outcome);
   llmc::addArtifactCommands(app, outcome);
   app.add_subcommand("models", "List the preset model shapes")->callback([] {
     llmc::printResult(llmc::describePresets());

@@ -29,10 +29,26 @@ Parts Report::parts() const {
 
 Cost Report::total() const { return sum(parts()) += optimizer; }
 
+Count Report::exchangedBytes() const {
+  Count bytes = 0;
+  for (const Exchange &each : exchanges)
+    bytes += each.bytes;
+  return bytes;
+}
+
+double Report::predictedSeconds() const {
+  double inTurn = total().seconds, beside = 0;
+  for (const Exchange &each : exchanges)
+    (each.overlapped ? beside : inTurn) += each.seconds;
+  return std::max(inTurn, beside);
+}
+
 std::optional<bool> Report::fits() const {
   if (scenario.device.memoryBytes == 0)
     return std::nullopt;
-  return memory.total() <= Count(scenario.device.memoryBytes);
+  const Count needed =
+      offloading ? offloading->modelBytes + memory.cache + memory.activations : memory.total();
+  return needed <= Count(scenario.device.memoryBytes);
 }
 
 std::optional<Utilization> Report::utilization() const {

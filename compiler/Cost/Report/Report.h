@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Cost/Report/Scenario.h"
-#include "runtime/base/Status.h"
+#include "runtime/format/Mesh.h"
 
 #include <map>
 #include <vector>
@@ -20,8 +20,8 @@ struct Cost {
   Count trainedParameters = 0;
   Count forward = 0, backward = 0;
 
-  // From the scheduled step.
-  Count executed = 0; ///< The model's FLOPs and the next two.
+  // From the scheduled step. Counts are over all ranks; bytes and times are one rank's.
+  Count executed = 0; ///< The model's FLOPs, the next two, and replicated().
   Count recomputed = 0, padding = 0;
   Count elementwise = 0;
   double bytes = 0;
@@ -30,6 +30,8 @@ struct Cost {
   double memorySeconds = 0; ///< The same over those that memory traffic bounds.
 
   Count model() const { return forward + backward; }
+  /// What more than one rank computes, or one computes for a padded vocabulary.
+  Count replicated() const { return executed - std::min(executed, model() + recomputed + padding); }
   double intensity() const { return bytes > 0 ? timedFlops / bytes : 0; }
   Cost &operator+=(const Cost &other);
   bool operator==(const Cost &) const = default;
@@ -52,6 +54,26 @@ struct Memory {
   Count total() const { return weights + cache + activations + gradients + optimizer; }
 };
 
+/// What placement adds to a step. Sizes are in bytes.
+struct Offloading {
+  int64_t modelBytes = 0; ///< Weights, gradients and optimizer state on the device.
+  int64_t storeBytes = 0, chunkBytes = 0;
+  Count loadedBytes = 0, writtenBytes = 0;    ///< To the device and from it, over the batch.
+  Count hostUpdated = 0, streamedUpdated = 0; ///< Parameters.
+  double predictedSeconds = 0;
+};
+
+/// One collective of a step, over all the steps that the batch takes.
+struct Exchange {
+  std::string scope;
+  CollectiveKind kind = CollectiveKind::AllReduce;
+  std::string axes, cause;
+  Count calls = 0;
+  Count bytes = 0; ///< As collectiveBytes() counts them.
+  double seconds = 0;
+  bool overlapped = false; ///< It runs beside the kernels.
+};
+
 /// A closed formula's FLOPs, or the reason that it does not apply.
 struct Estimate {
   std::string_view key, name;
@@ -66,6 +88,7 @@ struct Utilization {
 
 struct Report {
   std::string modelName, dataType, architecture;
+  std::string quantize; ///< Empty if it is off.
   std::string_view training; ///< "full", "lora", or empty.
   int64_t recomputedLayers = 0;
   int64_t sequencesInFlight = 1;
@@ -74,12 +97,21 @@ struct Report {
 
   std::vector<Layer> layers;
   Cost optimizer; ///< The update that ends a train step. It has no matrix products.
-  Memory memory;
+  Memory memory; ///< With everything on the device.
+  std::optional<Offloading> offloading;
+  /// The most device memory in use during each of equal runs of a step.
+  std::vector<int64_t> memoryProfile;
   std::vector<Estimate> estimates;
+  Mesh mesh;
+  std::string layout;
+  std::vector<Exchange> exchanges;
 
   /// Each part over all layers.
   Parts parts() const;
   Cost total() const;
+  Count exchangedBytes() const;
+  /// The roofline time, with the collectives that kernels must wait for.
+  double predictedSeconds() const;
   /// Nothing if the device's memory is unknown.
   std::optional<bool> fits() const;
   /// Nothing without a measured time.

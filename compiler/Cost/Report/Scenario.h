@@ -28,12 +28,28 @@ inline constexpr std::array<std::string_view, 3> kPairsNames = {"causal", "half"
 constexpr std::string_view nameOf(Phase phase) { return kPhaseNames[static_cast<int>(phase)]; }
 constexpr std::string_view nameOf(Pairs pairs) { return kPairsNames[static_cast<int>(pairs)]; }
 
+/// What joins the ranks of a mesh. Rates are of one rank, in one direction.
+struct Interconnect {
+  double bytesPerSecond = 0;
+  double latency = 20e-6; ///< Of one collective, in seconds.
+  int64_t ranksPerHost = 8;
+  double networkBytesPerSecond = 50e9; ///< For a group that spans hosts: 400 Gbit/s.
+};
+
 /// A limit of 0 is unknown.
 struct DeviceLimits {
   std::string name;
   Roofline roofline;
   int64_t memoryBytes = 0;
+  Interconnect interconnect;
 };
+
+inline DeviceLimits limitsOf(const Datasheet &sheet, bool isF32) {
+  return {std::string(sheet.name),
+          sheet.roofline(isF32),
+          sheet.usableBytes(),
+          {1e9 * sheet.peerGigabytesPerSecond}};
+}
 
 struct Scenario {
   Phase phase = Phase::Forward;

@@ -1,5 +1,7 @@
 #include "compiler/Cost/Report/Summary.h"
 
+#include "runtime/base/Sparkline.h"
+
 #include <cmath>
 
 namespace llmc::cost {
@@ -13,10 +15,6 @@ std::string scaled(double amount, double step, std::initializer_list<std::string
   const bool isWhole = unit == units.begin() && amount == std::floor(amount);
   const int decimals = isWhole || amount >= 99.95 ? 0 : amount >= 9.995 ? 1 : 2;
   return fmt::format("{:.{}f}{}{}", amount, decimals, unit->empty() ? "" : " ", *unit);
-}
-
-std::string describeBytes(double bytes) {
-  return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "ZiB"});
 }
 
 std::string withCommas(Count count) {
@@ -59,23 +57,30 @@ Table overviewOf(const Report &report) {
   const auto add = [&](const char *label, std::string text) {
     table.rows.push_back({{label, std::move(text)}});
   };
-  add("model", fmt::format("{}, {} on {}", report.modelName, report.dataType, report.architecture));
+  add("model", fmt::format("{}, {}{} on {}", report.modelName, report.dataType,
+                           report.quantize.empty() ? "" : " with " + report.quantize + " matrices",
+                           report.architecture));
   add("parameters",
       withCommas(total.parameters) +
           (report.training.empty() ? "" : ", training " + withCommas(total.trainedParameters)));
   add("work", describeWork(report));
+  const int64_t ranks = report.mesh.ranks();
+  if (ranks > 1)
+    add("mesh", fmt::format("{}, layout {}", report.mesh.text(), report.layout));
   add("convention", scenario.convention());
   add("model FLOPs", fmt::format("{} ({})", withCommas(total.model()), withPrefix(total.model())));
   add("executed FLOPs",
-      fmt::format("{}, of which recomputation {}, padding {}", withPrefix(total.executed),
-                  withPrefix(total.recomputed), withPrefix(total.padding)));
+      fmt::format("{}, of which recomputation {}, padding {}{}", withPrefix(total.executed),
+                  withPrefix(total.recomputed), withPrefix(total.padding),
+                  ranks > 1 ? ", replication " + withPrefix(total.replicated()) : ""));
   add("device", describeDevice(scenario.device));
-  if (total.seconds > 0)
+  if (const double seconds = report.predictedSeconds(); total.seconds > 0)
     add("roofline",
-        fmt::format("at least {} on one device: at most {} tokens/s and {:.1f}% MFU",
-                    describeSeconds(total.seconds),
-                    withCommas(std::round(static_cast<double>(scenario.tokens()) / total.seconds)),
-                    100.0 * total.model() / total.seconds /
+        fmt::format("at least {} on {}: at most {} tokens/s and {:.1f}% MFU",
+                    describeSeconds(seconds),
+                    ranks > 1 ? fmt::format("{} devices, with collectives", ranks) : "one device",
+                    withCommas(std::round(static_cast<double>(scenario.tokens()) / seconds)),
+                    100.0 * total.model() / seconds / ranks /
                         scenario.device.roofline.flopsPerSecond));
   if (const std::optional<Utilization> used = report.utilization()) {
     const auto share = [](const char *name, std::optional<double> fraction) {
@@ -109,7 +114,7 @@ public:
     table_.rows.push_back(
         {select({std::string(name), amount(cost.parameters), amount(cost.forward),
                  amount(cost.backward), amount(cost.executed), amount(cost.elementwise),
-                 describeBytes(cost.bytes), amount(cost.intensity()), describeSeconds(cost.seconds),
+                 describeSize(cost.bytes), amount(cost.intensity()), describeSeconds(cost.seconds),
                  computes ? "compute" : "memory"}),
          isDetail});
   }
@@ -188,7 +193,7 @@ Table partsOf(const Report &report) {
 
 Table memoryOf(const Report &report) {
   const Memory &memory = report.memory;
-  Table table{fmt::format("Memory, for a batch of {} at a time", report.sequencesInFlight), "<><"};
+  Table table{fmt::format("Memory{}, for a batch of {} at a time", report.mesh.ranks() > 1 ? " on each rank" : "", report.sequencesInFlight), "<><"};
   const std::pair<const char *, Count> rows[] = {{"weights", memory.weights},
                                                  {"KV cache", memory.cache},
                                                  {"activations", memory.activations},
@@ -196,12 +201,32 @@ Table memoryOf(const Report &report) {
                                                  {"optimizer state", memory.optimizer}};
   for (const auto &[label, bytes] : rows)
     if (bytes > 0)
-      table.rows.push_back({{label, describeBytes(bytes), ""}});
+      table.rows.push_back({{label, describeSize(bytes), ""}});
   std::string verdict;
   if (const std::optional<bool> fits = report.fits())
     verdict = fmt::format("{} in {}", *fits ? "fits" : "does not fit",
-                          describeBytes(report.scenario.device.memoryBytes));
-  table.rows.push_back({{"total", describeBytes(memory.total()), verdict}});
+                          describeSize(report.scenario.device.memoryBytes));
+  const auto add = [&](const char *label, Count bytes, std::string note) {
+    table.rows.push_back({{label, describeSize(bytes), std::move(note)}});
+  };
+  add("total", memory.total(), report.offloading ? "" : verdict);
+  if (const std::optional<Offloading> &offloading = report.offloading) {
+    add("offloaded", offloading->storeBytes,
+        fmt::format("in chunks of {}", describeSize(offloading->chunkBytes)));
+    add("on the device", offloading->modelBytes + memory.cache + memory.activations,
+        fmt::format("of which model data {}{}", describeSize(offloading->modelBytes),
+                    verdict.empty() ? "" : "; " + verdict));
+    add("moved in", offloading->loadedBytes,
+        fmt::format("the largest step is predicted to take {}",
+                    describeSeconds(offloading->predictedSeconds)));
+    if (offloading->writtenBytes > 0)
+      add("moved out", offloading->writtenBytes,
+          fmt::format("parameters updated on the host {}, streamed {}",
+                      withPrefix(offloading->hostUpdated), withPrefix(offloading->streamedUpdated)));
+  }
+  if (!report.memoryProfile.empty())
+    add("most in use", std::ranges::max(report.memoryProfile),
+        "over a step: " + sparkline(report.memoryProfile));
   return table;
 }
 
@@ -226,13 +251,20 @@ std::string withPrefix(double amount) {
   return scaled(amount, 1000, {"", "k", "M", "G", "T", "P", "E", "Z", "Y", "R", "Q"});
 }
 
+std::string describeSize(double bytes) {
+  return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "ZiB"});
+}
+
 std::string describeSeconds(double seconds) {
   return scaled(seconds * 1e9, 1000, {"ns", "us", "ms", "s"});
 }
 
 Summary summarize(const Report &report) {
-  return {overviewOf(report), layersOf(report), partsOf(report), memoryOf(report),
-          formulasOf(report)};
+  std::vector<Table> details = {layersOf(report), partsOf(report)};
+  if (!report.exchanges.empty())
+    details.push_back(exchangesOf(report));
+  details.insert(details.end(), {memoryOf(report), formulasOf(report)});
+  return {overviewOf(report), std::move(details)};
 }
 
 } // namespace llmc::cost

@@ -18,13 +18,18 @@ struct Table {
 };
 
 struct Summary {
-  Table overview, layers, parts, memory, formulas;
+  Table overview;
+  std::vector<Table> details;
 };
 
 Summary summarize(const Report &report);
+Table exchangesOf(const Report &report);
+std::string layOutAsText(const Table &table);
 
 /// Such as "1.69 P".
 std::string withPrefix(double amount);
+/// Such as "1.50 GiB".
+std::string describeSize(double bytes);
 /// Such as "12.5 ms".
 std::string describeSeconds(double seconds);
 

@@ -53,6 +53,7 @@ public:
       if (report_.scenario.phase == Phase::Train)
         object("optimizer", fieldsOf(report_.optimizer));
       writeMemory();
+      writeSharding();
       json_.attributeObject("formulas", [&] {
         for (const Estimate &estimate : report_.estimates)
           json_.attributeObject(estimate.key, [&] { writeEstimate(estimate); });
@@ -89,6 +90,8 @@ private:
     const Scenario &scenario = report_.scenario;
     text("model", report_.modelName);
     text("dtype", report_.dataType);
+    if (!report_.quantize.empty())
+      text("quantize", report_.quantize);
     text("arch", report_.architecture);
     text("phase", nameOf(scenario.phase));
     if (scenario.phase == Phase::Train) {
@@ -126,6 +129,37 @@ private:
                {"optimizer_bytes", digitsOf(memory.optimizer)},
                {"total_bytes", digitsOf(memory.total())}});
       json_.attribute("fits", report_.fits());
+      json_.attribute("over_step", llvm::json::Array(report_.memoryProfile));
+    });
+    if (const std::optional<Offloading> &offloading = report_.offloading)
+      object("placement", {{"model_bytes_on_device", digitsOf(offloading->modelBytes)},
+                           {"store_bytes", digitsOf(offloading->storeBytes)},
+                           {"chunk_bytes", digitsOf(offloading->chunkBytes)},
+                           {"bytes_to_device", digitsOf(offloading->loadedBytes)},
+                           {"bytes_from_device", digitsOf(offloading->writtenBytes)},
+                           {"host_updated_parameters", digitsOf(offloading->hostUpdated)},
+                           {"streamed_parameters", digitsOf(offloading->streamedUpdated)},
+                           {"predicted_step_s", ifKnown(offloading->predictedSeconds)}});
+  }
+
+  void writeSharding() {
+    text("mesh", report_.mesh.text());
+    text("layout", report_.layout);
+    numbers({{"replicated_flops", digitsOf(report_.total().replicated())},
+             {"collective_bytes", digitsOf(report_.exchangedBytes())},
+             {"predicted_step_s", ifKnown(report_.predictedSeconds())}});
+    json_.attributeArray("collectives", [&] {
+      for (const Exchange &each : report_.exchanges)
+        json_.object([&] {
+          text("scope", each.scope);
+          text("kind", llmc::nameOf(each.kind));
+          text("axes", each.axes);
+          text("cause", each.cause);
+          numbers({{"calls", digitsOf(each.calls)},
+                   {"bytes", digitsOf(each.bytes)},
+                   {"predicted_s", ifKnown(each.seconds)}});
+          json_.attribute("overlapped", each.overlapped);
+        });
     });
   }
 

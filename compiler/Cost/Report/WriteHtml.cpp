@@ -77,8 +77,8 @@ std::string writeHtml(const Report &report) {
     html += section("Roofline time by layer", legend + drawLayers(report, Measure::RooflineTime));
     html += section("Roofline: the FLOP/s that each part can reach", legend + drawRoofline(report));
   }
-  for (const Table *table : {&summary.layers, &summary.parts, &summary.memory, &summary.formulas})
-    html += layOut(*table);
+  for (const Table &table : summary.details)
+    html += layOut(table);
   return html + "</html>\n";
 }
 

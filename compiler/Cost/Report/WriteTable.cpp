@@ -9,7 +9,9 @@ std::string printable(std::string text) {
   return text;
 }
 
-std::string layOut(const Table &table) {
+} // namespace
+
+std::string layOutAsText(const Table &table) {
   std::vector<Table::Row> rows = table.rows;
   if (!table.header.empty())
     rows.insert(rows.begin(), {table.header});
@@ -33,12 +35,12 @@ std::string layOut(const Table &table) {
   return text;
 }
 
-} // namespace
-
 std::string writeTable(const Report &report) {
   const Summary summary = summarize(report);
-  return layOut(summary.overview) + layOut(summary.layers) + layOut(summary.parts) +
-         layOut(summary.memory) + layOut(summary.formulas);
+  std::string text = layOutAsText(summary.overview);
+  for (const Table &table : summary.details)
+    text += layOutAsText(table);
+  return text;
 }
 
 } // namespace llmc::cost

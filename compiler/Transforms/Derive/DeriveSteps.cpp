@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Derive/StepArrays.h"
 
@@ -76,6 +77,8 @@ struct Step {
 
   void sample() {
     ImplicitLocOpBuilder builder = atEnd("sampling");
+    if (const auto tokens = function->getParentOp()->getAttrOfType<IntegerAttr>(kVocabulary))
+      logits = SliceOp::create(builder, logits, 0, tokens.getInt());
     SmallVector<Value> operands = {logits};
     for (const StepArray array : {StepArray::Settings, StepArray::SeenTokens, StepArray::LastTokens,
                                   StepArray::Picked, StepArray::Candidates})

@@ -1,5 +1,6 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Autodiff/Autodiff.h"
 #include "compiler/Transforms/Derive/StepArrays.h"
@@ -52,6 +53,35 @@ std::pair<Value, FloatAttr> peelSoftCap(Value logits) {
   return {logits, {}};
 }
 
+/// Why the product cannot be part of a `head_loss`, or nothing.
+StringRef obstacleToFusing(LinearOp head) {
+  if (!head || head.getTransposed() || !head.getWeight().getDefiningOp<WeightOp>())
+    return "the logits are more than a stored matrix's product and a soft cap";
+  const Mesh mesh = meshOf(head);
+  return Sharding::of(head.getWeight(), mesh).cutAxes() != 0 ? "the head is split over ranks" : "";
+}
+
+/// `labels` are the targets and their weights in the loss.
+HeadLossOp addHeadLoss(ImplicitLocOpBuilder &builder, LinearOp head, std::pair<Value, Value> labels,
+                       FloatAttr softCap, const DenseSet<Value> &active) {
+  const Value input = head.getInput(), weight = head.getWeight();
+  SmallVector<Type> gradients;
+  if (active.contains(input))
+    gradients.push_back(input.getType());
+  const Value state = active.contains(weight)
+                          ? WeightStateOp::create(builder, WeightArray::Gradient, weight)
+                          : Value();
+  // Replicas must add up their sums before those join the gradient.
+  const bool inPlace = meshOf(head).replicas() == 1;
+  if (state && !inPlace)
+    gradients.push_back(weight.getType());
+  auto loss = HeadLossOp::create(builder, labels.second.getType(), gradients, input, weight,
+                                 labels.first, labels.second, inPlace ? state : Value(), softCap);
+  if (const Value sum = loss.getWeightSum())
+    AccumulateOp::create(builder, sum, state);
+  return loss;
+}
+
 struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
   using Base::Base;
 
@@ -76,23 +106,16 @@ struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
     const auto [uncapped, softCap] = peelSoftCap(logits);
     auto head = uncapped.getDefiningOp<LinearOp>();
     Value seeded, seed;
-    if (fuseHead && head && !head.getTransposed() && head.getWeight().getDefiningOp<WeightOp>()) {
-      const Value weight = head.getWeight();
-      const Value weightGradient =
-          active.contains(weight) ? WeightStateOp::create(builder, WeightArray::Gradient, weight)
-                                  : Value();
+    const StringRef obstacle = fuseHead ? obstacleToFusing(head) : "its switch is off";
+    if (obstacle.empty()) {
       seeded = head.getInput();
-      auto loss = HeadLossOp::create(builder, perTokenFloats,
-                                     active.contains(seeded) ? seeded.getType() : Type(), seeded,
-                                     weight, targets, lossWeights, weightGradient, softCap);
+      HeadLossOp loss = addHeadLoss(builder, head, {targets, lossWeights}, softCap, active);
       noteFused(loss, kHeadLoss, "logits exist for a chunk of tokens at a time");
       end->setOperand(0, loss.getLogprobs());
       seed = loss.getInputGradient();
     } else {
       seeded = LogprobOp::create(builder, perTokenFloats, logits, targets);
-      noteNotFused(seeded.getDefiningOp(), kHeadLoss,
-                   fuseHead ? "the logits are more than a stored matrix's product and a soft cap"
-                            : "its switch is off");
+      noteNotFused(seeded.getDefiningOp(), kHeadLoss, obstacle);
       end->setOperand(0, seeded);
       seed = arith::NegFOp::create(builder, lossWeights);
     }

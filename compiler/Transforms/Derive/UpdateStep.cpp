@@ -1,6 +1,7 @@
 #include "compiler/Transforms/Derive/UpdateStep.h"
 
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Transforms/Derive/StepArrays.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -102,6 +103,8 @@ void addUpdateStep(SymbolTable &symbols, func::FuncOp forward) {
   ImplicitLocOpBuilder step = builder.startFunction(kUpdate, /*isLayer=*/false);
   // Clipping needs the norm of all gradients before the first update.
   builder.forEachWeight(step, "square_sums", sumSquares);
+  if (const AxisSet axes = meshOf(forward).allAxes(); axes != 0)
+    TotalSquaresOp::create(step, state(step, StepArray::Optimizer), axes);
   builder.forEachWeight(step, "updates", applyAdamW);
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/Transforms/Schedule/Routines.h"
 
 #include "compiler/Analysis/FusionNotes.h"
+#include "compiler/Analysis/Sharding.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -53,6 +54,21 @@ func::FuncOp RoutineTable::conversion(Location location, Type type, Type from, T
   func::ReturnOp::create(builder, location, routine->getArguments());
   return intern(std::move(routine), "convert", FusionKind::Generated,
                 builder.getTypeArrayAttr({from, to}));
+}
+
+func::FuncOp RoutineTable::gather(Location location, int64_t elements, Type storage,
+                                  llvm::StringRef weight) {
+  const Mesh mesh = meshOf(symbols_.getOp());
+  const Type f32 = Float32Type::get(location.getContext());
+  const Type whole = RankedTensorType::get(elements * mesh.replicas(), f32);
+  auto routine = emptyRoutine(location, RankedTensorType::get(elements, f32), whole);
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(location, &routine->front());
+  const Value gathered = CollectiveOp::create(
+      builder, whole, Exchange::AllGather, routine->getArgument(0), mesh.axesNamed(kBatchAxis),
+      mesh.replicas(), 0, elements, false, "the replicas divide " + weight.str());
+  func::ReturnOp::create(builder, gathered);
+  return intern(std::move(routine), "gather_weight", FusionKind::Library,
+                builder.getTypeArrayAttr({storage, storage}));
 }
 
 func::FuncOp RoutineTable::intern(OwningOpRef<func::FuncOp> routine, llvm::StringRef name,

@@ -20,6 +20,10 @@ public:
   mlir::func::FuncOp conversion(mlir::Location location, mlir::Type type, mlir::Type from,
                                 mlir::Type to);
 
+/// Gathers a weight of which each replica holds `elements`.
+  mlir::func::FuncOp gather(mlir::Location location, int64_t elements, mlir::Type storage,
+                            llvm::StringRef weight);
+
 private:
   mlir::func::FuncOp intern(mlir::OwningOpRef<mlir::func::FuncOp> routine, llvm::StringRef name,
                             transformer::FusionKind kind, mlir::ArrayAttr storage);

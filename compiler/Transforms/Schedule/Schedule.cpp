@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Analysis/Storage.h"
 #include "compiler/Passes.h"
 #include "compiler/Target/Architecture.h"
@@ -68,14 +69,40 @@ private:
             layer_ ? std::optional<int64_t>(layer_.getNumber()) : std::nullopt};
   }
 
+  exec::WeightOp heldOf(Value weight) {
+    exec::WeightOp &held = held_[weight];
+    held = held ? held : loadWeight(builder_, weight.getDefiningOp<WeightOp>(), weightContext());
+    return held;
+  }
+
+  /// All of a weight, of which the replicas may each hold a part.
+  Buffer gathered(exec::WeightOp held, WeightOp first) {
+    const auto layout = cast<RankedTensorType>(held.getLayout());
+    const Buffer part = {held, layout.getElementType()};
+    const int64_t holders = held.getHolders();
+    if (holders == 1)
+      return part;
+    const DataType type = dataTypeOf(part.storage);
+    const int64_t bytes = matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), holders);
+    const Buffer whole = {
+        exec::AllocOp::create(builder_, Rows::One, bytes * holders, false, IntegerAttr()),
+        part.storage};
+    emit(tables_.routines.gather(builder_.getLoc(), bytes / byteSize(type), part.storage,
+                                 first.getName()),
+         {part, whole}, Rows::One, *first->user_begin());
+    return whole;
+  }
+
   /// Weights, caches and step arrays get their op on first use, so a merged weight has just one.
   Buffer bufferOf(Value value) {
     if (const auto known = buffers_.find(value); known != buffers_.end())
       return known->second;
     const StorageTypes &storage = tables_.storage;
-    if (auto weight = value.getDefiningOp<WeightOp>()) {
-      exec::WeightOp loaded = loadWeight(builder_, weight, weightContext());
-      return buffers_[value] = {loaded, getElementTypeOrSelf(loaded.getLayout())};
+    if (auto weight = value.getDefiningOp<WeightOp>())
+      return buffers_[value] = gathered(heldOf(weight), weight);
+    if (auto held = value.getDefiningOp<HeldOp>()) {
+      exec::WeightOp loaded = heldOf(held.getWeight());
+      return {loaded, getElementTypeOrSelf(loaded.getLayout())};
     }
     if (auto cache = value.getDefiningOp<CacheOp>()) {
       const auto site = layer_ ? layer_->getAttrOfType<IntegerAttr>(kLayerSite) : IntegerAttr();
@@ -88,7 +115,7 @@ private:
     }
     if (auto state = value.getDefiningOp<WeightStateOp>())
       return buffers_[value] = {exec::WeightStateOp::create(builder_, state.getArray(),
-                                                            bufferOf(state.getWeight()).handle),
+                                                            heldOf(state.getWeight())),
                                 builder_.getF32Type()};
     const StepArray array = value.getDefiningOp<StepArrayOp>().getArray();
     return buffers_[value] = {exec::StepArrayOp::create(builder_, array),
@@ -100,8 +127,8 @@ private:
     return {exec::AllocOp::create(builder_, rowsOf(type), rowBytes, false, IntegerAttr()), storage};
   }
 
-  void emit(func::FuncOp routine, ArrayRef<Buffer> buffers, Rows rows, FusionOp region) {
-    std::string scope = scopeOf(region).str();
+  void emit(func::FuncOp routine, ArrayRef<Buffer> buffers, Rows rows, Operation *source) {
+    std::string scope = scopeOf(source).str();
     if (layer_)
       scope = fmt::format("layers.{}{}{}", layer_.getNumber(), scope.empty() ? "" : ".", scope);
     exec::DispatchOp::create(builder_, routine.getName(),
@@ -133,23 +160,28 @@ private:
     DenseMap<Value, Buffer> merged;
     if (region.getKind() == FusionKind::Projection) {
       const Projection projection = *analyseProjection(*region.getBody());
-      const Buffer weight = {loadMergedWeight(builder_, projection, weightContext()),
-                             tables_.storage.model};
+      const Buffer weight =
+          gathered(loadMergedWeight(builder_, projection, weightContext()),
+                   projection.segments[0].products[0]->getOperand(1).getDefiningOp<WeightOp>());
       for (const Segment &segment : projection.segments)
         for (Operation *product : segment.products)
           merged[product->getOperand(1)] = weight;
     }
 
     SmallVector<Buffer> buffers;
-    for (const Value input : inputs)
+    SmallVector<Value> wideInputs;
+    for (const Value input : inputs) {
       buffers.push_back(merged.contains(input) ? merged[input] : inputBuffer(input, region));
+      if (buffers.back().storage.isF32())
+        wideInputs.push_back(input);
+    }
     for (auto [result, yielded] :
          llvm::zip(region.getResults(), region.getBody()->getTerminator()->getOperands())) {
       if (auto write = yielded.getDefiningOp<CacheWriteOp>())
         bind(result, bufferOf(write.getCache()));
       else if (!buffers_.contains(result))
         bind(result,
-             allocate(result.getType(), tables_.storage.choose(result, cast<OpResult>(yielded))));
+             allocate(result.getType(), tables_.storage.choose(result, cast<OpResult>(yielded), layer_, wideInputs)));
       buffers.push_back(bufferOf(result));
     }
     const ArrayAttr storage = builder_.getTypeArrayAttr(
@@ -175,6 +207,7 @@ private:
   ImplicitLocOpBuilder &builder_;
   LayerOp layer_; ///< Null for a step.
   DenseMap<Value, Buffer> buffers_;
+  DenseMap<Value, exec::WeightOp> held_;
   DenseMap<Value, Buffer> conversions_; ///< By the handle of the buffer in the other float type.
 };
 

@@ -1,6 +1,8 @@
 #include "compiler/Transforms/Schedule/WeightRecipes.h"
 
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Storage.h"
+#include "compiler/Transforms/Schedule/Shares.h"
 
 using namespace mlir;
 
@@ -17,28 +19,35 @@ int64_t expertsOf(WeightOp weight) {
   return weight.getType().getRank() == 3 ? weight.getType().getDimSize(0) : 1;
 }
 
-Attribute pieceOf(WeightOp weight, const WeightContext &context, int64_t expert, RowRun run) {
+/// Adds the piece for the rank's expert number `expert`: one for each rank that has another there.
+void addPieces(WeightOp weight, const WeightShares &shares, const WeightContext &context,
+               int64_t expert, RowRun run, SmallVectorImpl<Attribute> &pieces) {
   std::string name = weight.getName().str();
   if (context.layer)
     name = substitute(name, kLayerPlaceholder, *context.layer);
-  SmallVector<int64_t> stored(weight.getType().getShape());
+  SmallVector<int64_t> stored = shares.modelShape;
   int64_t column = 0;
   if (weight.getName().contains(kExpertPlaceholder)) {
-    name = substitute(name, kExpertPlaceholder, expert);
     stored.erase(stored.begin());
   } else if (stored.size() == 3) {
-    run.from += expert * stored[1];
+    run.from += expert * weight.getType().getDimSize(1);
   } else if (weight.getStoredRows()) {
     stored[0] = *weight.getStoredRows();
-    (stored.size() == 1 ? column : run.from) += *weight.getFirstRow();
+    // A share starts at the first row by itself.
+    if (!(stored.size() == 1 ? shares.columns : shares.rows))
+      (stored.size() == 1 ? column : run.from) += *weight.getFirstRow();
   }
+  if (weight.getReading() == WeightReading::Units)
+    stored.insert(stored.begin(), weight.getUnitsOf());
   if (weight.getTransposed())
     std::swap(stored[0], stored[1]);
   Builder builder(weight.getContext());
-  return builder.getAttr<exec::PieceAttr>(
-      builder.getStringAttr(name), builder.getDenseI64ArrayAttr(stored), run.rows, run.groups,
-      run.from, run.groupStride, run.to, run.groupStride, run.toStep, column,
-      weight.getTransposed());
+  for (const auto [number, owner] : shares.expertsAt(expert))
+    pieces.push_back(builder.getAttr<exec::PieceAttr>(
+        builder.getStringAttr(substitute(name, kExpertPlaceholder, number)),
+        builder.getDenseI64ArrayAttr(stored), run.rows, run.groups, run.from, run.groupStride,
+        run.to, run.groupStride, run.toStep, column, weight.getTransposed(), shares.rows,
+        shares.columns, shares.ownerAxes, owner));
 }
 
 /// Where the rows of product number `index` go, in a segment that starts at row `to`.
@@ -57,10 +66,12 @@ SmallVector<RowRun> runsOf(const Segment &segment, int64_t index, int64_t to) {
   return runs;
 }
 
-exec::WeightOp create(ImplicitLocOpBuilder &builder, int64_t rows, int64_t columns, Type element,
-                      ArrayRef<Attribute> pieces, Role role = Role::Frozen) {
+/// Its type, role and reading are those of `like`.
+exec::WeightOp create(ImplicitLocOpBuilder &builder, int64_t rows, int64_t columns, WeightOp like,
+                      const WeightContext &context, ArrayRef<Attribute> pieces) {
+  const Type element = weightStorage(like, context.matrixType);
   return exec::WeightOp::create(builder, RankedTensorType::get({rows, columns}, element),
-                                builder.getArrayAttr(pieces), role);
+                                builder.getArrayAttr(pieces), like.getRole(), holdersOf(like), like.getReading());
 }
 
 } // namespace
@@ -70,10 +81,10 @@ exec::WeightOp loadWeight(ImplicitLocOpBuilder &builder, WeightOp weight,
   const int64_t columns = lastSize(weight), experts = expertsOf(weight);
   const int64_t rows = weight.getType().getNumElements() / columns / experts;
   SmallVector<Attribute> pieces;
+  const WeightShares shares(weight);
   for (int64_t expert = 0; expert < experts; ++expert)
-    pieces.push_back(pieceOf(weight, context, expert, {rows, 0, expert * rows}));
-  const Type element = weight.getType().getRank() == 1 ? builder.getF32Type() : context.matrixType;
-  return create(builder, experts * rows, columns, element, pieces, weight.getRole());
+    addPieces(weight, shares, context, expert, {rows, 0, expert * rows}, pieces);
+  return create(builder, experts * rows, columns, weight, context, pieces);
 }
 
 exec::WeightOp loadMergedWeight(ImplicitLocOpBuilder &builder, const Projection &projection,
@@ -86,14 +97,16 @@ exec::WeightOp loadMergedWeight(ImplicitLocOpBuilder &builder, const Projection 
     return loadWeight(builder, weightOf(first.products[0]), context);
   const int64_t experts = expertsOf(weightOf(first.products[0]));
   SmallVector<Attribute> pieces;
+  std::map<Operation *, WeightShares> shares;
   for (int64_t expert = 0; expert < experts; ++expert)
     for (const Segment &segment : projection.segments)
       for (const auto [index, product] : llvm::enumerate(segment.products))
         for (const RowRun &run :
              runsOf(segment, index, expert * projection.columns() + segment.firstColumn))
-          pieces.push_back(pieceOf(weightOf(product), context, expert, run));
+          addPieces(weightOf(product), shares.try_emplace(product, weightOf(product)).first->second,
+                    context, expert, run, pieces);
   return create(builder, experts * projection.columns(), lastSize(projection.input),
-                context.matrixType, pieces);
+                weightOf(first.products[0]), context, pieces);
 }
 
 } // namespace llmc

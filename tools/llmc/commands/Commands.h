@@ -21,6 +21,7 @@ struct ImportCommand {
 struct CompileCommand {
   std::string input, output;
   std::string target, architecture, dataType;
+  std::string quantize, tuningFile;
   std::string weights;
   bool randomWeights = false;
   int64_t maxBatch = 0, maxSequenceLength = 0, prefillChunk = 0;
@@ -34,6 +35,10 @@ struct CompileCommand {
   std::vector<std::string> loraTargets;
   std::string device;
   int64_t deviceCapacity = 0; ///< In bytes.
+  std::string placement, offloadedUpdate;
+  std::string deviceMemory; ///< A number of bytes, or one that ends in '%'.
+  double linkGigabytesPerSecond = 0, hostGigabytesPerSecond = 0;
+  std::string mesh, layout;
   std::string compileTo;
 
   Status run() const;
@@ -42,10 +47,13 @@ struct CompileCommand {
 struct FlopsCommand {
   CompileCommand compile; ///< Its output is the report's file, or empty for stdout.
   std::string phase, attention = "causal", format;
-  int64_t batch = 1, length = 0, devices = 1;
+  int64_t batch = 0, length = 0, devices = 0;
   double peakTeraflops = 0, peakGigabytesPerSecond = 0, stepSeconds = 0;
+  double peerGigabytesPerSecond = 0, peerMicroseconds = 0;
 
   Status run() const;
+  /// `llmc plan`: ranks the meshes of `devices` ranks.
+  Status plan() const;
 };
 
 } // namespace llmc

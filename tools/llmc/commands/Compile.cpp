@@ -4,6 +4,8 @@
 #include "compiler/Pipeline/ModelFile.h"
 #include "runtime/base/Files.h"
 #include "tools/commands/Output.h"
+#include "tools/llmc/commands/MeasuredChoices.h"
+#include "tools/llmc/commands/AutoLayout.h"
 #include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/Session.h"
 #include "tools/llmc/commands/Workload.h"
@@ -15,6 +17,13 @@ Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command,
                         CompileOptions &options) {
   LLMC_ASSIGN(const int64_t capacity, capacityFor(command, options.target));
   LLMC_ASSIGN(const cost::Recomputation least, cost::leastRecomputation(module, options, capacity));
+  // What does not fit even so is for placement to move, or to refuse.
+  if (least.neededBytes > capacity && options.placement.mayOffload() &&
+      options.placement.policy != PlacementPolicy::Const) {
+    fmt::print(stderr, "layers recomputed: {}, which is all\n", least.layers);
+    options.recomputedLayers = least.layers;
+    return {};
+  }
   if (least.neededBytes > capacity)
     return fail("a train step needs {} with every layer recomputed, and the limit is {}; lower "
                 "--max-batch or --max-seq-len{}",
@@ -49,6 +58,7 @@ Status compile(Session &session, const CompileCommand &command) {
       !command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
     return fail("--weights {} does not exist", command.weights);
   LLMC_ASSIGN(CompileOptions options, optionsFor(command));
+  LLMC_ASSIGN(options.tuning, loadMeasuredChoices(command.tuningFile));
   LLMC_ASSIGN(const auto module,
               session.load(command.input, command.randomWeights || !command.weights.empty()));
   if (!command.weights.empty())
@@ -58,12 +68,17 @@ Status compile(Session &session, const CompileCommand &command) {
     LLMC_TRY(fitBuckets({command.bucketsFrom, checkpointOf(*module).absolutePath,
                          measureModel(*module).vocabulary, command.maxBuckets},
                         options));
+  if (options.layout == kAutoLayout)
+    LLMC_TRY(chooseLayout(*module, command, options));
   if (!command.train.empty() && command.recompute == "auto")
     LLMC_TRY(fitRecomputation(*module, command, options));
-  if (!command.compileTo.empty())
+  if (!command.compileTo.empty()) {
+    LLMC_TRY(measureMemoryBesideModel(*module, options));
     return printStage(*module, command, options);
+  }
 
   LLMC_ASSIGN(Artifact artifact, compilePrepared(*module, options));
+  noteMeasuredChoices(command.tuningFile, options.tuning, artifact);
   artifact.randomWeights = command.randomWeights;
   artifact.checkpoint.relativePath =
       relativeCheckpointPath(artifact.checkpoint.absolutePath, output);

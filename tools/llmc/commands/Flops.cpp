@@ -1,16 +1,17 @@
 #include "compiler/Analysis/Model.h"
-#include "compiler/Cost/Analyze.h"
+#include "compiler/Cost/Layouts.h"
 #include "compiler/Pipeline/Compile.h"
 #include "runtime/base/Files.h"
 #include "runtime/format/Limits.h"
 #include "tools/commands/Output.h"
+#include "tools/llmc/commands/AutoLayout.h"
 #include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/Session.h"
 
 namespace llmc {
 namespace {
 
-constexpr std::string_view kDefaultDevice = "h100";
+
 constexpr int64_t kDefaultLength = 2048;
 
 /// The first value, for a name that is not listed.
@@ -41,7 +42,11 @@ cost::DeviceLimits limitsOf(const FlopsCommand &command, const Architecture &tar
   if (limits.name.empty())
     limits.name = statesPeaks ? "as stated" : target.isCuda() ? kDefaultDevice : "cpu";
   if (const Datasheet *sheet = datasheetNamed(limits.name))
-    limits = {limits.name, sheet->roofline(isF32), sheet->usableBytes()};
+    limits = cost::limitsOf(*sheet, isF32);
+  if (command.peerGigabytesPerSecond > 0)
+    limits.interconnect.bytesPerSecond = 1e9 * command.peerGigabytesPerSecond;
+  if (command.peerMicroseconds > 0)
+    limits.interconnect.latency = 1e-6 * command.peerMicroseconds;
   if (command.peakTeraflops > 0)
     limits.roofline.flopsPerSecond = 1e12 * command.peakTeraflops;
   if (command.peakGigabytesPerSecond > 0)
@@ -51,8 +56,8 @@ cost::DeviceLimits limitsOf(const FlopsCommand &command, const Architecture &tar
   return limits;
 }
 
-/// Sets the scenario's length and the compile's two limits, each from the other where not given.
-Status chooseSizes(const FlopsCommand &command, int64_t positions, cost::Scenario &scenario,
+/// Sets the scenario's length and the compile's limit, each from the other where not given.
+Status chooseLength(const FlopsCommand &command, int64_t positions, cost::Scenario &scenario,
                    CompileOptions &options) {
   const int64_t limit = command.compile.maxSequenceLength;
   scenario.length = command.length > 0 ? command.length
@@ -64,39 +69,65 @@ Status chooseSizes(const FlopsCommand &command, int64_t positions, cost::Scenari
   if (options.maxSequenceLength > positions)
     printWarning(fmt::format("the model has {} positions, so it could not run a length of {}",
                              positions, options.maxSequenceLength));
-
-  const int64_t most = scenario.phase == cost::Phase::Train
-                           ? std::min(limits::kBatch, limits::kLength / options.maxSequenceLength)
-                           : limits::kBatch;
-  if (command.compile.maxBatch > most)
-    return fail("--max-batch is {}, but a train step holds at most {} sequences of {} tokens",
-                command.compile.maxBatch, most, options.maxSequenceLength);
-  options.maxBatch = command.compile.maxBatch > 0
-                         ? command.compile.maxBatch
-                         : std::min(ceilDiv(command.batch, command.devices), most);
   return {};
 }
 
-Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
+Status chooseBatch(const FlopsCommand &command, const cost::Scenario &scenario,
+                   CompileOptions &options) {
+  // Without a mesh, the devices are taken for replicas of the one that is reported.
+  const int64_t replicas = options.mesh.replicas();
+  const int64_t sharers = options.mesh.ranks() > 1 ? replicas : scenario.devices;
+  const int64_t most = scenario.phase == cost::Phase::Train
+                           ? std::min(limits::kBatch, limits::kLength / options.maxSequenceLength)
+                           : limits::kBatch;
+  if (command.compile.maxBatch > most * replicas)
+    return fail("--max-batch is {}, but a train step holds at most {} sequences of {} tokens",
+                command.compile.maxBatch, most * replicas, options.maxSequenceLength);
+  options.maxBatch = command.compile.maxBatch > 0
+                         ? command.compile.maxBatch
+                         : std::min(ceilDiv(scenario.batch, sharers), most) * replicas;
+  return {};
+}
+
+/// A model, and what is asked about it.
+struct Question {
+  mlir::OwningOpRef<mlir::ModuleOp> model;
+  CompileOptions options;
+  cost::Scenario scenario;
+};
+
+Result<Question> readQuestion(Session &session, const FlopsCommand &command) {
   const bool impliesTraining = command.phase.empty() && !command.compile.train.empty();
   cost::Scenario scenario{.phase = impliesTraining
                                        ? cost::Phase::Train
                                        : named<cost::Phase>(cost::kPhaseNames, command.phase),
-                          .batch = command.batch,
+                          .batch = std::max<int64_t>(command.batch, 1),
                           .pairs = named<cost::Pairs>(cost::kPairsNames, command.attention),
-                          .stepSeconds = command.stepSeconds,
-                          .devices = command.devices};
+                          .stepSeconds = command.stepSeconds};
   const CompileCommand flags = compileFlags(command, scenario.phase == cost::Phase::Train);
   LLMC_ASSIGN(CompileOptions options, optionsFor(flags));
-  LLMC_ASSIGN(const auto module, session.load(flags.input, /*configOnly=*/true));
+  const int64_t ranks = options.mesh.ranks();
+  scenario.devices = command.devices > 0 ? command.devices : ranks;
+  if (ranks > 1 && scenario.devices != ranks)
+    return fail("--devices is {}, but the mesh has {} ranks", command.devices, ranks);
+  LLMC_ASSIGN(auto module, session.load(flags.input, /*configOnly=*/true));
   // Asking what a longer context would cost is no error.
   options.maxSequenceLength = 0;
   LLMC_TRY(prepareModel(*module, options));
   transformer::ModelOp model = findModel(*module);
-  LLMC_TRY(chooseSizes(command, model.getMaxPositions(), scenario, options));
+  LLMC_TRY(chooseLength(command, model.getMaxPositions(), scenario, options));
   scenario.device = limitsOf(command, options.target, model.getDtype().isF32());
 
-  if (!flags.train.empty() && flags.recompute == "auto") {
+  return Question{std::move(module), std::move(options), std::move(scenario)};
+}
+
+Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
+  LLMC_ASSIGN(Question question, readQuestion(session, command));
+  auto &[module, options, scenario] = question;
+  LLMC_TRY(chooseBatch(command, scenario, options));
+  if (options.layout == kAutoLayout)
+    LLMC_TRY(chooseLayout(*module, scenario, options));
+  if (options.training != TrainingKind::None && command.compile.recompute == "auto") {
     if (scenario.device.memoryBytes == 0)
       return fail("--recompute auto needs --device NAME or --device-capacity SIZE");
     LLMC_ASSIGN(const cost::Recomputation least,
@@ -104,6 +135,32 @@ Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
     options.recomputedLayers = least.layers;
   }
   return cost::analyze(*module, options, scenario);
+}
+
+Result<std::vector<cost::Candidate>> rankMeshes(Session &session, FlopsCommand command) {
+  if (command.phase.empty() && command.compile.train.empty())
+    command.phase = cost::nameOf(cost::Phase::Decode);
+  command.batch = command.batch > 0 ? command.batch : command.devices;
+  LLMC_ASSIGN(Question question, readQuestion(session, command));
+  auto &[module, options, scenario] = question;
+  if (!scenario.device.roofline.isKnown() || scenario.device.interconnect.bytesPerSecond == 0)
+    return fail("ranking needs the device's limits: pass --device NAME, or --peak-tflops, "
+                "--peak-bandwidth and --peer-bandwidth");
+  if (command.compile.recompute == "auto")
+    return fail("plan takes --recompute none or full, not auto");
+  std::vector<cost::Candidate> candidates;
+  for (int64_t replicas = command.devices; replicas > 0; --replicas) {
+    if (command.devices % replicas != 0)
+      continue;
+    LLMC_ASSIGN(options.mesh, Mesh::parse(fmt::format("{}={},{}={}", kBatchAxis, replicas,
+                                                      kModelAxis, command.devices / replicas)));
+    LLMC_TRY(chooseBatch(command, scenario, options));
+    std::ranges::move(cost::tryLayouts(*module, options, scenario), std::back_inserter(candidates));
+  }
+  cost::rank(candidates);
+  // Even plain replicas failed, so the cause is no mesh.
+  LLMC_TRY(candidates.front().report.status());
+  return candidates;
 }
 
 /// A report may replace an older one, but no other JSON file, such as a checkpoint's config.
@@ -117,6 +174,14 @@ Status checkReportPath(const CompileCommand &flags) {
 }
 
 } // namespace
+
+Status FlopsCommand::plan() const {
+  Session session;
+  const Result<std::vector<cost::Candidate>> ranked = rankMeshes(session, *this);
+  LLMC_TRY(session.explain(ranked.status()));
+  printResult(format == "json" ? cost::writeRankingJson(*ranked) : cost::writeRankingTable(*ranked));
+  return {};
+}
 
 Status FlopsCommand::run() const {
   LLMC_TRY(checkReportPath(compile));

@@ -36,10 +36,45 @@ Result<Architecture> chooseArchitecture(const CompileCommand &command) {
   return own.ok() ? own : Architecture::parse(fmt::format("sm_{}", kDefaultComputeCapability));
 }
 
+/// Of what --device-capacity or --device says, or else of what is free on this machine's GPU.
+Result<int64_t> budgetFor(const CompileCommand &command, const Architecture &target) {
+  if (!command.deviceMemory.ends_with('%'))
+    return command.deviceMemory.empty() ? 0 : std::stoll(command.deviceMemory);
+  int64_t whole = command.deviceCapacity;
+  if (const Datasheet *sheet = datasheetNamed(command.device); sheet && whole == 0)
+    whole = sheet->usableBytes();
+  if (whole == 0) {
+    if (!target.isCuda() || !cudaComputeCapability())
+      return fail("--device-memory {} is a share of a GPU's memory, and {}; give a size such as "
+                  "2GiB, or pass --device NAME or --device-capacity SIZE",
+                  command.deviceMemory,
+                  target.isCuda() ? "this machine has none" : "the target is the CPU");
+    LLMC_ASSIGN(const auto device, openCudaDevice());
+    LLMC_ASSIGN(whole, device->freeBytes());
+  }
+  return std::max<int64_t>(1, std::llround(std::stod(command.deviceMemory) / 100 * whole));
+}
+
+Result<PlacementOptions> placementFor(const CompileCommand &command, const Architecture &target) {
+  PlacementOptions placement{.device = command.device,
+                             .linkRate = 1e9 * command.linkGigabytesPerSecond,
+                             .hostRate = 1e9 * command.hostGigabytesPerSecond};
+  if (!command.placement.empty())
+    placement.policy = static_cast<PlacementPolicy>(
+        std::ranges::find(kPlacementNames, command.placement) - kPlacementNames.begin());
+  if (!command.offloadedUpdate.empty())
+    placement.update = command.offloadedUpdate;
+  LLMC_ASSIGN(placement.budgetBytes, budgetFor(command, target));
+  if (placement.policy == PlacementPolicy::Const && placement.budgetBytes == 0)
+    printWarning("--placement const has no --device-memory, so everything stays on the device");
+  return placement;
+}
+
 } // namespace
 
 Result<CompileOptions> optionsFor(const CompileCommand &command) {
   CompileOptions options{.dataType = command.dataType,
+                         .quantize = command.quantize,
                          .maxSequenceLength = command.maxSequenceLength,
                          .prefillChunk = command.prefillChunk,
                          .fusion = {.rope = !command.noRopeFusion,
@@ -49,7 +84,10 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
                                     .any = !command.noFusion,
                                     .tunedProducts = !command.noTunedProducts}};
   LLMC_ASSIGN(options.target, chooseArchitecture(command));
+  LLMC_ASSIGN(options.placement, placementFor(command, options.target));
   options.maxBatch = command.maxBatch;
+  LLMC_ASSIGN(options.mesh, Mesh::parse(command.mesh).within("--mesh"));
+  options.layout = command.layout;
   if (!command.train.empty())
     options.training = command.train == "full" ? TrainingKind::Full : TrainingKind::Lora;
   if (command.train != "lora" && (command.loraRank > 0 || !command.loraTargets.empty()))
@@ -63,6 +101,8 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
 }
 
 Result<int64_t> capacityFor(const CompileCommand &command, const Architecture &target) {
+  if (!command.deviceMemory.empty() && command.placement != "const")
+    return budgetFor(command, target);
   if (command.deviceCapacity > 0)
     return command.deviceCapacity;
   if (const Datasheet *sheet = datasheetNamed(command.device))

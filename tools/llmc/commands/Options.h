@@ -6,6 +6,9 @@
 
 namespace llmc {
 
+/// The GPU that is planned for when none is named.
+inline constexpr std::string_view kDefaultDevice = "h100";
+
 /// `--recompute auto` is left at none: choosing needs the model.
 Result<CompileOptions> optionsFor(const CompileCommand &command);
 

@@ -33,6 +33,10 @@ Session::Session() {
   context_.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() == DiagnosticSeverity::Error && firstError_.empty())
       firstError_ = describe(diagnostic);
+    // Each step of a model has the same ops.
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning &&
+        warnings_.insert(describe(diagnostic)).second)
+      printWarning(describe(diagnostic));
   });
 }
 

@@ -6,6 +6,8 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
+#include <set>
+
 namespace llmc {
 
 class Session {
@@ -21,6 +23,7 @@ public:
 private:
   mlir::MLIRContext context_;
   std::string firstError_;
+  std::set<std::string> warnings_;
 };
 
 /// Refuses to write over the input, or over a file of the checkpoint's kind.

@@ -1,0 +1,14 @@
+// The collectives of a step: their bytes, their causes and their predicted time.
+#pragma once
+
+#include "compiler/Cost/Report/Report.h"
+#include "dialects/Exec/Exec.h"
+
+namespace llmc::cost {
+
+/// Adds the dispatch to the report's list, if it is a collective. Over the batch it runs `calls`
+/// times, on `rows` rows in all.
+void countExchange(exec::DispatchOp dispatch, mlir::func::FuncOp routine, Count calls, Count rows,
+                   Report &report);
+
+} // namespace llmc::cost

@@ -1,0 +1,69 @@
+#include "compiler/Cost/Offloading.h"
+
+#include "compiler/Analysis/MemoryProfile.h"
+#include "compiler/Analysis/Model.h"
+
+using namespace mlir;
+
+namespace llmc::cost {
+using transformer::When;
+namespace {
+
+/// What the store holds of the report's model data, without padding.
+Count offloadedBytes(exec::ProgramOp step) {
+  Count bytes = 0;
+  for (exec::HomeOp home : step.getOps<exec::HomeOp>()) {
+    auto state = home.getArray().getDefiningOp<exec::WeightStateOp>();
+    auto weight = (state ? state.getWeight() : home.getArray()).getDefiningOp<exec::WeightOp>();
+    const auto layout = cast<RankedTensorType>(weight.getLayout());
+    bytes += matrixBytes(state ? DataType::F32 : dataTypeOf(layout.getElementType()),
+                         layout.getDimSize(0), layout.getDimSize(1), weight.getHolders());
+  }
+  return bytes;
+}
+
+Offloading measure(exec::ProgramOp step, exec::OffloadOp offload, const Report &report) {
+  const Memory &memory = report.memory;
+  const Count residentBytes =
+      memory.weights + memory.gradients + memory.optimizer - offloadedBytes(step);
+  Offloading figures{.modelBytes = static_cast<int64_t>(residentBytes + offload.getPoolBytes()),
+                     .storeBytes = static_cast<int64_t>(offload.getStoreBytes()),
+                     .chunkBytes = static_cast<int64_t>(offload.getChunkBytes()),
+                     .predictedSeconds = offload.getSeconds().convertToDouble()};
+  for (exec::CopyOp copy : step.getOps<exec::CopyOp>()) {
+    const Count runs = copy.getWhen() == When::Always      ? report.steps
+                       : copy.getWhen() == When::LaterPass ? report.steps - 1
+                                                           : 1;
+    (copy.getSource().getDefiningOp<exec::StoreOp>() ? figures.loadedBytes
+                                                     : figures.writtenBytes) +=
+        runs * copy.getBytes();
+  }
+  const SymbolTable routines(step->getParentOp());
+  for (exec::DispatchOp dispatch : step.getOps<exec::DispatchOp>())
+    if (dispatch.getWhen() == When::UpdatePending)
+      (dispatch.getHost() ? figures.hostUpdated : figures.streamedUpdated) +=
+          cast<ShapedType>(
+              routines.lookup<func::FuncOp>(dispatch.getRoutine()).getArgument(0).getType())
+              .getNumElements();
+  return figures;
+}
+
+} // namespace
+
+void addOffloading(exec::ProgramOp step, Report &report) {
+  Count fixedBytes = report.memory.total() - report.memory.activations;
+  if (exec::OffloadOp offload =
+          findOffload(step->getParentOfType<ModuleOp>(), report.scenario.phase == Phase::Train)) {
+    report.offloading = measure(step, offload, report);
+    fixedBytes -= offloadedBytes(step);
+    for (ArrayRef<int64_t> kept = offload.getKept(); !kept.empty(); kept = kept.drop_front(3))
+      fixedBytes += kept[2];
+  }
+  const MemoryProfile profile = profileMemory(step);
+  // A chart needs no more than 60 bits.
+  const auto base = static_cast<int64_t>(std::min(fixedBytes, Count(1) << 59));
+  for (const auto [arena, pool] : llvm::zip(profile.arena, profile.pool))
+    report.memoryProfile.push_back(base + arena + pool);
+}
+
+} // namespace llmc::cost

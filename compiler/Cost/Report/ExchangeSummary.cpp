@@ -1,0 +1,49 @@
+// The table of a step's collectives.
+#include "compiler/Cost/Report/Summary.h"
+
+namespace llmc::cost {
+namespace {
+
+/// "layers.3.mlp" becomes "layers.*.mlp".
+std::string withoutLayerNumber(std::string scope) {
+  constexpr std::string_view kLayers = "layers.";
+  if (scope.starts_with(kLayers))
+    scope.replace(kLayers.size(), scope.find('.', kLayers.size()) - kLayers.size(), "*");
+  return scope;
+}
+
+} // namespace
+
+Table exchangesOf(const Report &report) {
+  std::vector<Exchange> groups;
+  Exchange total{.scope = "total"};
+  for (Exchange each : report.exchanges) {
+    each.scope = withoutLayerNumber(each.scope);
+    auto group = std::ranges::find_if(groups, [&](const Exchange &known) {
+      return std::tie(known.scope, known.kind, known.axes, known.cause) ==
+             std::tie(each.scope, each.kind, each.axes, each.cause);
+    });
+    if (group == groups.end())
+      group = groups.insert(group, {each.scope, each.kind, each.axes, each.cause});
+    for (Exchange *sum : {&*group, &total}) {
+      sum->calls += each.calls;
+      sum->bytes += each.bytes;
+      sum->seconds += each.seconds;
+    }
+  }
+
+  Table table{"Collectives, on each rank",
+              "<<<>>><",
+              {"where", "kind", "over", "calls", "bytes", "time", "cause"}};
+  const auto add = [&](const Exchange &each, std::string_view kind) {
+    table.rows.push_back({{each.scope, std::string(kind), each.axes, fmt::format("{}", each.calls),
+                           describeSize(static_cast<double>(each.bytes)),
+                           each.seconds > 0 ? describeSeconds(each.seconds) : "-", each.cause}});
+  };
+  for (const Exchange &group : groups)
+    add(group, llmc::nameOf(group.kind));
+  add(total, "");
+  return table;
+}
+
+} // namespace llmc::cost

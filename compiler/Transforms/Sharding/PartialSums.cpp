@@ -1,0 +1,94 @@
+#include "compiler/Transforms/Sharding/PartialSums.h"
+
+using namespace mlir;
+
+namespace llmc {
+using namespace transformer;
+namespace {
+
+/// Sizes are symbolic here. This many tokens make any weight's gradient cheaper than an activation.
+constexpr double kTokens = 1 << 16;
+
+double elementsOf(Value value) {
+  return static_cast<double>(tokenWidth(value.getType())) *
+         (hasTokenAxes(value.getType()) ? kTokens : 1);
+}
+
+/// A gradient that the replicas divide is summed as it is dealt out to them.
+bool scattersGradient(Operation *op) {
+  auto accumulate = dyn_cast<AccumulateOp>(op);
+  if (!accumulate)
+    return false;
+  const Value weight = accumulate.getGradient().getDefiningOp<WeightStateOp>().getWeight();
+  return holdersOf(weight.getDefiningOp<WeightOp>()) > 1;
+}
+
+} // namespace
+
+PartialSums::PartialSums(const StepGraph &graph, const Splits &splits, const Mesh &mesh, int axis)
+    : graph_(graph), splits_(splits), axis_(axis),
+      isBatchAxis_((tensorAxesOf(mesh) >> axis & 1) == 0) {
+  // First how far partial sums could go, then where that pays, then how far they do go.
+  findPassing(/*deferAll=*/true);
+  findWorthDeferring();
+  findPassing(/*deferAll=*/false);
+}
+
+Value PartialSums::resolve(Value value) const {
+  while (const Value source = graph_.sourceOf(value))
+    value = source;
+  return value;
+}
+
+void PartialSums::findPassing(bool deferAll) {
+  origins_.clear();
+  passing_.clear();
+  for (Operation *op : graph_.ops()) {
+    const auto isPartial = [&](unsigned operand) {
+      return deferAll ? originOf(op->getOperand(operand)) != nullptr
+                      : staysPartial(op->getOperand(operand));
+    };
+    if (isBatchAxis_ && scattersGradient(op) && isPartial(0))
+      passing_.insert(&op->getOpOperand(0));
+    for (const OpResult result : op->getResults())
+      if (splits_.given(result, axis_) == Sharding::kSum)
+        origins_[result] = op;
+    if (op->getNumResults() != 1 || splits_.splitsOn(op, axis_))
+      continue;
+    for (const auto &operands : splits_.factorsOf(op).linearSets()) {
+      if (!llvm::all_of(operands, isPartial))
+        continue;
+      for (const unsigned operand : operands)
+        passing_.insert(&op->getOpOperand(operand));
+      origins_[op->getResult(0)] = originOf(op->getOperand(operands.front()));
+      break;
+    }
+  }
+}
+
+void PartialSums::findWorthDeferring() {
+  // The least that a value's partial sums cost from here on, in elements that are sent.
+  DenseMap<Value, double> costs;
+  const auto costThrough = [&](OpOperand *use) {
+    Operation *user = use->getOwner();
+    if (!passing_.contains(use))
+      return std::numeric_limits<double>::infinity();
+    // Where partial sums meet, one collective serves them all.
+    const auto arriving = llvm::count_if(user->getOpOperands(),
+                                         [&](OpOperand &each) { return passing_.contains(&each); });
+    return arriving > 1 || user->getNumResults() == 0 ? 0 : costs.lookup(user->getResult(0));
+  };
+  for (Operation *op : llvm::reverse(graph_.ops()))
+    for (const Value result : op->getResults()) {
+      if (!origins_.contains(result))
+        continue;
+      double later = 0;
+      for (OpOperand *reader : graph_.readersOf(result))
+        later += costThrough(reader);
+      costs[result] = std::min(later, elementsOf(result));
+      if (later < elementsOf(result))
+        worthDeferring_.insert(result);
+    }
+}
+
+} // namespace llmc
