@@ -1,5 +1,7 @@
 #include "compiler/Conversion/ElementEmitter.h"
 
+#include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Projection.h"
 #include "dialects/Exec/Exec.h"
 #include "kernels/abi/Step.h"
 
@@ -14,46 +16,22 @@ using namespace mlir;
 
 namespace llmc {
 using namespace transformer;
+namespace {
 
-Value Indices::constant(int64_t value) { return arith::ConstantIndexOp::create(builder_, value); }
-
-Value Indices::add(Value left, Value right) {
-  return builder_.createOrFold<arith::AddIOp>(left, right);
+/// With its exponent in the low bits of an f16's, the number is 2^-8 of itself, subnormals too.
+Value widenE4M3(ImplicitLocOpBuilder &builder, Value byte) {
+  const auto bits = [&](int64_t value) { return arith::ConstantIntOp::create(builder, value, 32); };
+  const Value shifted = arith::ShLIOp::create(
+      builder, arith::ExtSIOp::create(builder, builder.getI32Type(), byte), bits(7));
+  const Value half = arith::BitcastOp::create(
+      builder, builder.getF16Type(),
+      arith::TruncIOp::create(builder, builder.getI16Type(),
+                              arith::AndIOp::create(builder, shifted, bits(0xbf80))));
+  return arith::MulFOp::create(builder, arith::ExtFOp::create(builder, builder.getF32Type(), half),
+                               arith::ConstantOp::create(builder, builder.getF32FloatAttr(0x1p8F)));
 }
 
-Value Indices::times(Value left, int64_t right) {
-  return builder_.createOrFold<arith::MulIOp>(left, constant(right));
-}
-
-Value Indices::divide(Value left, int64_t right) {
-  return builder_.createOrFold<arith::DivUIOp>(left, constant(right));
-}
-
-Value Indices::remainder(Value left, int64_t right) {
-  return builder_.createOrFold<arith::RemUIOp>(left, constant(right));
-}
-
-Value Indices::isBelow(Value left, Value right) {
-  return builder_.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, left, right);
-}
-
-SmallVector<Value> Indices::split(Value flat, ArrayRef<int64_t> shape) {
-  SmallVector<Value> indices(shape.size(), flat);
-  for (size_t axis = shape.size(); axis > 1; --axis) {
-    indices[axis - 1] = remainder(indices[0], shape[axis - 1]);
-    indices[0] = divide(indices[0], shape[axis - 1]);
-  }
-  return indices;
-}
-
-SmallVector<Value> Indices::inRow(Type type, Value row, ValueRange within) {
-  SmallVector<Value> indices;
-  // A rank's program holds one replica.
-  if (hasTokenAxes(type))
-    indices = {constant(0), row};
-  llvm::append_range(indices, within);
-  return indices;
-}
+} // namespace
 
 ElementEmitter::ElementEmitter(ImplicitLocOpBuilder &builder, func::FuncOp routine,
                                ValueRange pointers)
@@ -77,6 +55,8 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
 
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
     const Type storage = exec::storageOf(routine_, argument.getArgNumber());
+    if (isQuantized(dataTypeOf(storage)))
+      return quantizedElement(argument, indices);
     const Value stored = LLVM::LoadOp::create(
         builder_, storage,
         address(pointers_[argument.getArgNumber()], storage, offsetOf(tensor.getType(), indices)));
@@ -87,9 +67,16 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
   }
 
   Operation *op = tensor.getDefiningOp();
-  if (auto generic = dyn_cast<linalg::GenericOp>(op))
-    return generic.getNumReductionLoops() == 0 ? evaluateBody(generic, indices, {})
-                                               : reduce(generic, indices, index_.constant(0), 1);
+  if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+    if (generic.getNumReductionLoops() == 0)
+      return evaluateBody(generic, indices, {});
+    const int64_t terms = generic.getStaticLoopRanges().back();
+    if (!favorsNeighbours_ || terms > kShortSum)
+      return reduce(generic, indices, index_.constant(0), 1);
+    return reduceAt(
+        generic, indices,
+        llvm::map_to_vector(llvm::seq(terms), [&](int64_t term) { return index_.constant(term); }));
+  }
   if (isa<tensor::ConcatOp>(op))
     return concatElement(op, indices);
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
@@ -102,6 +89,23 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
   Value result = builder_.clone(*op, operands)->getResult(0);
   result.setType(scalar);
   return result;
+}
+
+Value ElementEmitter::quantizedElement(BlockArgument matrix, ValueRange indices) {
+  const Type f32 = builder_.getF32Type(), byte = builder_.getI8Type();
+  const RankedTensorType type = tensorType(matrix);
+  const Value pointer = pointers_[matrix.getArgNumber()];
+  const Value stored =
+      LLVM::LoadOp::create(builder_, byte, address(pointer, byte, offsetOf(type, indices)));
+  const Value value = exec::storageOf(routine_, matrix.getArgNumber()).isInteger()
+                          ? arith::SIToFPOp::create(builder_, f32, stored)
+                          : widenE4M3(builder_, stored);
+
+  const int64_t columns = lastSize(matrix), rows = type.getNumElements() / columns;
+  const Value row = offsetOf(type.clone(type.getShape().drop_back()), indices.drop_back());
+  const Value scales = address(pointer, byte, index_.constant(scalesOffset(rows, columns)));
+  return arith::MulFOp::create(builder_, value,
+                               LLVM::LoadOp::create(builder_, f32, address(scales, f32, row)));
 }
 
 Value ElementEmitter::evaluateBody(linalg::GenericOp generic, ValueRange loops, Value running) {
@@ -149,19 +153,38 @@ Value ElementEmitter::reduce(linalg::GenericOp reduction, ValueRange indices, Va
   return loop.getResult(0);
 }
 
-/// Reads every input at an index clamped into it, and selects. That has no branch to vectorise.
+Value ElementEmitter::reduceAt(linalg::GenericOp reduction, ValueRange indices, ValueRange places,
+                               Value running) {
+  running = running ? running : element(reduction.getDpsInits()[0], indices);
+  for (const Value place : places) {
+    SmallVector<Value> loops(indices);
+    loops.push_back(place);
+    running = evaluateBody(reduction, loops, running);
+  }
+  return running;
+}
+
+/// Reads each input that the index may fall in, clamped into it, and selects. That has no branch to
+/// vectorise.
 Value ElementEmitter::concatElement(Operation *concat, ValueRange indices) {
+  const auto [least, most] = Indices::rangeOf(indices.back());
   Value result;
-  int64_t begin = 0;
+  int64_t end = 0;
   for (const Value input : concat->getOperands()) {
+    const int64_t begin = std::exchange(end, end + lastSize(input));
+    if (most < begin || least >= end)
+      continue;
     SmallVector<Value> inner(indices);
-    const Value offset = index_.add(indices.back(), -begin);
-    inner.back() = arith::MinUIOp::create(builder_, offset, index_.constant(lastSize(input) - 1));
+    inner.back() = index_.add(indices.back(), -begin);
+    if (const int64_t size = end - begin; least < begin || most >= end)
+      inner.back() =
+          favorsNeighbours_
+              ? index_.remainder(index_.add(indices.back(), roundUp(begin, size) - begin), size)
+              : arith::MinUIOp::create(builder_, inner.back(), index_.constant(size - 1));
     const Value candidate = element(input, inner);
     result = result ? arith::SelectOp::create(builder_, index_.isBelow(indices.back(), begin),
                                               result, candidate)
                     : candidate;
-    begin += lastSize(input);
   }
   return result;
 }

@@ -1,7 +1,7 @@
 // Writes scalar code for single elements of a routine's tensors.
 #pragma once
 
-#include "dialects/Transformer/Transformer.h"
+#include "compiler/Conversion/Indices.h"
 
 #include <map>
 
@@ -10,29 +10,6 @@ class GenericOp;
 } // namespace mlir::linalg
 
 namespace llmc {
-
-/// Index arithmetic. Indices are never negative, and constants fold.
-class Indices {
-public:
-  explicit Indices(mlir::ImplicitLocOpBuilder &builder) : builder_(builder) {}
-
-  mlir::Value constant(int64_t value);
-  mlir::Value add(mlir::Value left, mlir::Value right);
-  mlir::Value add(mlir::Value left, int64_t right) { return add(left, constant(right)); }
-  mlir::Value times(mlir::Value left, int64_t right);
-  mlir::Value divide(mlir::Value left, int64_t right);
-  mlir::Value remainder(mlir::Value left, int64_t right);
-  mlir::Value isBelow(mlir::Value left, mlir::Value right);
-  mlir::Value isBelow(mlir::Value left, int64_t right) { return isBelow(left, constant(right)); }
-
-  /// The indices of row-major element `flat` of `shape`.
-  llvm::SmallVector<mlir::Value> split(mlir::Value flat, llvm::ArrayRef<int64_t> shape);
-  /// All the indices of a tensor of `type`, given the row and those within it.
-  llvm::SmallVector<mlir::Value> inRow(mlir::Type type, mlir::Value row, mlir::ValueRange within);
-
-private:
-  mlir::ImplicitLocOpBuilder &builder_;
-};
 
 /// An element is computed from the linalg ops that define it, back to tensors that are in memory or
 /// supplied. So the tensors in between never exist.
@@ -47,6 +24,10 @@ public:
 
   void supply(mlir::Value tensor, Supplier supplier) { suppliers_[tensor] = std::move(supplier); }
 
+  /// For code that goes through vectorizeAccesses(): short sums are unrolled, and neighbouring
+  /// elements read neighbours wherever they can.
+  void favorNeighbours() { favorsNeighbours_ = true; }
+
   mlir::Value element(mlir::Value tensor, mlir::ValueRange indices);
 
   /// The tensor whose elements result number `result` stores: for a cache write, its input.
@@ -58,11 +39,16 @@ public:
   mlir::Value reduce(mlir::linalg::GenericOp reduction, mlir::ValueRange indices, mlir::Value first,
                      int64_t step);
 
+  /// Takes a reduction on from `running`, or from its start, over these values of its last loop.
+  mlir::Value reduceAt(mlir::linalg::GenericOp reduction, mlir::ValueRange indices,
+                       mlir::ValueRange places, mlir::Value running = {});
+
   /// Runs `emit`, which fills a nested block. Elements from there are not reused afterwards.
   void inNestedBlock(mlir::Block *block, llvm::function_ref<void()> emit);
 
 private:
   mlir::Value compute(mlir::Value tensor, mlir::ValueRange indices);
+  mlir::Value quantizedElement(mlir::BlockArgument matrix, mlir::ValueRange indices);
   mlir::Value evaluateBody(mlir::linalg::GenericOp generic, mlir::ValueRange loops,
                            mlir::Value running);
   mlir::Value concatElement(mlir::Operation *concat, mlir::ValueRange indices);
@@ -74,6 +60,7 @@ private:
   Indices index_;
   mlir::func::FuncOp routine_;
   llvm::SmallVector<mlir::Value> pointers_;
+  bool favorsNeighbours_ = false;
   llvm::DenseMap<mlir::Value, Supplier> suppliers_;
   std::map<std::vector<const void *>, mlir::Value> known_; ///< By tensor and indices.
 };
