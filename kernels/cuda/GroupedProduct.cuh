@@ -14,6 +14,7 @@ struct SlotTile {
 
 struct SortSlotsShape {
   int experts, threads;
+  int tileRows;
 };
 
 struct SortSlotsArguments {
@@ -44,14 +45,14 @@ LLMC_DEVICE void sortSlots(const SortSlotsArguments &arguments) {
     const int expert = start + threadIndex();
     const int count = expert < kShape.experts ? byExpert[expert] : 0;
     const PrefixSum<int> slotSum = blockPrefixSum<kThreads>(count);
-    const PrefixSum<int> tileSum = blockPrefixSum<kThreads>(ceilDiv(count, kGroupedTile));
+    const PrefixSum<int> tileSum = blockPrefixSum<kThreads>(ceilDiv(count, kShape.tileRows));
     const int first = slotsPlaced + slotSum.before;
     if (expert < kShape.experts)
       byExpert[expert] = first;
     SlotTile *tile = arguments.tiles + tilesPlaced + tileSum.before;
 #pragma unroll 1
-    for (int done = 0; done < count; done += kGroupedTile)
-      *tile++ = {expert, first + done, min(count - done, kGroupedTile)};
+    for (int done = 0; done < count; done += kShape.tileRows)
+      *tile++ = {expert, first + done, min(count - done, kShape.tileRows)};
     slotsPlaced += slotSum.total;
     tilesPlaced += tileSum.total;
   }

@@ -44,17 +44,33 @@ struct RowShare {
         storeVector(row + offsetOf(piece), pack<T>(pieces[piece]));
   }
 
+  /// Of this thread's share.
+  LLMC_DEVICE float sumOfSquares() {
+    float sum = 0;
+    forEach([&](float value, int, int) { sum += value * value; });
+    return sum;
+  }
+  template <Norm kNorm>
+  LLMC_DEVICE static float factorFor(float squaresOfRow) {
+    return rsqrtf(squaresOfRow * (1.0F / kDepth) + kNorm.epsilon);
+  }
+  template <Norm kNorm>
+  LLMC_DEVICE void applyGain(const RowShare &gain, float factor) {
+    forEach([&](float &value, int piece, int index) {
+      value = value * factor * (gain.pieces[piece][index] + kNorm.gainOffset);
+    });
+  }
+
   /// The whole block must call this.
   template <Norm kNorm>
   LLMC_DEVICE void normalize(const RowShare &gain, const float *shift) {
     if constexpr (kNorm.kind == NormKind::Layer) {
-      const float centre = mean([](float value) { return value; });
+      float sum = 0;
+      forEach([&](float value, int, int) { sum += value; });
+      const float centre = blockReduce<Sum, kThreads>(sum) * (1.0F / kDepth);
       forEach([&](float &value, int piece, int) { value -= holds(piece) ? centre : 0; });
     }
-    const float scale = rsqrtf(mean([](float value) { return value * value; }) + kNorm.epsilon);
-    forEach([&](float &value, int piece, int index) {
-      value = value * scale * (gain.pieces[piece][index] + kNorm.gainOffset);
-    });
+    applyGain<kNorm>(gain, factorFor<kNorm>(blockReduce<Sum, kThreads>(sumOfSquares())));
     if constexpr (kNorm.kind == NormKind::Layer) {
       RowShare shifts;
       shifts.load(shift);
@@ -70,13 +86,6 @@ private:
 #pragma unroll
       for (int index = 0; index < kWidth; ++index)
         visit(pieces[piece][index], piece, index);
-  }
-
-  template <typename Term>
-  LLMC_DEVICE float mean(Term term) {
-    float sum = 0;
-    forEach([&](float value, int, int) { sum += term(value); });
-    return blockReduce<Sum, kThreads>(sum) * (1.0F / kDepth);
   }
 };
 

@@ -6,16 +6,18 @@
 #pragma once
 
 #include "kernels/cuda/Norm.cuh"
+#include "kernels/cuda/Quantized.cuh"
 
 namespace llmc {
 
 struct RowProductShape {
   int columns, depth, threads;
-  int columnsPerRound; ///< A power of two, from 2.
-  int rounds;
+  int columnsPerRound; ///< A power of two.
+  int rounds;          ///< Together they take an even number of columns.
   Norm norm;
   /// For a grouped product, the slots that share an input row. 0 for a plain product.
   int slotsPerInput = 0;
+  int matrices = 1;
 };
 
 template <typename Input, typename Weight, typename Epilogue>
@@ -34,43 +36,62 @@ LLMC_DEVICE void rowProduct(const RowProductArguments<Input, Weight, Epilogue> &
   constexpr int kBlockColumns = kRoundColumns * kShape.rounds;
   constexpr int kWarps = kShape.threads / kWarpSize;
   constexpr bool kRagged = kShape.columns % kBlockColumns != 0;
-  constexpr bool kNormed = kShape.norm.kind != NormKind::None;
+  constexpr bool kGrouped = kShape.slotsPerInput > 0;
+  constexpr NormKind kNorm = kShape.norm.kind;
+  static_assert(kBlockColumns % 2 == 0 && kBlockColumns <= 2 * kShape.threads);
   using Share = RowShare<kShape.depth, kWidth, kShape.threads>;
 
-  const int firstColumn = blockIdx.x * kBlockColumns;
-  const Weight *matrix = arguments.weight;
-  Vector weights[kRoundColumns][Share::kPieces];
+  releaseNextKernel();
+  int row = 0, firstOfMatrix = 0;
+  if constexpr (kGrouped) {
+    waitForEarlierKernels(); // Which weights to fetch is the router's result.
+    row = blockIdx.y;
+    firstOfMatrix = arguments.experts[row] * kShape.columns;
+  }
   // Past an edge, a thread fetches other weights and drops their sum or multiplies them by zero.
+  const int firstColumn = blockIdx.x * kBlockColumns;
+  const auto weightRow = [&](int local) {
+    return firstOfMatrix +
+           (kRagged ? min(firstColumn + local, kShape.columns - 1) : firstColumn + local);
+  };
+
+  Vector weights[kRoundColumns][Share::kPieces];
   const auto fetchRound = [&](int round) {
 #pragma unroll
     for (int index = 0; index < kRoundColumns; ++index) {
-      const int column = firstColumn + round * kRoundColumns + index;
-      const size_t start =
-          size_t(kRagged ? min(column, kShape.columns - 1) : column) * kShape.depth;
+      const Weight *start =
+          arguments.weight + size_t(weightRow(round * kRoundColumns + index)) * kShape.depth;
 #pragma unroll
       for (int piece = 0; piece < Share::kPieces; ++piece)
         weights[index][piece] =
-            streamVector(matrix + start + (Share::holds(piece) ? Share::offsetOf(piece) : 0));
+            streamVector(start + (Share::holds(piece) ? Share::offsetOf(piece) : 0));
     }
   };
+  fetchRound(0);
 
   Share input, gain;
-  int row = 0;
-  releaseNextKernel();
-  if constexpr (kShape.slotsPerInput == 0) {
-    fetchRound(0);
-    if constexpr (kNormed)
-      gain.load(arguments.gain);
+  if constexpr (kNorm != NormKind::None)
+    gain.load(arguments.gain);
+  const int local = 2 * threadIndex(), column = firstColumn + local;
+  const bool finishesPair = local < kBlockColumns && column < kShape.columns;
+  float2 scales = {1, 1};
+  if (kQuantized<Weight> && finishesPair) {
+    const float *all = scalesOf(arguments.weight, kShape.matrices * kShape.columns, kShape.depth);
+    scales = {all[weightRow(local)], all[weightRow(local + 1)]};
+  }
+  if constexpr (!kGrouped)
     waitForEarlierKernels();
-    input.load(arguments.input);
-    if constexpr (kNormed)
-      input.template normalize<kShape.norm>(gain, arguments.shift);
-  } else {
-    waitForEarlierKernels(); // Which weights to fetch is the router's result.
-    row = blockIdx.y;
-    matrix += size_t(arguments.experts[row]) * kShape.columns * kShape.depth;
-    fetchRound(0);
-    input.load(arguments.input + size_t(row / kShape.slotsPerInput) * kShape.depth);
+
+  input.load(arguments.input + size_t(row / max(kShape.slotsPerInput, 1)) * kShape.depth);
+  // An RMS norm's factor can as well scale the sums, and then it needs no barrier of its own.
+  __shared__ float squaresByWarp[kWarps];
+  if constexpr (kNorm == NormKind::Rms) {
+    const float squares = warpReduce<Sum>(input.sumOfSquares());
+    if (laneIndex() == 0)
+      squaresByWarp[warpIndex()] = squares;
+    input.template applyGain<kShape.norm>(gain, 1);
+  } else if constexpr (kNorm == NormKind::Layer) {
+    input.template normalize<kShape.norm>(gain, arguments.shift);
   }
 
   __shared__ float byWarp[kWarps][kBlockColumns];
@@ -80,12 +101,12 @@ LLMC_DEVICE void rowProduct(const RowProductArguments<Input, Weight, Epilogue> &
 #pragma unroll
     for (int piece = 0; piece < Share::kPieces; ++piece)
 #pragma unroll
-      for (int column = 0; column < kRoundColumns; ++column) {
+      for (int index = 0; index < kRoundColumns; ++index) {
         float values[kWidth];
-        unpack<Weight>(weights[column][piece], values);
+        unpackWeights<Weight>(weights[index][piece], values);
 #pragma unroll
-        for (int index = 0; index < kWidth; ++index)
-          sums[column] += values[index] * input.pieces[piece][index];
+        for (int step = 0; step < kWidth; ++step)
+          sums[index] += values[step] * input.pieces[piece][step];
       }
     if (round + 1 < kShape.rounds)
       fetchRound(round + 1);
@@ -95,17 +116,19 @@ LLMC_DEVICE void rowProduct(const RowProductArguments<Input, Weight, Epilogue> &
   }
   __syncthreads();
 
-  static_assert(kBlockColumns <= 2 * kShape.threads);
-  const int local = 2 * threadIndex(), column = firstColumn + local;
-  if (local >= kBlockColumns || column >= kShape.columns)
+  if (!finishesPair)
     return;
-  float first = 0, second = 0;
+  float first = 0, second = 0, squares = 0;
 #pragma unroll
   for (int warp = 0; warp < kWarps; ++warp) {
     first += byWarp[warp][local];
     second += byWarp[warp][local + 1];
+    if constexpr (kNorm == NormKind::Rms)
+      squares += squaresByWarp[warp];
   }
-  arguments.epilogue(row, column / 2, first, column + 1 < kShape.columns ? second : 0);
+  const float factor = kNorm == NormKind::Rms ? Share::template factorFor<kShape.norm>(squares) : 1;
+  arguments.epilogue(row, column / 2, first * factor * scales.x,
+                     column + 1 < kShape.columns ? second * factor * scales.y : 0);
 }
 
 } // namespace llmc

@@ -1,8 +1,10 @@
 #include "kernels/plan/CudaPlans.h"
+#include "kernels/plan/CudaProductPlans.h"
 
 #include <fmt/core.h>
 
 #include <cassert>
+#include <utility>
 
 namespace llmc {
 namespace {
@@ -11,64 +13,66 @@ using enum ProductProblem::Operand;
 
 /// The rows of a tensor-core tile.
 constexpr int64_t kFewRows = 16;
-
-std::string normText(const ProductProblem &problem) {
-  if (problem.norm == NormKind::None)
-    return "{}";
-  return fmt::format("{{.kind = NormKind::{}, .epsilon = {}, .gainOffset = {}}}",
-                     problem.norm == NormKind::Rms ? "Rms" : "Layer", cudaLiteral(problem.epsilon),
-                     cudaLiteral(problem.gainOffset));
-}
-
-/// How a block shares out a row of 16-byte pieces.
-struct RowSplit {
-  int64_t threads, piecesPerThread;
-};
-
-/// As evenly as whole warps allow, among 256 threads unless that gives each more than `mostPieces`.
-RowSplit splitRow(int64_t pieces, int64_t mostPieces) {
-  const int64_t perThread = ceilDiv(pieces, pieces > 256 * mostPieces ? 512 : 256);
-  return {roundUp(ceilDiv(pieces, perThread), kWarpSize), perThread};
-}
+constexpr int64_t kMostTileRows = 64;
+/// Past these rows, cuBLASLt makes up for the time that widening 8-bit weights takes.
+constexpr int64_t kRowsWorthWidening = 256;
+constexpr int64_t kMostWidenedBytes = int64_t{512} << 20;
 
 class ProductPlanner {
 public:
   ProductPlanner(const ProductProblem &problem, CudaSources &sources)
-      : problem_(problem), sources_(sources), type_(cudaTypeName(problem.weightType)) {}
+      : problem_(problem), sources_(sources), type_(cudaTypeName(problem.factorType())) {}
 
   Routine plan() {
-    int64_t rowsServed = 0;
-    if (const std::optional<RowProductPlan> row = planRowProduct(problem_, 0)) {
-      rowsServed = 1;
-      routine_.variants.push_back({.maxRows = 1, .launches = {rowLaunch(*row)}});
-    }
-
+    if (const std::optional<RowProductPlan> row = planRowProduct(problem_))
+      addVariant(1, {rowLaunch(*row)});
     // Beyond one row, every block would read more f32 input than weights to fold the norm in.
-    std::vector<Launch> start;
-    if (problem_.maxRows > rowsServed && problem_.norm != NormKind::None)
-      start.push_back(normLaunch());
+    if (rowsAreLeft() && problem_.norm != NormKind::None)
+      start_.push_back(normLaunch());
+    scratchOfAll_ = routine_.scratchBytes;
 
-    if (problem_.maxRows > rowsServed && problem_.weightType != DataType::F32) {
-      rowsServed = kFewRows;
-      routine_.variants.push_back({.maxRows = kFewRows, .launches = start});
-      routine_.variants.back().launches.push_back(fewRowLaunch());
-    }
-    if (problem_.maxRows > rowsServed) {
-      routine_.variants.push_back({.launches = start});
-      addWideLaunches(routine_.variants.back().launches);
-    }
+    if (problem_.factorType() != DataType::F32)
+      addTensorCoreVariants();
+    if (rowsAreLeft() && isQuantized(problem_.weightType))
+      addVariant(kUnbounded, widenedLaunches());
+    else if (rowsAreLeft())
+      addWideVariants(problem_, input_, /*transposed=*/false, start_, routine_, sources_);
+    routine_.scratchBytes = std::max(routine_.scratchBytes, mostScratch_);
     routine_.variants.back().maxRows = kUnbounded;
     return std::move(routine_);
   }
 
-  /// For a weight that is [depth, columns], which only cuBLASLt reads.
-  Routine planTransposed() {
-    weightLayout_.transposed = 1;
-    addWideLaunches(routine_.variants.emplace_back().launches);
-    return std::move(routine_);
+private:
+  bool rowsAreLeft() const { return rowsServed_ < problem_.maxRows; }
+
+  /// Variants never run together, so each reserves its scratch from the same place on.
+  void addVariant(int64_t maxRows, const std::vector<Launch> &launches) {
+    Variant &variant = routine_.variants.emplace_back(Variant{maxRows, false, start_});
+    variant.launches.insert(variant.launches.end(), launches.begin(), launches.end());
+    rowsServed_ = maxRows;
+    mostScratch_ = std::max(mostScratch_, std::exchange(routine_.scratchBytes, scratchOfAll_));
   }
 
-private:
+  /// Our own kernels, for as many rows as memory bounds the speed.
+  void addTensorCoreVariants() {
+    const bool quantized = isQuantized(problem_.weightType);
+    if (rowsAreLeft() && !quantized)
+      addVariant(kFewRows, {fewRowLaunch()});
+    for (int64_t rows = kFewRows; rows <= kMostTileRows && rowsAreLeft(); rows *= 2) {
+      if (rows <= rowsServed_)
+        continue;
+      if (!quantized && problem_.tuning.pick({"own_kernel", rowsServed_ + 1, rows, 0, {0, 1}}) == 0)
+        return;
+      addVariant(rows, tileLaunches({rowsServed_ + 1, rows, rows}));
+    }
+    if (quantized && rowsAreLeft()) {
+      const bool widens = problem_.columns * problem_.depth * 2 <= kMostWidenedBytes;
+      const int64_t rows = widens ? kRowsWorthWidening : problem_.maxRows;
+      addVariant(
+          rows, tileLaunches({rowsServed_ + 1, rows, kMostTileRows, ceilDiv(rows, kMostTileRows)}));
+    }
+  }
+
   Argument gain() const {
     return problem_.norm == NormKind::None ? Argument::bits(0) : Argument::operand(kGain);
   }
@@ -89,16 +93,18 @@ private:
 
   /// Later launches take its result as their input.
   Launch normLaunch() {
-    const int64_t threads = splitRow(problem_.depth / vectorWidth(problem_.weightType), 4).threads;
+    const int64_t pieces = problem_.depth / vectorWidth(problem_.factorType());
+    const int64_t perThread = ceilDiv(pieces, pieces > 1024 ? 512 : 256);
+    const int64_t threads = roundUp(ceilDiv(pieces, perThread), kWarpSize);
     const CudaKernel kernel = {
         .name = "norm_rows",
         .header = "Norm.cuh",
         .function = fmt::format("normRows<NormShape{{.depth = {}, .threads = {}, .norm = {}}}>",
-                                problem_.depth, threads, normText(problem_)),
+                                problem_.depth, threads, cudaNormText(problem_)),
         .parameterType = fmt::format("NormArguments<{}>", type_),
         .threads = threads};
-    input_ =
-        reserveScratch(routine_, problem_.maxRows * problem_.depth * byteSize(problem_.weightType));
+    input_ = reserveScratch(routine_,
+                            problem_.maxRows * problem_.depth * byteSize(problem_.factorType()));
     return sources_.add(kernel, {Extent::of(Symbol::Rows)},
                         {Argument::operand(kInput), gain(), shift(), input_});
   }
@@ -108,6 +114,7 @@ private:
     int64_t tiles = 4;
     while (tiles > 1 && ceilDiv(problem_.columns, 8 * tiles) < kMultiprocessors * 9 / 10)
       tiles /= 2;
+    tiles = problem_.tuning.pick({"tiles", 2, kFewRows, tiles, {1, 2, 4}});
     const int64_t chunks = ceilDiv(problem_.depth, 32);
     const int64_t chunksPerRound = std::min<int64_t>(4, ceilDiv(chunks, 8));
     const int64_t warps = std::min<int64_t>(8, ceilDiv(chunks, chunksPerRound));
@@ -125,116 +132,97 @@ private:
         {input_, Argument::operand(kWeight), Argument::size(Extent::of(Symbol::Rows))});
   }
 
-  Launch cublasLaunch(const Argument &output, DataType outputType, const Argument &addend) const {
+  std::vector<Launch> tileLaunches(const TileRange &range) {
+    TilePlan tile = planTiles(problem_, range, sources_.computeCapability());
+    tile.kernel.name = "tile_product";
+    tile.kernel.function = fmt::format("tileProduct<{}>", tile.shape);
+    tile.kernel.parameterType = fmt::format("TileProductArguments<{}, {}, FusedEpilogue>", type_,
+                                            cudaTypeName(problem_.weightType));
+    const Argument partials =
+        tile.splits > 1 ? reserveScratch(routine_, tile.rows * tile.splits * problem_.columns * 4)
+                        : Argument::bits(0);
+    const Extent parts =
+        tile.splits > 1 ? Extent::constant(tile.splits) : Extent::of(Symbol::Rows, 1, tile.rows);
+    std::vector launches{withEpilogue(
+        tile.kernel, {parts, Extent::constant(tile.columnBlocks)},
+        {input_, Argument::operand(kWeight), partials, Argument::size(Extent::of(Symbol::Rows))})};
+    if (tile.splits > 1)
+      launches.push_back(finishLaunch(partials, DataType::F32, tile.splits));
+    return launches;
+  }
+
+  /// cuBLASLt on a widened copy of 8-bit weights.
+  std::vector<Launch> widenedLaunches() {
+    const DataType type = problem_.factorType();
+    // Before their scales, the sums would overflow f16.
+    const DataType sumType =
+        type == DataType::BF16 && problem_.epilogue.outputType == type ? type : DataType::F32;
+    const Argument widened =
+        reserveScratch(routine_, problem_.columns * problem_.depth * byteSize(type));
+    const Argument sums =
+        reserveScratch(routine_, problem_.maxRows * problem_.columns * byteSize(sumType));
     const CublasProduct product = {.input = input_,
-                                   .weight = Argument::operand(kWeight),
-                                   .output = output,
-                                   .addend = addend,
+                                   .weight = widened,
+                                   .output = sums,
                                    .rows = Extent::of(Symbol::Rows),
                                    .columns = Extent::constant(problem_.columns),
                                    .depth = Extent::constant(problem_.depth),
-                                   .inputType = problem_.weightType,
-                                   .outputType = outputType,
-                                   .weightLayout = weightLayout_};
-    return product.launch();
+                                   .inputType = type,
+                                   .outputType = sumType};
+    return {widenLaunch(sources_, Argument::operand(kWeight), problem_.weightType, problem_.columns,
+                        problem_.depth, widened, type),
+            product.launch(), finishLaunch(sums, sumType, 1)};
   }
 
-  void addWideLaunches(std::vector<Launch> &launches) {
-    const Epilogue &epilogue = problem_.epilogue;
-    const Argument output = Argument::operand(kFirstEpilogueOperand), none = Argument::bits(0);
-    if (epilogue.form == Epilogue::Form::AddResidual) {
-      launches.push_back(
-          cublasLaunch(output, DataType::F32, Argument::operand(kFirstEpilogueOperand + 1)));
-      return;
-    }
-    // An epilogue that rounds its results to the model's type can take its sums in that type too.
-    const DataType sumType =
-        epilogue.outputType == problem_.weightType ? problem_.weightType : DataType::F32;
-    if (epilogue.form == Epilogue::Form::Store && epilogue.outputType == sumType) {
-      launches.push_back(cublasLaunch(output, sumType, none));
-      return;
-    }
-
-    const Argument sums =
-        reserveScratch(routine_, problem_.maxRows * problem_.columns * byteSize(sumType));
-    launches.push_back(cublasLaunch(sums, sumType, none));
-    const int64_t pairs = ceilDiv(problem_.columns, 2);
-    const int64_t threads = std::min<int64_t>(256, roundUp(pairs, kWarpSize));
-    const int64_t pairsPerThread = std::min<int64_t>(4, ceilDiv(pairs, threads));
+  Launch finishLaunch(const Argument &sums, DataType sumType, int64_t splits) {
+    const int64_t runs = ceilDiv(problem_.columns, 8);
+    const int64_t threads = std::min<int64_t>(128, roundUp(runs, kWarpSize));
+    const bool scaled = isQuantized(problem_.weightType) && problem_.factorType() != DataType::F32;
     const CudaKernel kernel = {
-        .name = "product_epilogue",
-        .header = "ProductEpilogue.cuh",
-        .function = fmt::format("productEpilogue<ProductEpilogueShape{{.columns = {}, "
-                                ".threads = {}, .pairsPerThread = {}}}>",
-                                problem_.columns, threads, pairsPerThread),
+        .name = "finish_sums",
+        .header = "SumRun.cuh",
+        .function = fmt::format("finishSums<FinishSumsShape{{.columns = {}, .depth = {}, "
+                                ".threads = {}, .splits = {}, .scaled = {}}}>",
+                                problem_.columns, problem_.depth, threads, splits, scaled),
         .parameterType =
-            fmt::format("ProductEpilogueArguments<{}, FusedEpilogue>", cudaTypeName(sumType)),
-        .threads = threads};
-    launches.push_back(withEpilogue(
-        kernel,
-        {Extent::of(Symbol::Rows), Extent::constant(ceilDiv(pairs, threads * pairsPerThread))},
-        {sums}));
+            fmt::format("FinishSumsArguments<{}, FusedEpilogue>", cudaTypeName(sumType)),
+        .threads = threads,
+        .wideEpilogue = !problem_.epilogue.wideCode.empty()};
+    return withEpilogue(kernel,
+                        {Extent::of(Symbol::Rows), Extent::constant(ceilDiv(runs, threads))},
+                        {sums, Argument::operand(kWeight)});
   }
 
   const ProductProblem &problem_;
   CudaSources &sources_;
   std::string_view type_;
   Argument input_ = Argument::operand(kInput);
-  CublasMatrixWords weightLayout_;
   Routine routine_ = {.name = "product"};
+  std::vector<Launch> start_; ///< Of every later variant.
+  int64_t rowsServed_ = 0, scratchOfAll_ = 0, mostScratch_ = 0;
 };
 
 } // namespace
 
-std::optional<RowProductPlan> planRowProduct(const ProductProblem &problem, int64_t slotsPerInput) {
-  // A norm keeps the input and the gain in registers as f32, which leaves fewer for weights.
-  const bool normed = problem.norm != NormKind::None;
-  const int64_t loadsInFlight = normed ? 8 : 16;
-  const RowSplit split =
-      splitRow(problem.depth / vectorWidth(problem.weightType), loadsInFlight / 2);
-  if (2 * split.piecesPerThread > loadsInFlight)
-    return std::nullopt;
-
-  const auto fillsGpu = [&](int64_t blockColumns) {
-    return ceilDiv(problem.columns, blockColumns) >= kMultiprocessors * 19 / 10;
-  };
-  int64_t columnsPerRound = 8;
-  while (columnsPerRound > 2 &&
-         (columnsPerRound * split.piecesPerThread > loadsInFlight || !fillsGpu(columnsPerRound)))
-    columnsPerRound /= 2;
-  // The input and the gain weigh as much as four 16-bit columns. Spread that over up to 32.
-  int64_t rounds = 1;
-  while (normed && columnsPerRound * rounds < 32 && fillsGpu(2 * columnsPerRound * rounds))
-    rounds *= 2;
-
-  const std::string shape =
-      fmt::format("RowProductShape{{.columns = {}, .depth = {}, .threads = {}, "
-                  ".columnsPerRound = {}, .rounds = {}, .norm = {}, .slotsPerInput = {}}}",
-                  problem.columns, problem.depth, split.threads, columnsPerRound, rounds,
-                  normText(problem), slotsPerInput);
-  const int64_t residentThreads = normed && split.piecesPerThread <= 2 ? 768 : 512;
-  return RowProductPlan{
-      .kernel = {.name = "row_product",
-                 .header = "RowProduct.cuh",
-                 .function = fmt::format("rowProduct<{}>", shape),
-                 .parameterType =
-                     fmt::format("RowProductArguments<{}, {}, FusedEpilogue>",
-                                 cudaTypeName(problem.inputType), cudaTypeName(problem.weightType)),
-                 .threads = split.threads,
-                 .residentBlocks = residentThreads / std::max<int64_t>(split.threads, 256)},
-      .blocks = ceilDiv(problem.columns, columnsPerRound * rounds)};
+std::string cudaNormText(const ProductProblem &problem) {
+  if (problem.norm == NormKind::None)
+    return "{}";
+  return fmt::format("{{.kind = NormKind::{}, .epsilon = {}, .gainOffset = {}}}",
+                     problem.norm == NormKind::Rms ? "Rms" : "Layer", cudaLiteral(problem.epsilon),
+                     cudaLiteral(problem.gainOffset));
 }
 
 RoutinePlan planCudaProduct(const ProductProblem &problem, CudaSources sources) {
   assert(problem.inputType ==
-         (problem.norm == NormKind::None ? problem.weightType : DataType::F32));
+         (problem.norm == NormKind::None ? problem.factorType() : DataType::F32));
   Routine routine = ProductPlanner(problem, sources).plan();
   return sources.finish(std::move(routine));
 }
 
 RoutinePlan planCudaTransposedProduct(const ProductProblem &problem, CudaSources sources) {
   assert(problem.norm == NormKind::None && problem.inputType == problem.weightType);
-  Routine routine = ProductPlanner(problem, sources).planTransposed();
+  Routine routine = {.name = "product"};
+  addWideVariants(problem, Argument::operand(kInput), /*transposed=*/true, {}, routine, sources);
   return sources.finish(std::move(routine));
 }
 

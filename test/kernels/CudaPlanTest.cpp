@@ -33,6 +33,13 @@ GroupedProductProblem experts() {
 }
 
 template <typename Problem>
+Problem quantized(Problem problem, DataType type) {
+  problem.widenedType = problem.weightType;
+  problem.weightType = type;
+  return problem;
+}
+
+template <typename Problem>
 RoutinePlan planFor(const Problem &problem, int capability = 90) {
   return makeCudaKernelLibrary(capability)->plan(problem);
 }
@@ -116,14 +123,27 @@ TEST(CudaPlan, AttentionSplitsByContextUntilRowsFillTheGpu) {
 TEST(CudaPlan, ExpertsAreSortedOnceSlotsWouldShareThem) {
   const RoutinePlan plan = planFor(experts());
   EXPECT_THAT(launched(plan, 2), ElementsAre("row_product"));
-  EXPECT_THAT(launched(plan, 3), ElementsAre("sort_slots", "grouped_product"));
+  EXPECT_THAT(launched(plan, 3), ElementsAre("sort_slots", "grouped_tile_product"));
+  EXPECT_THAT(launched(plan, 33), ElementsAre("sort_slots", "grouped_product"));
+}
+
+TEST(CudaPlan, QuantizedWeightsAreWidenedInMemoryOnlyForManyRows) {
+  const RoutinePlan plan = planFor(quantized(down(), I8));
+  EXPECT_THAT(launched(plan, 1), ElementsAre("row_product"));
+  EXPECT_THAT(launched(plan, 64), ElementsAre("tile_product", "finish_sums"));
+  EXPECT_THAT(launched(plan, 256), ElementsAre("tile_product"));
+  EXPECT_THAT(launched(plan, 257), ElementsAre("widen_weights", kCublasProduct, "finish_sums"));
+
+  ProductProblem head = quantized(down(), I8);
+  head.columns = 128256;
+  EXPECT_EQ(planFor(head).routine.scratchBytes, 0);
 }
 
 TEST(CudaPlan, CodeForSm80FitsEveryAmpereGpu) {
   AttentionProblem wide = attention();
   wide.headDim = 256;
-  for (const RoutinePlan &plan :
-       {planFor(attention(), 80), planFor(wide, 80), planFor(experts(), 80)})
+  for (const RoutinePlan &plan : {planFor(attention(), 80), planFor(wide, 80),
+                                  planFor(experts(), 80), planFor(quantized(down(), I8), 80)})
     for (const Variant &variant : plan.routine.variants)
       for (const Launch &launch : variant.launches) {
         EXPECT_LE(launch.sharedBytes, 99 * 1024) << launch.name;
@@ -175,6 +195,27 @@ void expectSoundCode(const RoutinePlan &plan) {
 TEST_F(CudaCompilation, HotKernelsWaitAndNeitherSpillNorLoadIncoherently) {
   for (const RoutinePlan &plan : {planFor(gateAndUp()), planFor(down()), planFor(attention()),
                                   planFor(experts()), planFor(RoutingProblem{64, 8, 2})})
+    expectSoundCode(plan);
+}
+
+TEST_F(CudaCompilation, RowProductsDoNotSpillAtAnyDepth) {
+  for (const int64_t depth : {768, 2048, 8192, 11008, 16384, 28672})
+    for (ProductProblem problem : {gateAndUp(), down()}) {
+      if (problem.norm != NormKind::None && depth > 8192)
+        continue;
+      problem.maxRows = 1;
+      problem.depth = depth;
+      for (const RoutinePlan &plan : {planFor(problem), planFor(quantized(problem, I8))}) {
+        EXPECT_THAT(launched(plan, 1), ElementsAre("row_product"));
+        expectSoundCode(plan);
+      }
+    }
+}
+
+TEST_F(CudaCompilation, QuantizedKernelsWaitAndNeitherSpillNorLoadIncoherently) {
+  for (const RoutinePlan &plan :
+       {planFor(quantized(gateAndUp(), I8)), planFor(quantized(down(), F8)),
+        planFor(quantized(experts(), I8))})
     expectSoundCode(plan);
 }
 

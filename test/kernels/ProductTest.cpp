@@ -150,7 +150,27 @@ struct ProductCase {
   std::set<int64_t> rows;
   float gainOffset = 0;
   DataType outputType = F32;
+  DataType modelType = weightType; ///< Differs for a quantized weight.
+  Tuning tuning;
 };
+
+struct Matrices {
+  Numbers values;
+  Operand operand;
+};
+
+/// `count` matrices of [columns, depth], and then `spoiled` more of NaN.
+Matrices randomMatrices(KernelTest &test, Layout layout, DataType type, int64_t columns,
+                        int64_t depth, int64_t count = 1, int64_t spoiled = 0) {
+  const int64_t rows = (count + spoiled) * columns;
+  if (isQuantized(type)) {
+    auto [values, bytes] = randomQuantized(test.random(), rows, depth, type, spoiled * columns);
+    return {std::move(values), {std::move(bytes)}};
+  }
+  Numbers values = randomNumbers(test.random(), count * columns * depth, type);
+  values.resize(rows * depth, NAN);
+  return {values, weightIn(layout, values, columns, depth, type)};
+}
 
 void checkProduct(KernelTest &test, const ProductCase &given, Layout layout = Layout::Plain) {
   SCOPED_TRACE(fmt::format("{} weights of {} x {}, norm {}, form {}", nameOf(given.weightType),
@@ -158,7 +178,7 @@ void checkProduct(KernelTest &test, const ProductCase &given, Layout layout = La
                            static_cast<int>(given.form)));
   const bool normed = given.norm != NormKind::None;
   const int64_t columns = given.columns, depth = given.depth, maxRows = *given.rows.rbegin();
-  const DataType activation = test.library().activationType(given.weightType);
+  const DataType activation = test.library().activationType(given.modelType);
   const Outcome outcome{given.form, given.outputType, columns};
   const ProductProblem problem{.maxRows = maxRows,
                                .columns = columns,
@@ -168,12 +188,15 @@ void checkProduct(KernelTest &test, const ProductCase &given, Layout layout = La
                                .norm = given.norm,
                                .epsilon = 0.25, // Large enough to be missed.
                                .gainOffset = given.gainOffset,
-                               .epilogue = outcome.epilogue(test.onCuda())};
+                               .epilogue = outcome.epilogue(test.onCuda()),
+                               .widenedType = activation,
+                               .tuning = given.tuning};
   ASSERT_TRUE(layout == Layout::Transposed || test.library().takesDepth(depth));
   ASSERT_TRUE(succeeded(planFor(test, layout, problem)));
 
   const Numbers input = randomNumbers(test.random(), maxRows * depth, problem.inputType, 2, 0.5);
-  const Numbers weight = randomNumbers(test.random(), columns * depth, given.weightType);
+  const auto [weight, weightOperand] =
+      randomMatrices(test, layout, given.weightType, columns, depth);
   const Numbers gain = randomNumbers(test.random(), normed ? depth : 0, F32);
   const Numbers shift =
       randomNumbers(test.random(), given.norm == NormKind::Layer ? depth : 0, F32);
@@ -185,7 +208,6 @@ void checkProduct(KernelTest &test, const ProductCase &given, Layout layout = La
       sums.push_back(dot(&factors[row * depth], &weight[column * depth], depth, inputError));
 
   const std::string inputBytes = encode(input, problem.inputType);
-  const Operand weightOperand = weightIn(layout, weight, columns, depth, given.weightType);
   for (const int64_t rows : test.rowCounts(given.rows, maxRows)) {
     std::vector<Operand> operands{{inputBytes.substr(0, inputBytes.size() / maxRows * rows)},
                                   weightOperand,
@@ -235,9 +257,19 @@ TEST_P(KernelTest, ProductTooDeepForRegisters) {
   checkProduct(*this, {BF16, 3, 16392, NormKind::Rms, Form::Store, {1}});
 }
 
+TEST_P(KernelTest, ProductWithTheLastValueOfEveryChoice) {
+  struct Last : Chooser {
+    int64_t choose(const Choice &choice) override {
+      return choice.values.empty() ? choice.usual : choice.values.back();
+    }
+  } last;
+  checkProduct(*this,
+               {BF16, 139, 648, NormKind::Rms, Form::General, {1, 17, 64}, 0, F32, BF16, {&last}});
+}
+
 TEST_P(CpuKernelTest, ProductAroundEveryTileOfRows) {
   std::set<int64_t> rows{95, 96, 97, 528, 529};
-  for (int64_t count = 1; count <= 33; ++count)
+  for (int64_t count = 1; count <= 49; ++count)
     rows.insert(count);
   for (const DataType type : kFloatTypes)
     checkProduct(*this, {type, 21, 37, NormKind::Rms, Form::General, rows});
@@ -246,13 +278,69 @@ TEST_P(CpuKernelTest, ProductAroundEveryTileOfRows) {
 TEST_P(CpuKernelTest, ProductAroundEveryTileOfColumns) {
   for (const int64_t columns : {1, 2, 3, 4, 5, 15, 16, 17, 63, 64, 65, 129})
     for (const Form form : {Form::General, Form::Store, Form::AddResidual})
-      checkProduct(*this, {BF16, columns, 33, NormKind::None, form, {1, 25}});
+      checkProduct(*this, {BF16, columns, 33, NormKind::None, form, {1, 7, 16, 25, 50}});
 }
 
 TEST_P(CpuKernelTest, ProductAroundEveryTileOfDepth) {
   for (const int64_t depth : {1, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 767, 768, 769, 1537})
     for (const DataType type : kFloatTypes)
-      checkProduct(*this, {type, 17, depth, NormKind::Rms, Form::Store, {2, 25}, 0, type});
+      checkProduct(*this, {type, 17, depth, NormKind::Rms, Form::Store, {2, 16, 50}, 0, type});
+}
+
+TEST_P(CpuKernelTest, ProductKeepsWidePanelsForSeveralPartsOfTheRows) {
+  for (const Form form : {Form::General, Form::AddResidual})
+    checkProduct(*this, {BF16, 1100, 20, NormKind::None, form, {149}});
+}
+
+TEST_P(CpuKernelTest, ProductKeepsSumsBetweenPassesOverTheDepth) {
+  checkProduct(*this, {F16, 67, 1600, NormKind::None, Form::AddResidual, {101}});
+  checkProduct(*this, {BF16, 3, 1600, NormKind::None, Form::General, {1056, 1057}});
+}
+
+TEST_P(CpuKernelTest, ProductTooDeepToTurnItsRows) {
+  checkProduct(*this, {BF16, 5, 16400, NormKind::Rms, Form::Store, {16, 32}});
+}
+
+TEST_P(CpuKernelTest, ProductInTasksThatHalve) {
+  checkProduct(*this, {F32, 1001, 400, NormKind::None, Form::General, {1, 3}});
+}
+
+TEST_P(KernelTest, QuantizedProductWithRmsNormAndOddColumns) {
+  checkProduct(*this, {I8, 67, 192, NormKind::Rms, Form::General, {1, 2, 9, 17, 70}, 1, F32, BF16});
+}
+
+TEST_P(KernelTest, QuantizedProductWithLayerNormStoresSixteenBits) {
+  checkProduct(*this, {I8, 33, 80, NormKind::Layer, Form::Store, {1, 5, 70}, 0, F16, F16});
+}
+
+TEST_P(KernelTest, QuantizedProductAddsResidualOverALongDepth) {
+  checkProduct(*this, {I8, 18, 4624, NormKind::None, Form::AddResidual, {1, 7, 33}, 0, F32, BF16});
+}
+
+TEST_P(KernelTest, QuantizedProductOfManyRows) {
+  checkProduct(*this, {I8, 19, 32, NormKind::Rms, Form::Store, {130, 260}, 0, BF16, BF16});
+  checkProduct(*this, {I8, 16, 16, NormKind::None, Form::General, {260}, 0, F32, F16});
+}
+
+TEST_P(KernelTest, QuantizedProductInF32) {
+  checkProduct(*this, {I8, 21, 48, NormKind::None, Form::Store, {1, 3, 66}, 0, F32, F32});
+}
+
+TEST_P(CpuKernelTest, QuantizedProductAroundEveryTile) {
+  std::set<int64_t> rows{95, 97, 529};
+  for (int64_t count = 1; count <= 33; ++count)
+    rows.insert(count);
+  checkProduct(*this, {I8, 21, 37, NormKind::Rms, Form::General, rows, 0, F32, BF16});
+  for (const Form form : {Form::General, Form::Store, Form::AddResidual})
+    for (const int64_t columns : {1, 2, 3, 5, 15, 16, 17, 63, 65, 129})
+      checkProduct(*this, {I8, columns, 33, NormKind::None, form, {1, 25}, 0, F32, BF16});
+  for (const int64_t depth : {1, 3, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 767, 769, 1537})
+    checkProduct(*this, {I8, 17, depth, NormKind::Rms, Form::Store, {1, 2, 25}, 0, F32, BF16});
+}
+
+TEST_P(KernelTest, ProductOfLowRank) {
+  for (const Layout layout : {Layout::Plain, Layout::Transposed})
+    checkProduct(*this, {BF16, 5, 1064, NormKind::None, Form::General, {70}}, layout);
 }
 
 TEST_P(KernelTest, TransposedProductWithOddSizes) {
@@ -287,6 +375,7 @@ struct GroupedCase {
   int64_t experts, chosen, columns, depth;
   bool inputPerSlot;
   std::set<int64_t> rows;
+  DataType modelType = weightType; ///< Differs for a quantized weight.
 };
 
 /// Expert 0 is in most tokens' choice, and the last in none: its weights are NaN.
@@ -305,20 +394,19 @@ void checkGroupedProduct(KernelTest &test, const GroupedCase &given,
                          Layout layout = Layout::Plain) {
   const int64_t columns = given.columns, depth = given.depth, maxRows = *given.rows.rbegin();
   const Outcome outcome{.columns = columns};
-  ASSERT_TRUE(
-      succeeded(planFor(test, layout,
-                        GroupedProductProblem{.maxRows = maxRows,
-                                              .experts = given.experts,
-                                              .chosen = given.chosen,
-                                              .columns = columns,
-                                              .depth = depth,
-                                              .inputPerSlot = given.inputPerSlot,
-                                              .weightType = given.weightType,
-                                              .epilogue = outcome.epilogue(test.onCuda())})));
-  Numbers weight =
-      randomNumbers(test.random(), (given.experts - 1) * columns * depth, given.weightType);
-  weight.resize(given.experts * columns * depth, NAN);
-  const DataType activation = test.library().activationType(given.weightType);
+  const DataType activation = test.library().activationType(given.modelType);
+  ASSERT_TRUE(succeeded(planFor(test, layout,
+                                GroupedProductProblem{.maxRows = maxRows,
+                                                      .experts = given.experts,
+                                                      .chosen = given.chosen,
+                                                      .columns = columns,
+                                                      .depth = depth,
+                                                      .inputPerSlot = given.inputPerSlot,
+                                                      .weightType = given.weightType,
+                                                      .epilogue = outcome.epilogue(test.onCuda()),
+                                                      .widenedType = activation})));
+  const auto [weight, weightOperand] =
+      randomMatrices(test, layout, given.weightType, columns, depth, given.experts - 1, 1);
   const int64_t slotsPerInput = given.inputPerSlot ? 1 : given.chosen;
 
   for (const int64_t rows : test.rowCounts(given.rows, maxRows)) {
@@ -331,8 +419,7 @@ void checkGroupedProduct(KernelTest &test, const GroupedCase &given,
         sums.push_back(dot(&input[slot / slotsPerInput * depth],
                            &weight[(experts[slot] * columns + column) * depth], depth, 0));
 
-    std::vector<Operand> operands{Operand::input(input, activation),
-                                  weightIn(layout, weight, columns, depth, given.weightType),
+    std::vector<Operand> operands{Operand::input(input, activation), weightOperand,
                                   Operand::input(experts)};
     const auto expected = outcome.prepare(test, sums, operands);
     ASSERT_TRUE(succeeded(test.run(operands, {.rows = rows}))) << rows << " rows";
@@ -360,6 +447,18 @@ TEST_P(KernelTest, GroupedProductWithSeveralTilesEachWay) {
 TEST_P(CpuKernelTest, GroupedProductWithSeveralBlocksOfRows) {
   for (const DataType type : kFloatTypes)
     checkGroupedProduct(*this, {type, 40, 2, 70, 9, type == F16, {750}});
+}
+
+TEST_P(KernelTest, QuantizedGroupedProduct) {
+  checkGroupedProduct(*this, {I8, 8, 2, 67, 80, false, {1, 3, 17, 90}, BF16});
+  checkGroupedProduct(*this, {I8, 5, 3, 18, 48, true, {1, 40}, F32});
+}
+
+TEST_P(Fp8KernelTest, QuantizedProducts) {
+  checkProduct(*this, {F8, 67, 192, NormKind::Rms, Form::General, {1, 9, 70}, 0, F32, BF16});
+  checkProduct(*this, {F8, 18, 528, NormKind::None, Form::AddResidual, {1, 5, 33}, 0, F32, F16});
+  checkProduct(*this, {F8, 21, 48, NormKind::None, Form::Store, {1, 20}, 0, F32, F32});
+  checkGroupedProduct(*this, {F8, 4, 2, 34, 80, false, {1, 40}, BF16});
 }
 
 TEST_P(KernelTest, GroupedTransposedProduct) {

@@ -86,11 +86,26 @@ Action floatToFloat(Form &form, Type to, Type from, bool toWholeNumber) {
   };
 }
 
+/// The bits of the f16 that equals an E4M3.
+uint32_t widenE4m3(uint32_t byte) {
+  const uint32_t magnitude = byte & 0x7f;
+  if (magnitude == 0x7f)
+    return 0x7fff;
+  // As an f16's highest bits it has 8 too much bias, subnormal or not.
+  const float value = widenHalf((byte & 0x80) << 8 | magnitude << 7, Type::Kind::Float) * 256;
+  return std::bit_cast<uint16_t>(static_cast<_Float16>(value));
+}
+
 } // namespace
 
 Action decodeConversion(Form &form) {
   if (form.name() != "cvt")
     return {};
+  if (form.take("e4m3x2")) {
+    form.require(form.take("rn") && form.take("f16x2"));
+    return lanewise<uint32_t, uint32_t>(
+        form, [](uint32_t pair) { return widenE4m3(pair >> 8) << 16 | widenE4m3(pair); });
+  }
   const Type to = form.takeType();
   const Type from = form.takeType();
   if (!to.isFloat() && !from.isFloat())

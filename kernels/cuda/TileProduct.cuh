@@ -1,0 +1,79 @@
+// Plain and grouped products of a few dozen rows at a time, with 16-bit or 8-bit weights.
+#pragma once
+
+#include "kernels/cuda/GroupedProduct.cuh"
+#include "kernels/cuda/TileSums.cuh"
+
+namespace llmc {
+
+template <typename T, typename Weight, typename Epilogue>
+struct TileProductArguments {
+  const T *input;
+  const Weight *weight;
+  float *partials; ///< [rows, splits, columns], for finishSums. Unused without splits.
+  long long rows;
+  Epilogue epilogue;
+};
+
+/// Grid: splits of each tile of rows, blocks of columns. Neighbours share weights through L2.
+template <TileShape kShape, typename T, typename Weight, typename Epilogue>
+LLMC_DEVICE void tileProduct(const TileProductArguments<T, Weight, Epilogue> &arguments) {
+  using Sums = TileSums<kShape, T, Weight>;
+  const int split = blockIdx.x % kShape.splits, firstRow = blockIdx.x / kShape.splits * kShape.rows;
+  const int rows = min(static_cast<int>(arguments.rows) - firstRow, kShape.rows);
+  releaseNextKernel();
+  Sums sums(arguments.weight, blockIdx.y * Sums::kColumns, split);
+  waitForEarlierKernels();
+
+  sums.add(arguments.input, rows, [&](int row) { return firstRow + row; });
+  sums.forEachRun(rows, [&](int row, auto &run) {
+    if constexpr (kShape.splits > 1) {
+      run.store(arguments.partials +
+                (size_t(firstRow + row) * kShape.splits + split) * kShape.columns);
+    } else {
+      if constexpr (kQuantized<Weight>)
+        run.scale(scalesOf(arguments.weight, kShape.columns, kShape.depth));
+      run.finish(arguments.epilogue, firstRow + row);
+    }
+  });
+}
+
+struct GroupedTileShape {
+  TileShape tile;
+  int experts, slotsPerInput;
+};
+
+template <typename T, typename Weight, typename Epilogue>
+struct GroupedTileProductArguments {
+  const T *input;
+  const Weight *weight;
+  const int *sortedSlots;
+  const SlotTile *tiles;
+  Epilogue epilogue;
+};
+
+/// Follows sortSlots. Grid: tiles of slots, blocks of columns.
+template <GroupedTileShape kShape, typename T, typename Weight, typename Epilogue>
+LLMC_DEVICE void
+groupedTileProduct(const GroupedTileProductArguments<T, Weight, Epilogue> &arguments) {
+  constexpr TileShape kTile = kShape.tile;
+  using Sums = TileSums<kTile, T, Weight>;
+  static_assert(kTile.splits == 1);
+  followEarlierKernels();
+  const SlotTile tile = arguments.tiles[blockIdx.x];
+  if (tile.count == 0)
+    return;
+
+  const int *slots = arguments.sortedSlots + tile.first;
+  const size_t firstOfMatrix = size_t(tile.expert) * kTile.columns;
+  Sums sums(arguments.weight + firstOfMatrix * kTile.depth, blockIdx.y * Sums::kColumns, 0);
+  sums.add(arguments.input, tile.count, [&](int row) { return slots[row] / kShape.slotsPerInput; });
+  sums.forEachRun(tile.count, [&](int row, auto &run) {
+    if constexpr (kQuantized<Weight>)
+      run.scale(scalesOf(arguments.weight, kShape.experts * kTile.columns, kTile.depth) +
+                firstOfMatrix);
+    run.finish(arguments.epilogue, slots[row]);
+  });
+}
+
+} // namespace llmc
