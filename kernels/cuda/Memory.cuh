@@ -1,7 +1,7 @@
 // Loads, asynchronous copies, and programmatic dependent launch.
 //
 // On sm_90 a kernel may start while earlier ones still run. Until waitForEarlierKernels() it may
-// read weights, and touch nothing else.
+// read what no kernel of the step writes, such as weights, and touch nothing else.
 //
 // No load here is non-coherent (`ld.global.nc`, or through `const __restrict__`), because ptxas
 // moves those across the wait in both directions: activations would be read too soon, and weights,
@@ -50,6 +50,13 @@ LLMC_DEVICE Vector streamVector(const void *address) {
 LLMC_DEVICE Vector loadVector(const void *address) { LLMC_LOAD_VECTOR("ld.global", address); }
 
 #undef LLMC_LOAD_VECTOR
+
+inline constexpr int kLineBytes = 128;
+
+/// Brings a line into L2. That is where writes land too, so it may come before the wait.
+LLMC_DEVICE void prefetchLine(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
 
 LLMC_DEVICE void storeVector(void *address, const Vector &vector) {
   *static_cast<uint4 *>(address) = {vector.words[0], vector.words[1], vector.words[2],

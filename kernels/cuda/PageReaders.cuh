@@ -1,8 +1,8 @@
 // Two ways for a warp to attend to pages of the cache on behalf of kHeads query heads. Each has
-//   Reader(query, heads)   of the kHeads, only the first `heads` exist;
-//   fetch(page)            starts to load a page;
-//   attend()               adds the page last fetched;
-//   save(partials)         writes kHeads results.
+//   loadQuery(query, heads)   of the kHeads, only the first `heads` exist;
+//   fetch(page)               starts to load a page, and needs no query yet;
+//   attend()                  adds the page last fetched;
+//   save(partials)            writes kHeads results.
 // Slots that the token does not see may hold anything, and 0 * NaN is NaN. So a reader loads one
 // that it does see in their place, and gives that no weight.
 #pragma once
@@ -36,7 +36,7 @@ class TensorCorePageReader {
   static_assert(kPageSize == 16 && kHeads <= 8 && kHeadDim % 8 == 0);
 
 public:
-  LLMC_DEVICE TensorCorePageReader(const T *query, int heads) {
+  LLMC_DEVICE void loadQuery(const T *query, int heads) {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       const Vector dims = quadIndex() < heads && keyDim(chunk) < kHeadDim
@@ -155,7 +155,7 @@ class PlainPageReader {
   static constexpr int kSlots = kPieces <= 8 ? 4 : 2;
 
 public:
-  LLMC_DEVICE PlainPageReader(const T *query, int heads) {
+  LLMC_DEVICE void loadQuery(const T *query, int heads) {
 #pragma unroll
     for (int head = 0; head < kHeads; ++head)
       load(query + min(head, heads - 1) * kHeadDim, query_[head]);

@@ -140,11 +140,14 @@ LLMC_DEVICE int listMatches(int *list, int first, int end, Predicate matches) {
 /// calls. Leaves the counter at zero.
 LLMC_DEVICE bool arrivesLast(unsigned *counter, int blocks) {
   __shared__ bool last;
-  __threadfence();
   __syncthreads();
-  if (threadIndex() == 0) {
-    last = atomicInc(counter, blocks - 1) == blocks - 1;
-    __threadfence();
+  if (threadIndex() == 0) { // Through the barriers, it releases and acquires for the whole block.
+    unsigned before;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(blocks - 1)
+                 : "memory");
+    last = before == blocks - 1;
   }
   __syncthreads();
   return last;

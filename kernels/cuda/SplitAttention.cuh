@@ -3,6 +3,9 @@
 // A block serves a few query heads of one KV head. The warps of all its splits deal the token's
 // pages among themselves. A block merges its warps' results, and the last to finish merges the
 // blocks'. Splits that the token's true length does not need leave at once.
+//
+// A short context costs only latency. Positions, seats and the block table come from the host, and
+// a decoding token's earlier pages from earlier steps, so all are read before the dependency wait.
 #pragma once
 
 #include "kernels/cuda/PageReaders.cuh"
@@ -13,6 +16,7 @@ struct SplitAttentionShape {
   AttentionShape attention;
   int heads; ///< Query heads in a block.
   int warps;
+  int unsplitPages; ///< A context of no more pages takes one block, and so no second merge.
 };
 
 template <typename T>
@@ -74,23 +78,25 @@ LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
   const int heads = min(kHeads, kAttention.group - firstHead);
   const size_t headsStart = headOffset<kAttention>(row, kvHead, firstHead);
   T *output = operands.output + headsStart;
-  followEarlierKernels();
+  releaseNextKernel();
 
   const int seat = operands.seats[row], last = operands.positions[row];
-  Reader<kAttention, kHeads, T> reader(operands.query + headsStart, heads);
-  if (seat < 0) {
+  const int first = firstSeenBy(last, operands.window);
+  const int firstPage = first / kPageSize, lastPage = last / kPageSize;
+  const int pageCount = lastPage - firstPage + 1;
+  const int splits = pageCount <= kShape.unsplitPages
+                         ? 1
+                         : min(static_cast<int>(gridDim.z), ceilDiv(pageCount, kWarps));
+  if (seat < 0 || split >= splits) {
+    waitForEarlierKernels();
     if (split == 0)
 #pragma unroll 1
       for (int index = threadIndex(); index < heads * kHeadDim; index += kThreads)
         output[index] = T{};
     return;
   }
-  const int first = firstSeenBy(last, operands.window);
-  const int firstPage = first / kPageSize, lastPage = last / kPageSize;
-  const int splits = min(static_cast<int>(gridDim.z), (lastPage - firstPage) / kWarps + 1);
-  if (split >= splits)
-    return;
 
+  Reader<kAttention, kHeads, T> reader;
   const int *pages = operands.pagesOf(seat);
   const int stride = splits * kWarps;
   int index = firstPage + split * kWarps + uniformWarpIndex();
@@ -104,8 +110,27 @@ LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
                   min(last - start, kPageSize - 1)});
     page = pages[min(index + stride, lastPage)]; // Arrives with this page's keys.
   };
-  // Fetching at the loop's end keeps ptxas from holding the values back until the keys are used.
+  const auto prefetch = [&](int wanted) {
+    constexpr int kLine = kLineBytes / sizeof(T);
+    const size_t offset = pageOffset<kAttention>(pages[wanted], kvHead);
+#pragma unroll 1
+    for (int at = laneIndex() * kLine; at < kPageSize * kHeadDim; at += kWarpSize * kLine) {
+      prefetchLine(operands.keys + offset + at);
+      prefetchLine(operands.values + offset + at);
+    }
+  };
+  // This step writes the last page. A reader that serves prefill too loads nothing in fetch().
+  const bool fetchesEarly = index < lastPage;
+  if (pageCount <= kShape.unsplitPages || !fetchesEarly)
+#pragma unroll 1
+    for (int later = fetchesEarly ? index + stride : index; later <= lastPage; later += stride)
+      prefetch(later);
+  if (!fetchesEarly)
+    waitForEarlierKernels();
   fetch();
+  waitForEarlierKernels();
+  reader.loadQuery(operands.query + headsStart, heads);
+  // Fetching at the loop's end keeps ptxas from holding the values back until the keys are used.
 #pragma unroll 1
   while (index <= lastPage) {
     reader.attend();

@@ -6,11 +6,8 @@
 namespace llmc {
 namespace {
 
-constexpr int64_t kWarps = 4;
 /// More would cost the block that merges them more than they save.
 constexpr int64_t kMostSplits = 32;
-/// Contexts are split until a launch has about this many blocks.
-constexpr int64_t kWantedBlocks = 8 * kMultiprocessors;
 
 class AttentionPlanner {
 public:
@@ -41,11 +38,11 @@ private:
   }
 
   /// The splits that give each warp one page of the longest context.
-  int64_t usefulSplits() const {
+  int64_t usefulSplits(int64_t warps) const {
     int64_t positions = problem_.maxContext;
     if (problem_.window > 0 && problem_.window < positions)
       positions = std::min(positions, problem_.window + kPageSize - 1);
-    return ceilDiv(positions, kWarps * kPageSize);
+    return ceilDiv(positions, warps * kPageSize);
   }
 
   /// One kernel, with fewer splits in each variant as the rows fill the GPU by themselves.
@@ -53,26 +50,36 @@ private:
     const int64_t mostHeads = tensorCores_ || problem_.headDim <= 128 ? 8 : 4;
     const int64_t heads = ceilDiv(shape_.group, ceilDiv(shape_.group, mostHeads));
     const int64_t blocksPerRow = problem_.kvHeads * ceilDiv(shape_.group, heads);
+    const Tuning &tuning = problem_.tuning;
+    // The warps' results must fit in static shared memory.
+    const int64_t partialBytes = 4 * roundUp(problem_.headDim, 4) + 16; // A PartialAttention.
+    const int64_t mostWarps = 8 * heads * partialBytes < 48 * 1024 ? 8 : 4;
+    const int64_t warps = tuning.pick({"warps", 1, kUnbounded, 4, {2, mostWarps}});
+    const int64_t unsplitPages =
+        warps * tuning.pick({"unsplit_pages_per_warp", 1, 1, 2, {1, 3, 5}});
     const CudaKernel kernel = {
         .name = "split_attention",
         .header = "SplitAttention.cuh",
         .function = fmt::format(
-            "splitAttention<{}, SplitAttentionShape{{.attention = {}, .heads = {}, .warps = {}}}>",
-            tensorCores_ ? "TensorCorePageReader" : "PlainPageReader", shape_.text(), heads,
-            kWarps),
+            "splitAttention<{}, SplitAttentionShape{{.attention = {}, .heads = {}, .warps = {}, "
+            ".unsplitPages = {}}}>",
+            tensorCores_ ? "TensorCorePageReader" : "PlainPageReader", shape_.text(), heads, warps,
+            unsplitPages),
         .parameterType =
             fmt::format("SplitAttentionArguments<{}>", cudaTypeName(problem_.cacheType)),
-        .threads = kWarps * kWarpSize,
-        .residentBlocks = problem_.headDim <= 128 ? 3 : 2};
+        .threads = warps * kWarpSize,
+        .residentBlocks = (problem_.headDim <= 128 ? 12 : 8) / warps};
     Launch launch = sources_.add(kernel, {Extent::of(Symbol::Rows), Extent::constant(blocksPerRow)},
                                  argumentsEndingIn(Argument::scratch(0), Argument::counters(0)));
-    launch.grid[2] = Extent::of(Symbol::Context, 1, kWarps * kPageSize);
+    launch.grid[2] = Extent::of(Symbol::Context, 1, warps * kPageSize);
 
-    const int64_t partialBytes = 4 * roundUp(problem_.headDim, 4) + 16; // A PartialAttention.
+    const int64_t wantedWarps =
+        kMultiprocessors * tuning.pick({"warps_per_multiprocessor", 2, kUnbounded, 32, {12, 64}});
     int64_t rows = 0;
-    for (int64_t splits = std::min(usefulSplits(), kMostSplits); rows < problem_.maxRows;
+    for (int64_t splits = std::min(usefulSplits(warps), kMostSplits); rows < problem_.maxRows;
          splits /= 2) {
-      const int64_t fitting = splits > 1 ? kWantedBlocks / (blocksPerRow * splits) : kUnbounded;
+      const int64_t fitting =
+          splits > 1 ? wantedWarps / (warps * blocksPerRow * splits) : kUnbounded;
       if (fitting <= rows)
         continue;
       rows = std::min(fitting, problem_.maxRows);
@@ -89,7 +96,7 @@ private:
 
   Launch flashLaunch() {
     const FlashAttentionPlan flash = planFlashAttention(
-        shape_,
+        shape_, sources_.computeCapability(),
         {.name = "flash_attention",
          .header = "FlashAttention.cuh",
          .function = "flashAttention",
@@ -107,30 +114,6 @@ private:
 };
 
 } // namespace
-
-std::string CudaAttentionShape::text() const {
-  return fmt::format("{{.kvHeads = {}, .group = {}, .headDim = {}, .scale = {}, .softCap = {}}}",
-                     kvHeads, group, headDim, cudaLiteral(scale), cudaLiteral(softCap));
-}
-
-FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, CudaKernel kernel) {
-  // Two tiles of queries halve a warp's reads of shared memory, where their results fit.
-  const bool narrow = shape.headDim <= 128;
-  const int64_t queryTiles = narrow ? 2 : 1, keys = narrow ? 64 : 32;
-  const int64_t queries = kWarps * queryTiles * 16;
-  kernel.function += fmt::format(
-      "<FlashAttentionShape{{.attention = {}, .warps = {}, .queryTiles = {}, .keys = {}}}>",
-      shape.text(), kWarps, queryTiles, keys);
-  kernel.threads = kWarps * kWarpSize;
-  kernel.residentBlocks = 2;
-  kernel.sharedBytes = (queries + 2 * keys) * shape.sharedRowBytes();
-  return {std::move(kernel), {Extent::constant(shape.kvHeads), countRuns(shape.group, queries)}};
-}
-
-Extent countRuns(int64_t group, int64_t length) {
-  // Each sequence, and the padding after them, may leave one run part-filled.
-  return {{{Symbol::Rows, group, length}, {Symbol::Sequences}, {Symbol::One}}};
-}
 
 Argument windowArgument(int64_t window) {
   const int64_t endless = std::numeric_limits<int32_t>::max();
