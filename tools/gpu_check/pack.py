@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from gpu_check.host import LLMC_RUN
 from gpu_check.model import MANIFEST, Artifact, CannotCheck, Check
 
 MAX_ARCHIVE_BYTES = 60_000_000
@@ -47,6 +48,13 @@ def compile_artifacts(artifacts: Sequence[Artifact], llmc: Path, root: Path, sta
         )
 
 
+def add_benchmark(rows: Sequence[str], root: Path, build: Path, stage: Path) -> None:
+    print("the benchmark's models", file=sys.stderr, flush=True)
+    folder = "tools/benchmarks"
+    shutil.copytree(root / folder, stage / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    output_of(sys.executable, root / folder / "gpu.py", *rows, "--build", build, "--pack", stage)
+
+
 def describe_sources(root: Path) -> str:
     try:
         return output_of("git", "describe", "--always", "--dirty", cwd=root).strip()
@@ -69,8 +77,11 @@ def write_archive(stage: Path, archive: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def pack(checks: Sequence[Check], root: Path, build: Path, archive: Path) -> None:
-    programs = sorted({path for check in checks for path in check.built_files})
+def pack(
+    checks: Sequence[Check], root: Path, build: Path, archive: Path, benchmark: Sequence[str] | None
+) -> None:
+    """`benchmark` names the rows of tools/benchmarks/gpu.py to take along; empty is all."""
+    programs = sorted({LLMC_RUN, *(path for check in checks for path in check.built_files)})
     folders = {"tools/gpu_check", *(path for check in checks for path in check.source_folders)}
     artifacts = list(dict.fromkeys(each for check in checks for each in check.artifacts))
     for path in [*programs, *(["bin/llmc"] if artifacts else [])]:
@@ -87,6 +98,8 @@ def pack(checks: Sequence[Check], root: Path, build: Path, archive: Path) -> Non
         shutil.copy(root / "tools/gpu-check", stage / "tools")
         copy_programs(programs, build, stage)
         compile_artifacts(artifacts, build / "bin/llmc", root, stage)
+        if benchmark is not None:
+            add_benchmark(benchmark, root, build, stage)
         manifest = {"commit": describe_sources(root), "checks": [check.name for check in checks]}
         (stage / MANIFEST).write_text(json.dumps(manifest, indent=1))
         write_archive(stage, archive)
