@@ -23,12 +23,13 @@ public:
   const Tokenizer *tokenizer() const { return tokenizer_.ok() ? tokenizer_->get() : nullptr; }
 
   Result<Request> fromText(std::string_view text);
+  /// A list of objects with "role" and "content".
+  Result<Request> fromMessages(nlohmann::json messages);
   /// An object with one of "prompt", "tokens" and "messages", and any settings.
   Result<Request> fromJson(std::string_view line);
 
 private:
   Result<Request> fromTokens(const nlohmann::json &tokens) const;
-  Result<Request> fromMessages(nlohmann::json messages);
 
   std::filesystem::path checkpoint_;
   int64_t vocabulary_;

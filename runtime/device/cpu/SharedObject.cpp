@@ -21,6 +21,11 @@ Result<std::unique_ptr<SharedObject>> SharedObject::load(std::string_view elf) {
     elf.remove_prefix(written < 0 ? 0 : written);
   }
 
+  // The code takes its maths and its half-float conversions from the global scope, which lacks them
+  // if this runtime was itself loaded with RTLD_LOCAL.
+  for (const char *library : {"libm.so.6", "libgcc_s.so.1"})
+    dlopen(library, RTLD_NOW | RTLD_GLOBAL);
+
   const std::string path = fmt::format("/proc/self/fd/{}", object->descriptor_);
   object->handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!object->handle_) {

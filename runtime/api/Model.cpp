@@ -1,0 +1,90 @@
+#include "runtime/api/Model.h"
+
+#include "runtime/api/Error.h"
+#include "runtime/api/Structs.h"
+
+namespace llmc::api {
+namespace {
+
+Result<LoadOptions> readLoadOptions(const llmc_load_options *pointer) {
+  LLMC_ASSIGN(const llmc_load_options given, readStruct(pointer));
+  if (given.weights && given.random_weights)
+    return fail("weights and random_weights are both set; give one");
+  if (given.cache_tokens < 0)
+    return fail("cache_tokens is {}; it must be at least 0", given.cache_tokens);
+  LoadOptions options;
+  options.weights = given.weights ? given.weights : "";
+  options.adapter = given.adapter ? given.adapter : "";
+  options.randomWeights = given.random_weights != 0;
+  options.threads = given.threads;
+  options.cacheTokens = given.cache_tokens;
+  options.warn = [given](const std::string &message) {
+    if (given.on_warning)
+      given.on_warning(given.user, message.c_str());
+  };
+  options.progress = [given](int64_t loaded, int64_t total) {
+    if (given.on_progress)
+      given.on_progress(given.user, loaded, total);
+  };
+  return options;
+}
+
+llmc_model_info describe(Executor &executor) {
+  const Artifact &artifact = executor.artifact();
+  return {.size = sizeof(llmc_model_info),
+          .name = artifact.modelName.c_str(),
+          .target = artifact.target == Target::Cuda ? "cuda" : "cpu",
+          .parameters = artifact.parameters,
+          .vocabulary = artifact.vocabulary,
+          .max_batch = artifact.maxBatch * artifact.mesh.replicas(),
+          .max_seq_len = artifact.maxSequenceLength,
+          .rank = static_cast<int32_t>(executor.ranks().rank()),
+          .ranks = static_cast<int32_t>(executor.ranks().count())};
+}
+
+Status load(llmc_model &model, const char *path, const LoadOptions &options) {
+  LLMC_ASSIGN(model.executor, loadExecutor(path, options));
+  LLMC_ASSIGN(model.engine, Engine::create(*model.executor));
+  const std::filesystem::path &checkpoint = model.executor->checkpointFolder();
+  LLMC_ASSIGN(model.defaults, readGenerationDefaults(checkpoint, options.warn));
+  for (const std::string &stop : model.defaults.stop)
+    model.defaultStops.push_back(stop.c_str());
+  model.info = describe(*model.executor);
+  model.parser = std::make_unique<RequestParser>(checkpoint, model.info.vocabulary, model.defaults,
+                                                 ChatOptions(), options.warn);
+  return {};
+}
+
+} // namespace
+} // namespace llmc::api
+
+using namespace llmc;
+using namespace llmc::api;
+
+const char *llmc_version() { return LLMC_VERSION; }
+
+int32_t llmc_api_version() { return LLMC_API_VERSION; }
+
+int32_t llmc_artifact_format() { return kArtifactFormatVersion; }
+
+llmc_error *llmc_model_load(const char *path, const llmc_load_options *options,
+                            llmc_model **model) {
+  return withoutExceptions(LLMC_ERROR_LOAD, [&]() -> llmc_error * {
+    if (model)
+      *model = nullptr;
+    if (!path || !model)
+      return errorOf(LLMC_ERROR_USAGE, fail("{} is NULL", path ? "model" : "path"));
+    const Result<LoadOptions> how = readLoadOptions(options);
+    if (!how.ok())
+      return errorOf(LLMC_ERROR_USAGE, how.status());
+    auto loaded = std::make_unique<llmc_model>();
+    if (llmc_error *error = errorOf(LLMC_ERROR_LOAD, load(*loaded, path, *how)))
+      return error;
+    *model = loaded.release();
+    return nullptr;
+  });
+}
+
+void llmc_model_free(llmc_model *model) { delete model; }
+
+const llmc_model_info *llmc_model_info_of(const llmc_model *model) { return &model->info; }

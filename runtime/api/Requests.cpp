@@ -1,0 +1,154 @@
+#include "runtime/api/Requests.h"
+
+#include "runtime/api/Error.h"
+#include "runtime/api/Structs.h"
+#include "runtime/base/Json.h"
+
+#include <random>
+
+namespace llmc::api {
+namespace {
+
+constexpr int64_t kNoTokenLimit = -1;
+
+static_assert(static_cast<int>(EarlyStopping::Heuristic) == LLMC_EARLY_STOPPING_HEURISTIC &&
+              static_cast<int>(EarlyStopping::Always) == LLMC_EARLY_STOPPING_ALWAYS &&
+              static_cast<int>(EarlyStopping::Never) == LLMC_EARLY_STOPPING_NEVER);
+
+llmc_settings defaultsOf(const llmc_model &model) {
+  const GenerationSettings &defaults = model.defaults;
+  return {.size = sizeof(llmc_settings),
+          .max_new_tokens = defaults.maxNewTokens.value_or(kNoTokenLimit),
+          .top_k = defaults.topK,
+          .num_beams = defaults.numBeams,
+          .seed = std::random_device()(),
+          .temperature = defaults.temperature,
+          .top_p = defaults.topP,
+          .min_p = defaults.minP,
+          .repetition_penalty = defaults.repetitionPenalty,
+          .length_penalty = defaults.lengthPenalty,
+          .early_stopping = static_cast<int32_t>(defaults.earlyStopping),
+          .stop = model.defaultStops.data(),
+          .stop_count = model.defaultStops.size(),
+          .eos_tokens = defaults.eosTokens.data(),
+          .eos_token_count = defaults.eosTokens.size()};
+}
+
+Result<GenerationSettings> readSettings(const llmc_model &model, const llmc_settings &pointee) {
+  LLMC_ASSIGN(const llmc_settings given, readStruct(&pointee));
+  if (given.early_stopping < 0 || given.early_stopping > LLMC_EARLY_STOPPING_NEVER)
+    return fail("early_stopping is {}, which is no llmc_early_stopping", given.early_stopping);
+  GenerationSettings settings = model.defaults;
+  settings.maxNewTokens =
+      given.max_new_tokens == kNoTokenLimit ? std::nullopt : std::optional(given.max_new_tokens);
+  settings.topK = given.top_k;
+  settings.numBeams = given.num_beams;
+  settings.seed = given.seed;
+  settings.temperature = given.temperature;
+  settings.topP = given.top_p;
+  settings.minP = given.min_p;
+  settings.repetitionPenalty = given.repetition_penalty;
+  settings.lengthPenalty = given.length_penalty;
+  settings.earlyStopping = static_cast<EarlyStopping>(given.early_stopping);
+
+  LLMC_ASSIGN(const auto stops, readList("stop", given.stop, given.stop_count));
+  if (std::ranges::count(stops, nullptr) > 0)
+    return fail("stop holds a NULL");
+  settings.stop.assign(stops.begin(), stops.end());
+  LLMC_ASSIGN(const auto ends, readList("eos_tokens", given.eos_tokens, given.eos_token_count));
+  settings.eosTokens.assign(ends.begin(), ends.end());
+  return settings;
+}
+
+/// Without `defaults`, settings are not read.
+Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &pointee,
+                                 const llmc_settings *defaults) {
+  LLMC_ASSIGN(const llmc_request given, readStruct(&pointee));
+  LLMC_ASSIGN(const auto tokens, readList("tokens", given.tokens, given.token_count));
+  LLMC_ASSIGN(const auto messages, readList("messages", given.messages, given.message_count));
+  if (const int forms = !!given.text + !!given.tokens + !!given.messages; forms != 1)
+    return fail("{} of text, tokens and messages are set; give one", forms);
+  if (std::ranges::any_of(messages, [](llmc_message turn) { return !turn.role || !turn.content; }))
+    return fail("a message's role or content is NULL");
+
+  GivenRequest request{tokens};
+  if (given.text)
+    request.prompt = std::string_view(given.text);
+  if (given.messages)
+    request.prompt = messages;
+  if (defaults) {
+    LLMC_ASSIGN(request.settings,
+                readSettings(model, *(given.settings ? given.settings : defaults)));
+  }
+  return request;
+}
+
+Result<Request> parse(RequestParser &parser, std::string_view text) {
+  return parser.fromText(text);
+}
+
+Result<Request> parse(RequestParser & /*parser*/, std::span<const int32_t> tokens) {
+  return Request{{tokens.begin(), tokens.end()}};
+}
+
+Result<Request> parse(RequestParser &parser, std::span<const llmc_message> messages) {
+  Json turns = Json::array();
+  for (const llmc_message &turn : messages)
+    turns.push_back(Json::object({{"role", turn.role}, {"content", turn.content}}));
+  return parser.fromMessages(std::move(turns));
+}
+
+Result<Request> prepare(llmc_model &model, const GivenRequest &given) {
+  LLMC_TRY(given.settings.check());
+  LLMC_ASSIGN(Request request,
+              std::visit([&](auto prompt) { return parse(*model.parser, prompt); }, given.prompt));
+  LLMC_TRY(checkPrompt(request.prompt, model.executor->artifact()));
+  request.settings = given.settings;
+  return request;
+}
+
+} // namespace
+
+Status withinRequest(const Status &status, size_t place, size_t count) {
+  return count == 1 ? status : status.within(fmt::format("request {}", place));
+}
+
+Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
+                                               const llmc_request *requests, size_t count,
+                                               bool withSettings) {
+  LLMC_TRY(readList("requests", requests, count).status());
+  const llmc_settings defaults = defaultsOf(model);
+  std::vector<GivenRequest> all;
+  // The caller's structs may be smaller or larger than ours, so each one's size leads to the next.
+  const char *next = reinterpret_cast<const char *>(requests);
+  while (all.size() < count) {
+    const auto &pointee = *reinterpret_cast<const llmc_request *>(next);
+    Result<GivenRequest> request = readRequest(model, pointee, withSettings ? &defaults : nullptr);
+    LLMC_TRY(withinRequest(request.status(), all.size(), count));
+    all.push_back(*std::move(request));
+    next += pointee.size;
+  }
+  return all;
+}
+
+Result<std::vector<Request>> prepareRequests(llmc_model &model,
+                                             std::span<const GivenRequest> requests) {
+  std::vector<Request> all;
+  for (const GivenRequest &given : requests) {
+    Result<Request> request = prepare(model, given);
+    LLMC_TRY(withinRequest(request.status(), all.size(), requests.size()));
+    all.push_back(*std::move(request));
+  }
+  return all;
+}
+
+} // namespace llmc::api
+
+llmc_error *llmc_settings_defaults(const llmc_model *model, llmc_settings *settings) {
+  using namespace llmc::api;
+  return withoutExceptions(LLMC_ERROR_RUN, [&] {
+    return errorOf(LLMC_ERROR_USAGE, model && settings
+                                         ? writeStruct(defaultsOf(*model), settings)
+                                         : llmc::fail("{} is NULL", model ? "settings" : "model"));
+  });
+}

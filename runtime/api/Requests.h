@@ -1,0 +1,28 @@
+// Turns the C API's requests into the engine's.
+#pragma once
+
+#include "runtime/api/Model.h"
+
+#include <variant>
+
+namespace llmc::api {
+
+/// A request whose structs and pointers are sound. Its values may still be refused.
+struct GivenRequest {
+  std::variant<std::string_view, std::span<const int32_t>, std::span<const llmc_message>> prompt;
+  GenerationSettings settings;
+};
+
+/// Borrows the prompts. A failure is a mistake in the call.
+Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
+                                               const llmc_request *requests, size_t count,
+                                               bool withSettings);
+
+/// Tokenises and checks them all, so that a refusal comes before any work is spent.
+Result<std::vector<Request>> prepareRequests(llmc_model &model,
+                                             std::span<const GivenRequest> requests);
+
+/// Names the request's place, if there are several.
+Status withinRequest(const Status &status, size_t place, size_t count);
+
+} // namespace llmc::api

@@ -1,0 +1,31 @@
+#include "runtime/api/Results.h"
+
+#include <memory>
+
+struct llmc_results {
+  std::vector<llmc::api::Answer> answers;
+  std::vector<llmc_result> views;
+};
+
+llmc_results *llmc::api::publish(std::vector<Answer> answers) {
+  auto results = std::make_unique<llmc_results>();
+  results->answers = std::move(answers);
+  for (const Answer &answer : results->answers)
+    results->views.push_back({.size = sizeof(llmc_result),
+                              .finish = answer.finish,
+                              .prompt = answer.prompt.data(),
+                              .prompt_count = answer.prompt.size(),
+                              .tokens = answer.tokens.data(),
+                              .token_count = answer.tokens.size(),
+                              .text = answer.text ? answer.text->c_str() : nullptr,
+                              .text_size = answer.text ? answer.text->size() : 0,
+                              .logprobs = answer.logprobs.data(),
+                              .logprob_count = answer.logprobs.size()});
+  return results.release();
+}
+
+const llmc_result *llmc_results_at(const llmc_results *results, size_t index) {
+  return index < results->views.size() ? &results->views[index] : nullptr;
+}
+
+void llmc_results_free(llmc_results *results) { delete results; }
