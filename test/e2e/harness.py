@@ -28,6 +28,12 @@ Json = dict[str, Any]
 Word = str | int | float | Path
 
 
+def cmake_setting(name: str) -> str:
+    """From the cache of the build that the binaries are in."""
+    lines = (BIN.parent / "CMakeCache.txt").read_text().splitlines()
+    return next(line.partition("=")[2] for line in lines if line.startswith(name + ":"))
+
+
 @dataclass(frozen=True)
 class Fixture:
     name: str

@@ -1,0 +1,54 @@
+# What `cmake --install` lays out: the components `runtime` and `compiler`. Every path in the tree
+# is relative, so it can be moved.
+include(CMakePackageConfigHelpers)
+
+set(private_libraries lib/llmc)
+set(documents share/doc/llmc)
+
+# llmc_product(RPATH TARGET...): marks targets that are installed.
+function(llmc_product rpath)
+  # Else CMake pads the build's search path with empty entries, which mean the working folder.
+  set_target_properties(${ARGN} PROPERTIES INSTALL_RPATH ${rpath} BUILD_WITH_INSTALL_RPATH ON)
+  add_dependencies(llmc_products ${ARGN})
+endfunction()
+
+add_custom_target(llmc_products COMMENT "All that is installed")
+
+llmc_product($ORIGIN/../${private_libraries} llmc-run)
+llmc_product($ORIGIN/llmc llmc_runtime)
+install(TARGETS llmc-run RUNTIME_DEPENDENCY_SET bundled DESTINATION bin COMPONENT runtime)
+install(TARGETS llmc_runtime EXPORT llmc DESTINATION lib COMPONENT runtime
+        INCLUDES DESTINATION include)
+install(FILES runtime/api/llmc.h DESTINATION include COMPONENT runtime)
+
+# Whatever else the runtime is linked to travels with it. The compiler adds only zlib and zstd.
+install(RUNTIME_DEPENDENCY_SET bundled DESTINATION ${private_libraries} COMPONENT runtime
+        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|gcc_s|m|pthread|rt|stdc\\+\\+)\\.so")
+
+install(EXPORT llmc NAMESPACE llmc:: FILE llmcConfig.cmake DESTINATION lib/cmake/llmc
+        COMPONENT runtime)
+write_basic_package_version_file(llmcConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/llmc.pc.in llmc.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/llmcConfigVersion.cmake DESTINATION lib/cmake/llmc
+        COMPONENT runtime)
+install(FILES ${PROJECT_BINARY_DIR}/llmc.pc DESTINATION lib/pkgconfig COMPONENT runtime)
+
+# llmc_install_licences(COMPONENT PACKAGE...): the terms of the Debian packages whose code it holds.
+function(llmc_install_licences component)
+  foreach(package IN LISTS ARGN)
+    file(REAL_PATH /usr/share/doc/${package}/copyright terms)
+    install(FILES ${terms} DESTINATION ${documents}/licences RENAME ${package}
+            COMPONENT ${component} OPTIONAL)
+  endforeach()
+endfunction()
+llmc_install_licences(runtime libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev libonig-dev
+                      libutf8proc-dev libxxhash-dev nlohmann-json3-dev)
+
+if(LLMC_COMPILER)
+  llmc_product($ORIGIN/../${private_libraries} llmc llmc-opt)
+  install(TARGETS llmc llmc-opt DESTINATION bin COMPONENT compiler)
+  install(FILES README.md DESTINATION ${documents} COMPONENT compiler)
+  install(DIRECTORY docs examples DESTINATION ${documents} COMPONENT compiler)
+  install(DIRECTORY models/examples DESTINATION ${documents}/models COMPONENT compiler)
+  llmc_install_licences(compiler llvm-22-dev)
+endif()

@@ -1,0 +1,149 @@
+"""A loaded artifact."""
+
+import ctypes
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Self, TypeVar, Unpack
+
+from . import _library as c
+from ._call import Call
+from ._requests import apply_settings, c_string, integer, request_of
+from ._types import Completion, Error, ModelInfo, PathLike, Piece, Prompt, Score, Settings
+
+Answer = TypeVar("Answer")
+_FINISH_REASONS: dict[int, Any] = {1: "eos", 2: "stop", 3: "length"}
+
+
+class Model:
+    """Any thread may use it. It runs one call at a time, and does not hold the GIL meanwhile.
+
+    An artifact is executable code: load only those that you trust.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        weights: PathLike | None = None,
+        adapter: PathLike | None = None,
+        random_weights: bool = False,
+        threads: int | None = None,
+        cache_tokens: int | None = None,
+    ) -> None:
+        heard: list[bytes] = []
+        options = c.LoadOptions(
+            weights=_path(weights),
+            adapter=_path(adapter),
+            random_weights=bool(random_weights),
+            threads=integer("threads", threads or 0),
+            cache_tokens=integer("cache_tokens", cache_tokens or 0),
+            on_warning=c.OnWarning(lambda _, message: heard.append(message)),
+        )
+        self._handle = ctypes.c_void_p()
+        c.check(c.load().llmc_model_load(_path(path), options, self._handle))
+        self._lock = threading.Lock()  # Keeps the handle from being freed during a call.
+        self._free = weakref.finalize(self, c.load().llmc_model_free, self._handle)
+        self._free.atexit = False  # A stream that was left open may still be running then.
+        for message in heard:
+            warnings.warn(message.decode(errors="replace"), stacklevel=2)
+
+        about = c.load().llmc_model_info_of(self._handle).contents
+        self.info = ModelInfo(
+            name=about.name.decode(errors="replace"),
+            target=about.target.decode(),
+            parameters=about.parameters,
+            vocabulary=about.vocabulary,
+            max_batch=about.max_batch,
+            max_seq_len=about.max_seq_len,
+            rank=about.rank,
+            ranks=about.ranks,
+        )
+
+    def close(self) -> None:
+        """Frees the model's memory, once a running call has ended."""
+        with self._lock:
+            self._free()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Completion:
+        self._require_one_rank("generate")
+        return self.generate_batch([prompt], **settings)[0]
+
+    def generate_batch(
+        self, prompts: Iterable[Prompt], **settings: Unpack[Settings]
+    ) -> list[Completion]:
+        """Batches any number of prompts continuously, and answers them in order."""
+        return self._start(c.load().llmc_generate, prompts, settings, _completion).outcome()
+
+    def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Generator[Piece, None, None]:
+        """Yields the answer as it is made. Closing or dropping the generator cancels it."""
+        call = self._start(c.load().llmc_generate, [prompt], settings, _completion, streams=True)
+        yield from call.pieces()
+
+    def score(self, prompt: Prompt) -> Score:
+        self._require_one_rank("score")
+        return self.score_batch([prompt])[0]
+
+    def score_batch(self, prompts: Iterable[Prompt]) -> list[Score]:
+        return self._start(c.load().llmc_score, prompts, {}, _score).outcome()
+
+    def _require_one_rank(self, method: str) -> None:
+        if self.info.ranks > 1:
+            raise Error(f"only rank 0 of a sharded model gets answers, so call {method}_batch")
+
+    def _start(
+        self,
+        function: Callable[..., int | None],
+        prompts: Iterable[Prompt],
+        changes: Settings,
+        read: Callable[[c.Result], Answer],
+        streams: bool = False,
+    ) -> Call[list[Answer]]:
+        if isinstance(prompts, str):
+            raise TypeError("expected a list of prompts, not one str")
+        requests = [request_of(prompt) for prompt in prompts]
+
+        def run(callbacks: c.Callbacks) -> list[Answer]:
+            library, settings, results = c.load(), c.Settings(), ctypes.c_void_p()
+            with self._lock:
+                if not self._free.alive:
+                    raise Error("the model is closed")
+                c.check(library.llmc_settings_defaults(self._handle, settings))
+                apply_settings(settings, changes)
+                for request in requests:
+                    request.settings = ctypes.pointer(settings)
+                array = (c.Request * len(requests))(*requests)
+                c.check(function(self._handle, array, len(array), callbacks, results))
+            try:
+                found = (library.llmc_results_at(results, place) for place in range(len(array)))
+                done = (result.contents for result in found if result)
+                return [read(result) for result in done if result.finish != c.FINISH_CANCELLED]
+            finally:
+                library.llmc_results_free(results)
+
+        return Call(run, streams)
+
+
+def _path(path: PathLike | None) -> bytes | None:
+    return None if path is None else c_string("the path", os.fsencode(path))
+
+
+def _completion(result: c.Result) -> Completion:
+    return Completion(
+        prompt_tokens=result.prompt[: result.prompt_count],
+        tokens=result.tokens[: result.token_count],
+        text=ctypes.string_at(result.text, result.text_size).decode() if result.text else None,
+        finish_reason=_FINISH_REASONS[result.finish],
+    )
+
+
+def _score(result: c.Result) -> Score:
+    return Score(result.prompt[: result.prompt_count], result.logprobs[: result.logprob_count])

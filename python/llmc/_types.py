@@ -1,0 +1,79 @@
+"""The values that go in and come out."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+PathLike = str | os.PathLike[str]
+
+
+class Error(Exception):
+    """llmc refused a model, a prompt or a setting, or could not run."""
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+# Text, token ids, or a conversation for the checkpoint's chat template.
+Prompt = str | Sequence[int] | Sequence[Message]
+
+
+class Settings(TypedDict, total=False):
+    """As in transformers. One that is left out, or None, is the checkpoint's own."""
+
+    max_new_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    num_beams: int | None
+    length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    eos_token_id: int | Sequence[int] | None
+    ignore_eos: bool | None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    target: str
+    parameters: int
+    vocabulary: int
+    max_batch: int
+    max_seq_len: int
+    rank: int
+    ranks: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """More of an answer. Its text is whole characters, and may be empty."""
+
+    tokens: list[int]
+    text: str
+
+
+@dataclass(frozen=True)
+class Completion:
+    prompt_tokens: list[int]
+    tokens: list[int]
+    text: str | None  # None without a tokenizer.
+    finish_reason: Literal["eos", "stop", "length"]
+
+
+@dataclass(frozen=True)
+class Score:
+    tokens: list[int]
+    logprobs: list[float]  # Of each token after the first.
+
+    @property
+    def perplexity(self) -> float:
+        """NaN for a prompt of one token."""
+        return math.exp(-sum(self.logprobs) / len(self.logprobs)) if self.logprobs else math.nan

@@ -1,0 +1,168 @@
+"""The Python package, as pip installs it."""
+
+import importlib
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import python_package
+from harness import NEW_TOKENS, ROOT, TOLERANCE, Fixture, LlmcTest
+
+LLAMA = Fixture("llama")
+TEXT = LLAMA.expected["text"]
+ROWS = LLAMA.expected["generate"]
+LIMITS = {"target": "cpu", "max_batch": 4, "max_seq_len": 72}
+
+
+class Package(LlmcTest):
+    @classmethod
+    def setUpClass(cls) -> None:
+        global llmc
+        cls.site = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="site é ")))
+        python_package.install(cls.site)
+        sys.path.insert(0, str(cls.site))
+        llmc = importlib.import_module("llmc")
+        cls.artifact = llmc.compile(LLAMA.folder, cls.site / "model.llmc", dtype="f32", **LIMITS)
+        cls.model = cls.enterClassContext(llmc.Model(cls.artifact))
+
+    def script(self, source: str, *launcher: str) -> str:
+        path = self.scratch / "script.py"
+        path.write_text("import llmc\n" + textwrap.dedent(source))
+        environment = os.environ | {"PYTHONPATH": str(self.site)}
+        words = [*launcher, sys.executable, path]
+        return subprocess.check_output(words, env=environment, text=True, timeout=300)
+
+    def test_it_is_typed_and_has_the_command(self) -> None:
+        self.assertTrue((self.site / "llmc/py.typed").exists())
+        printed = self.script("import sys; sys.argv[1:] = ['--version']; llmc._compiler.main()")
+        self.assertIn(f"llmc {llmc.__version__} ", printed)
+
+    def test_generates_as_transformers_does(self) -> None:
+        answer = self.model.generate(TEXT["prompt"], max_new_tokens=NEW_TOKENS)
+        self.assertEqual((answer.text, answer.finish_reason), (TEXT["text"], "length"))
+        for search, settings in {"greedy": {}, "beam": {"num_beams": 3}}.items():
+            prompts = (row["prompt"] for row in ROWS)
+            answers = self.model.generate_batch(prompts, max_new_tokens=NEW_TOKENS, **settings)
+            self.assertEqual([each.tokens for each in answers], [row[search] for row in ROWS])
+
+    def test_settings_mean_what_the_command_lines_do(self) -> None:
+        sampling = {"temperature": 1.5, "top_k": 9, "top_p": 0.9, "min_p": 0.05, "seed": 2**63 + 1}
+        for settings in (
+            sampling | {"repetition_penalty": 1.5},
+            {"num_beams": 3, "length_penalty": 2, "early_stopping": True, "eos_token_id": [6, 91]},
+            {"stop": TEXT["text"][6:9], "top_k": None},
+            {"eos_token_id": TEXT["greedy"][2]},
+            {"ignore_eos": True, "eos_token_id": TEXT["greedy"][2]},
+        ):
+            path = self.requests([{"prompt": TEXT["prompt"], **settings}])
+            [line] = self.lines("run", self.artifact, "--input", path)
+            answer = self.model.generate(TEXT["prompt"], **settings)
+            self.assertEqual({key: getattr(answer, key) for key in line}, line)
+
+    def test_chats(self) -> None:
+        folder = self.copy(LLAMA)
+        (folder / "chat_template.jinja").write_text("{{ messages[0].content }} the mat")
+        with llmc.Model(self.artifact, weights=folder) as model:
+            turn = {"role": "user", "content": TEXT["prompt"].removesuffix(" the mat")}
+            self.assertEqual(model.generate([turn], max_new_tokens=24).tokens, TEXT["greedy"])
+        with self.assertRaisesRegex(llmc.Error, "closed"):
+            model.generate("a")
+
+    def test_scores(self) -> None:
+        rows = LLAMA.expected["score"]
+        for score, row in zip(self.model.score_batch(r["tokens"] for r in rows), rows, strict=True):
+            for got, wanted in zip(score.logprobs, row["logprobs"], strict=True):
+                self.assertAlmostEqual(got, wanted, delta=TOLERANCE)
+        [line] = self.lines("score", self.artifact, "--prompt", "a cat")
+        self.assertAlmostEqual(self.model.score("a cat").perplexity / line["perplexity"], 1, 5)
+
+    def test_streams_and_may_be_left(self) -> None:
+        pieces = list(self.model.stream(TEXT["prompt"], max_new_tokens=NEW_TOKENS))
+        self.assertEqual([piece.tokens for piece in pieces], [[id] for id in TEXT["greedy"]])
+        left = self.model.stream(TEXT["prompt"])
+        self.assertEqual(list(itertools.islice(left, 3)), pieces[:3])
+        self.assertEqual(self.model.generate(TEXT["prompt"], max_new_tokens=24).text, TEXT["text"])
+        left.close()
+
+    def test_ctrl_c_cancels(self) -> None:
+        """Uncancelled, the call would run for many minutes."""
+        printed = self.script(f"""
+            import signal
+            model = llmc.Model({str(self.artifact)!r})
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 1)
+            try:
+                model.generate_batch([[1]] * 50_000, num_beams=4)
+            except KeyboardInterrupt:
+                print(model.generate({TEXT["prompt"]!r}, max_new_tokens=24).text)
+        """)
+        self.assertEqual(printed, TEXT["text"] + "\n")
+
+    def test_threads_share_a_model(self) -> None:
+        with ThreadPoolExecutor(4) as pool:
+            answers = pool.map(
+                lambda row: self.model.generate(row["prompt"], max_new_tokens=24), ROWS
+            )
+            self.assertEqual([each.tokens for each in answers], [row["greedy"] for row in ROWS])
+
+    def test_code_for_old_processors_finds_its_helpers(self) -> None:
+        """Python does not put the library's own dependencies in the global scope."""
+        for dtype in ("f16", "bf16"):
+            path = self.scratch / "old.llmc"
+            llmc.compile(LLAMA.folder, path, dtype=dtype, arch="x86-64", no_fusion=True, **LIMITS)
+            [line] = self.lines("run", path, "--prompt", "a", "--max-new-tokens", 4)
+            self.assertEqual(llmc.Model(path).generate("a", max_new_tokens=4).text, line["text"])
+
+    def test_applies_an_adapter(self) -> None:
+        adapter = ROOT / "test/fixtures/adapters/llama-plain"
+        [line] = self.lines("run", self.artifact, "--prompt", "a", "--adapter", adapter)
+        self.assertEqual(
+            llmc.Model(self.artifact, adapter=adapter).generate("a").text, line["text"]
+        )
+
+    def test_refusals(self) -> None:
+        for kind, cause, call in (
+            (llmc.Error, "absent.llmc", lambda: llmc.Model("absent.llmc")),
+            (llmc.Error, "f64", lambda: llmc.compile(LLAMA.folder, dtype="f64")),
+            (llmc.Error, "73 tokens", lambda: list(self.model.stream([1] * 73))),
+            (llmc.Error, "4294967297", lambda: self.model.score([2**32 + 1, 2])),
+            (llmc.Error, "NUL", lambda: self.model.generate("a\0b")),
+            (llmc.Error, "empty", lambda: self.model.generate([])),
+            (llmc.Error, "top_p", lambda: self.model.generate("a", top_p=2)),
+            (TypeError, "top_q", lambda: self.model.generate("a", top_q=1)),
+            (TypeError, "batch", lambda: self.model.generate(["a", "b"])),
+            (TypeError, "list of prompts", lambda: self.model.generate_batch("ab")),
+        ):
+            with self.assertRaisesRegex(kind, cause):
+                call()
+
+    def test_flops(self) -> None:
+        report = llmc.flops("gpt2", phase="train", seq_len=64)
+        self.assertEqual(report["parameters"], 124_439_808)
+        printed = self.llmc("flops", "gpt2", "--phase", "train", "--seq-len", 64, "--json")
+        self.assertEqual(report, json.loads(printed))
+
+    def test_a_sharded_model_needs_its_ranks_and_joins_them(self) -> None:
+        path = self.scratch / "sharded.llmc"
+        llmc.compile(LLAMA.folder, path, dtype="f32", mesh={"model": 2}, **LIMITS)
+        with self.assertRaisesRegex(llmc.Error, "mpirun"):
+            llmc.Model(path)
+        printed = self.script(
+            f"""
+            with llmc.Model({str(path)!r}) as model:
+                try:
+                    model.generate_batch([[1] * 73])
+                except llmc.Error:
+                    print("refused on", model.info.rank)
+                for answer in model.generate_batch([{TEXT["prompt"]!r}], max_new_tokens=24):
+                    print(answer.text)
+            """,
+            *("mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
+        )
+        self.assertEqual(printed.splitlines(), ["refused on 0", TEXT["text"]])
