@@ -15,3 +15,6 @@ foreach(script IN LISTS scripts)
     llmc_use_cuda_standin(${name})
   endif()
 endforeach()
+
+# Some examples cannot run anywhere in CI, and the rest still count.
+set_property(TEST e2e/manual PROPERTY SKIP_REGULAR_EXPRESSION)
