@@ -1,0 +1,12 @@
+# Writes OUTPUT: a constant with a hash of the files in each of the lists Cpu and Cuda.
+set(constants "")
+foreach(target Cpu Cuda)
+  set(hash "")
+  foreach(source IN LISTS ${target})
+    file(SHA256 ${source} own)
+    string(SHA256 hash "${hash}${own}")
+  endforeach()
+  string(SUBSTRING ${hash} 0 16 hash)
+  string(APPEND constants "constexpr char k${target}Fingerprint[] = \"${hash}\";\n")
+endforeach()
+file(WRITE ${OUTPUT} "${constants}")

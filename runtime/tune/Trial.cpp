@@ -1,0 +1,175 @@
+#include "runtime/tune/Trial.h"
+
+#include "kernels/abi/Step.h"
+#include "runtime/tune/TrialEpilogue.h"
+
+#include <cmath>
+#include <numeric>
+#include <set>
+
+namespace llmc {
+namespace {
+
+using enum DataType;
+
+/// More rows than this take longer to time and rank the candidates no differently.
+constexpr int64_t kMostRows = 2048;
+constexpr int64_t kShortContext = 256, kLongContext = 2048;
+constexpr int64_t kMostCopies = 256;
+
+class TrialMaker {
+public:
+  TrialMaker(const TrialSize &size, const KernelLibrary &library, int64_t streamedBytes,
+             DeviceArrays &arrays)
+      : library_(library), streamedBytes_(streamedBytes), arrays_(arrays), rows_(size.values.rows),
+        trial_{.size = size} {}
+
+  Result<Trial> operator()(const ProductProblem &problem) {
+    LLMC_ASSIGN(const DeviceAddress input,
+                arrays_.floats(problem.inputType, rows_ * problem.depth));
+    LLMC_ASSIGN(const DeviceAddress gain, arrays_.floats(F32, problem.depth));
+    LLMC_ASSIGN(const DeviceAddress shift, arrays_.floats(F32, problem.depth));
+    return finishProduct(problem, rows_, problem.columns, {input, 0, gain, shift});
+  }
+
+  Result<Trial> operator()(const GroupedProductProblem &problem) {
+    const int64_t slots = rows_ * problem.chosen;
+    LLMC_ASSIGN(const DeviceAddress input,
+                arrays_.floats(library_.activationType(problem.factorType()),
+                               (problem.inputPerSlot ? slots : rows_) * problem.depth));
+    std::vector<int32_t> all(problem.experts), chosen;
+    std::iota(all.begin(), all.end(), 0);
+    for (int64_t row = 0; row < rows_; ++row)
+      std::ranges::sample(all, std::back_inserter(chosen), problem.chosen, arrays_.random());
+    LLMC_ASSIGN(const DeviceAddress experts, arrays_.integers(chosen));
+    return finishProduct(problem, slots, problem.experts * problem.columns, {input, 0, experts});
+  }
+
+  /// Each sequence's tokens end at the context's last position.
+  Result<Trial> operator()(const AttentionProblem &problem) {
+    const auto [rows, sequences, context] = trial_.size.values;
+    const int64_t length = rows / sequences, pages = ceilDiv(context, kPageSize);
+    std::vector<int32_t> positions, seats, starts, table(sequences * problem.pagesPerSeat);
+    for (int64_t seat = 0; seat < sequences; ++seat) {
+      starts.push_back(seat * length);
+      for (int64_t position = context - length; position < context; ++position)
+        positions.push_back(position);
+      seats.resize(positions.size(), seat);
+      std::iota(&table[seat * problem.pagesPerSeat],
+                table.data() + seat * problem.pagesPerSeat + pages, seat * pages);
+    }
+    starts.push_back(rows);
+
+    const DataType type = library_.activationType(problem.cacheType);
+    const int64_t width = problem.heads * problem.headDim;
+    LLMC_ASSIGN(const DeviceAddress query, arrays_.floats(type, rows * width));
+    std::vector<DeviceAddress> operands = {query, 0, 0};
+    for (const std::vector<int32_t> *values : {&positions, &seats, &starts, &table}) {
+      LLMC_ASSIGN(operands.emplace_back(), arrays_.integers(*values));
+    }
+    LLMC_TRY(addOutput(type, rows * width, operands));
+
+    const int64_t elements = sequences * pages * problem.kvHeads * kPageSize * problem.headDim;
+    for (int64_t copy = copiesOf(2 * elements * byteSize(problem.cacheType)); copy > 0; --copy) {
+      LLMC_ASSIGN(operands[AttentionProblem::kKeys], arrays_.floats(problem.cacheType, elements));
+      LLMC_ASSIGN(operands[AttentionProblem::kValues], arrays_.floats(problem.cacheType, elements));
+      trial_.operands.push_back(operands);
+    }
+    return trial_;
+  }
+
+private:
+  int64_t copiesOf(int64_t bytes) const {
+    return std::clamp<int64_t>(ceilDiv(streamedBytes_, bytes), 1, kMostCopies);
+  }
+
+  Status addOutput(DataType type, int64_t elements, std::vector<DeviceAddress> &operands) {
+    LLMC_ASSIGN(trial_.output, arrays_.uninitialised(elements * byteSize(type)));
+    trial_.outputType = type;
+    trial_.outputElements = elements;
+    trial_.roundsToSixteenBits |= type != F32;
+    operands.push_back(trial_.output);
+    return {};
+  }
+
+  /// `operands` are those before the epilogue's, with a gap for the weight.
+  template <typename Problem>
+  Result<Trial> finishProduct(const Problem &problem, int64_t outputRows, int64_t weightRows,
+                              std::vector<DeviceAddress> operands) {
+    const DataType type = problem.epilogue.outputType;
+    const bool adds = problem.epilogue.form == Epilogue::Form::AddResidual;
+    trial_.roundsToSixteenBits = library_.activationType(problem.factorType()) != F32;
+    LLMC_TRY(addOutput(type, outputRows * problem.columns, operands));
+    LLMC_ASSIGN(operands.emplace_back(), arrays_.floats(type, adds ? trial_.outputElements : 1));
+    LLMC_ASSIGN(operands.emplace_back(), arrays_.integers({static_cast<int32_t>(problem.columns),
+                                                           static_cast<int32_t>(type)}));
+
+    const int64_t bytes = matrixBytes(problem.weightType, weightRows, problem.depth);
+    for (int64_t copy = copiesOf(bytes); copy > 0; --copy) {
+      DeviceAddress &weight = operands[Problem::kWeight];
+      LLMC_ASSIGN(weight, arrays_.uninitialised(bytes));
+      LLMC_TRY(arrays_.fillMatrix(weight, problem.weightType, weightRows, problem.depth));
+      trial_.operands.push_back(operands);
+    }
+    return trial_;
+  }
+
+  const KernelLibrary &library_;
+  int64_t streamedBytes_;
+  DeviceArrays &arrays_;
+  int64_t rows_;
+  Trial trial_;
+};
+
+} // namespace
+
+std::vector<TrialSize> sizesFor(const Choice &choice, const OpenProblem &problem) {
+  const int64_t first = choice.firstRow;
+  const int64_t last = std::min({choice.lastRow, std::max(first, kMostRows),
+                                 std::visit([](auto &each) { return each.maxRows; }, problem)});
+  if (first > last)
+    return {};
+  std::vector<TrialSize> sizes;
+  const auto add = [&sizes](SymbolValues values, bool decoding) {
+    if (sizes.empty() || sizes.back().values.rows != values.rows ||
+        sizes.back().values.context != values.context)
+      sizes.push_back({values, decoding});
+  };
+  if (const auto *attention = std::get_if<AttentionProblem>(&problem); !attention) {
+    for (const int64_t rows : {first, last})
+      add({.rows = rows}, false);
+  } else if (first <= attention->maxSequences) {
+    for (const int64_t rows : std::set{first, std::min(last, attention->maxSequences)})
+      for (const int64_t context : {kShortContext, kLongContext})
+        add({rows, rows, std::min(context, attention->maxContext)}, true);
+  } else {
+    // Whole prompts, as long as the context allows.
+    for (const int64_t rows : {first, last}) {
+      const int64_t sequences = ceilDiv(rows, attention->maxContext), length = rows / sequences;
+      if (sequences <= attention->maxSequences && sequences * length >= first)
+        add({sequences * length, sequences, length}, false);
+    }
+  }
+  return sizes;
+}
+
+void prepareForTrials(OpenProblem &problem, int64_t maxRows, int64_t maxSequences, bool cuda) {
+  std::visit(
+      [&]<typename Problem>(Problem &each) {
+        each.maxRows = maxRows;
+        if constexpr (std::is_same_v<Problem, AttentionProblem>) {
+          each.maxSequences = std::min(maxSequences, maxRows);
+          each.scale = 1 / std::sqrt(static_cast<float>(each.headDim));
+        } else {
+          writeTrialEpilogue(each.epilogue, each.columns, cuda);
+        }
+      },
+      problem);
+}
+
+Result<Trial> makeTrial(const OpenProblem &problem, const TrialSize &size,
+                        const KernelLibrary &library, int64_t streamedBytes, DeviceArrays &arrays) {
+  return std::visit(TrialMaker(size, library, streamedBytes, arrays), problem);
+}
+
+} // namespace llmc

@@ -1,0 +1,1 @@
+llmc_test(llmc_tune_test llmc_tune llmc_cpu_device llmc_test_support)
