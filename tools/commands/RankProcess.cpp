@@ -73,10 +73,10 @@ Result<std::optional<int>> startRanks(const std::string &artifact) {
   // A pipe can be read only once, and the command reports a file that it cannot read.
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(artifact, ignored))
-    return std::nullopt;
+    return std::optional<int>();
   const Result<Artifact> contents = readArtifact(artifact);
   if (!contents.ok() || contents->mesh.ranks() == 1)
-    return std::nullopt;
+    return std::optional<int>();
   const std::optional<Launcher> launcher = Launcher::find();
   if (!launcher) {
     LLMC_ASSIGN(const int code, superviseRanks(contents->mesh.ranks(), arguments));
@@ -84,7 +84,7 @@ Result<std::optional<int>> startRanks(const std::string &artifact) {
   }
   becomeRank(*launcher);
   LLMC_TRY(Ranks::join(contents->mesh).status().within(artifact));
-  return std::nullopt;
+  return std::optional<int>();
 }
 
 bool speaksForJob() { return !follows; }

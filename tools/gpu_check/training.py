@@ -30,10 +30,11 @@ class TrainingCase:
     kind: str
     fixture: str
     dtype: str = "f32"
+    flags: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
-        return f"{self.fixture}-{self.dtype}-{self.kind}"
+        return "-".join([self.fixture, self.dtype, self.kind, *(x.lstrip("-") for x in self.flags)])
 
     @property
     def folder(self) -> str:
@@ -51,7 +52,7 @@ class TrainingCase:
             config = json.loads(path.read_text())
             targets = ",".join(config["target_modules"])
             flags += ["--lora-rank", str(config["r"]), "--lora-targets", targets]
-        return Artifact(self.name, self.folder, capability, tuple(flags))
+        return Artifact(self.name, self.folder, capability, (*flags, *self.flags))
 
 
 @dataclass
