@@ -126,7 +126,9 @@ void emitCheckpoint(OpBuilder &builder, const Source &source) {
   const models::Decoder &decoder = source.decoder;
   auto checkpoint = CheckpointOp::create(builder, builder.getUnknownLoc(), TypeRange(),
                                          ValueRange(), ArrayRef<NamedAttribute>());
-  if (!source.checkpoint.empty())
+  if (source.checkpoint.empty())
+    checkpoint.setConfig(source.config);
+  else
     checkpoint.setPath(source.checkpoint.string());
   checkpoint.setOptionalPrefix(decoder.optionalPrefix);
   checkpoint.setIgnoredAttr(

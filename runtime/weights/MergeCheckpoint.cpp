@@ -1,40 +1,15 @@
 #include "runtime/weights/MergeCheckpoint.h"
 
-#include "runtime/base/Json.h"
 #include "runtime/weights/CompanionFiles.h"
 #include "runtime/weights/LoadWeights.h"
 #include "runtime/weights/MergedSource.h"
 #include "runtime/weights/SafetensorsWriter.h"
 
+#include <set>
+
 namespace llmc {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr char kHead[] = "lm_head.weight";
-
-/// What a checkpoint's tensors do not say about themselves.
-struct Conventions {
-  std::string optionalPrefix, embedding;
-  bool tied = false;
-  bool inputMajor = false; ///< Of a square matrix. Any other shows by its shape.
-};
-
-Result<Conventions> conventionsOf(const Checkpoint &base, const Adapter &adapter) {
-  Json config = Json::object();
-  if (std::error_code ignored; fs::exists(base.folder() / kConfigFile, ignored)) {
-    LLMC_ASSIGN(config, readJsonFile(base.folder() / kConfigFile));
-  }
-  const auto option = [&](const char *key) { return config.contains(key) ? config[key] : Json(); };
-  Conventions conventions{.optionalPrefix = "model.", .embedding = "model.embed_tokens.weight"};
-  if (option("model_type") == "gpt2" || base.find("wte.weight", "transformer."))
-    conventions = {.optionalPrefix = "transformer.", .embedding = "transformer.wte.weight"};
-  // Where the config is silent, the family's default may be to tie.
-  conventions.tied = option("tie_word_embeddings") != false;
-  // PEFT goes by the layer's class, and only records its last finding in the flag.
-  conventions.inputMajor = option("model_type").is_null() ? adapter.config().fanInFanOut
-                                                          : option("model_type") == "gpt2";
-  return conventions;
-}
 
 /// The base's tensors, by the names that they are saved under.
 using Origins = std::map<std::string, const StoredTensor *>;
@@ -51,14 +26,22 @@ private:
   const Origins &origins_;
 };
 
-/// Gives the embedding and the head a tensor each.
-void untie(const Checkpoint &base, const Conventions &conventions, Origins &origins) {
-  const StoredTensor *embedding = base.find(conventions.embedding, conventions.optionalPrefix);
-  const StoredTensor *head = base.find(kHead);
-  if (embedding && embedding->type && !head)
-    origins[kHead] = embedding;
-  if (head && head->type && !embedding)
-    origins[conventions.embedding] = head;
+/// If the adapter changes a tied tensor, gives each name a tensor of its own, and returns true.
+bool untie(const Checkpoint &base, const Adapter &adapter, const CheckpointReference &naming,
+           Origins &origins) {
+  const std::string &prefix = naming.optionalPrefix;
+  if (std::ranges::none_of(naming.ties, [&](const auto &tie) {
+        return changes(adapter, tie.first, prefix) || changes(adapter, tie.second, prefix);
+      }))
+    return false;
+  for (const auto &[name, alias] : naming.ties) {
+    const StoredTensor *original = base.find(name, prefix), *copy = base.find(alias, prefix);
+    if (original && original->type && !copy)
+      origins[alias] = original;
+    if (copy && copy->type && !original)
+      origins[name] = copy;
+  }
+  return true;
 }
 
 Weight wholeTensor(const std::string &name, const std::vector<int64_t> &shape) {
@@ -91,9 +74,21 @@ Status appendWeights(SafetensorsWriter &writer, const std::vector<Weight> &weigh
 
 } // namespace
 
+Conventions conventionsOf(const Artifact &artifact) {
+  std::set<std::string> transposed;
+  for (const Weight &weight : artifact.weights)
+    for (const WeightPiece &piece : weight.pieces)
+      if (piece.transposed)
+        transposed.insert(
+            {piece.tensor, otherSpelling(piece.tensor, artifact.checkpoint.optionalPrefix)});
+  return {artifact.checkpoint, [transposed = std::move(transposed)](const std::string &tensor) {
+            return transposed.contains(tensor);
+          }};
+}
+
 Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &folder,
                        const MergeSettings &settings) {
-  LLMC_ASSIGN(const Conventions conventions, conventionsOf(base, adapter));
+  const Conventions &conventions = settings.conventions;
   Origins origins;
   std::vector<std::string> dropped;
   for (const StoredTensor &tensor : base.tensors()) {
@@ -107,11 +102,7 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
         fmt::format("leaving out {} tensors that hold no F32, F16 or BF16 values, such as "
                     "{}",
                     dropped.size(), dropped.front()));
-  const std::string &prefix = conventions.optionalPrefix;
-  const bool mustUntie = conventions.tied && (changes(adapter, conventions.embedding, prefix) ||
-                                              changes(adapter, kHead, prefix));
-  if (mustUntie)
-    untie(base, conventions, origins);
+  const bool untied = untie(base, adapter, conventions.naming, origins);
 
   std::vector<Weight> weights;
   std::vector<TensorDeclaration> declarations;
@@ -119,16 +110,19 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
     weights.push_back(wholeTensor(name, tensor->shape));
     declarations.push_back({name, tensor->shape, settings.type.value_or(*tensor->type)});
   }
+  const bool fanInFanOut = adapter.config().fanInFanOut;
   const auto isInputMajor = [&](const WeightPiece &piece, const LoraModule &module) {
     const int64_t outputs = module.b->shape[0], inputs = module.a->shape[1];
-    return inputs == outputs ? conventions.inputMajor && piece.tensor != kHead
-                             : piece.storedShape == std::vector{inputs, outputs};
+    if (inputs != outputs)
+      return piece.storedShape == std::vector{inputs, outputs};
+    // PEFT goes by the layer's class, and only records its last finding in the flag.
+    return conventions.isInputMajor ? conventions.isInputMajor(piece.tensor) : fanInFanOut;
   };
   LLMC_ASSIGN(const auto source,
               makeMergedSource(std::make_unique<OriginSource>(origins), std::move(adapter),
-                               {weights, prefix, isInputMajor}));
+                               {weights, conventions.naming.optionalPrefix, isInputMajor}));
 
-  LLMC_TRY(copyCompanionFiles(base.folder(), folder, {settings.type, mustUntie}));
+  LLMC_TRY(copyCompanionFiles(base.folder(), folder, {settings.type, untied}));
   LLMC_ASSIGN(const auto writer,
               SafetensorsWriter::create(folder / kWeightsFile, std::move(declarations)));
   return appendWeights(*writer, weights, *source, settings);

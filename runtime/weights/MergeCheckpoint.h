@@ -5,7 +5,18 @@
 
 namespace llmc {
 
+/// What a checkpoint's tensors do not say about themselves.
+struct Conventions {
+  CheckpointReference naming; ///< Its prefix and ties.
+  /// Whether the square matrix of this name is stored [in, out]. Any other shows by its shape.
+  /// Without it, the adapter's "fan_in_fan_out" decides.
+  std::function<bool(const std::string &tensor)> isInputMajor;
+};
+
+Conventions conventionsOf(const Artifact &artifact);
+
 struct MergeSettings {
+  Conventions conventions;
   std::optional<DataType> type; ///< Without it, each tensor keeps its own.
   std::function<void(const std::string &)> warn;
   std::function<void(int64_t doneBytes, int64_t totalBytes)> progress;

@@ -69,6 +69,25 @@ class Commands(AdapterTest):
         names = ("config.json", "generation_config.json", "tokenizer.json")
         self.assertEqual(after, {name: before[name] for name in names})
 
+    def test_merging_takes_the_orientation_of_square_matrices_from_the_model(self) -> None:
+        """PEFT's flag may be wrong, and decides only where there is nothing else."""
+        plain = ADAPTERS["gpt2-plain"]
+        base, adapter = self.copy(base_of(plain)), self.copy(plain, "adapter")
+        artifact = self.compile(base)
+
+        def merged(source: Path) -> bytes:
+            self.llmc("merge", source, "--adapter", adapter, "-o", "merged", "--overwrite")
+            return (self.scratch / "merged/model.safetensors").read_bytes()
+
+        right = merged(artifact)
+        self.edit_json(adapter / "adapter_config.json", fan_in_fan_out=False)
+        self.assertEqual(merged(base), right)
+        (base / "config.json").unlink()
+        self.assertEqual(merged(artifact), right)
+        self.assertNotEqual(merged(base), right)
+        self.edit_json(adapter / "adapter_config.json", fan_in_fan_out=True)
+        self.assertEqual(merged(base), right)
+
     def test_merging_loses_nothing(self) -> None:
         base = self.copy(base_of(LLAMA))
         (base / "expected.json").unlink()

@@ -13,7 +13,7 @@ ROWS = [row["tokens"] for row in reversed(Fixture("llama").expected["score"])]
 
 @unittest.skipUnless(importlib.util.find_spec("peft"), "this Python has no transformers and PEFT")
 class SavedModels(LlmcTest):
-    def train(self, base: Fixture, *flags: Word) -> tuple[Path, Path]:
+    def train(self, base: Fixture | Path, *flags: Word) -> tuple[Path, Path]:
         """Returns the artifact and the saved folder."""
         artifact, tuned = self.compile(base, "--train", *flags), self.scratch / "tuned"
         data = self.requests(ROWS)
@@ -57,6 +57,12 @@ class SavedModels(LlmcTest):
 
     def test_whole_gpt2(self) -> None:
         self.assert_transformers_agrees(Fixture("gpt2"))
+
+    def test_a_model_trained_from_a_lone_config(self) -> None:
+        lone = self.scratch / "lone.json"
+        lone.write_text((Fixture("gpt2").folder / "config.json").read_text())
+        artifact, tuned = self.train(lone, "full", "--random-weights")
+        self.assert_agrees(self.load(tuned), artifact, "--weights", tuned)
 
     def test_whole_model_with_experts(self) -> None:
         self.assert_transformers_agrees(Fixture("mixtral"))

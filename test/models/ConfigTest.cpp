@@ -266,8 +266,8 @@ TEST(Presets, HaveThePublishedParameterCounts) {
   };
   EXPECT_EQ(presetNames().size(), published.size());
   for (const std::string_view name : presetNames())
-    EXPECT_EQ(countParameters(*findPreset(name)), published.at(name)) << name;
-  EXPECT_EQ(findPreset("gpt5"), std::nullopt);
+    EXPECT_EQ(countParameters(findPreset(name)->decoder), published.at(name)) << name;
+  EXPECT_FALSE(findPreset("gpt5"));
   EXPECT_THAT(describePresets(), testing::ContainsRegex("llama-3.1-8b +llama +8,030,261,248 "));
 }
 

@@ -1,5 +1,6 @@
 #include "tools/commands/Merge.h"
 
+#include "models/ReadConfig.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/weights/CompanionFiles.h"
 #include "runtime/weights/MergeCheckpoint.h"
@@ -11,19 +12,48 @@ namespace llmc {
 namespace fs = std::filesystem;
 namespace {
 
-Result<Checkpoint> openBase(const fs::path &path) {
+struct Base {
+  Checkpoint checkpoint;
+  Conventions conventions;
+};
+
+/// A model that llmc cannot import can still be merged, with its tensors taken as they stand.
+Conventions readConventions(const fs::path &folder) {
+  const Result<models::ParsedConfig> config = models::readConfig(folder / kConfigFile);
+  if (!config.ok()) {
+    printWarning(config.status().message() +
+                 "; the adapter's names must match exactly, and tied tensors stay tied");
+    return {};
+  }
+  const models::Decoder &decoder = config->decoder;
+  const std::string head = decoder.head + ".weight";
+  Conventions conventions{
+      .naming = {.optionalPrefix = decoder.optionalPrefix},
+      .isInputMajor = [head, inLayers = decoder.inputMajorMatrices](const std::string &tensor) {
+        return inLayers && tensor != head;
+      }};
+  if (decoder.tiedHead)
+    conventions.naming.ties.emplace_back(decoder.embedding + ".weight", head);
+  return conventions;
+}
+
+Result<Base> openBase(const fs::path &path) {
   std::error_code ignored;
   if (!fs::exists(path, ignored))
     return fail("{} does not exist; name a checkpoint's folder or an artifact", path.string());
   if (fs::is_directory(path, ignored) || path.extension() == ".safetensors" ||
-      path.extension() == ".json")
-    return Checkpoint::open(path);
+      path.extension() == ".json") {
+    LLMC_ASSIGN(Checkpoint checkpoint, Checkpoint::open(path));
+    Conventions conventions = readConventions(checkpoint.folder());
+    return Base{std::move(checkpoint), std::move(conventions)};
+  }
   LLMC_ASSIGN(const Artifact artifact, readArtifact(path));
   const fs::path found = findCheckpoint(artifact.checkpoint, path);
   if (artifact.randomWeights || found.empty())
     return fail("{} {}; name the checkpoint's folder in its place", path.string(),
                 artifact.randomWeights ? "has random weights" : "leads to no checkpoint");
-  return Checkpoint::open(found);
+  LLMC_ASSIGN(Checkpoint checkpoint, Checkpoint::open(found));
+  return Base{std::move(checkpoint), conventionsOf(artifact)};
 }
 
 bool holdsBase(const fs::path &folder, const Checkpoint &base) {
@@ -63,16 +93,17 @@ Status checkOutput(const MergeOptions &options, const Checkpoint &base) {
 } // namespace
 
 Status merge(const MergeOptions &options) {
-  LLMC_ASSIGN(const Checkpoint base, openBase(options.base));
+  LLMC_ASSIGN(const Base base, openBase(options.base));
   LLMC_ASSIGN(Adapter adapter, Adapter::open(options.adapter));
-  LLMC_TRY(checkOutput(options, base));
+  LLMC_TRY(checkOutput(options, base.checkpoint));
   LLMC_ASSIGN(const auto staged, StagedFolder::create(options.output));
   ProgressBar bar("merging", ProgressBar::Unit::Bytes);
-  LLMC_TRY(mergeCheckpoint(
-      base, std::move(adapter), staged->path(),
-      {.type = options.type, .warn = printWarning, .progress = [&](int64_t done, int64_t total) {
-         bar.update(done, total);
-       }}));
+  LLMC_TRY(
+      mergeCheckpoint(base.checkpoint, std::move(adapter), staged->path(),
+                      {.conventions = base.conventions,
+                       .type = options.type,
+                       .warn = printWarning,
+                       .progress = [&](int64_t done, int64_t total) { bar.update(done, total); }}));
   return staged->commit();
 }
 

@@ -19,7 +19,7 @@ ALLOWED = {
         *LLVM,
         *("dialects", "kernels", "models", "runtime/base", "runtime/format", "runtime/weights"),
     ),
-    "tools/commands": ("kernels", "runtime"),
+    "tools/commands": ("kernels", "models", "runtime"),
     "tools/llmc-run": ("kernels", "runtime", "tools/commands"),
 }
 

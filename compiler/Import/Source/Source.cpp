@@ -40,7 +40,7 @@ Result<Source> fromFolder(const fs::path &folder, const ImportOptions &options) 
     return explainMissingConfig(folder);
   LLMC_ASSIGN(models::ParsedConfig config, readConfig(folder / kConfig, options));
   const fs::path absolute = fs::canonical(folder, error);
-  Source source{absolute.filename(), std::move(config.decoder)};
+  Source source{absolute.filename(), std::move(config.decoder), std::move(config.json)};
   if (!Checkpoint::isIn(folder)) {
     if (!options.configOnly)
       warn(options, fmt::format("{} has no weights; the model will need --weights or "
@@ -81,7 +81,7 @@ Result<Source> fromFile(const fs::path &path, const ImportOptions &options) {
   if (path.filename() == kConfig && Checkpoint::isIn(folder))
     return fromFolder(folder, options);
   LLMC_ASSIGN(models::ParsedConfig config, readConfig(path, options));
-  return Source{path.stem(), std::move(config.decoder)};
+  return Source{path.stem(), std::move(config.decoder), std::move(config.json)};
 }
 
 } // namespace
@@ -93,8 +93,8 @@ Result<Source> resolveSource(const std::string &source, const ImportOptions &opt
     return fromFolder(source, options);
   if (fs::exists(status))
     return fromFile(source, options);
-  if (std::optional<models::Decoder> preset = models::findPreset(source))
-    return Source{source, *std::move(preset)};
+  if (std::optional<models::ParsedConfig> preset = models::findPreset(source))
+    return Source{source, std::move(preset->decoder), std::move(preset->json)};
 
   const std::optional<HubId> id = HubId::parse(source);
   if (id && !source.ends_with(".json")) {

@@ -12,6 +12,7 @@ namespace llmc {
 struct Source {
   std::string name;
   models::Decoder decoder;
+  std::string config;               ///< As JSON.
   std::filesystem::path checkpoint; ///< An absolute folder, or empty if there are no weights.
 };
 
