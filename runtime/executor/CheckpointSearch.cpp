@@ -30,4 +30,11 @@ fs::path findCheckpoint(const CheckpointReference &reference, const fs::path &ar
   return {};
 }
 
+WeightLocation locateWeights(const Artifact &artifact, const fs::path &artifactPath,
+                             const fs::path &named, bool random) {
+  if (!named.empty())
+    return {named, random};
+  return {findCheckpoint(artifact.checkpoint, artifactPath), random || artifact.randomWeights};
+}
+
 } // namespace llmc

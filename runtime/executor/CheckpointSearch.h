@@ -10,4 +10,13 @@ namespace llmc {
 std::filesystem::path findCheckpoint(const CheckpointReference &reference,
                                      const std::filesystem::path &artifactPath);
 
+struct WeightLocation {
+  std::filesystem::path path; ///< With random weights, it may still hold a config and a tokenizer.
+  bool isRandom = false;
+};
+
+/// `named` and `random` are --weights and --random-weights.
+WeightLocation locateWeights(const Artifact &artifact, const std::filesystem::path &artifactPath,
+                             const std::filesystem::path &named, bool random);
+
 } // namespace llmc

@@ -11,6 +11,15 @@ void Dataset::add(const Example &example, bool continues) {
   tokens_.insert(tokens_.end(), example.tokens.begin(), example.tokens.end());
 }
 
+void Dataset::broadcast(const Ranks &ranks) {
+  const auto copy = [&](auto &items) {
+    items.resize(ranks.reduced(ranks.all(), Reduction::Max, ranks.leads() ? std::ssize(items) : 0));
+    ranks.broadcast(ranks.all(), std::as_writable_bytes(std::span(items)));
+  };
+  copy(tokens_);
+  copy(rows_);
+}
+
 Example Dataset::operator[](int64_t index) const {
   const Row &row = rows_[index];
   return {std::span(tokens_).subspan(row.start, row.length), row.firstTarget};

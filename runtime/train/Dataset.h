@@ -1,7 +1,7 @@
 // Training data as tokens, and how a file becomes that.
 #pragma once
 
-#include "runtime/base/Status.h"
+#include "runtime/collectives/Ranks.h"
 
 #include <cstdint>
 #include <filesystem>
@@ -25,6 +25,9 @@ public:
   /// Copies `example`, which has a target. One that `continues` the last, as a later turn of a
   /// conversation does, is of the same group.
   void add(const Example &example, bool continues = false);
+
+  /// Makes it a copy of rank 0's. All ranks call this.
+  void broadcast(const Ranks &ranks);
 
   int64_t size() const { return std::ssize(rows_); }
   Example operator[](int64_t index) const;

@@ -23,14 +23,12 @@ bool holds(const fs::path &folder, const char *name) {
   return fs::exists(folder / name, ignored);
 }
 
-Status writeState(Executor &executor, const RunIdentity &identity, int64_t step,
-                  const fs::path &folder) {
+Status writeRecord(const RunIdentity &identity, int64_t step, const fs::path &folder) {
   if (std::error_code error; !fs::create_directory(folder, error))
     return fail("cannot create {}: {}", folder.string(), error.message());
   const Json record = {{"step", step}, {"run", identity}};
-  LLMC_TRY(writeFileAtomically(folder / kRecordFile,
-                               record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"));
-  return saveOptimizerState(executor, folder / kArraysFile);
+  return writeFileAtomically(folder / kRecordFile,
+                             record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 /// Keeps what the user has put in the folder, such as a log, across a save.
@@ -71,21 +69,33 @@ void removeUnfinishedSaves(const fs::path &output) {
 } // namespace
 
 Result<OutputFolder> OutputFolder::open(const fs::path &path, ExistingOutput existing,
-                                        std::span<const fs::path> inputs) {
-  if (path.empty())
+                                        std::span<const fs::path> inputs, const Ranks &ranks) {
+  OutputFolder folder(path);
+  if (ranks.leads())
+    LLMC_TRY(folder.claim(existing, inputs));
+  const int64_t step = ranks.reduced(ranks.all(), Reduction::Max, folder.savedStep_.value_or(-1));
+  if (step >= 0 && !ranks.leads()) {
+    LLMC_TRY(folder.readRecord().within("to resume, every host needs the output folder"));
+    if (folder.savedStep_ != step)
+      return fail("cannot resume {}: rank 0 finds step {} there, but rank {} finds another",
+                  path.string(), step, ranks.rank());
+  }
+  return folder;
+}
+
+Status OutputFolder::claim(ExistingOutput existing, std::span<const fs::path> inputs) {
+  if (path_.empty())
     return fail("the output's name is empty");
   for (const fs::path &input : inputs)
-    if (!input.empty() && liesWithin(input, path))
+    if (!input.empty() && liesWithin(input, path_))
       return fail(
           "{} cannot be the output: a save replaces the whole folder, and this run needs {}",
-          path.string(), input.string());
-  OutputFolder folder(path);
-  LLMC_TRY(folder.admit(existing));
+          path_.string(), input.string());
+  LLMC_TRY(admit(existing));
   if (existing == ExistingOutput::Resume)
-    removeUnfinishedSaves(path);
+    removeUnfinishedSaves(path_);
   // A folder that cannot be written is found now, and not after hours of training.
-  LLMC_TRY(StagedFolder::create(path).status());
-  return folder;
+  return StagedFolder::create(path_).status();
 }
 
 Status OutputFolder::admit(ExistingOutput existing) {
@@ -127,6 +137,11 @@ Status OutputFolder::readRecord() {
   return {};
 }
 
+std::string OutputFolder::savedSetting(const std::string &name) const {
+  const auto saved = savedIdentity_.find(name);
+  return saved == savedIdentity_.end() ? "" : saved->second;
+}
+
 Status OutputFolder::restore(Executor &executor, const RunIdentity &identity) const {
   for (const auto &[name, value] : identity) {
     const auto saved = savedIdentity_.find(name);
@@ -139,29 +154,31 @@ Status OutputFolder::restore(Executor &executor, const RunIdentity &identity) co
 
 Status OutputFolder::save(Executor &executor, const LoraSettings &lora, const RunIdentity &identity,
                           int64_t step, const std::function<void(const std::string &)> &warn) {
+  LLMC_ASSIGN(const HeldModel held, settledModel(executor));
+  // Later saves would only repeat the warnings of the first.
+  const TrainedModel model{held, executor.checkpointFolder(), savedStep_ ? nullptr : warn};
+  const auto write = [&](const fs::path &folder) {
+    LLMC_TRY(model.artifact.training.kind == TrainingKind::Lora ? saveAdapter(model, lora, folder)
+                                                                : saveCheckpoint(model, folder));
+    if (model.writes())
+      LLMC_TRY(writeRecord(identity, step, folder / kStateFolder));
+    return saveOptimizerState(model, folder / kStateFolder / kArraysFile);
+  };
+  LLMC_TRY(model.writes() ? publish(write) : write({}));
+  executor.ranks().barrier(executor.ranks().all());
+  savedStep_ = step;
+  return {};
+}
+
+Status OutputFolder::publish(const std::function<Status(const fs::path &)> &write) {
   if (!savedStep_ && !replacesOtherRun_ && holds(path_, kStateFolder))
     return fail("another run has written {} since this one began", path_.string());
-  const TrainedModel model{
-      .artifact = executor.artifact(),
-      .device = executor.device(),
-      .master = [&](int64_t index) { return executor.address({BufferRef::Space::Master, index}); },
-      .baseFolder = executor.checkpointFolder(),
-      // Later saves would only repeat the warnings of the first.
-      .warn =
-          [&](const std::string &message) {
-            if (!savedStep_)
-              warn(message);
-          }};
   LLMC_ASSIGN(const auto staged, StagedFolder::create(path_));
-  LLMC_TRY(model.artifact.training.kind == TrainingKind::Lora
-               ? saveAdapter(model, lora, staged->path())
-               : saveCheckpoint(model, staged->path()));
-  LLMC_TRY(writeState(executor, identity, step, staged->path() / kStateFolder));
+  LLMC_TRY(write(staged->path()));
   if (!replacesOtherRun_)
     LLMC_TRY(carryOver(path_, staged->path()));
   LLMC_TRY(staged->commit());
   replacesOtherRun_ = false;
-  savedStep_ = step;
   return {};
 }
 

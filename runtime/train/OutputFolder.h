@@ -1,5 +1,6 @@
 // The folder that a run writes: a model or an adapter, and beside it what resuming needs.
-// Each save replaces the whole folder in one step.
+// Each save replaces the whole folder in one step. Every rank makes every call here, but only rank
+// 0 writes, and the others need to see the folder only to resume.
 #pragma once
 
 #include "runtime/executor/Executor.h"
@@ -18,11 +19,15 @@ class OutputFolder {
 public:
   /// Makes sure that `path` may and can be written. None of `inputs` may lie in it.
   static Result<OutputFolder> open(const std::filesystem::path &path, ExistingOutput existing,
-                                   std::span<const std::filesystem::path> inputs);
+                                   std::span<const std::filesystem::path> inputs,
+                                   const Ranks &ranks);
 
   const std::filesystem::path &path() const { return path_; }
   /// The step that the folder holds of this run, if any.
   std::optional<int64_t> savedStep() const { return savedStep_; }
+
+  /// What the run that is being resumed had under `name`, or nothing.
+  std::string savedSetting(const std::string &name) const;
 
   /// Loads the saved step, after checking that it belongs to the same run.
   Status restore(Executor &executor, const RunIdentity &identity) const;
@@ -31,8 +36,10 @@ public:
 
 private:
   explicit OutputFolder(std::filesystem::path path) : path_(std::move(path)) {}
+  Status claim(ExistingOutput existing, std::span<const std::filesystem::path> inputs);
   Status admit(ExistingOutput existing);
   Status readRecord();
+  Status publish(const std::function<Status(const std::filesystem::path &)> &write);
 
   std::filesystem::path path_;
   bool replacesOtherRun_ = false; ///< Until the first save.

@@ -1,6 +1,7 @@
 #include "runtime/train/Stepper.h"
 
 #include "runtime/format/ModelFlops.h"
+#include "runtime/train/MicroBatches.h"
 
 #include <chrono>
 #include <cmath>
@@ -14,19 +15,10 @@ double secondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// How many of the first examples fit in one pass of `program`.
-size_t countThatFit(std::span<const Example> examples, const Program &program) {
-  const size_t most = std::min<size_t>(examples.size(), program.sequenceBuckets.back());
-  size_t count = 1;
-  for (int64_t tokens = examples[0].inputs(); count < most; ++count) {
-    tokens += examples[count].inputs();
-    if (tokens > program.maxTokens())
-      break;
-  }
-  return count;
-}
-
+/// A pass without examples runs on one token of padding.
 StepSizes sizesOf(std::span<const Example> examples) {
+  if (examples.empty())
+    return {};
   StepSizes sizes{0, std::ssize(examples), 0};
   for (const Example &example : examples) {
     sizes.tokens += example.inputs();
@@ -91,9 +83,12 @@ Result<StepResult> Stepper::step(std::span<const Example> examples,
   result.updateSeconds += secondsSince(waiting);
 
   const auto *returned = reinterpret_cast<const OptimizerSettings *>(update_.memory->address());
-  result.loss = lossSum / static_cast<double>(targets);
   result.gradientNorm = std::sqrt(returned->sumOfSquares);
-  result.seconds = secondsSince(started);
+  const Ranks &ranks = executor_.ranks();
+  std::array sums{lossSum, ranks.leads() ? secondsSince(started) : 0};
+  ranks.reduce(ranks.all(), Reduction::Sum, sums);
+  result.loss = sums[0] / static_cast<double>(targets);
+  result.seconds = sums[1];
   for (const Example &example : examples)
     result.modelFlops += trainingFlops(executor_.artifact(), example.inputs());
   return result;
@@ -102,18 +97,19 @@ Result<StepResult> Stepper::step(std::span<const Example> examples,
 Result<double> Stepper::evaluate(std::span<const Example> examples) {
   LLMC_ASSIGN(const int64_t targets, queuePasses(Phase::Evaluate, examples));
   LLMC_ASSIGN(const double lossSum, finishPasses());
-  return lossSum / static_cast<double>(targets);
+  const Ranks &ranks = executor_.ranks();
+  return ranks.reduced(ranks.all(), Reduction::Sum, lossSum) / static_cast<double>(targets);
 }
 
 Result<int64_t> Stepper::queuePasses(Phase phase, std::span<const Example> examples) {
   int64_t targets = 0;
   for (const Example &example : examples)
     targets += example.targets();
-  while (!examples.empty()) {
-    const size_t count = countThatFit(examples, *executor_.artifact().program(phase));
-    LLMC_TRY(queuePass(phase, examples.first(count), 1 / static_cast<float>(targets)));
-    examples = examples.subspan(count);
-  }
+  const Artifact &artifact = executor_.artifact();
+  for (const MicroBatch &batch :
+       microBatchesOf(examples, *artifact.program(phase), executor_.ranks().replica(),
+                      artifact.mesh.replicas()))
+    LLMC_TRY(queuePass(phase, batch, 1 / static_cast<float>(targets)));
   return targets;
 }
 
@@ -146,8 +142,8 @@ Status Stepper::queuePass(Phase phase, std::span<const Example> examples, float 
                           stage.starts.size_bytes()));
   LLMC_TRY(executor_.run(phase, padded));
   LLMC_TRY(device_.download(stage.logprobs.data(), executor_.address(StepBuffer::Logprobs),
-                            row * sizeof(float)));
-  stage.pendingTokens = row;
+                            padded.tokens * sizeof(float)));
+  stage.pendingTokens = padded.tokens;
   return stage.done->record();
 }
 
@@ -175,7 +171,10 @@ Result<double> Stepper::finishPasses() {
   // Oldest first, so that the sum has the same order whichever stage a step began with.
   for (size_t age = 0; age < kStages; ++age)
     LLMC_TRY(collect(stages_[(nextStage_ + age) % kStages]));
-  return std::exchange(lossSum_, 0);
+  // The ranks of a replica all have its losses, and the first speaks for them.
+  const Ranks &ranks = executor_.ranks();
+  const double sum = std::exchange(lossSum_, 0);
+  return ranks.place(ranks.all() & ~ranks.mesh().axesNamed(kBatchAxis)) == 0 ? sum : 0;
 }
 
 } // namespace llmc

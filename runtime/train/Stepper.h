@@ -1,5 +1,6 @@
 // Packs examples into micro-batches and runs the training programs on them. The host stays some
 // micro-batches ahead of the device, and waits for it once a step.
+// On a mesh, every rank is given all examples, runs its replica's, and gets the same results.
 #pragma once
 
 #include "kernels/abi/Training.h"
@@ -15,7 +16,7 @@ struct StepResult {
   double gradientNorm = 0; ///< Before clipping. If it is not finite, nothing was updated.
   int64_t tokens = 0;      ///< Inputs, without padding.
   double modelFlops = 0;
-  double seconds = 0;
+  double seconds = 0;       ///< By the clock of rank 0.
   double updateSeconds = 0; ///< The part of `seconds` after the last backward pass.
 };
 
@@ -55,7 +56,7 @@ private:
   Status queuePass(Phase phase, std::span<const Example> examples, float lossWeight);
   Status queueUpdate(const OptimizerSettings &optimizer);
   Status collect(Stage &stage);
-  /// Waits for all passes, and returns the sum of their losses.
+  /// Waits for all passes, and returns this rank's term in the sum of all replicas' losses.
   Result<double> finishPasses();
 
   Executor &executor_;

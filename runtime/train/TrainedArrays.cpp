@@ -1,7 +1,6 @@
 #include "runtime/train/TrainedArrays.h"
 
 #include "runtime/weights/LoadWeights.h"
-#include "runtime/weights/SaveCheckpoint.h"
 
 namespace llmc {
 namespace {
@@ -20,36 +19,38 @@ struct Arrays {
   }
 
   Status fill(Executor &executor, const WeightSource &source) const {
+    LLMC_TRY(executor.settle());
     return loadWeights(recipes, addresses, source, executor.device(),
-                       {.inPlace = executor.artifact().target == Target::Cpu});
+                       {.place = {executor.artifact().mesh, executor.ranks().rank()}});
   }
 };
 
-/// Arrays are stored as the device has them, and named after the weight's first tensor, so that a
-/// model that is compiled again with other flags still finds them.
-Weight storedAs(const Weight &weight, std::string_view kind) {
-  return {.rows = weight.rows,
-          .columns = weight.columns,
-          .pieces = {{.tensor = fmt::format("{}.{}", weight.pieces.front().tensor, kind),
-                      .storedShape = {weight.rows, weight.columns},
-                      .rowsPerGroup = weight.rows}}};
+struct StateKind {
+  Space space;
+  std::string_view ending; ///< Of the names in the file.
+};
+constexpr StateKind kMaster = {Space::Master, ".master"};
+constexpr StateKind kStateKinds[] = {
+    kMaster, {Space::FirstMoment, ".first_moment"}, {Space::SecondMoment, ".second_moment"}};
+
+Weight recipeFor(const StateKind &kind, Weight weight) {
+  weight.role = WeightRole::Trained; // Even an adapter's state is looked for in the file.
+  for (WeightPiece &piece : weight.pieces)
+    piece.tensor += kind.ending;
+  return weight;
 }
 
-Arrays optimizerState(const Executor &executor, bool withRoundedWeights) {
+Arrays optimizerState(const Executor &executor) {
   const std::vector<Weight> &weights = executor.artifact().weights;
   Arrays arrays;
   for (int64_t index = 0; index < std::ssize(weights); ++index) {
     const Weight &weight = weights[index];
     if (weight.role == WeightRole::Frozen)
       continue;
-    const auto add = [&](Space space, std::string_view kind, DataType type) {
-      arrays.add(storedAs(weight, kind), type, executor.address({space, index}));
-    };
-    add(Space::Master, "master", DataType::F32);
-    add(Space::FirstMoment, "first_moment", DataType::F32);
-    add(Space::SecondMoment, "second_moment", DataType::F32);
-    if (withRoundedWeights && weight.type != DataType::F32)
-      add(Space::Weight, "master", weight.type);
+    for (const StateKind &kind : kStateKinds)
+      arrays.add(recipeFor(kind, weight), DataType::F32, executor.address({kind.space, index}));
+    if (weight.type != DataType::F32)
+      arrays.add(recipeFor(kMaster, weight), weight.type, executor.address({Space::Weight, index}));
   }
   return arrays;
 }
@@ -73,21 +74,28 @@ Status loadFactors(Executor &executor, const Adapter *adapter, uint64_t seed) {
   return arrays.fill(executor, *source);
 }
 
-Status saveOptimizerState(Executor &executor, const std::filesystem::path &file) {
-  const Arrays arrays = optimizerState(executor, /*withRoundedWeights=*/false);
-  std::vector<TensorDeclaration> tensors;
-  tensors.reserve(arrays.recipes.size());
-  for (const Weight &recipe : arrays.recipes)
-    tensors.push_back({recipe.pieces.front().tensor, recipe.pieces.front().storedShape});
-  LLMC_ASSIGN(const auto writer, SafetensorsWriter::create(file, tensors));
-  for (size_t index = 0; index < tensors.size(); ++index)
-    LLMC_TRY(appendFromDevice(*writer, executor.device(), arrays.addresses[index],
-                              tensors[index].elements()));
-  return writer->finish();
+Result<HeldModel> settledModel(Executor &executor) {
+  LLMC_TRY(executor.settle());
+  const Ranks &ranks = executor.ranks();
+  return HeldModel{
+      .artifact = executor.artifact(),
+      .device = executor.device(),
+      .address = [&](const BufferRef &array) { return executor.address(array); },
+      .rank = ranks.rank(),
+      .send = [&](std::span<const std::byte> message) { ranks.send(0, message); },
+      .receive = [&](int64_t from, std::vector<std::byte> &into) { ranks.receive(from, into); }};
+}
+
+Status saveOptimizerState(const HeldModel &model, const std::filesystem::path &file) {
+  std::vector<SavedTensor> arrays;
+  for (const SavedTensor &trained : trainedTensors(model.artifact))
+    for (const StateKind &kind : kStateKinds)
+      arrays.push_back({trained.tensor, trained.name + std::string(kind.ending), kind.space});
+  return writeWholeTensors(model, arrays, DataType::F32, file);
 }
 
 Status loadOptimizerState(Executor &executor, const std::filesystem::path &file) {
-  const Arrays arrays = optimizerState(executor, /*withRoundedWeights=*/true);
+  const Arrays arrays = optimizerState(executor);
   LLMC_ASSIGN(const Checkpoint stored, Checkpoint::open(file));
   LLMC_ASSIGN(const auto source, makeCheckpointSource(stored, {}, arrays.recipes, nullptr));
   return arrays.fill(executor, *source);

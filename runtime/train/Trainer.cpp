@@ -3,6 +3,7 @@
 #include "runtime/base/Json.h"
 #include "runtime/train/TrainedArrays.h"
 
+#include <charconv>
 #include <chrono>
 #include <cmath>
 
@@ -12,6 +13,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kSavePeriod = std::chrono::minutes(10);
+constexpr char kBatchFlag[] = "--batch";
 
 LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settings,
                         const Adapter *adapter) {
@@ -29,7 +31,7 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
       {"the model", fmt::format("{} parameters in {} with {} trained", artifact.parameters,
                                 nameOf(artifact.dataType), artifact.trainedParameters())},
       {"the data", fmt::format("{} rows with hash {:016x}", dataset.size(), dataset.fingerprint())},
-      {"--batch", text(settings.batch)},
+      {kBatchFlag, text(settings.batch)},
       {"--lr", text(settings.learningRate.value_or(0))},
       {"--schedule", cosine ? "cosine" : "constant"},
       {"--warmup-steps", text(settings.warmupSteps)},
@@ -44,6 +46,13 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
   if (artifact.training.kind == TrainingKind::Lora)
     identity["--lora-alpha"] = text(lora.alpha) + (lora.useRslora ? " with rsLoRA" : "");
   return identity;
+}
+
+/// The default batch depends on the mesh, and a run may go on with another.
+TrainingSettings withSavedBatch(TrainingSettings settings, const OutputFolder &output) {
+  if (const std::string saved = output.savedSetting(kBatchFlag); settings.batch == 0)
+    std::from_chars(saved.data(), saved.data() + saved.size(), settings.batch);
+  return settings;
 }
 
 /// Such as "attn_pdrop 0.1, lora_dropout 0.05", or nothing.
@@ -66,17 +75,20 @@ std::string dropoutAskedFor(const std::filesystem::path &checkpoint, const LoraS
 } // namespace
 
 Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
-                                const TrainingSettings &settings, const Adapter *adapter,
+                                const TrainingSettings &settings, const LoraStart &start,
                                 OutputFolder output) {
   const Artifact &artifact = executor.artifact();
-  LLMC_TRY(settings.check());
+  const TrainingSettings asked = withSavedBatch(settings, output);
+  LLMC_TRY(asked.check());
   LLMC_ASSIGN(DataOrder order, DataOrder::create(dataset, settings));
   Trainer trainer(executor, std::move(order), std::move(output));
-  trainer.settings_ = settings.resolved(artifact, trainer.order_.trainingExamples());
+  trainer.settings_ = asked.resolved(artifact, trainer.order_.trainingExamples());
   const bool lora = artifact.training.kind == TrainingKind::Lora;
   if (lora)
-    trainer.lora_ = chooseLora(artifact, settings, adapter);
+    trainer.lora_ = chooseLora(artifact, settings, start.adapter);
   trainer.identity_ = identify(artifact, dataset, trainer.settings_, trainer.lora_);
+  if (lora)
+    trainer.identity_["the base model"] = start.base;
 
   if (const std::optional<int64_t> saved = trainer.output_.savedStep()) {
     LLMC_TRY(trainer.output_.restore(executor, trainer.identity_));
@@ -85,7 +97,7 @@ Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
                   trainer.output_.path().string(), *saved, trainer.settings_.steps);
     trainer.step_ = *saved;
   } else if (lora) {
-    LLMC_TRY(loadFactors(executor, adapter, settings.seed));
+    LLMC_TRY(loadFactors(executor, start.adapter, settings.seed));
   }
   LLMC_ASSIGN(trainer.stepper_, Stepper::create(executor, trainer.lora_.scale()));
   return trainer;
@@ -99,6 +111,7 @@ Status Trainer::run(TrainingClient &client, const Intervals &intervals) {
     client.warn(fmt::format("--warmup-steps {} is not below the {} steps of the run, so the rate "
                             "never reaches --lr",
                             settings_.warmupSteps, settings_.steps));
+  executor_.ranks().barrier(executor_.ranks().all());
   if (step_ == 0)
     LLMC_TRY(evaluate(client));
 
@@ -108,11 +121,12 @@ Status Trainer::run(TrainingClient &client, const Intervals &intervals) {
   Clock::time_point lastSave = Clock::now();
   for (bool interrupted = false; step_ < settings_.steps && !interrupted;) {
     LLMC_TRY(step(client));
-    if (due(intervals.evaluate) && !client.interrupted())
+    if (due(intervals.evaluate) && !onAnyRank(client.interrupted()))
       LLMC_TRY(evaluate(client));
-    interrupted = client.interrupted();
-    if (interrupted || due(intervals.save) ||
-        (intervals.save == 0 && Clock::now() - lastSave >= kSavePeriod)) {
+    // Signals and clocks differ between ranks. Nearly always, one exchange settles both.
+    const bool overdue = intervals.save == 0 && Clock::now() - lastSave >= kSavePeriod;
+    if (onAnyRank(client.interrupted() || overdue) || due(intervals.save)) {
+      interrupted = onAnyRank(client.interrupted());
       LLMC_TRY(save(client));
       lastSave = Clock::now();
     }
@@ -140,6 +154,8 @@ Status Trainer::evaluate(TrainingClient &client) {
   if (!std::isfinite(loss))
     return diverged(fmt::format("the held-out loss after step {}", step_), loss);
   client.evaluated(step_, loss);
+  // The reader of rank 0's output may be slow.
+  executor_.ranks().barrier(executor_.ranks().all());
   return {};
 }
 
@@ -150,6 +166,11 @@ Status Trainer::save(TrainingClient &client) {
     return diverged(fmt::format("the loss after step {}", step_), loss);
   return output_.save(executor_, lora_, identity_, step_,
                       [&](const std::string &message) { client.warn(message); });
+}
+
+bool Trainer::onAnyRank(bool condition) const {
+  const Ranks &ranks = executor_.ranks();
+  return ranks.reduced(ranks.all(), Reduction::Max, int64_t{condition}) != 0;
 }
 
 Status Trainer::diverged(std::string_view what, double value) const {

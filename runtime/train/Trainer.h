@@ -14,7 +14,7 @@ public:
   virtual void stepped(int64_t step, const StepResult &result) = 0;
   virtual void evaluated(int64_t step, double loss) = 0;
   virtual void warn(const std::string &message) = 0;
-  /// Asked after each step. True saves and ends the run.
+  /// Asked after each step. True on any rank saves and ends the run.
   virtual bool interrupted() = 0;
 };
 
@@ -24,12 +24,19 @@ struct Intervals {
   int64_t evaluate = 0; ///< 0 is only at the start.
 };
 
+/// What a run with LoRA starts from.
+struct LoraStart {
+  const Adapter *adapter = nullptr; ///< Has the first factors. Null makes new ones.
+  std::string base;                 ///< From fingerprintBase().
+};
+
+/// On a mesh, every rank has one, with the same dataset and settings.
 class Trainer {
 public:
   /// Borrows `executor`, which was loaded for training, and `dataset`. Goes on from the step in
-  /// `output` if that was opened to resume. `adapter` has the first LoRA factors, or is null.
+  /// `output` if that was opened to resume.
   static Result<Trainer> create(Executor &executor, const Dataset &dataset,
-                                const TrainingSettings &settings, const Adapter *adapter,
+                                const TrainingSettings &settings, const LoraStart &start,
                                 OutputFolder output);
 
   /// With every default filled in.
@@ -46,6 +53,7 @@ private:
   Status step(TrainingClient &client);
   Status evaluate(TrainingClient &client);
   Status save(TrainingClient &client);
+  bool onAnyRank(bool condition) const;
   Status diverged(std::string_view what, double value) const;
 
   Executor &executor_;

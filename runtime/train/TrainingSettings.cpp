@@ -50,7 +50,7 @@ Status TrainingSettings::check() const {
 TrainingSettings TrainingSettings::resolved(const Artifact &artifact, int64_t examples) const {
   TrainingSettings settings = *this;
   if (batch == 0)
-    settings.batch = artifact.maxBatch;
+    settings.batch = artifact.maxBatch * artifact.mesh.replicas();
   if (steps == 0)
     settings.steps = ceilDiv(epochs * examples, settings.batch);
   if (!learningRate)

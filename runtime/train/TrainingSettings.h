@@ -11,7 +11,7 @@ enum class Schedule : uint8_t { Constant, Cosine };
 struct TrainingSettings {
   int64_t steps = 0; ///< 0 is as many as `epochs` take.
   int64_t epochs = 1;
-  int64_t batch = 0;                  ///< Sequences in a step; 0 is the artifact's greatest batch.
+  int64_t batch = 0; ///< Sequences in a step, over all replicas; 0 gives each its greatest batch.
   std::optional<double> learningRate; ///< The peak. The default depends on the kind of training.
   Schedule schedule = Schedule::Constant;
   int64_t warmupSteps = 0;

@@ -76,6 +76,34 @@ class Output(TrainingTest):
         self.llmc(*self.command(artifact, "--resume", "--steps", 3))
         self.assertEqual((self.saved_step(), (self.output / "notes.txt").read_text()), (3, "mine"))
 
+    def test_resuming_an_adapter_refuses_other_base_weights_but_not_moved_ones(self) -> None:
+        artifact, moved = self.compile_for("lora", LLAMA), self.copy(LLAMA)
+        self.llmc(*self.command(artifact, "--steps", 1, "--batch", 3))
+        words = self.command(artifact, "--resume", "--weights", moved)
+        self.assertEqual(len(self.lines(*words, "--steps", 2)), 1)
+        random = self.command(artifact, "--resume", "--random-weights")
+        self.assert_refused(["base model", "random weights"], *random)
+        stored = bytearray((moved / "model.safetensors").read_bytes())
+        stored[-2] ^= 1
+        (moved / "model.safetensors").write_bytes(stored)
+        self.assert_refused(["tuned", "the base model was", "is now"], *words)
+
+    def test_a_model_without_a_folder_is_saved_with_its_config(self) -> None:
+        config = json.loads((LLAMA.folder / "config.json").read_text())
+        lone = self.scratch / "lone.json"
+        lone.write_text(json.dumps(config), encoding="utf-8-sig")
+        self.llmc("import", lone, "-o", "lone.mlir")
+        lone.unlink()
+        artifact = self.compile("lone.mlir", "--train", "full", "--random-weights")
+        self.llmc(*self.command(artifact, "--steps", 1))
+        saved = json.loads((self.output / "config.json").read_text())
+        self.assertEqual(saved, config | {"dtype": "float32"})
+        score = ("--input", self.requests([[1, 2, 3]]))
+        self.assertEqual(
+            self.lines("score", self.compile(self.output, name="saved.llmc"), *score),
+            self.lines("score", artifact, "--weights", self.output, *score),
+        )
+
     def test_a_loss_that_is_not_finite_leaves_the_last_good_save(self) -> None:
         artifact = self.compile_for("full", LLAMA)
         # The first step of a warm-up changes nothing, and the second ruins the weights.

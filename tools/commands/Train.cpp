@@ -1,6 +1,7 @@
 #include "tools/commands/Train.h"
 
 #include "runtime/executor/CheckpointSearch.h"
+#include "runtime/train/BaseFingerprint.h"
 #include "tools/commands/Output.h"
 #include "tools/commands/ProgressBar.h"
 
@@ -87,7 +88,8 @@ Status checkAgainst(const Artifact &artifact, const TrainOptions &options) {
   return {};
 }
 
-Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &options) {
+Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &options,
+                                const Ranks &ranks) {
   const ModelOptions &model = options.model;
   const fs::path base = findCheckpoint(artifact.checkpoint, model.artifact);
   std::error_code ignored;
@@ -101,10 +103,10 @@ Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &op
   }
   inputs.push_back(fs::current_path(ignored));
   if (options.resume)
-    return OutputFolder::open(options.output, ExistingOutput::Resume, inputs);
+    return OutputFolder::open(options.output, ExistingOutput::Resume, inputs, ranks);
   return OutputFolder::open(options.output,
                             options.overwrite ? ExistingOutput::Overwrite : ExistingOutput::Refuse,
-                            inputs);
+                            inputs, ranks);
 }
 
 Result<Dataset> readData(const Executor &executor, const TrainOptions &options) {
@@ -118,6 +120,27 @@ Result<Dataset> readData(const Executor &executor, const TrainOptions &options) 
                       .system = options.chat.system,
                       .skipLongRows = options.skipLongRows,
                       .warn = printWarning});
+}
+
+/// Rank 0 reads it, as no other has the pipes, and text is tokenized once.
+Result<Dataset> shareData(Executor &executor, const TrainOptions &options) {
+  Dataset dataset;
+  if (executor.ranks().leads()) {
+    LLMC_ASSIGN(dataset, readData(executor, options));
+  }
+  dataset.broadcast(executor.ranks());
+  return dataset;
+}
+
+Result<LoraStart> loraStartOf(Executor &executor, const ModelOptions &model,
+                              const std::optional<Adapter> &adapter) {
+  const Artifact &artifact = executor.artifact();
+  if (artifact.training.kind != TrainingKind::Lora)
+    return LoraStart();
+  const WeightLocation location =
+      locateWeights(artifact, model.artifact, model.weights, model.randomWeights);
+  LLMC_ASSIGN(std::string base, fingerprintBase(artifact, location, executor.ranks()));
+  return LoraStart{adapter ? &*adapter : nullptr, std::move(base)};
 }
 
 void printPlan(const Trainer &trainer, const Dataset &dataset, const TrainOptions &options) {
@@ -141,26 +164,29 @@ Status train(const TrainOptions &options) {
   LLMC_TRY(options.settings.check());
   LLMC_ASSIGN(const Artifact artifact, readArtifact(options.model.artifact));
   LLMC_TRY(checkAgainst(artifact, options));
-  LLMC_ASSIGN(OutputFolder output, openOutput(artifact, options));
+  LLMC_ASSIGN(const Ranks ranks, Ranks::join(artifact.mesh).within(options.model.artifact));
+  LLMC_ASSIGN(OutputFolder output, openOutput(artifact, options, ranks));
   std::optional<Adapter> adapter;
   if (!options.model.adapter.empty() && artifact.training.kind == TrainingKind::Lora) {
     LLMC_ASSIGN(adapter, Adapter::open(options.model.adapter));
   }
   LLMC_ASSIGN(const auto executor, loadFor(Use::Training, options.model));
-  LLMC_ASSIGN(const Dataset dataset, readData(*executor, options));
-  LLMC_ASSIGN(Trainer trainer, Trainer::create(*executor, dataset, options.settings,
-                                               adapter ? &*adapter : nullptr, std::move(output)));
+  LLMC_ASSIGN(const Dataset dataset, shareData(*executor, options));
+  LLMC_ASSIGN(const LoraStart start, loraStartOf(*executor, options.model, adapter));
+  LLMC_ASSIGN(Trainer trainer,
+              Trainer::create(*executor, dataset, options.settings, start, std::move(output)));
   printPlan(trainer, dataset, options);
   catchInterrupts();
   {
-    TrainingPrinter printer(trainer, peakFlopsOf(*executor), options.json);
+    TrainingPrinter printer(trainer, peakFlopsOf(*executor) * static_cast<double>(ranks.count()),
+                            options.json);
     LLMC_TRY(trainer.run(printer, options.intervals));
   }
   const bool finished = trainer.stepsDone() == trainer.settings().steps;
   printNote(fmt::format("{} holds step {} of {}{}", options.output, trainer.stepsDone(),
                         trainer.settings().steps, finished ? "" : "; add --resume to go on"));
   // A shell stops a script only for a command that the signal itself ended.
-  if (caughtSignal != 0)
+  if (caughtSignal != 0 && ranks.leads())
     std::raise(caughtSignal);
   return {};
 }

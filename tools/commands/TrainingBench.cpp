@@ -2,75 +2,47 @@
 
 #include "runtime/base/Json.h"
 #include "runtime/format/MemoryPlan.h"
-#include "runtime/train/Stepper.h"
 #include "runtime/train/TrainedArrays.h"
 #include "runtime/train/TrainingSettings.h"
+#include "tools/commands/CollectiveReport.h"
 #include "tools/commands/Output.h"
 #include "tools/commands/Profile.h"
-#include "tools/commands/ProgressBar.h"
-
-#include <cmath>
-#include <random>
+#include "tools/commands/StepMemory.h"
+#include "tools/commands/TrainingTimes.h"
 
 namespace llmc {
 namespace {
 
 using Figures = nlohmann::ordered_json;
 
-constexpr int64_t kLeastSteps = 3, kMostSteps = 50;
-constexpr double kLeastSeconds = 2;
-
-struct TrainingWorkload {
-  int64_t batch, length;
-};
-
-/// Each step has new random tokens. The first is left out: it prepares graphs and touches memory.
-Result<std::vector<StepResult>> timeSteps(Executor &executor, const TrainingWorkload &workload) {
+Figures deriveFigures(const TrainingTimes &times, const TrainingWorkload &workload,
+                      double peakOfOneRank, Executor &executor) {
   const Artifact &artifact = executor.artifact();
-  const TrainingSettings settings = TrainingSettings{.steps = kMostSteps}.resolved(artifact, 0);
-  LLMC_ASSIGN(const auto stepper, Stepper::create(executor, 1));
-  std::minstd_rand random; // NOLINT(bugprone-random-generator-seed): every run is the same work.
-  std::uniform_int_distribution<int32_t> anyToken(0, artifact.vocabulary - 1);
-  std::vector<std::vector<int32_t>> rows(workload.batch, std::vector<int32_t>(workload.length + 1));
-  std::vector<Example> examples(rows.size());
-  std::ranges::transform(rows, examples.begin(), [](const auto &row) { return Example{row}; });
-
-  ProgressBar progress("measuring", ProgressBar::Unit::Items);
-  std::vector<StepResult> results;
-  double seconds = 0;
-  for (int64_t step = 0; step <= kLeastSteps || (step <= kMostSteps && seconds < kLeastSeconds);
-       ++step) {
-    for (std::vector<int32_t> &row : rows)
-      std::ranges::generate(row, [&] { return anyToken(random); });
-    LLMC_ASSIGN(const StepResult result, stepper->step(examples, settings.optimizerAt(step + 1)));
-    // Such a step skips its update, and would look faster than it is.
-    if (!std::isfinite(result.gradientNorm))
-      return fail("the gradient is not finite at step {}, so the step cannot be timed", step + 1);
-    if (step > 0)
-      seconds += results.emplace_back(result).seconds;
-    progress.update(step + 1, 0);
-  }
-  return results;
-}
-
-Figures deriveFigures(const StepResult &step, const TrainingWorkload &workload, double peakFlops,
-                      Executor &executor) {
-  const Artifact &artifact = executor.artifact();
+  const double peakFlops = peakOfOneRank * static_cast<double>(artifact.mesh.ranks());
   const Training &training = artifact.training;
+  const StepMemory memory(artifact);
   return {{"model", artifact.modelName},
           {"device", executor.device().name()},
+          {"ranks", artifact.mesh.ranks()},
           {"dtype", nameOf(artifact.dataType)},
           {"mode", training.kind == TrainingKind::Lora ? "lora" : "full"},
           {"recompute", training.recompute},
           {"batch", workload.batch},
           {"seq_len", workload.length},
-          {"train_tokens_per_s", static_cast<double>(step.tokens) / step.seconds},
-          {"train_flops_per_s", step.modelFlops / step.seconds},
+          {"train_tokens_per_s", static_cast<double>(times.tokens) / times.step},
+          {"train_flops_per_s", times.modelFlops / times.step},
           {"peak_flops_per_s", peakFlops},
-          {"mfu", step.modelFlops / step.seconds / peakFlops},
-          {"train_step_ms", 1000 * step.seconds},
-          {"forward_backward_ms", 1000 * (step.seconds - step.updateSeconds)},
-          {"update_ms", 1000 * step.updateSeconds},
+          {"mfu", times.modelFlops / times.step / peakFlops},
+          {"train_step_ms", 1000 * times.step},
+          {"forward_backward_ms", 1000 * times.forwardAndBackward},
+          {"forward_ms", 1000 * times.forward},
+          {"backward_ms", 1000 * (times.forwardAndBackward - times.forward)},
+          {"update_ms", 1000 * std::max(0.0, times.step - times.forwardAndBackward)},
+          {"update_alone_ms", 1000 * times.updateAlone},
+          {"steps", times.steps},
+          {"store_bytes", memory.offload ? memory.offload->storeBytes : 0},
+          {"bytes_to_device", memory.bytesToDevice},
+          {"bytes_from_device", memory.bytesFromDevice},
           {"device_bytes", MemoryPlan(artifact, Use::Training).deviceBytes(0)}};
 }
 
@@ -85,16 +57,26 @@ std::string formatTable(const Figures &figures) {
 
   row("model", fmt::format("{}, {}{}", text("model"), text("dtype"),
                            figures["random_weights"].get<bool>() ? ", random weights" : ""));
-  row("device", text("device"));
+  row("device", count("ranks") == 1
+                    ? text("device")
+                    : fmt::format("{} ranks, each {}", count("ranks"), text("device")));
   row("workload",
       fmt::format("batch {}, {} tokens each, {} training{}", count("batch"), count("seq_len"),
                   text("mode"), figures["recompute"].get<bool>() ? " with recompute" : ""));
   row("train",
       fmt::format("{:.1f} tokens/s, {}", number("train_tokens_per_s"),
                   formatFlopsRate(number("train_flops_per_s"), number("peak_flops_per_s"))));
-  row("step", fmt::format("{:.1f} ms, the median of {}: {:.1f} forward and backward, {:.1f} update",
-                          number("train_step_ms"), count("steps"), number("forward_backward_ms"),
-                          number("update_ms")));
+  row("step",
+      fmt::format("{:.1f} ms, the median of {}: {:.1f} forward, {:.1f} backward, {:.1f} update",
+                  number("train_step_ms"), count("steps"), number("forward_ms"),
+                  number("backward_ms"), number("update_ms")));
+  if (count("store_bytes") > 0)
+    row("offloaded",
+        fmt::format("{}; a step moves {} in and {} out; the update alone takes {:.1f} ms",
+                    formatBytes(count("store_bytes")), formatBytes(count("bytes_to_device")),
+                    formatBytes(count("bytes_from_device")), number("update_alone_ms")));
+  if (count("ranks") > 1)
+    row("traffic", summarizeTraffic(figures["collectives"]) + " a step on a rank");
   row("memory",
       fmt::format("{} on the device, peak host memory {}", formatBytes(count("device_bytes")),
                   formatBytes(count("peak_rss_bytes"))));
@@ -104,9 +86,9 @@ std::string formatTable(const Figures &figures) {
 } // namespace
 
 Status benchTraining(const BenchOptions &options, const Artifact &artifact) {
-  const TrainingWorkload workload{options.batch > 0 ? options.batch : artifact.maxBatch,
-                                  options.promptLength > 0 ? options.promptLength
-                                                           : artifact.maxSequenceLength};
+  const TrainingWorkload workload{
+      options.batch > 0 ? options.batch : artifact.maxBatch * artifact.mesh.replicas(),
+      options.promptLength > 0 ? options.promptLength : artifact.maxSequenceLength};
   LLMC_TRY(TrainingSettings{.batch = workload.batch}.check());
   if (workload.length > artifact.maxSequenceLength)
     return fail("--prompt-len {} is over the limit of {} (compile's --max-seq-len)",
@@ -116,8 +98,7 @@ Status benchTraining(const BenchOptions &options, const Artifact &artifact) {
   if (artifact.training.kind == TrainingKind::Lora)
     LLMC_TRY(loadFactors(*executor, nullptr, 0));
 
-  LLMC_ASSIGN(std::vector<StepResult> steps, timeSteps(*executor, workload));
-  std::ranges::sort(steps, {}, &StepResult::seconds);
+  LLMC_ASSIGN(const TrainingTimes times, timeTraining(*executor, workload));
   // Before the bandwidth probe, whose buffer is no part of training.
   const int64_t residentBytes = peakResidentBytes();
   Roofline roofline{peakFlopsOf(*executor)};
@@ -125,14 +106,14 @@ Status benchTraining(const BenchOptions &options, const Artifact &artifact) {
   if (options.profile) {
     roofline.bytesPerSecond = readBandwidthOf(executor->device());
     LLMC_ASSIGN(kernels, profile(*executor, roofline, {workload.length},
-                                 [&] { return timeSteps(*executor, workload).status(); }));
+                                 [&] { return runTrainingSteps(*executor, workload); }));
   }
 
-  Figures figures =
-      deriveFigures(steps[steps.size() / 2], workload, roofline.flopsPerSecond, *executor);
+  Figures figures = deriveFigures(times, workload, roofline.flopsPerSecond, *executor);
   figures["peak_rss_bytes"] = residentBytes;
   figures["random_weights"] = source.randomWeights;
-  figures["steps"] = steps.size();
+  figures["collectives"] =
+      describeTraffic(times.trafficBefore, times.trafficAfter, artifact.mesh, times.steps);
   kernels.addTo(figures);
   printResult(options.json ? figures.dump(-1, ' ', false, Figures::error_handler_t::replace) + "\n"
                            : formatTable(figures) + kernels.format());
