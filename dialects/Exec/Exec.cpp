@@ -17,7 +17,7 @@ namespace llmc::exec {
 
 void ExecDialect::initialize() {
   addTypes<BufferType>();
-  addAttributes<PieceAttr>();
+  addAttributes<PieceAttr, ShareAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/Exec/Ops.cpp.inc"

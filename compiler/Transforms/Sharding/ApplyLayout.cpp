@@ -198,12 +198,16 @@ private:
   /// Such a weight is always gathered for its use, so which dimension was named makes no difference.
   Status divideAmongReplicas(Value weight, const Sharding &sharding) const {
     const int64_t elements = sharding.localType(tensorType(weight)).getNumElements();
-    if (elements % mesh_.replicas() == 0)
+    if (elements % mesh_.replicas() == 0) {
       weight.getDefiningOp()->setAttr(
           kHolders, Builder(weight.getContext()).getI64IntegerAttr(mesh_.replicas()));
-    else if (source_.layoutName() != kFsdpLayout)
-      return fail("{} replicas cannot divide the {} elements that each has of {}", mesh_.replicas(),
-                  elements, nameOf(weight));
+      return {};
+    }
+    Status refusal = fail("{} replicas cannot divide the {} elements that a rank has of {}",
+                          mesh_.replicas(), elements, nameOf(weight));
+    if (source_.layoutName() != kFsdpLayout)
+      return refusal;
+    emitWarning(UnknownLoc::get(weight.getContext())) << refusal.message() << ", so each keeps all";
     return {};
   }
 

@@ -29,7 +29,7 @@ std::string describeSum(Value value, Operation *origin) {
                                       .getDefiningOp<WeightOp>()
                                       .getName()
                                       .str();
-  return describe(origin) + " reduces a split dimension";
+  return describe(origin) + " runs over a split dimension";
 }
 
 class Propagation {

@@ -106,17 +106,15 @@ Result<Wish> Wishes::fromMap(WeightOp weight, const std::string &name) {
 
 Wish Wishes::fromStructure(WeightOp weight) const {
   const int64_t rank = weight.getType().getRank();
+  // A vector is too small to be worth a gather.
   if (rank == 1)
     return {};
   Wish wish(rank);
-  int64_t elements = weight.getType().getNumElements();
+  
   if (const auto found = parallelDimensions_.find(weight.getName());
       found != parallelDimensions_.end())
     wish[found->second] = mesh_->axesNamed(kModelAxis);
-  // Vectors are too small to be worth a gather, and so is the rare matrix that does not divide.
-  const int64_t ranks = mesh_->size(mesh_->axesNamed(kModelAxis));
-  if (name_ == kFsdpLayout && (weight.getType().getShape().back() % mesh_->ranks() == 0 ||
-                               elements % (ranks * mesh_->replicas()) == 0))
+  if (name_ == kFsdpLayout)
     wish.back() |= mesh_->axesNamed(kBatchAxis);
   return wish;
 }

@@ -19,7 +19,7 @@ func.func @rules(%x: !x, %w: tensor<2304x768xf32>, %g: tensor<768xf32>, %stack: 
   // CHECK: attention {{.*}} {flops = array<i64: 0, 3072, 0>, rule = "bt(kg)d,btkd,btkd->bt(kg)d", whole = "td"}
   %3 = transformer.attention %h, %h, %h scale 0.125 : !heads, !heads
   // Only the two chosen experts of the eight count.
-  // CHECK: expert_linear {{.*}} {flops = array<i64: 307200, 0, 0>, rule = "bti,eoi,btk->btko"}
+  // CHECK: expert_linear {{.*}} {flops = array<i64: 307200, 0, 0>, rule = "bti,eoi,btk->btko", whole = "k"}
   %4 = transformer.expert_linear %x, %stack, %experts : !x, tensor<8x100x768xf32>, tensor<?x?x2xi32>
   // CHECK: broadcast {{.*}} rule = "bto->btco"}
   %5 = transformer.broadcast %angles : tensor<?x?x32xf32> to tensor<?x?x12x32xf32>
