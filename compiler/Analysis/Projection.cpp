@@ -67,6 +67,14 @@ bool isTransposed(Operation *product) {
   return linear ? linear.getTransposed() : cast<ExpertLinearOp>(product).getTransposed();
 }
 
+bool isShallowProduct(Operation *op) {
+  auto linear = dyn_cast_if_present<LinearOp>(op);
+  if (!linear || lastSize(linear.getInput()) > kShortSum)
+    return false;
+  auto region = dyn_cast<FusionOp>(op->getParentOp());
+  return !region || region.getKind() != FusionKind::Projection;
+}
+
 const Segment *Projection::segmentOf(Value value) const {
   Operation *source = sources.lookup(value);
   for (const Segment &segment : segments)

@@ -10,6 +10,11 @@ namespace llmc {
 bool isProduct(mlir::Operation *op);
 bool isTransposed(mlir::Operation *product);
 
+/// A sum of up to this many terms costs about as much as an elementwise op.
+inline constexpr int64_t kShortSum = 16;
+/// A `linear` of such sums, as in a LoRA of low rank, that is in no projection.
+bool isShallowProduct(mlir::Operation *op);
+
 /// A run of the merged product's columns that has an epilogue of its own.
 struct Segment {
   /// With two products, pair j is column j of each. With one, `pairing` says.

@@ -13,9 +13,14 @@ inline constexpr llvm::StringLiteral kLaunchAttribute = "exec.launch";
 /// On an epilogue: which of the routine's buffers its pointer arguments are.
 inline constexpr llvm::StringLiteral kOperandsAttribute = "exec.operands";
 
+/// Ends the name of an epilogue's wide form, which is for a run of kRunColumns sums.
+inline constexpr llvm::StringLiteral kWideSuffix = ".wide";
+inline constexpr int64_t kRunColumns = 8;
+
 /// Adds a kernel that takes a pointer for each of the routine's buffers, then the row count.
 /// `routine` is a copy, which this decomposes.
-void buildKernel(mlir::ModuleOp code, mlir::func::FuncOp routine, const Architecture &target);
+void buildCpuKernel(mlir::ModuleOp code, mlir::func::FuncOp routine);
+void buildCudaKernel(mlir::ModuleOp code, mlir::func::FuncOp routine, const Architecture &target);
 
 /// Adds a projection's epilogue, in the form that kernels/plan/KernelLibrary.h asks for.
 void buildEpilogue(mlir::ModuleOp code, mlir::func::FuncOp routine, const Architecture &target);

@@ -73,9 +73,9 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
     const int64_t terms = generic.getStaticLoopRanges().back();
     if (!favorsNeighbours_ || terms > kShortSum)
       return reduce(generic, indices, index_.constant(0), 1);
-    return reduceAt(
-        generic, indices,
-        llvm::map_to_vector(llvm::seq(terms), [&](int64_t term) { return index_.constant(term); }));
+    return reduceAt(generic, indices, llvm::map_to_vector(llvm::seq(terms), [&](int64_t term) {
+                      return index_.constant(term);
+                    }));
   }
   if (isa<tensor::ConcatOp>(op))
     return concatElement(op, indices);

@@ -3,6 +3,7 @@
 #include "compiler/Conversion/Codegen.h"
 #include "compiler/Conversion/Decompose.h"
 #include "compiler/Conversion/ElementEmitter.h"
+#include "compiler/Conversion/VectorizeAccesses.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -30,11 +31,12 @@ SmallVector<int64_t> findOperands(func::FuncOp routine, const Projection &projec
 
 class EpilogueBuilder {
 public:
-  EpilogueBuilder(ModuleOp code, func::FuncOp routine, TypeRange scalars)
+  EpilogueBuilder(ModuleOp code, func::FuncOp routine, TypeRange scalars, StringRef suffix = "")
       : builder_(ImplicitLocOpBuilder::atBlockEnd(routine.getLoc(), code.getBody())),
         index_(builder_), projection_(*analyseProjection(routine.front())),
         operands_(findOperands(routine, projection_)),
-        function_(startFunction(builder_, routine.getName(), operands_.size(), scalars)),
+        function_(
+            startFunction(builder_, (routine.getName() + suffix).str(), operands_.size(), scalars)),
         emitter_(builder_, routine, pointersFor(routine)) {
     for (const Value result : routine.front().getTerminator()->getOperands())
       resultSegments_.push_back(projection_.segmentOf(result));
@@ -45,30 +47,37 @@ public:
   /// (row, first pair, pairs, sums): a loop over each segment's share of the pairs.
   void buildForCpu() {
     const Value row = scalarIndex(0), firstPair = scalarIndex(1), sums = scalar(3);
-    const Value endPair = index_.add(firstPair, scalarIndex(2));
     for (const Segment &segment : projection_.segments) {
-      const Value begin = index_.constant(segment.firstColumn / 2);
-      auto loop = scf::ForOp::create(
-          builder_, arith::MaxSIOp::create(builder_, firstPair, begin),
-          arith::MinSIOp::create(builder_, endPair, index_.constant(endPairOf(segment))),
-          index_.constant(1));
-      emitter_.inNestedBlock(loop.getBody(), [&] {
-        const Value pair = loop.getInductionVar();
-        const Value at = index_.times(arith::SubIOp::create(builder_, pair, firstPair), 2);
+      const Value first = index_.add(firstPair, -segment.firstColumn / 2);
+      forEachPair(segment, first, index_.add(first, scalarIndex(2)), [&](Value pair) {
+        const Value at = index_.times(arith::SubIOp::create(builder_, pair, first), 2);
         emitPair(segment, row, pair, loadSum(sums, at), loadSum(sums, index_.add(at, 1)));
       });
     }
     finish(wrapForCpu(function_, operands_.size()));
   }
 
-  /// (row, pair, first sum, second sum): a branch for each segment.
-  void buildForCuda() {
-    const Value row = scalarIndex(0), pair = scalarIndex(1);
+  /// (row, pair, first sum, second sum)
+  void buildForCuda() { emitBranches(1); }
+
+  /// (row, run, its sums)
+  void buildWide() {
+    emitter_.favorNeighbours();
+    emitBranches(kRunColumns / 2);
+    vectorizeAccesses(function_);
+  }
+
+private:
+  /// A branch for each segment, none of which ends inside a run of `pairs`.
+  void emitBranches(int64_t pairs) {
+    const Value row = scalarIndex(0), first = index_.times(scalarIndex(1), pairs);
     const auto emit = [&](const Segment &segment) {
-      emitPair(segment, row, pair, scalar(2), scalar(3));
+      for (int64_t pair = 0; pair < pairs; ++pair)
+        emitPair(segment, row, index_.add(first, pair - segment.firstColumn / 2),
+                 scalar(2 + 2 * pair), scalar(3 + 2 * pair));
     };
     for (const Segment &segment : llvm::drop_end(projection_.segments)) {
-      auto branch = scf::IfOp::create(builder_, index_.isBelow(pair, endPairOf(segment)),
+      auto branch = scf::IfOp::create(builder_, index_.isBelow(first, endPairOf(segment)),
                                       /*withElseRegion=*/true);
       emitter_.inNestedBlock(branch.thenBlock(), [&] { emit(segment); });
       builder_.setInsertionPointToStart(branch.elseBlock());
@@ -77,9 +86,43 @@ public:
     finish(function_);
   }
 
-private:
   static int64_t endPairOf(const Segment &segment) {
     return ceilDiv(segment.firstColumn + segment.columns(), 2);
+  }
+
+  /// How many pairs in a row have their results side by side: those of one head, as a rule.
+  int64_t pairsInLine(const Segment &segment) {
+    if (segment.pairing.distance > 1)
+      return segment.pairing.period / 2;
+    int64_t width = segment.productWidth();
+    for (const auto [result, owner] : llvm::enumerate(resultSegments_))
+      if (owner == &segment && !tokenShape(emitter_.storedTensor(result).getType()).empty())
+        width = std::min(width, lastSize(emitter_.storedTensor(result)));
+    return ceilDiv(width * std::ssize(segment.products), 2);
+  }
+
+  /// Over those of the segment's pairs that lie in [first, end). The inner loop stays within a
+  /// line, so its addresses need no division and it vectorises.
+  void forEachPair(const Segment &segment, Value first, Value end, function_ref<void(Value)> emit) {
+    const auto clamp = [&](Value value, int64_t most) -> Value {
+      return arith::MinSIOp::create(builder_,
+                                    arith::MaxSIOp::create(builder_, value, index_.constant(0)),
+                                    index_.constant(most));
+    };
+    const int64_t pairs = ceilDiv(segment.columns(), 2), length = pairsInLine(segment);
+    const Value from = clamp(first, pairs), to = clamp(end, pairs), one = index_.constant(1);
+    auto lines = scf::ForOp::create(builder_, index_.divide(from, length),
+                                    index_.divide(index_.add(to, length - 1), length), one);
+    emitter_.inNestedBlock(lines.getBody(), [&] {
+      const Value start = index_.times(lines.getInductionVar(), length);
+      const auto inLine = [&](Value pair) {
+        return clamp(arith::SubIOp::create(builder_, pair, start), length);
+      };
+      const Value begin = inLine(from);
+      auto line = scf::ForOp::create(builder_, begin, inLine(to), one);
+      emitter_.inNestedBlock(line.getBody(),
+                             [&] { emit(index_.add(start, line.getInductionVar())); });
+    });
   }
 
   SmallVector<Value> pointersFor(func::FuncOp routine) {
@@ -123,8 +166,8 @@ private:
             arith::SelectOp::create(builder_, isPaired, second, index_.add(adjacent, 1))};
   }
 
-  void emitPair(const Segment &segment, Value row, Value mergedPair, Value first, Value second) {
-    const Value pair = index_.add(mergedPair, -segment.firstColumn / 2);
+  /// `pair` counts from the start of the segment.
+  void emitPair(const Segment &segment, Value row, Value pair, Value first, Value second) {
     const Value product = segment.products[0]->getResult(0);
     if (segment.products.size() == 2) {
       emitter_.supply(product, [first](ValueRange) { return first; });
@@ -177,11 +220,24 @@ private:
   SmallVector<const Segment *> resultSegments_;
 };
 
+bool hasWideForm(func::FuncOp routine) {
+  const Projection projection = *analyseProjection(routine.front());
+  return !projection.experts && llvm::all_of(projection.segments, [](const Segment &segment) {
+    return segment.columns() % kRunColumns == 0;
+  });
+}
+
 } // namespace
 
 void buildEpilogue(ModuleOp code, func::FuncOp routine, const Architecture &target) {
   Builder builder(code.getContext());
   const Type i32 = builder.getI32Type(), i64 = builder.getI64Type(), f32 = builder.getF32Type();
+  if (target.isCuda() && hasWideForm(routine)) {
+    SmallVector<Type> scalars = {i32, i32};
+    scalars.append(kRunColumns, f32);
+    const OwningOpRef<func::FuncOp> copy = routine.clone();
+    EpilogueBuilder(code, *copy, scalars, kWideSuffix).buildWide();
+  }
   if (target.isCuda())
     EpilogueBuilder(code, routine, {i32, i32, f32, f32}).buildForCuda();
   else

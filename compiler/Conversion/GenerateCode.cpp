@@ -59,7 +59,7 @@ struct GenerateCode : impl::GenerateCodeBase<GenerateCode> {
     for (auto routine : module.getOps<func::FuncOp>()) {
       const OwningOpRef<func::FuncOp> copy = routine.clone();
       if (exec::kindOf(routine) == transformer::FusionKind::Generated)
-        buildKernel(code, *copy, *target);
+        target->isCuda() ? buildCudaKernel(code, *copy, *target) : buildCpuKernel(code, *copy);
       else if (exec::kindOf(routine) == transformer::FusionKind::Projection)
         buildEpilogue(code, *copy, *target);
     }

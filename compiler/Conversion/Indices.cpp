@@ -26,7 +26,7 @@ Indices::Range Indices::rangeOf(Value index) {
   if (const std::optional<int64_t> value = getConstantIntValue(index))
     return {*value, *value};
   if (scf::ForOp loop = scf::getForInductionVarOwner(index))
-    return {0, rangeOf(loop.getUpperBound()).most - 1};
+    return {rangeOf(loop.getLowerBound()).least, rangeOf(loop.getUpperBound()).most - 1};
   if (auto least = index.getDefiningOp<arith::MinSIOp>())
     return {0, rangeOf(least.getRhs()).most};
   if (auto rest = index.getDefiningOp<arith::RemUIOp>())

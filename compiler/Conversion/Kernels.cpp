@@ -1,16 +1,16 @@
-// The general road: a kernel for any routine whose results have one shape.
+// The general road on the CPU: a kernel for any routine whose results have one shape.
 //
-// A line is one run of the last axis. A CPU thread takes whole lines. On CUDA a thread takes one
-// element, unless lines need statistics: then a block takes a line.
+// A line is one run of the last axis, and a thread takes whole lines.
 #include "compiler/Conversion/Codegen.h"
 #include "compiler/Conversion/Decompose.h"
 #include "compiler/Conversion/ElementEmitter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/IRMapping.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+#include <set>
 
 using namespace mlir;
 
@@ -18,10 +18,8 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-constexpr int64_t kWarp = 32, kBlockThreads = 256, kMaxBlockThreads = 1024;
 /// Waking a CPU thread pays from about this many elements.
 constexpr int64_t kElementsPerThread = 8192;
-constexpr unsigned kSharedMemory = 3;
 
 class KernelBuilder {
 public:
@@ -43,49 +41,18 @@ public:
     }
   }
 
-  void buildForCpu() {
+  void build() {
     const auto bound = [&](unsigned which) {
       return toIndex(kernel_.getArgument(buffers_ + which));
     };
     auto lines = scf::ForOp::create(builder_, bound(0), bound(1), index_.constant(1));
-    emitter_.inNestedBlock(lines.getBody(), [&] {
-      emitLine(lines.getInductionVar(), index_.constant(0), 1,
-               [](linalg::GenericOp, Value whole) { return whole; });
-    });
+    emitter_.inNestedBlock(lines.getBody(), [&] { emitLine(lines.getInductionVar()); });
     setLaunch(wrapForCpu(kernel_, buffers_),
               ceilDiv(kElementsPerThread, std::max(lineLength_, longestReduction_)), linesPerRow(),
               1);
   }
 
-  void buildForCuda(bool dependentLaunch) {
-    if (dependentLaunch) {
-      assembly("griddepcontrol.launch_dependents;");
-      assembly("griddepcontrol.wait;");
-    }
-    const Value thread = specialRegister("tid.x"), block = specialRegister("ctaid.x");
-    if (!statistics_.empty()) {
-      const int64_t threads =
-          std::min(roundUp(ceilDiv(longestReduction_, 4), kWarp), kMaxBlockThreads);
-      emitLine(block, thread, threads, [&](linalg::GenericOp statistic, Value partial) {
-        return combineInBlock(statistic, partial, thread, threads / kWarp);
-      });
-      return setLaunch(kernel_, threads, linesPerRow(), 1);
-    }
-
-    const int64_t width = tokenWidth(type_);
-    const Value flat = index_.add(index_.times(block, kBlockThreads), thread);
-    const Value elements = index_.times(toIndex(kernel_.getArgument(buffers_)), width);
-    auto inRange = scf::IfOp::create(builder_, index_.isBelow(flat, elements));
-    emitter_.inNestedBlock(inRange.thenBlock(), [&] {
-      storeResults(index_.inRow(type_, index_.divide(flat, width),
-                                index_.split(index_.remainder(flat, width), tokenShape(type_))));
-    });
-    setLaunch(kernel_, kBlockThreads, width, kBlockThreads);
-  }
-
 private:
-  using Combine = function_ref<Value(linalg::GenericOp statistic, Value partial)>;
-
   int64_t linesPerRow() const { return ShapedType::getNumElements(lineShape_); }
 
   Value toIndex(Value integer) {
@@ -101,80 +68,38 @@ private:
       emitter_.store(result, indices);
   }
 
-  /// Handles every `step`-th element of a line from `first` on. `combine` completes a statistic
-  /// from the share of those elements.
-  void emitLine(Value line, Value first, int64_t step, Combine combine) {
+  void emitLine(Value line) {
+    const Value first = index_.constant(0);
     SmallVector<Value> indices =
         index_.inRow(type_, index_.divide(line, linesPerRow()),
                      index_.split(index_.remainder(line, linesPerRow()), lineShape_));
     for (linalg::GenericOp statistic : statistics_) {
-      const Value whole = combine(statistic, emitter_.reduce(statistic, indices, first, step));
+      const Value whole = emitter_.reduce(statistic, indices, first, 1);
       emitter_.supply(statistic.getResult(0), [whole](ValueRange) { return whole; });
     }
-    auto columns =
-        scf::ForOp::create(builder_, first, index_.constant(lineLength_), index_.constant(step));
-    if (!tokenShape(type_).empty())
-      indices.push_back(columns.getInductionVar());
-    emitter_.inNestedBlock(columns.getBody(), [&] { storeResults(indices); });
+    int64_t begin = 0;
+    for (const int64_t end : endsOfPieces()) {
+      auto columns = scf::ForOp::create(builder_, index_.constant(begin), index_.constant(end),
+                                        index_.constant(1));
+      SmallVector<Value> element = indices;
+      if (!tokenShape(type_).empty())
+        element.push_back(columns.getInductionVar());
+      emitter_.inNestedBlock(columns.getBody(), [&] { storeResults(element); });
+      begin = end;
+    }
   }
 
-  Value integer(int32_t value) { return arith::ConstantIntOp::create(builder_, value, 32); }
-
-  Operation *nvvm(const Twine &name, TypeRange results, ValueRange arguments) {
-    return LLVM::CallIntrinsicOp::create(builder_, results,
-                                         builder_.getStringAttr("llvm.nvvm." + name), arguments,
-                                         LLVM::FastmathFlagsAttr::get(builder_.getContext(), {}));
-  }
-
-  Value specialRegister(StringRef name) {
-    return toIndex(nvvm("read.ptx.sreg." + name, builder_.getI32Type(), {})->getResult(0));
-  }
-
-  /// The memory clobber keeps every load and store on its side of the instruction.
-  void assembly(StringRef instruction) {
-    LLVM::InlineAsmOp::create(builder_, TypeRange(), ValueRange(), instruction, "~{memory}",
-                              /*has_side_effects=*/true, /*is_align_stack=*/false,
-                              LLVM::TailCallKind::None, nullptr, nullptr);
-  }
-
-  /// Gives every thread of the block the combination of all their `partial`s.
-  Value combineInBlock(linalg::GenericOp statistic, Value partial, Value thread, int64_t warps) {
-    Operation *combiner = statistic.getBody()->getTerminator()->getOperand(0).getDefiningOp();
-    const auto combine = [&](Value left, Value right) {
-      Operation *copy = builder_.clone(*combiner);
-      copy->setOperands({left, right});
-      return copy->getResult(0);
-    };
-    const Type f32 = builder_.getF32Type();
-    for (int32_t distance = kWarp / 2; distance > 0; distance /= 2)
-      partial = combine(partial, nvvm("shfl.sync.bfly.f32", f32,
-                                      {integer(-1), partial, integer(distance), integer(kWarp - 1)})
-                                     ->getResult(0));
-    if (warps == 1)
-      return partial;
-
-    // Each statistic has its own array, so no second barrier has to guard a reuse.
-    OpBuilder beforeKernel(kernel_);
-    const Value shared = LLVM::AddressOfOp::create(
-        builder_, LLVM::GlobalOp::create(
-                      beforeKernel, builder_.getLoc(), LLVM::LLVMArrayType::get(f32, warps),
-                      /*isConstant=*/false, LLVM::Linkage::Internal,
-                      fmt::format("{}_warps{}", kernel_.getName().str(), sharedArrays_++),
-                      Attribute(), sizeof(float), kSharedMemory));
-    const auto slot = [&](Value warp) -> Value {
-      const Value offset = arith::IndexCastOp::create(builder_, builder_.getI64Type(), warp);
-      return LLVM::GEPOp::create(builder_, shared.getType(), f32, shared, offset);
-    };
-    auto firstLane =
-        scf::IfOp::create(builder_, index_.isBelow(index_.remainder(thread, kWarp), 1));
-    emitter_.inNestedBlock(firstLane.thenBlock(), [&] {
-      LLVM::StoreOp::create(builder_, partial, slot(index_.divide(thread, kWarp)));
-    });
-    nvvm("barrier.cta.sync.aligned.all", {}, integer(0));
-    Value whole = LLVM::LoadOp::create(builder_, f32, shared);
-    for (int64_t warp = 1; warp < warps; ++warp)
-      whole = combine(whole, LLVM::LoadOp::create(builder_, f32, slot(index_.constant(warp))));
-    return whole;
+  /// A line is cut where its concatenations are. Each loop then reads one input, and vectorises.
+  std::set<int64_t> endsOfPieces() {
+    std::set<int64_t> ends{lineLength_};
+    for (auto concat : routine_.getOps<tensor::ConcatOp>()) {
+      if (lastSize(concat.getResult()) != lineLength_)
+        continue;
+      int64_t end = 0;
+      for (const Value input : concat.getInputs())
+        ends.insert(end += lastSize(input));
+    }
+    return ends;
   }
 
   ImplicitLocOpBuilder builder_;
@@ -187,18 +112,14 @@ private:
   ArrayRef<int64_t> lineShape_;
   int64_t lineLength_ = 1, longestReduction_ = 1;
   SmallVector<linalg::GenericOp> statistics_;
-  int sharedArrays_ = 0;
 };
 
 } // namespace
 
-void buildKernel(ModuleOp code, func::FuncOp routine, const Architecture &target) {
+void buildCpuKernel(ModuleOp code, func::FuncOp routine) {
   decomposeAll(routine.front());
   const Type i64 = IntegerType::get(code.getContext(), 64);
-  if (target.isCuda())
-    KernelBuilder(code, routine, i64).buildForCuda(target.hasDependentLaunch());
-  else
-    KernelBuilder(code, routine, {i64, i64}).buildForCpu();
+  KernelBuilder(code, routine, {i64, i64}).build();
 }
 
 } // namespace llmc

@@ -197,9 +197,9 @@ private:
                              names_.at(store.getValue()));
       } else if (load || !isa<VectorType>(op.getResult(0).getType())) { // Others feed a store.
         const std::string name = fmt::format("v{}", names_.size());
-        text_ += fmt::format("{}{} const {} = {};\n", indent,
-                             typeName(op.getResult(0).getType()).str(), name,
-                             load && wide_ ? wideLoad(load, slot++) : expression(op));
+        text_ +=
+            fmt::format("{}{} const {} = {};\n", indent, typeName(op.getResult(0).getType()).str(),
+                        name, load && wide_ ? wideLoad(load, slot++) : expression(op));
         names_[op.getResult(0)] = name;
         slots_ = std::max(slots_, slot);
       }

@@ -15,7 +15,8 @@ using Columns = PackedAttentionProblem::Columns;
 Columns findInputs(Operation *attention, const RoutineView &routine,
                    MutableArrayRef<int64_t> buffers) {
   Columns columns;
-  for (const auto [side, first] : llvm::enumerate(std::array{&columns.query, &columns.key, &columns.value}))
+  for (const auto [side, first] :
+       llvm::enumerate(std::array{&columns.query, &columns.key, &columns.value}))
     if (auto reshape = attention->getOperand(side).getDefiningOp<ReshapeOp>()) {
       auto slice = reshape.getInput().getDefiningOp<SliceOp>();
       columns.rowWidth = lastSize(slice.getInput());
@@ -92,8 +93,9 @@ RoutinePlan planTrainingOp(Operation *op, const RoutineView &routine,
             return library.plan(
                 ScatterProblem{rows, scatter.getType().getDimSize(0), lastSize(scatter), adds});
           })
-          .Case<PackedAttentionOp, AttentionGradientOp>(
-              [&](auto attention) { return library.plan(attentionProblem(attention, routine, buffers)); })
+          .Case<PackedAttentionOp, AttentionGradientOp>([&](auto attention) {
+            return library.plan(attentionProblem(attention, routine, buffers));
+          })
           .Case([&](HeadLossOp loss) {
             // The weight stands in for an output that is not asked for.
             const auto bufferOr = [&](Value value) {
@@ -111,7 +113,7 @@ RoutinePlan planTrainingOp(Operation *op, const RoutineView &routine,
           })
           .Case([&](SquareSumOp sum) {
             return library.plan(SquareSumProblem{static_cast<int64_t>(sum.getElements()),
- static_cast<int64_t>(sum.getCopies())});
+                                                 static_cast<int64_t>(sum.getCopies())});
           })
           .Case([&](AdamWOp update) {
             return library.plan(AdamWProblem{update.getWeight().getType().getNumElements(),

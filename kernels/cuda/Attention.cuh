@@ -8,11 +8,18 @@
 
 namespace llmc {
 
+/// Where queries, keys and values start in the rows of an array that they share.
+struct HeadColumns {
+  int rowWidth = 0; ///< 0 when each has its own array.
+  int query = 0, key = 0, value = 0;
+};
+
 struct AttentionShape {
   int kvHeads;
   int group; ///< Query heads for each KV head.
   int headDim;
   float scale, softCap;
+  HeadColumns inputs = {}, gradients = {}; ///< For packed sequences.
 };
 
 /// The operands of an AttentionProblem, and the sizes that need no recompiling.

@@ -17,7 +17,7 @@ struct ColumnSumArguments {
 /// Grid: blocks of columns, bands.
 template <int kThreads, int kPerLane, typename T>
 LLMC_DEVICE void sumColumns(const ColumnSumArguments<T> &arguments) {
-  constexpr int kWarps = kThreads / kWarpSize, kColumns = kWarpSize * kPerLane, kInFlight = 4;
+  constexpr int kWarps = kThreads / kWarpSize, kColumns = kWarpSize * kPerLane, kInFlight = 8;
   static_assert(kColumns <= kThreads);
   __shared__ float byWarp[kWarps][kColumns];
   const int rows = static_cast<int>(arguments.rows), bandRows = ceilDiv(rows, gridDim.y);

@@ -2,7 +2,8 @@
 //
 // A sequence's queries for one KV head are numbered token * group + head, so that a whole group
 // shares each tile of keys. A block takes a run of those queries, and each warp a part of the run.
-// Values arrive while scores are computed, and the next keys while the values are used.
+// With one stage, values arrive while scores are computed, and the next keys while the values are
+// used. With two, both arrive a whole step ahead.
 #pragma once
 
 #include "kernels/cuda/FlashWarp.cuh"
@@ -44,7 +45,7 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
                 kWarpKeys = kKeys / kShape.warps;
   static_assert(kPageSize % kWarpKeys == 0, "a warp fetches from one page");
 
-  Tiles &tiles = dynamicShared<Tiles>();
+  Tiles &tiles = swizzledShared<Tiles>();
   const int warpQuery = uniformWarpIndex() * Tiles::kWarpQueries;
   const int warpKey = uniformWarpIndex() * kWarpKeys;
   const int firstKey = firstSeenBy(origin + run.first / kGroup, operands.window);
@@ -61,46 +62,64 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
     const unsigned pastFirst = opaque(opaque(start + warpKey - firstKey) + Copy::laneRow());
 #pragma unroll
     for (int step = 0; step < kWarpKeys; step += Copy::kRows)
-      Copy::start(&tile.at[row + step][Copy::laneDim()], source + step * Layout::kKeyStride,
+      Copy::start(tile, row + step, source + step * Layout::kKeyStride,
                   pastFirst + step <= lastKey - firstKey);
     commitCopies();
   };
 
   int start = firstKey / kPageSize * kPageSize, place = locate(start);
+  const auto fetchKeys = [&](int stage, int from) {
+    fetch(tiles.keys[stage], operands.keys, place, from);
+  };
+  const auto fetchValues = [&](int stage, int from) {
+    fetch(tiles.values[stage], operands.values, place, from);
+    place = locate(from + kKeys);
+  };
 #pragma unroll
   for (int step = 0; step < Tiles::kWarpQueries; step += Copy::kRows) {
     const int query = warpQuery + step + Copy::laneRow();
-    Copy::start(&tiles.queries.at[query][Copy::laneDim()],
-                operands.query + run.offsetOf(min(query, run.count - 1)) + Copy::laneDim(),
-                query < run.count);
+    const size_t head = run.offsetOf(min(query, run.count - 1), kShape.attention.inputs.rowWidth);
+    Copy::start(tiles.queries, query, operands.query + head + Copy::laneDim(), query < run.count);
   }
-  fetch(tiles.keys, operands.keys, place, start);
-#pragma unroll 1
-  for (; start <= lastKey; start += kKeys) {
-    const int distance = run.first + warpQuery - (start - origin) * kGroup;
-    const int nearest = distance - (kKeys - 1) * kGroup;
-    const int farthest = distance + Tiles::kWarpQueries - 1;
-    const bool seesAny = warpQuery < run.count && farthest >= 0 && nearest < reach;
-    const bool seesAll = nearest >= 0 && farthest < reach;
+  fetchKeys(0, start);
+  if constexpr (kShape.stages == 2)
+    fetchValues(0, start);
 
-    awaitCopies();
-    fetch(tiles.values, operands.values, place, start);
-    place = locate(start + kKeys);
+  // The warps that multiply together also skip a step together.
+  constexpr int kTeamQueries = kShape.warpgroups ? kWarpgroupRows : Tiles::kWarpQueries;
+  const int teamQuery = warpQuery & -kTeamQueries;
+#pragma unroll 1
+  for (int stage = 0; start <= lastKey; start += kKeys, stage ^= kShape.stages - 1) {
+    const int distance = run.first + teamQuery - (start - origin) * kGroup;
+    const int nearest = distance - (kKeys - 1) * kGroup, farthest = distance + kTeamQueries - 1;
+    const bool seesAny = teamQuery < run.count && farthest >= 0 && nearest < reach;
+    const bool seesAll = nearest >= 0 && farthest < reach;
+    const bool goesOn = start + kKeys <= lastKey;
+
+    awaitHeadCopies();
+    if constexpr (kShape.stages == 1) {
+      fetchValues(0, start);
+    } else if (goesOn) {
+      fetchKeys(stage ^ 1, start + kKeys);
+      fetchValues(stage ^ 1, start + kKeys);
+    }
     typename Warp::Scores scores; // Not cleared here, which would cost spills.
     if (seesAny)
-      Warp::score(tiles, warpQuery, scores);
+      Warp::score(tiles, stage, warpQuery, scores);
 
-    awaitCopies();
-    if (start + kKeys <= lastKey)
-      fetch(tiles.keys, operands.keys, place, start + kKeys);
+    if constexpr (kShape.stages == 1) {
+      awaitHeadCopies();
+      if (goesOn)
+        fetchKeys(0, start + kKeys);
+    }
     if (!seesAny)
       continue;
     if (!seesAll)
       forEachSum(scores, [&](float &score, int query, int key) {
-        if (unsigned(distance + query - key * kGroup) >= reach)
+        if (unsigned(distance + warpQuery - teamQuery + query - key * kGroup) >= reach)
           score = -infinity();
       });
-    warp.addValues(tiles, scores);
+    warp.addValues(tiles, stage, scores);
   }
 }
 
@@ -121,9 +140,7 @@ LLMC_DEVICE void flashAttention(const FlashAttentionArguments<T> &arguments) {
   if (const int seat = operands.seats[run.firstRow]; seat >= 0)
     attendToKeys(warp, operands, PagedLayout<kShape.attention>{operands.pagesOf(seat), run.kvHead},
                  run, operands.positions[run.firstRow]);
-  const int warpQuery = uniformWarpIndex() * Tiles::kWarpQueries;
-  warp.finish(run.count - warpQuery,
-              [&](int query) { return operands.output + run.offsetOf(warpQuery + query); });
+  warp.finish(run.count, [&](int query) { return operands.output + run.offsetOf(query); });
 }
 
 } // namespace llmc

@@ -14,18 +14,21 @@ namespace llmc {
 enum class Gradients { Queries, KeysAndValues, Keys, Values };
 
 struct FlashBackwardShape {
-  AttentionShape attention; ///< Its head size is a multiple of 8.
+  AttentionShape attention; ///< Its head size is a multiple of 8, and of 64 for warpgroups.
   Gradients gradients;
+  bool warpgroups; ///< Whether those multiply, or single warps.
   int warps;
   int ownTiles; ///< Of 16 owned heads, in a warp.
   int streamed; ///< Heads in a step of the main loop.
+  /// Above 1, that many blocks share the queries that a run of keys meets, and sumParts() ends it.
+  int parts;
 };
 
 /// One side of attention in shared memory.
-template <typename T, int kRows, int kDims>
+template <typename Tile>
 struct AttentionSide {
-  SharedTile<T, kRows, kDims> scored; ///< Queries or keys, whose products give the scores.
-  SharedTile<T, kRows, kDims> mixed;  ///< Output gradients or values, whose products give dP.
+  Tile scored; ///< Queries or keys, whose products give the scores.
+  Tile mixed;  ///< Output gradients or values, whose products give dP.
 };
 
 template <FlashBackwardShape kShape, typename T>
@@ -41,6 +44,8 @@ class FlashBackward {
   static constexpr bool kWantsMixed = !kOwnsQueries && kShape.gradients != Gradients::Keys;
 
   using Copy = HeadCopy<kHeadDim>;
+  template <int kRows>
+  using Side = AttentionSide<HeadTile<kShape.warpgroups, T, kRows, kHeadDim>>;
   using StreamedRun = HeadRun<kAttention, kOwnsQueries ? 1 : kGroup>;
   using Scores = float[kOwnTiles][kStreamed / 8][4];
   using Results = float[kOwnTiles][kDims / 8][4];
@@ -54,44 +59,45 @@ public:
         reach_(reachOf<kGroup>(arguments.window)) {}
 
   LLMC_DEVICE void sumGradients() {
-    Shared &shared = dynamicShared<Shared>();
     StreamedRun run = findStreamed();
-    fetch<kOwnsQueries>(shared.own, own_);
-    fetchStage(shared.stages[0], run);
+    if (run.count <= 0)
+      return;
+    fetch<kOwnsQueries, kOwned>(shared().own, own_);
+    fetchStage(0, run);
     if constexpr (kOwnsQueries)
       summarizeQueries();
 #pragma unroll 1
-    for (int parity = 0; run.count > 0; parity ^= 1) {
+    for (int stage = 0; run.count > 0; stage ^= 1) {
       const int first = run.first;
       run.first += kStreamed;
       run.count -= kStreamed;
-      awaitCopies();
+      awaitHeadCopies();
       if (run.count > 0)
-        fetchStage(shared.stages[parity ^ 1], run);
-      addStage(shared.own, shared.stages[parity], first);
+        fetchStage(stage ^ 1, run);
+      addStage(stage, first);
     }
   }
 
-  LLMC_DEVICE void storeGradients() const {
-    if constexpr (kWantsScored)
-      store(scoredGradient_, kAttention.scale,
-            kOwnsQueries ? arguments_.queryGradient : arguments_.keyGradient);
+  LLMC_DEVICE void storeGradients() {
+    __syncthreads(); // The owned tiles are now free.
+    if constexpr (kWantsScored) {
+      forEachSum(scoredGradient_, [](float &sum, int, int) { sum *= kAttention.scale; });
+      store(scoredGradient_, shared().own.scored,
+            kOwnsQueries ? arguments_.queryGradient : arguments_.keyGradient, 0);
+    }
     if constexpr (kWantsMixed)
-      store(mixedGradient_, 1, arguments_.valueGradient);
+      store(mixedGradient_, shared().own.mixed, arguments_.valueGradient, 1);
   }
 
 private:
-  using OwnSide = AttentionSide<T, kOwned, kDims>;
-  struct Stage {
-    AttentionSide<T, kStreamed, kDims> heads;
-    QuerySummary summaries[kStreamed]; ///< When queries stream.
-  };
   struct Shared {
-    OwnSide own;
-    Stage stages[2];
+    Side<kOwned> own;
+    Side<kStreamed> stages[2];
+    QuerySummary summaries[2][kStreamed]; ///< When queries stream.
   };
+  LLMC_DEVICE static Shared &shared() { return swizzledShared<Shared>(); }
 
-  /// All the heads that any owned one meets.
+  /// This block's part of the heads that any owned one meets.
   LLMC_DEVICE StreamedRun findStreamed() const {
     const int last = own_.first + own_.count - 1;
     int first, end;
@@ -102,27 +108,42 @@ private:
       first = own_.first * kGroup;
       end = (last + min(own_.tokens - last, static_cast<int>(arguments_.window))) * kGroup;
     }
+    if constexpr (kShape.parts > 1) {
+      const int share = roundUp(ceilDiv(end - first, kShape.parts), kStreamed);
+      first += blockIdx.z * share;
+      end = min(end, first + share);
+    }
     return {own_.kvHead, own_.firstRow, own_.tokens, first, end - first};
   }
 
   /// Starts to copy the run's first heads. Rows past its end become zero, and so add nothing.
   template <bool kQueries, int kRows, typename Run>
-  LLMC_DEVICE void fetch(AttentionSide<T, kRows, kDims> &side, const Run &run) const {
-    const T *scored = kQueries ? arguments_.query : arguments_.keys;
-    const T *mixed = kQueries ? arguments_.outputGradient : arguments_.values;
+  LLMC_DEVICE void fetch(Side<kRows> &side, const Run &run) const {
+    constexpr int kWidth = kAttention.inputs.rowWidth;
+    fetchTile<kRows, kWidth>(side.scored, kQueries ? arguments_.query : arguments_.keys, run);
+    fetchTile<kRows, kQueries ? 0 : kWidth>(
+        side.mixed, kQueries ? arguments_.outputGradient : arguments_.values, run);
+  }
+
+  template <int kRows, int kRowWidth, typename Tile, typename Run>
+  LLMC_DEVICE static void fetchTile(Tile &tile, const T *heads, const Run &run) {
+    constexpr int kSweep = kShape.warps * Copy::kRows, kPerToken = Run::kHeadsPerToken;
+    const int row = threadIndex() / 8;
+    const T *first = heads + run.offsetOf(row, kRowWidth) + Copy::laneDim();
 #pragma unroll
-    for (int step = 0; step < kRows; step += kShape.warps * Copy::kRows) {
-      const int row = step + warpIndex() * Copy::kRows + Copy::laneRow();
-      const size_t offset = run.offsetOf(min(row, run.count - 1)) + Copy::laneDim();
-      Copy::start(&side.scored.at[row][Copy::laneDim()], scored + offset, row < run.count);
-      Copy::start(&side.mixed.at[row][Copy::laneDim()], mixed + offset, row < run.count);
+    for (int step = 0; step < kRows; step += kSweep) {
+      // Whole tokens lie a constant apart.
+      const T *head = kSweep % kPerToken == 0
+                          ? first + step / kPerToken * Run::strideOf(kRowWidth)
+                          : heads + run.offsetOf(row + step, kRowWidth) + Copy::laneDim();
+      Copy::start(tile, row + step, head, row + step < run.count);
     }
   }
 
-  LLMC_DEVICE void fetchStage(Stage &stage, const StreamedRun &run) const {
-    fetch<!kOwnsQueries>(stage.heads, run);
+  LLMC_DEVICE void fetchStage(int stage, const StreamedRun &run) const {
+    fetch<!kOwnsQueries, kStreamed>(shared().stages[stage], run);
     if (const int row = threadIndex(); !kOwnsQueries && row < kStreamed)
-      copyAsync(&stage.summaries[row], arguments_.summaries + run.indexOf(min(row, run.count - 1)),
+      copyAsync(&shared().summaries[stage][row], arguments_.summaries + run.indexOf(row),
                 row < run.count);
     commitCopies();
   }
@@ -158,64 +179,87 @@ private:
   }
 
   /// `first` is the number of the stage's first head.
-  LLMC_DEVICE void addStage(const OwnSide &own, const Stage &stage, int first) {
-    const int corner = distance(own_.first + warpHead_, first);
-    const int across = distance(kWarpHeads - 1, 0), along = distance(0, kStreamed - 1);
+  LLMC_DEVICE void addStage(int stage, int first) {
+    // The warps that multiply together also skip a stage together.
+    constexpr int kTeamHeads = kShape.warpgroups ? kWarpgroupRows : kWarpHeads;
+    const int teamHead = warpHead_ & -kTeamHeads, corner = distance(own_.first + teamHead, first);
+    const int across = distance(kTeamHeads - 1, 0), along = distance(0, kStreamed - 1);
     const int nearest = corner + min(across, along), farthest = corner + max(across, along);
-    if (warpHead_ >= own_.count || farthest < 0 || nearest >= reach_)
+    if (teamHead >= own_.count || farthest < 0 || nearest >= reach_)
       return;
 
+    const Side<kOwned> &own = shared().own;
+    const Side<kStreamed> &streamed = shared().stages[stage];
     Scores weights, gradients; // They start as the scores and as dP.
-    multiplyHeads(weights, own.scored, warpHead_, stage.heads.scored);
+    multiplyHeads(weights, own.scored, warpHead_, streamed.scored);
     if constexpr (kWantsScored)
-      multiplyHeads(gradients, own.mixed, warpHead_, stage.heads.mixed);
-    if (nearest >= 0 && farthest < reach_)
-      differentiate<false>(weights, gradients, stage, corner);
-    else
-      differentiate<true>(weights, gradients, stage, corner);
-    if constexpr (kWantsMixed)
-      addWeightedHeads(mixedGradient_, weights, stage.heads.mixed);
+      multiplyHeads(gradients, own.mixed, warpHead_, streamed.mixed);
+    awaitHeads<kWantsScored>(weights);
+    Scores slopes;
+    forEachScore(stage, [&](int m, int n, int index, const QuerySummary &summary) {
+      const float exponent = toExponent<kAttention, T>(weights[m][n][index]);
+      weights[m][n][index] = fastExp2(exponent - summary.logTotal);
+      slopes[m][n][index] = capSlope<kAttention>(exponent);
+    });
+    if (nearest < 0 || farthest >= reach_)
+      forEachSum(weights, [&](float &weight, int row, int column) {
+        if (unsigned(corner + distance(warpHead_ - teamHead + row, column)) >= reach_)
+          weight = 0;
+      });
+
+    if constexpr (kWantsScored) {
+      awaitHeads(gradients);
+      forEachScore(stage, [&](int m, int n, int index, const QuerySummary &summary) {
+        float &gradient = gradients[m][n][index];
+        gradient = weights[m][n][index] * slopes[m][n][index] * (gradient - summary.delta);
+      });
+      addWeightedHeads(scoredGradient_, gradients, streamed.scored);
+    }
+    if constexpr (kWantsMixed) {
+      addWeightedHeads(mixedGradient_, weights, streamed.mixed);
+      awaitHeads(mixedGradient_);
+    }
     if constexpr (kWantsScored)
-      addWeightedHeads(scoredGradient_, gradients, stage.heads.scored);
+      awaitHeads(scoredGradient_);
   }
 
-  /// Turns scores into P, and dP into dS.
-  template <bool kMasked>
-  LLMC_DEVICE void differentiate(Scores &weights, Scores &gradients, const Stage &stage,
-                                 int corner) const {
+  /// Calls `visit(m, n, index, its query's summary)` for each of this lane's Scores.
+  template <typename Visit>
+  LLMC_DEVICE void forEachScore(int stage, Visit visit) const {
 #pragma unroll
     for (int n = 0; n < kStreamed / 8; ++n)
 #pragma unroll
       for (int index = 0; index < 4; ++index)
 #pragma unroll
-        for (int m = 0; m < kOwnTiles; ++m) {
-          const int row = laneRowOf(m, index / 2), column = laneColumnOf(n, index);
-          const QuerySummary summary =
-              kOwnsQueries ? summaries_[m][index / 2] : stage.summaries[column];
-          const float exponent = toExponent<kAttention, T>(weights[m][n][index]);
-          const bool seen = !kMasked || unsigned(corner + distance(row, column)) < reach_;
-          const float weight = seen ? fastExp2(exponent - summary.logTotal) : 0;
-          weights[m][n][index] = weight;
-          if constexpr (kWantsScored)
-            gradients[m][n][index] =
-                scoreGradient<kAttention>(exponent, weight, gradients[m][n][index], summary.delta);
-        }
+        for (int m = 0; m < kOwnTiles; ++m)
+          visit(m, n, index,
+                kOwnsQueries ? summaries_[m][index / 2]
+                             : shared().summaries[stage][laneColumnOf(n, index)]);
   }
 
-  LLMC_DEVICE void store(const Results &results, float scale, float *heads) const {
+  /// `which` is 1 for the values.
+  template <typename Tile>
+  LLMC_DEVICE void store(const Results &results, Tile &spare, T *heads, int which) const {
+    if constexpr (kShape.parts == 1) {
+      storeHeads<T, kHeadDim>(results, spare, warpHead_, own_.count - warpHead_, [&](int head) {
+        return heads + own_.offsetOf(warpHead_ + head, kAttention.gradients.rowWidth);
+      });
+    } else {
+      float *part =
+          arguments_.parts + (2 * blockIdx.z + which) * arguments_.rows * OwnRun::strideOf(0);
 #pragma unroll
-    for (int m = 0; m < kOwnTiles; ++m)
+      for (int m = 0; m < kOwnTiles; ++m)
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int head = warpHead_ + laneRowOf(m, half);
-        if (head >= own_.count)
-          continue;
-        float2 *pairs = reinterpret_cast<float2 *>(heads + own_.offsetOf(head)) + indexInQuad();
+        for (int half = 0; half < 2; ++half) {
+          const int head = warpHead_ + laneRowOf(m, half);
+          float2 *pairs = reinterpret_cast<float2 *>(part + own_.offsetOf(head)) + indexInQuad();
 #pragma unroll
-        for (int tile = 0; tile < kHeadDim / 8; ++tile)
-          pairs[tile * kQuadSize] = {results[m][tile][2 * half] * scale,
-                                     results[m][tile][2 * half + 1] * scale};
-      }
+          for (int tile = 0; tile < kHeadDim / 8; ++tile)
+            if (head < own_.count)
+              pairs[tile * kQuadSize] = {results[m][tile][2 * half],
+                                         results[m][tile][2 * half + 1]};
+        }
+    }
   }
 
   const PackedAttentionArguments<T> &arguments_;
@@ -226,10 +270,11 @@ private:
   Results scoredGradient_ = {}, mixedGradient_ = {};
 };
 
-/// Grid: KV heads, runs of queries or of keys.
+/// Grid: KV heads, runs of queries or of keys, parts.
 template <FlashBackwardShape kShape, typename T>
-LLMC_DEVICE void flashBackward(const PackedAttentionArguments<T> &arguments) {
+LLMC_DEVICE void flashBackward(const PackedAttentionArguments<T> &given) {
   using Block = FlashBackward<kShape, T>;
+  const auto arguments = given.template atColumns<kShape.attention>();
   followEarlierKernels();
   // The runs with the most work start first: late queries, and early keys.
   const int number =
@@ -243,6 +288,32 @@ LLMC_DEVICE void flashBackward(const PackedAttentionArguments<T> &arguments) {
   if (own.firstRow < arguments.firstPaddingRow())
     block.sumGradients();
   block.storeGradients();
+}
+
+/// A thread adds up four neighbours. Grid: enough blocks for all keys; 2, for the values too.
+template <AttentionShape kShape, int kParts, typename T>
+LLMC_DEVICE void sumParts(const PackedAttentionArguments<T> &given) {
+  using Run = HeadRun<kShape, 1>;
+  constexpr int kWidth = Run::strideOf(0);
+  const auto arguments = given.template atColumns<kShape>();
+  const size_t first = 4 * (size_t(blockIdx.x) * blockDim.x + threadIndex());
+  const size_t elements = arguments.rows * kWidth;
+  followEarlierKernels();
+  if (first >= elements)
+    return;
+
+  float sums[4] = {};
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    float terms[4];
+    loadFloats(arguments.parts + (2 * part + blockIdx.y) * elements + first, terms);
+#pragma unroll
+    for (int index = 0; index < 4; ++index)
+      sums[index] += terms[index];
+  }
+  T *heads = blockIdx.y == 0 ? arguments.keyGradient : arguments.valueGradient;
+  storeFloats(heads + first / kWidth * Run::strideOf(kShape.gradients.rowWidth) + first % kWidth,
+              sums);
 }
 
 } // namespace llmc

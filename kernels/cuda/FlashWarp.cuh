@@ -7,19 +7,21 @@
 namespace llmc {
 
 struct FlashAttentionShape {
-  AttentionShape attention; ///< Its head size is a multiple of 8.
+  AttentionShape attention; ///< Its head size is a multiple of 8, and of 64 for warpgroups.
+  bool warpgroups;          ///< Whether those multiply, or single warps.
   int warps;
   int queryTiles; ///< Of 16 queries, in a warp.
   int keys;       ///< In a step of the main loop.
+  int stages;     ///< The steps whose keys and values have room: 1 or 2.
 };
 
 template <FlashAttentionShape kShape, typename T>
 struct FlashTiles {
-  static constexpr int kDims = roundUp(kShape.attention.headDim, 16);
   static constexpr int kWarpQueries = kShape.queryTiles * 16;
   static constexpr int kQueries = kShape.warps * kWarpQueries;
-  SharedTile<T, kQueries, kDims> queries;
-  SharedTile<T, kShape.keys, kDims> keys, values;
+  using Keys = HeadTile<kShape.warpgroups, T, kShape.keys, kShape.attention.headDim>;
+  HeadTile<kShape.warpgroups, T, kQueries, kShape.attention.headDim> queries;
+  Keys keys[kShape.stages], values[kShape.stages];
 };
 
 /// A warp's queries and their results so far. A lane works on two queries of each tile.
@@ -32,57 +34,70 @@ public:
   using Scores = float[kQueryTiles][kKeyTiles][4];
 
   /// `firstQuery` is the warp's, among the block's.
-  LLMC_DEVICE static void score(const Tiles &tiles, int firstQuery, Scores &scores) {
-    multiplyHeads(scores, tiles.queries, firstQuery, tiles.keys);
-    forEachSum(scores,
-               [](float &score, int, int) { score = toExponent<kShape.attention, T>(score); });
+  LLMC_DEVICE static void score(const Tiles &tiles, int stage, int firstQuery, Scores &scores) {
+    multiplyHeads(scores, tiles.queries, firstQuery, tiles.keys[stage]);
+    awaitHeads(scores);
+    if constexpr (!kScalesLate)
+      forEachSum(scores,
+                 [](float &score, int, int) { score = toExponent<kShape.attention, T>(score); });
   }
 
-  LLMC_DEVICE void addValues(const Tiles &tiles, Scores &scores) {
+  LLMC_DEVICE void addValues(const Tiles &tiles, int stage, Scores &scores) {
 #pragma unroll
     for (int m = 0; m < kQueryTiles; ++m) {
       turnIntoWeights(m, 0, scores[m]);
       turnIntoWeights(m, 1, scores[m]);
     }
-    addWeightedHeads(results_, scores, tiles.values);
+    addWeightedHeads(results_, scores, tiles.values[stage]);
+    awaitHeads(results_);
   }
 
-  /// Writes the first `count` queries' results to `headOf(query in the warp)`. A query that has
-  /// seen no key gets zeros.
+  /// Writes the results of the run's first `count` queries to `headOf(query)`. One that has seen no
+  /// key gets zeros. The whole block must call this.
   template <typename Destination>
-  LLMC_DEVICE void finish(int count, Destination headOf) const {
+  LLMC_DEVICE void finish(int count, Destination headOf) {
 #pragma unroll
     for (int m = 0; m < kQueryTiles; ++m)
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const float total = warpReduce<Sum, kQuadSize>(softmax_[m][half].total);
-        if (laneRowOf(m, half) >= count)
-          continue;
+        float &total = softmax_[m][half].total;
+        total = warpReduce<Sum, kQuadSize>(total);
         const float scale = total == 0 ? 0 : __fdividef(1, total);
-        unsigned *pairs = reinterpret_cast<unsigned *>(headOf(laneRowOf(m, half))) + indexInQuad();
 #pragma unroll
-        for (int tile = 0; tile < kShape.attention.headDim / 8; ++tile)
-          pairs[tile * 4] = packPair<T>(results_[m][tile][2 * half] * scale,
-                                        results_[m][tile][2 * half + 1] * scale);
+        for (int index = 0; index < 2 * kDimTiles; ++index)
+          results_[m][index / 2][2 * half + index % 2] *= scale;
       }
+    __syncthreads(); // The queries' tile is now free.
+    const int first = warpIndex() * Tiles::kWarpQueries;
+    storeHeads<T, kShape.attention.headDim>(results_, swizzledShared<Tiles>().queries, first,
+                                            count - first,
+                                            [&](int query) { return headOf(first + query); });
   }
 
-  /// Likewise, the natural logarithms of their softmaxes' denominators, to `placeOf(query)`.
+  /// After that, the natural logarithms of their softmaxes' denominators, to `placeOf(query)`.
   template <typename Destination>
   LLMC_DEVICE void storeLogSumExps(int count, Destination placeOf) const {
 #pragma unroll
     for (int m = 0; m < kQueryTiles; ++m)
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const float total = warpReduce<Sum, kQuadSize>(softmax_[m][half].total);
-        if (laneRowOf(m, half) < count && indexInQuad() == 0)
-          *placeOf(laneRowOf(m, half)) =
-              total == 0 ? 0 : (softmax_[m][half].peak + __log2f(total)) * kLn2;
+        const auto [peak, total] = softmax_[m][half];
+        const int query = warpIndex() * Tiles::kWarpQueries + laneRowOf(m, half);
+        if (query < count && indexInQuad() == 0)
+          *placeOf(query) = total == 0 ? 0 : (peak + __log2f(total)) * kLn2;
       }
   }
 
 private:
-  static constexpr int kDimTiles = Tiles::kDims / 8;
+  static constexpr int kDimTiles = roundUp(kShape.attention.headDim, 16) / 8;
+  /// A positive factor keeps the scores' order, so it can wait for the multiply-add that takes off
+  /// their peak. That makes single warps spill.
+  static constexpr bool kScalesLate =
+      kShape.warpgroups && kShape.attention.softCap == 0 && kShape.attention.scale > 0;
+
+  LLMC_DEVICE static float exponentOf(float score) {
+    return kScalesLate ? toExponent<kShape.attention, T>(score) : score;
+  }
 
   LLMC_DEVICE void turnIntoWeights(int m, int half, float (&scores)[kKeyTiles][4]) {
     RunningSoftmax &softmax = softmax_[m][half];
@@ -90,19 +105,19 @@ private:
 #pragma unroll
     for (int n = 0; n < kKeyTiles; ++n)
       highest = fmaxf(highest, fmaxf(scores[n][2 * half], scores[n][2 * half + 1]));
-    const float factor = softmax.raise(warpReduce<Max, kQuadSize>(highest));
+    const float factor = softmax.raise(exponentOf(warpReduce<Max, kQuadSize>(highest)));
 #pragma unroll
     for (int index = 2 * half; index < 2 * half + 2; ++index) {
 #pragma unroll
       for (int n = 0; n < kKeyTiles; ++n)
-        scores[n][index] = softmax.weigh(scores[n][index]);
+        scores[n][index] = softmax.weigh(exponentOf(scores[n][index]));
 #pragma unroll
       for (int tile = 0; tile < kDimTiles; ++tile)
         results_[m][tile][index] *= factor;
     }
   }
 
-  RunningSoftmax softmax_[kQueryTiles][2]; ///< Each total is this lane's part.
+  RunningSoftmax softmax_[kQueryTiles][2]; ///< Until finish(), each total is this lane's part.
   float results_[kQueryTiles][kDimTiles][4] = {};
 };
 

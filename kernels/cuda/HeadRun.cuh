@@ -9,6 +9,7 @@ namespace llmc {
 /// numbered token * kGroup + head in the group.
 template <AttentionShape kShape, int kGroup>
 struct HeadRun {
+  static constexpr int kHeadsPerToken = kGroup;
   int kvHead;
   int firstRow, tokens; ///< Of their sequence.
   int first;            ///< Within that sequence.
@@ -40,7 +41,17 @@ struct HeadRun {
     return (size_t(firstRow + inSequence / kGroup) * kShape.kvHeads + kvHead) * kGroup +
            inSequence % kGroup;
   }
-  LLMC_DEVICE size_t offsetOf(int head) const { return indexOf(head) * kShape.headDim; }
+
+  /// The elements in a row of an array whose HeadColumns give `rowWidth`.
+  static constexpr int strideOf(int rowWidth) {
+    return rowWidth ? rowWidth : kShape.kvHeads * kGroup * kShape.headDim;
+  }
+  /// Where that head's elements start.
+  LLMC_DEVICE size_t offsetOf(int head, int rowWidth = 0) const {
+    const unsigned inSequence = first + head;
+    return size_t(firstRow + inSequence / kGroup) * strideOf(rowWidth) +
+           (kvHead * kGroup + inSequence % kGroup) * kShape.headDim;
+  }
 };
 
 template <AttentionShape kShape>

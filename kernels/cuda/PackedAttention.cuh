@@ -24,24 +24,43 @@ struct PackedAttentionArguments {
   T *output;
   float *logSumExp;
   const T *outputGradient;
-  float *queryGradient, *keyGradient, *valueGradient;
+  T *queryGradient, *keyGradient, *valueGradient;
   QuerySummary *summaries; ///< [rows, heads], written with the queries' gradient.
+  float *parts;            ///< [parts, keys or values, rows, kvHeads, headDim] of their gradients.
   long long rows, sequences;
   long long window; ///< The largest int when there is none.
 
   LLMC_DEVICE int firstPaddingRow() const { return starts[sequences]; }
+
+  /// With each pointer at its own first column.
+  template <AttentionShape kShape>
+  LLMC_DEVICE PackedAttentionArguments atColumns() const {
+    PackedAttentionArguments moved = *this;
+    moved.query += kShape.inputs.query;
+    moved.keys += kShape.inputs.key;
+    moved.values += kShape.inputs.value;
+    moved.queryGradient += kShape.gradients.query;
+    moved.keyGradient += kShape.gradients.key;
+    moved.valueGradient += kShape.gradients.value;
+    return moved;
+  }
 };
 
-/// The gradient of a scaled score, before its soft cap. `exponent` is toExponent's.
+/// The slope of the soft cap at a score. `exponent` is toExponent's.
 template <AttentionShape kShape>
-LLMC_DEVICE float scoreGradient(float exponent, float weight, float weightGradient, float delta) {
-  const float gradient = weight * (weightGradient - delta);
+LLMC_DEVICE float capSlope(float exponent) {
   if constexpr (kShape.softCap == 0) {
-    return gradient;
+    return 1;
   } else {
     const float tangent = exponent * (kLn2 / kShape.softCap);
-    return gradient * (1 - tangent * tangent);
+    return 1 - tangent * tangent;
   }
+}
+
+/// The gradient of a scaled score, before its soft cap.
+template <AttentionShape kShape>
+LLMC_DEVICE float scoreGradient(float exponent, float weight, float weightGradient, float delta) {
+  return weight * (weightGradient - delta) * capSlope<kShape>(exponent);
 }
 
 } // namespace llmc

@@ -9,7 +9,7 @@ namespace llmc {
 /// PagedLayout's counterpart for [rows, kvHeads, headDim].
 template <AttentionShape kShape>
 struct PackedLayout {
-  static constexpr int kKeyStride = kShape.kvHeads * kShape.headDim;
+  static constexpr int kKeyStride = HeadRun<kShape, 1>::strideOf(kShape.inputs.rowWidth);
   int firstRow, kvHead;
 
   LLMC_DEVICE int locate(int position) const { return firstRow + position; }
@@ -20,9 +20,10 @@ struct PackedLayout {
 
 /// Grid: KV heads, runs of queries.
 template <FlashAttentionShape kShape, typename T>
-LLMC_DEVICE void packedFlashAttention(const PackedAttentionArguments<T> &arguments) {
+LLMC_DEVICE void packedFlashAttention(const PackedAttentionArguments<T> &given) {
   using Tiles = FlashTiles<kShape, T>;
   using Layout = PackedLayout<kShape.attention>;
+  const auto arguments = given.template atColumns<kShape.attention>();
   followEarlierKernels();
   // Backwards, so that the runs with the most keys start first.
   const auto run =
@@ -34,12 +35,9 @@ LLMC_DEVICE void packedFlashAttention(const PackedAttentionArguments<T> &argumen
   FlashWarp<kShape, T> warp;
   if (run.firstRow < arguments.firstPaddingRow())
     attendToKeys(warp, arguments, Layout{run.firstRow, run.kvHead}, run, 0);
-  const int warpQuery = uniformWarpIndex() * Tiles::kWarpQueries;
-  warp.finish(run.count - warpQuery,
-              [&](int query) { return arguments.output + run.offsetOf(warpQuery + query); });
-  warp.storeLogSumExps(run.count - warpQuery, [&](int query) {
-    return arguments.logSumExp + run.indexOf(warpQuery + query);
-  });
+  warp.finish(run.count, [&](int query) { return arguments.output + run.offsetOf(query); });
+  warp.storeLogSumExps(run.count,
+                       [&](int query) { return arguments.logSumExp + run.indexOf(query); });
 }
 
 } // namespace llmc

@@ -10,23 +10,22 @@ namespace llmc {
 template <int kHeadDim>
 class LaneHead {
 public:
-  /// Head number `index` of an array.
   template <typename T>
-  LLMC_DEVICE static LaneHead load(const T *heads, size_t index) {
+  LLMC_DEVICE static LaneHead load(const T *source) {
     LaneHead head;
 #pragma unroll
     for (int part = 0; part < kParts; ++part)
       if (const int dim = part * kWarpSize + laneIndex(); dim < kHeadDim)
-        head.parts_[part] = toFloat(heads[index * kHeadDim + dim]);
+        head.parts_[part] = toFloat(source[dim]);
     return head;
   }
 
   template <typename T>
-  LLMC_DEVICE void store(T *heads, size_t index, float scale) const {
+  LLMC_DEVICE void store(T *destination, float scale) const {
 #pragma unroll
     for (int part = 0; part < kParts; ++part)
       if (const int dim = part * kWarpSize + laneIndex(); dim < kHeadDim)
-        heads[index * kHeadDim + dim] = fromFloat<T>(parts_[part] * scale);
+        destination[dim] = fromFloat<T>(parts_[part] * scale);
   }
 
   LLMC_DEVICE float dot(const LaneHead &other) const {
@@ -49,12 +48,23 @@ private:
   float parts_[kParts] = {};
 };
 
+/// Where head number `index` of [rows, kvHeads, kGroup] starts, given its HeadColumns' `rowWidth`.
+template <AttentionShape kShape, int kGroup>
+LLMC_DEVICE size_t offsetOfHead(size_t index, int rowWidth = 0) {
+  constexpr int kHeads = kShape.kvHeads * kGroup;
+  return rowWidth ? index / kHeads * rowWidth + index % kHeads * kShape.headDim
+                  : index * kShape.headDim;
+}
+
 /// This warp's head in an array [rows, kvHeads, kGroup].
 template <AttentionShape kShape, int kGroup>
 struct WarpHead {
   size_t index = size_t(blockIdx.x) * (blockDim.x / kWarpSize) + warpIndex();
   int row = index / (kShape.kvHeads * kGroup);
   int kvHead = index / kGroup % kShape.kvHeads;
+  size_t dense = offsetOfHead<kShape, kGroup>(index);
+  size_t inInputs = offsetOfHead<kShape, kGroup>(index, kShape.inputs.rowWidth);
+  size_t inGradients = offsetOfHead<kShape, kGroup>(index, kShape.gradients.rowWidth);
 
   /// Calls `visit(key, value)` for each that a query sees, which for padding is none.
   template <typename T, typename Visit>
@@ -65,22 +75,24 @@ struct WarpHead {
     const int position = arguments.positions[row];
 #pragma unroll 1
     for (int seen = row - position + firstSeenBy(position, arguments.window); seen <= row; ++seen) {
-      const size_t key = size_t(seen) * kShape.kvHeads + kvHead;
-      visit(Head::load(arguments.keys, key), Head::load(arguments.values, key));
+      const size_t key =
+          offsetOfHead<kShape, 1>(size_t(seen) * kShape.kvHeads + kvHead, kShape.inputs.rowWidth);
+      visit(Head::load(arguments.keys + key), Head::load(arguments.values + key));
     }
   }
 };
 
 /// Grid, here and below: enough blocks to give each head a warp.
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &arguments) {
+LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &given) {
+  const auto arguments = given.template atColumns<kShape>();
   using Head = LaneHead<kShape.headDim>;
   const WarpHead<kShape, kShape.group> own;
   followEarlierKernels();
   if (own.row >= arguments.rows)
     return;
 
-  const Head query = Head::load(arguments.query, own.index);
+  const Head query = Head::load(arguments.query + own.inInputs);
   RunningSoftmax softmax;
   Head result;
   own.forEachKey(arguments, [&](const Head &key, const Head &value) {
@@ -89,23 +101,24 @@ LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &arguments) {
     result.add(softmax.weigh(exponent), value, kept);
   });
   const bool padding = softmax.total == 0;
-  result.store(arguments.output, own.index, padding ? 0 : 1 / softmax.total);
+  result.store(arguments.output + own.dense, padding ? 0 : 1 / softmax.total);
   if (laneIndex() == 0)
     arguments.logSumExp[own.index] = padding ? 0 : (softmax.peak + log2f(softmax.total)) * kLn2;
 }
 
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &arguments) {
+LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &given) {
+  const auto arguments = given.template atColumns<kShape>();
   using Head = LaneHead<kShape.headDim>;
   const WarpHead<kShape, kShape.group> own;
   followEarlierKernels();
   if (own.row >= arguments.rows)
     return;
 
-  const Head query = Head::load(arguments.query, own.index);
-  const Head outputGradient = Head::load(arguments.outputGradient, own.index);
+  const Head query = Head::load(arguments.query + own.inInputs);
+  const Head outputGradient = Head::load(arguments.outputGradient + own.dense);
   const QuerySummary summary = {arguments.logSumExp[own.index] * kLog2E,
-                                outputGradient.dot(Head::load(arguments.output, own.index))};
+                                outputGradient.dot(Head::load(arguments.output + own.dense))};
   if (laneIndex() == 0)
     arguments.summaries[own.index] = summary;
   Head gradient;
@@ -115,19 +128,20 @@ LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &arguments
     gradient.add(scoreGradient<kShape>(exponent, weight, outputGradient.dot(value), summary.delta),
                  key);
   });
-  gradient.store(arguments.queryGradient, own.index, kShape.scale);
+  gradient.store(arguments.queryGradient + own.inGradients, kShape.scale);
 }
 
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &arguments) {
+LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &given) {
+  const auto arguments = given.template atColumns<kShape>();
   using Head = LaneHead<kShape.headDim>;
   const WarpHead<kShape, 1> own;
   followEarlierKernels();
   if (own.row >= arguments.rows)
     return;
 
-  const Head key = Head::load(arguments.keys, own.index),
-             value = Head::load(arguments.values, own.index);
+  const Head key = Head::load(arguments.keys + own.inInputs),
+             value = Head::load(arguments.values + own.inInputs);
   Head keyGradient, valueGradient;
   const int end =
       min(own.row + arguments.window, static_cast<long long>(arguments.firstPaddingRow()));
@@ -136,8 +150,9 @@ LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &argume
 #pragma unroll 1
     for (int inGroup = 0; inGroup < kShape.group; ++inGroup) {
       const size_t index = (size_t(row) * kShape.kvHeads + own.kvHead) * kShape.group + inGroup;
-      const Head query = Head::load(arguments.query, index);
-      const Head outputGradient = Head::load(arguments.outputGradient, index);
+      const Head query = Head::load(
+          arguments.query + offsetOfHead<kShape, kShape.group>(index, kShape.inputs.rowWidth));
+      const Head outputGradient = Head::load(arguments.outputGradient + index * kShape.headDim);
       const QuerySummary summary = arguments.summaries[index];
       const float exponent = toExponent<kShape, T>(query.dot(key));
       const float weight = fastExp2(exponent - summary.logTotal);
@@ -146,8 +161,8 @@ LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &argume
           scoreGradient<kShape>(exponent, weight, outputGradient.dot(value), summary.delta), query);
     }
   }
-  keyGradient.store(arguments.keyGradient, own.index, kShape.scale);
-  valueGradient.store(arguments.valueGradient, own.index, 1);
+  keyGradient.store(arguments.keyGradient + own.inGradients, kShape.scale);
+  valueGradient.store(arguments.valueGradient + own.inGradients, 1);
 }
 
 } // namespace llmc

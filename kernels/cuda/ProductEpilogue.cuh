@@ -1,8 +1,8 @@
 // Applies an epilogue to sums that cuBLASLt has written.
 #pragma once
 
-#include "kernels/cuda/Memory.cuh"
 #include "kernels/cuda/Reduce.cuh"
+#include "kernels/cuda/WideEpilogue.cuh"
 
 namespace llmc {
 
@@ -45,6 +45,40 @@ LLMC_DEVICE void productEpilogue(const ProductEpilogueArguments<T, Epilogue> &ar
   for (int index = 0; index < kCount; ++index)
     if (const int pair = firstPair + index * kShape.threads; pair < kPairs)
       arguments.epilogue(row, pair, sums[index].x, sums[index].y);
+}
+
+template <typename T, typename Epilogue>
+struct WideProductEpilogueArguments {
+  const T *sums; ///< [rows, columns]
+  long long rows;
+  Epilogue epilogue;
+};
+
+/// For the wide form of an epilogue. A thread takes one run of columns in `kRows` neighbouring
+/// rows.
+template <int kColumns, int kRows, typename T, typename Epilogue>
+LLMC_DEVICE void wideProductEpilogue(const WideProductEpilogueArguments<T, Epilogue> &arguments) {
+  constexpr int kRuns = kColumns / kRunColumns, kVectors = kRunColumns / kVectorWidth<T>;
+  const size_t thread = size_t(blockIdx.x) * blockDim.x + threadIndex();
+  const int first = thread / kRuns * kRows, run = thread % kRuns;
+  const int rows = static_cast<int>(arguments.rows);
+  followEarlierKernels();
+  if (first >= rows)
+    return;
+
+  Vector loaded[kRows][kVectors];
+#pragma unroll
+  for (int index = 0; index < kRows; ++index)
+#pragma unroll
+    for (int part = 0; part < kVectors; ++part)
+      loaded[index][part] =
+          loadVector(arguments.sums + size_t(min(first + index, rows - 1)) * kColumns +
+                     run * kRunColumns + part * kVectorWidth<T>);
+  finishRows<kRows>(arguments.epilogue, first, 1, rows, run, [&](int index, float *sums) {
+#pragma unroll
+    for (int part = 0; part < kVectors; ++part)
+      unpack<T>(loaded[index][part], sums + part * kVectorWidth<T>);
+  });
 }
 
 } // namespace llmc

@@ -43,52 +43,66 @@ LLMC_DEVICE void multiplyAdd(float (&sums)[4], const FragmentA &a, const Fragmen
 #undef LLMC_MMA
 }
 
+/// Tiles `n` and `n + 1` of sums lie in the lanes just as one tile of A does.
+template <typename T, int kN>
+LLMC_DEVICE FragmentA roundToA(const float (&sums)[kN][4], int n) {
+  FragmentA a;
+#pragma unroll
+  for (int word = 0; word < 4; ++word) {
+    const float *pair = &sums[n + word / 2][word % 2 * 2];
+    a.words[word] = packPair<T>(pair[0], pair[1]);
+  }
+  return a;
+}
+
+/// Four 8 x 8 matrices in shared memory. Each run of 8 lanes names the rows of one.
+template <bool kTranspose>
+LLMC_DEVICE FragmentA loadMatrices(const void *row) {
+  FragmentA loaded;
+#define LLMC_LDMATRIX(option)                                                                      \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"        \
+               : "=r"(loaded.words[0]), "=r"(loaded.words[1]), "=r"(loaded.words[2]),              \
+                 "=r"(loaded.words[3])                                                             \
+               : "r"(sharedAddress(row))                                                           \
+               : "memory")
+  if constexpr (kTranspose)
+    LLMC_LDMATRIX(".trans");
+  else
+    LLMC_LDMATRIX("");
+#undef LLMC_LDMATRIX
+  return loaded;
+}
+
+LLMC_DEVICE FragmentPairB asB(const FragmentA &loaded) {
+  return {{loaded.words[0], loaded.words[1]}, {loaded.words[2], loaded.words[3]}};
+}
+
 /// Rows in shared memory. An odd count of Vectors in each puts any 8 rows in different banks.
 template <typename T, int kRows, int kColumns>
 struct alignas(16) SharedTile {
   static_assert(kColumns % (2 * kVectorWidth<T>) == 0);
   T at[kRows][kColumns + kVectorWidth<T>];
 
+  LLMC_DEVICE T *place(int row, int column) const { return const_cast<T *>(&at[row][column]); }
+
   /// The 16 x 16 elements from (row, column), where rows run along m.
   LLMC_DEVICE FragmentA loadA(int row, int column) const {
-    return loadMatrices<false>(row + laneIndex() % 16, column + laneIndex() / 16 * 8);
+    return loadMatrices<false>(place(row + laneIndex() % 16, column + laneIndex() / 16 * 8));
   }
   /// Where rows run along k.
   LLMC_DEVICE FragmentA loadTransposedA(int row, int column) const {
     const int lane = laneIndex();
-    return loadMatrices<true>(row + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8);
+    return loadMatrices<true>(place(row + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
   }
   /// Where rows run along n, as a weight's and the keys' do.
   LLMC_DEVICE FragmentPairB loadB(int row, int column) const {
     const int lane = laneIndex();
-    return asB(loadMatrices<false>(row + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
+    return asB(
+        loadMatrices<false>(place(row + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8)));
   }
   /// Where rows run along k, as the values' do.
   LLMC_DEVICE FragmentPairB loadTransposedB(int row, int column) const {
-    return asB(loadMatrices<true>(row + laneIndex() % 16, column + laneIndex() / 16 * 8));
-  }
-
-private:
-  /// Four 8 x 8 matrices. Each run of 8 lanes names the rows of one.
-  template <bool kTranspose>
-  LLMC_DEVICE FragmentA loadMatrices(int row, int column) const {
-    FragmentA loaded;
-#define LLMC_LDMATRIX(option)                                                                      \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"        \
-               : "=r"(loaded.words[0]), "=r"(loaded.words[1]), "=r"(loaded.words[2]),              \
-                 "=r"(loaded.words[3])                                                             \
-               : "r"(sharedAddress(&at[row][column]))                                              \
-               : "memory")
-    if constexpr (kTranspose)
-      LLMC_LDMATRIX(".trans");
-    else
-      LLMC_LDMATRIX("");
-#undef LLMC_LDMATRIX
-    return loaded;
-  }
-
-  LLMC_DEVICE static FragmentPairB asB(const FragmentA &loaded) {
-    return {{loaded.words[0], loaded.words[1]}, {loaded.words[2], loaded.words[3]}};
+    return asB(loadMatrices<true>(place(row + laneIndex() % 16, column + laneIndex() / 16 * 8)));
   }
 };
 

@@ -96,7 +96,7 @@ private:
 
   Launch flashLaunch() {
     const FlashAttentionPlan flash = planFlashAttention(
-        shape_, sources_.computeCapability(),
+        shape_, sources_,
         {.name = "flash_attention",
          .header = "FlashAttention.cuh",
          .function = "flashAttention",

@@ -1,25 +1,35 @@
 #include "kernels/plan/CudaSource.h"
 
+#include "kernels/plan/Nvrtc.h"
+
 #include <fmt/core.h>
 
 namespace llmc {
 namespace {
 
 /// The epilogue's own text, and a functor that holds its operands.
-std::string epilogueText(const Epilogue &epilogue) {
+std::string epilogueText(const Epilogue &epilogue, bool wide) {
+  constexpr std::string_view kPairs = R"(
+  LLMC_DEVICE void operator()(int row, int pair, float first, float second) const {
+    epilogue(operands, row, pair, first, second);
+  })";
+  constexpr std::string_view kRuns = R"(
+  static constexpr int kLoads = kWideEpilogueLoads;
+  template <typename Memory>
+  LLMC_DEVICE void operator()(Memory &memory, int row, int run, const float *sums) const {
+    wideEpilogue(memory, operands, row, run, sums);
+  })";
   return fmt::format(R"(
 {}
 
 namespace llmc {{
 struct FusedEpilogue {{
-  void *operands[{}];
-  LLMC_DEVICE void operator()(int row, int pair, float first, float second) const {{
-    epilogue(operands, row, pair, first, second);
-  }}
+  void *operands[{}];{}
 }};
 }}
 )",
-                     epilogue.code, std::max(epilogue.operandCount, 1));
+                     wide ? epilogue.wideCode : epilogue.code, std::max(epilogue.operandCount, 1),
+                     wide ? kRuns : kPairs);
 }
 
 } // namespace
@@ -33,16 +43,17 @@ std::string cudaLiteral(float value) { return fmt::format("{:.8e}F", value); }
 Launch CudaSources::add(const CudaKernel &kernel, std::array<Extent, 3> grid,
                         std::vector<Argument> arguments, const Epilogue *epilogue,
                         int firstEpilogueOperand) {
-  sources_.push_back(fmt::format(R"(#include "kernels/cuda/{}"
+  sources_.push_back(fmt::format(R"({}#include "kernels/cuda/{}"
 using namespace llmc;
 {}
-extern "C" __global__ void __launch_bounds__({}, {}) {}(const {} arguments) {{
+extern "C" __global__ void {} __launch_bounds__({}, {}) {}(const {} arguments) {{
   {}(arguments);
 }}
 )",
-                                 kernel.header, epilogue ? epilogueText(*epilogue) : "",
-                                 kernel.threads, kernel.residentBlocks, kernel.name,
-                                 kernel.parameterType, kernel.function));
+                                 kernel.usesHopper ? kUsesHopper : "", kernel.header,
+                                 epilogue ? epilogueText(*epilogue, kernel.wideEpilogue) : "",
+                                 kernel.attributes, kernel.threads, kernel.residentBlocks,
+                                 kernel.name, kernel.parameterType, kernel.function));
   if (epilogue) {
     for (int index = 0; index < epilogue->operandCount; ++index)
       arguments.push_back(Argument::operand(firstEpilogueOperand + index));

@@ -28,6 +28,9 @@ struct CudaKernel {
   /// Caps the registers, so that this many blocks fit on a multiprocessor.
   int64_t residentBlocks = 1;
   int64_t sharedBytes = 0;
+  bool wideEpilogue = false; ///< Its `FusedEpilogue` is the form of WideEpilogue.cuh.
+  bool usesHopper = false;   ///< Has a branch for sm_90a, beside the one that goes into its PTX.
+  std::string attributes;    ///< Of the entry point.
 };
 
 /// Collects a routine's sources, one for each kernel, so that they compile in parallel and a
@@ -37,6 +40,8 @@ public:
   explicit CudaSources(int computeCapability) : computeCapability_(computeCapability) {}
 
   int computeCapability() const { return computeCapability_; }
+  /// Whether kernels may use Hopper's `wgmma` and copy engine.
+  bool hasWarpgroups() const { return computeCapability_ == 90; }
 
   /// Given an epilogue, the kernel's types may name the functor `FusedEpilogue`. Its operands end
   /// the argument words, and are those from `firstEpilogueOperand` on.

@@ -8,13 +8,20 @@ namespace {
 /// Of a QuerySummary.
 constexpr int64_t kSummaryBytes = 16;
 
+/// Members of a FlashBackwardShape, and the blocks that share a multiprocessor.
+struct BackwardBlock {
+  int64_t warps, ownTiles, streamed, resident;
+  int64_t owned() const { return warps * ownTiles * 16; }
+};
+
 class PackedAttentionPlanner {
 public:
   PackedAttentionPlanner(const PackedAttentionProblem &problem, CudaSources &sources)
       : problem_(problem), sources_(sources),
         shape_{problem.kvHeads, problem.heads / problem.kvHeads,
                problem.headDim, problem.type,
-               problem.scale,   problem.softCap},
+               problem.scale,   problem.softCap,
+               problem.inputs,  problem.gradients},
         parameterType_(fmt::format("PackedAttentionArguments<{}>", cudaTypeName(problem.type))) {}
 
   Routine plan() {
@@ -29,6 +36,8 @@ public:
         {problem_.backward
              ? reserveScratch(routine, problem_.maxRows * problem_.heads * kSummaryBytes)
              : none,
+         parts() > 1 ? reserveScratch(routine, parts() * 2 * problem_.maxRows * keyWidth() * 4)
+                     : none,
          Argument::size(Extent::of(Symbol::Rows)), Argument::size(Extent::of(Symbol::Sequences)),
          windowArgument(problem_.window)});
     routine.variants.push_back(
@@ -58,53 +67,90 @@ private:
 
   std::vector<Launch> flashLaunches() {
     if (!problem_.backward) {
-      const FlashAttentionPlan flash =
-          planFlashAttention(shape_, {.name = "packed_flash_attention",
-                                      .header = "PackedFlashAttention.cuh",
-                                      .function = "packedFlashAttention",
-                                      .parameterType = parameterType_});
+      const FlashAttentionPlan flash = planFlashAttention(shape_, sources_,
+                                                          {.name = "packed_flash_attention",
+                                                           .header = "PackedFlashAttention.cuh",
+                                                           .function = "packedFlashAttention",
+                                                           .parameterType = parameterType_});
       return {sources_.add(flash.kernel, flash.grid, arguments_)};
     }
     // The queries come first, since that kernel leaves their summaries for the others.
-    std::vector<Launch> launches = {
-        backwardLaunch("flash_query_gradient", "Queries", shape_.group)};
+    std::vector<Launch> launches = {backwardLaunch("flash_query_gradient", "Queries", true)};
     if (shape_.headDim <= 128) {
-      launches.push_back(backwardLaunch("flash_key_value_gradient", "KeysAndValues", 1));
+      launches.push_back(backwardLaunch("flash_key_value_gradient", "KeysAndValues", false));
     } else { // Both gradients would not fit in a warp's registers.
-      launches.push_back(backwardLaunch("flash_key_gradient", "Keys", 1));
-      launches.push_back(backwardLaunch("flash_value_gradient", "Values", 1));
+      launches.push_back(backwardLaunch("flash_key_gradient", "Keys", false));
+      launches.push_back(backwardLaunch("flash_value_gradient", "Values", false));
     }
+    if (parts() > 1)
+      launches.push_back(partSumLaunch());
     return launches;
   }
 
-  /// `group` is the owned heads that a token has for each KV head.
-  Launch backwardLaunch(const char *name, const char *gradients, int64_t group) {
+  int64_t keyWidth() const { return shape_.kvHeads * shape_.headDim; }
+  bool usesWarpgroups() const { return shape_.fitsWarpgroups(sources_); }
+
+  BackwardBlock chooseBlock(bool ownsQueries) const {
+    if (usesWarpgroups()) {
+      if (shape_.headDim == 64)
+        return ownsQueries ? BackwardBlock{8, 1, 64, 2} : BackwardBlock{4, 1, 64, 3};
+      return shape_.headDim == 128 ? BackwardBlock{4, 1, 64, 2} : BackwardBlock{8, 1, 32, 1};
+    }
     // A lane has at most 128 sums of results, and 64 of scores and their gradients. Code for sm_80
     // runs on sm_86 and sm_89 too, which give a block at most 99 KiB.
     const bool roomy = sources_.computeCapability() == 90;
-    int64_t warps = 4, ownTiles = 1, streamed = 32;
-    if (shape_.headDim <= 64) {
-      ownTiles = 2;
-    } else if (shape_.headDim <= 128) {
-      streamed = roomy ? 64 : 32;
-    } else {
-      warps = roomy ? 4 : 2;
-      streamed = 16;
-    }
-    const int64_t owned = warps * ownTiles * 16;
+    if (shape_.headDim <= 64)
+      return {4, 2, 32, 2};
+    if (shape_.headDim <= 128)
+      return {4, 1, roomy ? 64 : 32, 2};
+    return {roomy ? 4 : 2, 1, 16, 2};
+  }
+
+  /// Few KV heads make few runs of keys, each of which meets many queries. Those are then shared
+  /// out among more blocks.
+  int64_t parts() const {
+    if (!problem_.backward || !shape_.fitsTensorCores())
+      return 1;
+    const BackwardBlock block = chooseBlock(false);
+    const int64_t runs = shape_.kvHeads * ceilDiv(problem_.maxRows, block.owned());
+    return std::clamp<int64_t>(block.resident * kMultiprocessors / runs, 1, shape_.group);
+  }
+
+  Launch backwardLaunch(const char *name, const char *gradients, bool ownsQueries) {
+    const BackwardBlock block = chooseBlock(ownsQueries);
+    const int64_t blocksPerRun = ownsQueries ? 1 : parts();
     const CudaKernel kernel = {
         .name = name,
         .header = "FlashBackward.cuh",
         .function = fmt::format("flashBackward<FlashBackwardShape{{.attention = {}, "
-                                ".gradients = Gradients::{}, .warps = {}, .ownTiles = {}, "
-                                ".streamed = {}}}>",
-                                shape_.text(), gradients, warps, ownTiles, streamed),
+                                ".gradients = Gradients::{}, .warpgroups = {}, .warps = {}, "
+                                ".ownTiles = {}, .streamed = {}, .parts = {}}}>",
+                                shape_.text(), gradients, usesWarpgroups(), block.warps,
+                                block.ownTiles, block.streamed, blocksPerRun),
         .parameterType = parameterType_,
-        .threads = warps * kWarpSize,
-        .residentBlocks = 2,
+        .threads = block.warps * kWarpSize,
+        .residentBlocks = block.resident,
         .sharedBytes =
-            2 * (owned + 2 * streamed) * shape_.sharedRowBytes() + 2 * streamed * kSummaryBytes};
-    return sources_.add(kernel, {Extent::constant(shape_.kvHeads), countRuns(group, owned)},
+            2 * (block.owned() + 2 * block.streamed) * shape_.sharedRowBytes(usesWarpgroups()) +
+            2 * block.streamed * kSummaryBytes,
+        .usesHopper = usesWarpgroups()};
+    return sources_.add(kernel,
+                        {Extent::constant(shape_.kvHeads),
+                         countRuns(ownsQueries ? shape_.group : 1, block.owned()),
+                         Extent::constant(blocksPerRun)},
+                        arguments_);
+  }
+
+  Launch partSumLaunch() {
+    const int64_t threads = 256;
+    const CudaKernel kernel = {
+        .name = "sum_parts",
+        .header = "FlashBackward.cuh",
+        .function = fmt::format("sumParts<AttentionShape{}, {}>", shape_.text(), parts()),
+        .parameterType = parameterType_,
+        .threads = threads};
+    return sources_.add(kernel,
+                        {Extent::of(Symbol::Rows, keyWidth(), 4 * threads), Extent::constant(2)},
                         arguments_);
   }
 

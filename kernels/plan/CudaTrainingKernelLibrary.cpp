@@ -8,8 +8,59 @@ namespace {
 /// Of each kernel that is planned here.
 constexpr int64_t kThreads = 256;
 
-RoutinePlan planOuterProduct(const OuterProductProblem &problem) {
+/// `output[band] (+)= the sum of the band's rows`
+Launch sumBands(CudaSources &sources, const Argument &input, DataType type, int64_t width,
+                const Extent &rows, const Extent &bands, const Argument &output, bool accumulate) {
+  const int64_t perLane = width % vectorWidth(type) == 0 ? vectorWidth(type) : 1;
+  const CudaKernel kernel = {.name = "sum_columns",
+                             .header = "ColumnSum.cuh",
+                             .function = fmt::format("sumColumns<{}, {}>", kThreads, perLane),
+                             .parameterType =
+                                 fmt::format("ColumnSumArguments<{}>", cudaTypeName(type)),
+                             .threads = kThreads};
+  return sources.add(kernel, {Extent::constant(ceilDiv(width, kWarpSize * perLane)), bands},
+                     {input, output, Argument::size(rows), Argument::bits(width),
+                      Argument::bits(accumulate ? 1 : 0)});
+}
+
+/// Few enough bands for a second launch to add up at once, and enough to fill the GPU.
+int64_t chooseBandRows(int64_t maxRows, int64_t width) {
+  const int64_t bands = ceilDiv(4 * kMultiprocessors, ceilDiv(width, 8 * kWarpSize));
+  return roundUp(ceilDiv(maxRows, std::min<int64_t>(bands, 128)), 64);
+}
+
+RoutinePlan planThinOuterProduct(const OuterProductProblem &problem, CudaSources sources) {
   using enum OuterProductProblem::Operand;
+  const bool thinIsLast = problem.depth < problem.columns;
+  const auto [thin, wide] = std::minmax(problem.depth, problem.columns);
+  const int64_t warps = 4, bandRows = chooseBandRows(problem.maxRows, wide);
+  const CudaKernel kernel = {
+      .name = "thin_outer_product",
+      .header = "ThinProduct.cuh",
+      .function = fmt::format("thinOuterProduct<ThinOuterProductShape{{.wide = {}, .thin = {}, "
+                              ".thinIsLast = {}, .warps = {}, .bandRows = {}}}>",
+                              wide, thin, thinIsLast, warps, bandRows),
+      .parameterType = fmt::format("ThinOuterProductArguments<{}>", cudaTypeName(problem.type)),
+      .threads = warps * kWarpSize};
+  Routine routine = {.name = "outer_product"};
+  const Extent bands = Extent::of(Symbol::Rows, 1, bandRows);
+  const Argument sums =
+      reserveScratch(routine, ceilDiv(problem.maxRows, bandRows) * wide * thin * 4);
+  routine.variants.push_back(
+      {.launches = {sources.add(kernel, {Extent::constant(ceilDiv(wide, 8 * kWarpSize)), bands},
+                                {Argument::operand(thinIsLast ? kGradient : kInput),
+                                 Argument::operand(thinIsLast ? kInput : kGradient), sums,
+                                 Argument::size(Extent::of(Symbol::Rows))}),
+                    sumBands(sources, sums, DataType::F32, wide * thin, bands, Extent::constant(1),
+                             Argument::operand(kOutput), problem.accumulate)}});
+  return sources.finish(std::move(routine));
+}
+
+RoutinePlan planOuterProduct(const OuterProductProblem &problem, CudaSources sources) {
+  using enum OuterProductProblem::Operand;
+  if (isThin(problem.depth, problem.columns, problem.type) ||
+      isThin(problem.columns, problem.depth, problem.type))
+    return planThinOuterProduct(problem, std::move(sources));
   const CublasProduct product = {.input = Argument::operand(kGradient),
                                  .weight = Argument::operand(kInput),
                                  .output = Argument::operand(kOutput),
@@ -26,36 +77,22 @@ RoutinePlan planOuterProduct(const OuterProductProblem &problem) {
 
 /// Many rows are summed in bands, and the bands' sums by a second launch.
 RoutinePlan planColumnSum(const ColumnSumProblem &problem, CudaSources sources) {
-  const auto sumBands = [&](const Argument &input, DataType type, const Extent &rows,
-                            const Extent &bands, const Argument &output, bool accumulate) {
-    const int64_t perLane = problem.width % vectorWidth(type) == 0 ? vectorWidth(type) : 1;
-    const CudaKernel kernel = {.name = "sum_columns",
-                               .header = "ColumnSum.cuh",
-                               .function = fmt::format("sumColumns<{}, {}>", kThreads, perLane),
-                               .parameterType =
-                                   fmt::format("ColumnSumArguments<{}>", cudaTypeName(type)),
-                               .threads = kThreads};
-    return sources.add(kernel,
-                       {Extent::constant(ceilDiv(problem.width, kWarpSize * perLane)), bands},
-                       {input, output, Argument::size(rows), Argument::bits(problem.width),
-                        Argument::bits(accumulate ? 1 : 0)});
-  };
-
-  const int64_t bandRows = 128;
+  const int64_t width = problem.width, bandRows = chooseBandRows(problem.maxRows, width);
   const Argument input = Argument::operand(ColumnSumProblem::kInput);
   const Argument output = Argument::operand(ColumnSumProblem::kOutput);
   const Extent rows = Extent::of(Symbol::Rows), one = Extent::constant(1);
   Routine routine = {.name = "column_sum"};
   if (problem.maxRows <= bandRows) {
-    routine.variants.push_back(
-        {.launches = {sumBands(input, problem.inputType, rows, one, output, problem.accumulate)}});
+    routine.variants.push_back({.launches = {sumBands(sources, input, problem.inputType, width,
+                                                      rows, one, output, problem.accumulate)}});
   } else {
     const Extent bands = Extent::of(Symbol::Rows, 1, bandRows);
     const Argument sums =
         reserveScratch(routine, bands.evaluate({.rows = problem.maxRows}) * problem.width * 4);
     routine.variants.push_back(
-        {.launches = {sumBands(input, problem.inputType, rows, bands, sums, false),
-                      sumBands(sums, DataType::F32, bands, one, output, problem.accumulate)}});
+        {.launches = {sumBands(sources, input, problem.inputType, width, rows, bands, sums, false),
+                      sumBands(sources, sums, DataType::F32, width, bands, one, output,
+                               problem.accumulate)}});
   }
   return sources.finish(std::move(routine));
 }
@@ -93,11 +130,11 @@ RoutinePlan planSquareSum(const SquareSumProblem &problem, CudaSources sources) 
                              .threads = kThreads,
                              .residentBlocks = 4};
   Routine routine = {.name = "square_sum", .counterBytes = 4};
-  const Launch launch = sources.add(kernel, {Extent::constant(blocks)},
-                                    {Argument::operand(kGradient), Argument::operand(kSettings),
-                                     reserveScratch(routine, blocks * 8), Argument::counters(0),
-                                     Argument::bits(problem.elements),
-                                     Argument::bits(problem.copies)});
+  const Launch launch =
+      sources.add(kernel, {Extent::constant(blocks)},
+                  {Argument::operand(kGradient), Argument::operand(kSettings),
+                   reserveScratch(routine, blocks * 8), Argument::counters(0),
+                   Argument::bits(problem.elements), Argument::bits(problem.copies)});
   routine.variants.push_back({.launches = {launch}});
   return sources.finish(std::move(routine));
 }
@@ -131,7 +168,7 @@ public:
     return planCudaTransposedGroupedProduct(problem, noSources_);
   }
   RoutinePlan plan(const OuterProductProblem &problem) const override {
-    return planOuterProduct(problem);
+    return planOuterProduct(problem, noSources_);
   }
   RoutinePlan plan(const GroupedOuterProductProblem &problem) const override {
     return planCudaGroupedOuterProduct(problem, noSources_);

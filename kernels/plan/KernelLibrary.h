@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/abi/Routine.h"
+#include "kernels/plan/Tuning.h"
 
 #include <memory>
 
@@ -25,18 +26,26 @@ struct Epilogue {
   enum class Form : uint8_t {
     General,
     Store,       ///< operands[0][row, column] = sum, as `outputType`.
-    AddResidual, ///< operands[0][row, column] = sum + operands[1][row, column], both f32.
+    AddResidual, ///< operands[0][row, column] = sum + operands[1][row, column], as `outputType`.
   };
   std::string code;
   int operandCount = 0;
   Form form = Form::General;
   /// Of operands[0]. A library that keeps the sums in scratch may round them to it.
   DataType outputType = DataType::F32;
+  /// The sums may be rounded to the weight's type, whatever the outputs' types are.
+  bool takesRoundedSums = false;
+  /// CUDA: defines `wideEpilogue`, as kernels/cuda/WideEpilogue.cuh describes it. Empty if the
+  /// columns do not come in runs of 8.
+  std::string wideCode;
 };
 
 enum class NormKind : uint8_t { None, Rms, Layer };
 
 /// `epilogue(norm(input) * weight^T)`. The epilogue's operands follow the four named here.
+///
+/// A quantized weight has its scales at scalesOffset(columns, depth). Each sum is multiplied by its
+/// column's scale before the epilogue sees it.
 struct ProductProblem {
   enum Operand {
     kInput,  ///< [rows, depth] of inputType.
@@ -53,6 +62,11 @@ struct ProductProblem {
   float epsilon = 0;
   float gainOffset = 0; ///< The norm multiplies by gain + gainOffset.
   Epilogue epilogue;
+  DataType widenedType = DataType::F32; ///< With a quantized weight, the activationType().
+  Tuning tuning;
+
+  /// The float type in which the weight enters the product.
+  DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
 
 /// Causal attention over a paged cache that already holds this step's keys and values.
@@ -75,6 +89,7 @@ struct AttentionProblem {
   float scale = 1;
   float softCap = 0;  ///< Scaled scores become softCap * tanh(score / softCap); 0 is off.
   int64_t window = 0; ///< Positions that a token sees, its own included; 0 is all.
+  Tuning tuning;
 };
 inline constexpr int64_t kMaxHeadDim = 512;
 
@@ -104,6 +119,7 @@ struct RoutingProblem {
 
 /// A product in which each of a token's `chosen` slots uses its own expert's matrix. Only chosen
 /// experts are read. The epilogue's `row` is token * chosen + slot, and its form is not used.
+/// A quantized weight has [experts, columns] scales at scalesOffset(experts * columns, depth).
 struct GroupedProductProblem {
   enum Operand {
     kInput,   ///< [rows, depth], or [rows, chosen, depth] if inputPerSlot; activationType().
@@ -115,6 +131,11 @@ struct GroupedProductProblem {
   bool inputPerSlot = false;
   DataType weightType = DataType::F32;
   Epilogue epilogue;
+  DataType widenedType = DataType::F32; ///< With a quantized weight, the activationType().
+  Tuning tuning;
+
+  /// The float type in which the weight enters the product.
+  DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
 
 struct RoutinePlan {
@@ -132,6 +153,8 @@ public:
   virtual DataType activationType(DataType modelType) const = 0;
   /// Whether the product kernels take this inner size. Others go by the general road.
   virtual bool takesDepth(int64_t depth) const = 0;
+  /// The same for a quantized weight.
+  virtual bool takesQuantizedDepth(int64_t depth) const { return takesDepth(depth); }
 
   virtual RoutinePlan plan(const ProductProblem &problem) const = 0;
   virtual RoutinePlan plan(const GroupedProductProblem &problem) const = 0;

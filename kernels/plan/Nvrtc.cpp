@@ -131,13 +131,8 @@ uint64_t hashOnto(uint64_t hash, std::string_view text) {
   return hash;
 }
 
-} // namespace
-
-CudaBinary compileWithNvrtc(const std::string &source, int computeCapability) {
-  const Nvrtc &nvrtc = loadedNvrtc();
-  if (!nvrtc.error.empty())
-    return {.error = nvrtc.error};
-
+/// `target` is such as "sm_90", or "compute_90" for PTX alone.
+CudaBinary compileFor(const Nvrtc &nvrtc, const std::string &source, const std::string &target) {
   std::vector<const char *> names, texts;
   for (const EmbeddedHeader &header : kHeaders) {
     names.push_back(header.name);
@@ -149,16 +144,33 @@ CudaBinary compileWithNvrtc(const std::string &source, int computeCapability) {
     return {.error = fmt::format("cannot start NVRTC: {}", nvrtc.errorString(code))};
   const std::unique_ptr<Nvrtc::Program, decltype(nvrtc.destroy)> owner(&program, nvrtc.destroy);
 
-  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", computeCapability);
+  const std::string architecture = "--gpu-architecture=" + target;
   std::vector<const char *> options = optionsFor(nvrtc);
   options.push_back(architecture.c_str());
   if (const int code = nvrtc.compile(program, static_cast<int>(options.size()), options.data()))
-    return {.error = fmt::format("NVRTC {}.{} cannot compile for sm_{} ({}): {}", nvrtc.major,
-                                 nvrtc.minor, computeCapability, nvrtc.errorString(code),
-                                 nvrtc.log.readText(program))};
+    return {.error =
+                fmt::format("NVRTC {}.{} cannot compile for {} ({}): {}", nvrtc.major, nvrtc.minor,
+                            target, nvrtc.errorString(code), nvrtc.log.readText(program))};
   return {.cubin = nvrtc.cubin.read(program),
           .ptx = nvrtc.ptx.readText(program),
           .log = nvrtc.log.readText(program)};
+}
+
+} // namespace
+
+CudaBinary compileWithNvrtc(const std::string &source, int computeCapability) {
+  const Nvrtc &nvrtc = loadedNvrtc();
+  if (!nvrtc.error.empty())
+    return {.error = nvrtc.error};
+  // Earlier versions get the strides of a tensor map wrong.
+  if (!source.starts_with(kUsesHopper) || !nvrtc.atLeast(12, 6))
+    return compileFor(nvrtc, source, fmt::format("sm_{}", computeCapability));
+  CudaBinary portable = compileFor(nvrtc, source, "compute_90");
+  if (!portable.error.empty())
+    return portable;
+  CudaBinary binary = compileFor(nvrtc, source, "sm_90a");
+  binary.ptx = std::move(portable.ptx);
+  return binary;
 }
 
 std::string nvrtcFingerprint() {

@@ -12,6 +12,10 @@ struct CudaBinary {
   std::string log;   ///< Warnings, and ptxas's report of each kernel's registers and spills.
 };
 
+/// A source that starts with this gets its cubin from sm_90a, which only Hopper runs, and its PTX
+/// from plain sm_90, which later GPUs take too.
+inline constexpr std::string_view kUsesHopper = "// Uses sm_90a.\n";
+
 /// Thread-safe. Loads NVRTC on first use.
 CudaBinary compileWithNvrtc(const std::string &source, int computeCapability);
 

@@ -70,9 +70,15 @@ struct PackedAttentionProblem {
     kLogSumExp, ///< [rows, heads] f32.
     // The backward pass reads all of the above, and has these too:
     kOutputGradient, ///< Like kQuery.
-    kQueryGradient,  ///< Out: [rows, heads, headDim] f32.
-    kKeyGradient,    ///< Out: [rows, kvHeads, headDim] f32.
-    kValueGradient,  ///< Out: like kKeyGradient.
+    kQueryGradient,  ///< Out: like kQuery.
+    kKeyGradient,    ///< Out: like kKey.
+    kValueGradient,  ///< Out: like kKey.
+  };
+  /// Where the query, the key and the value start when all are columns of one array, which their
+  /// three operands then name. All four are multiples of 8.
+  struct Columns {
+    int64_t rowWidth = 0; ///< 0 when each has its own array.
+    int64_t query = 0, key = 0, value = 0;
   };
   bool backward = false;
   int64_t maxRows = 1, maxSequences = 1, maxContext = 1;
@@ -80,6 +86,7 @@ struct PackedAttentionProblem {
   DataType type = DataType::F32;
   float scale = 1, softCap = 0;
   int64_t window = 0;
+  Columns inputs, gradients; ///< Only the CUDA library takes these.
 };
 
 /// The head's product and the cross-entropy in one, a chunk of rows at a time, so that scratch

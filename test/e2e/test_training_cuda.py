@@ -19,3 +19,9 @@ class Cuda(TrainingTest):
 
     def test_head_size_64_in_bf16(self) -> None:
         self.assert_trains_in_bf16("full", Fixture("llama-yarn-head64"), *ARCH, target="cuda")
+
+    def test_one_matrix_for_queries_keys_and_values_in_bf16(self) -> None:
+        self.assert_trains_in_bf16("full", Fixture("gpt2"), *ARCH, target="cuda")
+
+    def test_lora_of_low_rank_in_bf16(self) -> None:
+        self.assert_trains_in_bf16("lora", Fixture("llama"), *ARCH, target="cuda")

@@ -24,6 +24,20 @@ __device__ __forceinline__ void epilogue(void *const *operands, int row, int pai
 ProductProblem gateAndUp() {
   return {2048, 28672, 4096, F32, BF16, NormKind::Rms, 1e-5F, 0, {kGatedEpilogue, 1}};
 }
+ProductProblem wideGateAndUp() {
+  ProductProblem problem = gateAndUp();
+  problem.epilogue.outputType = BF16;
+  problem.epilogue.wideCode = R"(
+inline constexpr int kWideEpilogueLoads = 0;
+template <typename Memory>
+__device__ __forceinline__ void wideEpilogue(Memory &memory, void *const *operands, int row,
+                                             int run, const float *sums) {
+  const auto gated = [&](int at) { return sums[at] / (1 + expf(-sums[at])) * sums[at + 1]; };
+  memory.template store<bf16>(static_cast<bf16 *>(operands[0]) + row * 14336LL + 4 * run, gated(0),
+                              gated(2), gated(4), gated(6));
+})";
+  return problem;
+}
 ProductProblem down(Form form = Form::AddResidual) {
   return {2048, 4096, 14336, BF16, BF16, NormKind::None, 0, 0, {kGatedEpilogue, 2, form}};
 }
@@ -160,9 +174,16 @@ TEST(CudaPlan, AttentionBackwardForSm80FitsEveryAmpereGpu) {
 }
 
 TEST(CudaPlan, LogitsOfALargeStepExistOnlyInChunks) {
-  const RoutinePlan plan = trainingPlanFor(headLoss());
-  EXPECT_LE(plan.routine.scratchBytes, int64_t{1} << 30);
-  EXPECT_EQ(plan.sources.size(), 1);
+  for (const int capability : {80, 90})
+    EXPECT_LE(trainingPlanFor(headLoss(), capability).routine.scratchBytes, int64_t{1} << 30);
+}
+
+TEST(CudaPlan, HopperRunsAnEpilogueBesideAProductOfFullWaves) {
+  const RoutinePlan plan = planFor(wideGateAndUp());
+  EXPECT_THAT(launched(plan, 2048), ElementsAre("norm_rows", "warpgroup_product"));
+  EXPECT_THAT(launched(plan, 256), ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
+  EXPECT_THAT(launched(planFor(wideGateAndUp(), 80), 2048),
+              ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
 }
 
 TEST(CudaPlan, AllParametersShareTheOptimizersSources) {
@@ -187,13 +208,14 @@ void expectSoundCode(const RoutinePlan &plan) {
     ASSERT_EQ(binary.error, "");
     EXPECT_THAT(binary.log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
     EXPECT_THAT(binary.log, Not(HasSubstr("warning")));
+    EXPECT_THAT(binary.log, Not(HasSubstr("instructions are serialized")));
     EXPECT_NE(binary.ptx.find("griddepcontrol.wait"), std::string::npos);
     EXPECT_EQ(binary.ptx.find("ld.global.nc"), std::string::npos);
   }
 }
 
 TEST_F(CudaCompilation, HotKernelsWaitAndNeitherSpillNorLoadIncoherently) {
-  for (const RoutinePlan &plan : {planFor(gateAndUp()), planFor(down()), planFor(attention()),
+  for (const RoutinePlan &plan : {planFor(wideGateAndUp()), planFor(down()), planFor(attention()),
                                   planFor(experts()), planFor(RoutingProblem{64, 8, 2})})
     expectSoundCode(plan);
 }

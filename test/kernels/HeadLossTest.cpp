@@ -27,6 +27,15 @@ public:
 
   void dropAllLosses() { lossWeights_.assign(rows_, 0); }
 
+  /// Puts the logits of a row that has a loss hundreds apart.
+  void sharpenThirdRow() {
+    for (int64_t at = 0; at < problem_.depth; ++at)
+      input_[2 * problem_.depth + at] *= 64;
+  }
+
+  /// For a kernel that scales the input's rows in place of the logits' gradient, and rounds both.
+  void allowScaledInput() { weightRoundings_ = 2; }
+
   void check(KernelTest &test) {
     SCOPED_TRACE(fmt::format("{} rows", rows_));
     std::vector operands{
@@ -119,6 +128,9 @@ private:
         for (int64_t at = 0; at < depth; ++at) {
           add(expected.input[row * depth + at], weight_[token * depth + at]);
           add(expected.weight[token * depth + at], input_[row * depth + at]);
+          expected.weight[token * depth + at].tolerance +=
+              (weightRoundings_ - 1) * roundingError(narrow_) *
+              std::abs(slope * input_[row * depth + at]);
         }
       }
     }
@@ -139,6 +151,7 @@ private:
   HeadLossProblem problem_;
   int64_t rows_;
   DataType narrow_;
+  int weightRoundings_ = 1;
   Numbers input_, weight_, earlierGradient_, lossWeights_;
   std::vector<int32_t> targets_;
 };
@@ -198,6 +211,30 @@ TEST_P(KernelTest, HeadLossOfStepsThatEndInEitherOfTwoLargeChunks) {
 
 TEST_P(KernelTest, HeadLossOfALargeVocabulary) {
   checkHeadLoss(*this, {3, 17'003, 4, BF16, 0, true, true});
+}
+
+/// Sizes at which Hopper takes the exponentials inside the product.
+void checkLargeHeadLoss(KernelTest &test, const HeadLossProblem &problem, int64_t rows,
+                        bool sharp = false) {
+  ASSERT_TRUE(succeeded(test.plan(problem)));
+  HeadLossData data(test, problem, rows);
+  data.allowScaledInput();
+  if (sharp)
+    data.sharpenThirdRow();
+  data.check(test);
+}
+
+TEST_P(KernelTest, LargeHeadLoss) {
+  checkLargeHeadLoss(*this, {9000, 1027, 72, BF16, 0, true, true}, 131);
+}
+
+TEST_P(KernelTest, LargeHeadLossOfATargetFarBelowThePeak) {
+  checkLargeHeadLoss(*this, {9000, 1027, 72, BF16, 0, true, true}, 6, /*sharp=*/true);
+}
+
+TEST_P(KernelTest, LargeHeadLossWithASoftCapOrWithoutGradients) {
+  checkLargeHeadLoss(*this, {1024, 1024, 16, BF16, 4, true, false}, 9);
+  checkLargeHeadLoss(*this, {1024, 1030, 16, BF16, 0, false, false}, 9);
 }
 
 TEST_P(CpuKernelTest, HeadLossAroundEveryTile) {

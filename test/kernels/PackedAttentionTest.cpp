@@ -59,9 +59,17 @@ public:
     operands.insert(operands.end(), {Operand::input(valuesOf(output_), narrow_),
                                      Operand::input(valuesOf(logSumExp_), F32),
                                      Operand::input(outputGradient_, narrow_)});
-    for (const Numbers *variables : {&query_, &key_, &value_})
-      operands.push_back(Operand::output(std::ssize(*variables) * byteSize(F32)));
+    if (const int64_t width = problem_.gradients.rowWidth)
+      operands.insert(operands.end(),
+                      {Operand::output(std::ssize(positions_) * width * byteSize(narrow_)),
+                       Operand::alias(Problem::kQueryGradient),
+                       Operand::alias(Problem::kQueryGradient)});
+    else
+      for (const Numbers *variables : {&query_, &key_, &value_})
+        operands.push_back(Operand::output(std::ssize(*variables) * byteSize(narrow_)));
     ASSERT_TRUE(succeeded(test.run(operands, sizes())));
+    if (problem_.gradients.rowWidth)
+      separateGradients(operands);
     checkGradient("query", operands[Problem::kQueryGradient], queryGradient_, query_);
     checkGradient("key", operands[Problem::kKeyGradient], keyGradient_, key_);
     checkGradient("value", operands[Problem::kValueGradient], valueGradient_, value_);
@@ -162,9 +170,11 @@ private:
   }
 
   /// Against the reference everywhere and, in a small batch, against the loss's own slope.
-  void checkGradient(const char *name, const Operand &result, const std::vector<Expected> &expected,
+  void checkGradient(const char *name, const Operand &result, std::vector<Expected> expected,
                      Numbers &variables) {
-    const Numbers actual = decode(result.bytes, F32);
+    const Numbers actual = decode(result.bytes, narrow_);
+    for (Expected &each : expected) // Storing it rounds it once.
+      each.tolerance += roundingError(narrow_) * std::abs(each.value);
     ASSERT_TRUE(allWithin(actual, expected, std::ssize(actual) / std::ssize(positions_))) << name;
     if (positions_.size() > 48)
       return;
@@ -174,9 +184,36 @@ private:
           << name;
   }
 
+  /// Calls `visit(0 to 2 for the query to the value, its element, that of the shared array)`.
+  void forEachSharedElement(const Problem::Columns &columns, const auto &visit) const {
+    const int64_t firsts[] = {columns.query, columns.key, columns.value};
+    for (int side = 0; side < 3; ++side) {
+      const int64_t width = (side == 0 ? problem_.heads : problem_.kvHeads) * problem_.headDim;
+      for (int64_t at = 0; at < std::ssize(positions_) * width; ++at)
+        visit(side, at, at / width * columns.rowWidth + firsts[side] + at % width);
+    }
+  }
+
+  void separateGradients(std::vector<Operand> &operands) const {
+    const Numbers joined = decode(operands[Problem::kQueryGradient].bytes, narrow_);
+    Numbers sides[3];
+    forEachSharedElement(problem_.gradients,
+                         [&](int side, int64_t, int64_t at) { sides[side].push_back(joined[at]); });
+    for (int side = 0; side < 3; ++side)
+      operands[Problem::kQueryGradient + side] = Operand::input(sides[side], narrow_);
+  }
+
   std::vector<Operand> inputs() const {
-    return {Operand::input(query_, narrow_), Operand::input(key_, narrow_),
-            Operand::input(value_, narrow_), Operand::input(positions_), Operand::input(starts_)};
+    if (problem_.inputs.rowWidth == 0)
+      return {Operand::input(query_, narrow_), Operand::input(key_, narrow_),
+              Operand::input(value_, narrow_), Operand::input(positions_), Operand::input(starts_)};
+    Numbers joined(positions_.size() * problem_.inputs.rowWidth, NAN);
+    const Numbers *sides[] = {&query_, &key_, &value_};
+    forEachSharedElement(problem_.inputs, [&](int side, int64_t from, int64_t to) {
+      joined[to] = (*sides[side])[from];
+    });
+    return {Operand::input(joined, narrow_), Operand::alias(Problem::kQuery),
+            Operand::alias(Problem::kQuery), Operand::input(positions_), Operand::input(starts_)};
   }
 
   SymbolValues sizes() const {
@@ -195,6 +232,7 @@ struct AttentionCase {
   int64_t heads, kvHeads, headDim;
   int64_t window = 0;
   float softCap = 0;
+  Problem::Columns inputs, gradients;
 };
 
 void checkAttention(KernelTest &test, const AttentionCase &given,
@@ -207,7 +245,9 @@ void checkAttention(KernelTest &test, const AttentionCase &given,
                   .type = given.type,
                   .scale = 1.5F / std::sqrt(static_cast<float>(given.headDim)),
                   .softCap = given.softCap,
-                  .window = given.window};
+                  .window = given.window,
+                  .inputs = given.inputs,
+                  .gradients = given.gradients};
   for (const auto &[lengths, padding] : batches) {
     problem.maxRows =
         std::max(problem.maxRows, std::accumulate(lengths.begin(), lengths.end(), padding));
@@ -252,6 +292,15 @@ TEST_P(KernelTest, PackedAttentionOfWideHeadsInBf16) {
 TEST_P(KernelTest, PackedAttentionOfLongSequencesWithAPaddedHead) {
   for (const int64_t window : {0, 100})
     checkAttention(*this, {BF16, 3, 1, 24, window}, {{{33, 200}, 2}});
+}
+
+TEST_P(KernelTest, PackedAttentionOfSlicesOfOneArray) {
+  if (!onCuda())
+    GTEST_SKIP() << "only CUDA's kernels take slices";
+  checkAttention(*this, {BF16, 2, 2, 64, 0, 0, {392, 8, 136, 264}, {384, 256, 0, 128}},
+                 {{{140, 3}, 1}});
+  checkAttention(*this, {BF16, 2, 1, 16, 0, 0, {64, 32, 0, 16}, {64, 0, 32, 48}}, {{{19, 4}, 1}});
+  checkAttention(*this, {F32, 2, 1, 8, 0, 0, {40, 0, 32, 16}, {32, 16, 8, 0}}, {{{19, 4}, 1}});
 }
 
 TEST_P(CpuKernelTest, PackedAttentionAroundEveryTileOfTokens) {

@@ -80,6 +80,8 @@ TEST_P(KernelTest, OuterProductOfLowRank) {
   checkOuterProduct(*this, {40, 1, 48, BF16, false});
   checkOuterProduct(*this, {40, 48, 1, F32, true});
   checkOuterProduct(*this, {130, 64, 8, BF16, true});
+  checkOuterProduct(*this, {130, 264, 3, BF16, true}, {1, 65});
+  checkOuterProduct(*this, {70, 4, 40, BF16, false});
 }
 
 TEST_P(CpuKernelTest, OuterProductAroundEveryTile) {

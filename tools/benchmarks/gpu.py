@@ -17,7 +17,8 @@ from pathlib import Path
 from frame import format_row, record_rows
 from gpu_rows.serving import SERVING
 from gpu_rows.training import TRAINING
-from gpu_rows.workload import Artifact, Bench, Peer, Workload
+from gpu_rows.workload import Artifact, Bench, Workload
+from processes import Peer
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKED = ROOT / "benchmark-artifacts"

@@ -1,6 +1,7 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "compiler/Target/Architecture.h"
 #include "compiler/Transforms/Fusion/Regions.h"
@@ -16,12 +17,16 @@ namespace {
 
 constexpr StringLiteral kMerged = "merged projections";
 
+WeightOp weightOf(Operation *product) { return product->getOperand(1).getDefiningOp<WeightOp>(); }
+
 Status checkTuned(Operation *product, const KernelLibrary &library) {
-  if (!product->getOperand(1).getDefiningOp<WeightOp>())
+  if (!weightOf(product))
     return fail("its matrix is not a `transformer.weight` of the same function");
-  if (const int64_t depth = lastSize(product->getOperand(0));
-      !isTransposed(product) && !library.takesDepth(depth))
+  const int64_t depth = lastSize(product->getOperand(0));
+  if ((!isTransposed(product) || isShallowProduct(product)) && !library.takesDepth(depth))
     return fail("this target's kernels do not take an inner size of {}", depth);
+  if (weightOf(product).getQuantized() != Quantization::None && !library.takesQuantizedDepth(depth))
+    return fail("this target's 8-bit kernels do not take an inner size of {}", depth);
   return {};
 }
 
@@ -46,6 +51,10 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
       return fail("its switch is off");
     if (isTraining(left) || isTransposed(left) || isTransposed(right))
       return fail("each weight is kept as it is stored");
+    if (holdersOf(weightOf(left)) != holdersOf(weightOf(right)))
+      return fail("the replicas divide only one of their weights");
+    if (weightOf(left).getQuantized() != weightOf(right).getQuantized())
+      return fail("their weights are kept in different types");
     for (Operation *product : {left, right})
       if (const int64_t width = lastSize(product->getResult(0)); width % 2 != 0)
         return fail("a width of {} is odd, and kernels take columns in pairs", width);

@@ -27,11 +27,12 @@ bool isView(Operation *op) {
 
 /// Reads its input at several places for one element, which multiplies the copies before it.
 bool rereads(Operation &op) {
-  return isa<PairwiseOpInterface, ConcatOp>(op) || op.hasTrait<RowReduction>();
+  return isa<PairwiseOpInterface, ConcatOp>(op) || op.hasTrait<RowReduction>() ||
+         isShallowProduct(&op);
 }
 
 bool isCheapPerElement(Operation *op) {
-  return isView(op) || isElementwise(op) || op->hasTrait<Elemental>();
+  return isView(op) || isElementwise(op) || op->hasTrait<Elemental>() || isShallowProduct(op);
 }
 
 /// Gives each user its own copy of a view, so that each can fold it into its indexing.
@@ -131,10 +132,11 @@ private:
       return true;
     Block &body = *region.getBody();
     const auto standsAlone = [&](Operation &op) {
-      return op.hasAttr(kUnfused) || isProduct(&op) || (!norms_ && op.hasTrait<RowReduction>());
+      return op.hasAttr(kUnfused) || (isProduct(&op) && !isShallowProduct(&op)) ||
+             (!norms_ && op.hasTrait<RowReduction>());
     };
     if (!chains_ || standsAlone(*producer) || llvm::any_of(body, standsAlone) ||
-        llvm::hasNItemsOrMore(body, kMaxChain) ||
+        llvm::any_of(producer->getUsers(), isProduct) || llvm::hasNItemsOrMore(body, kMaxChain) ||
         (rereads(*producer) && llvm::count_if(body, rereads) >= kMaxRereaders))
       return false;
     return isCheapPerElement(producer) ||

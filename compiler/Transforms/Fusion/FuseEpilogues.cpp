@@ -29,6 +29,14 @@ bool isResidualAdd(Operation *op, FusionOp projection) {
          });
 }
 
+/// Whether all that `op` gives is computed anyway by kernels that reduce rows or sum tokens.
+bool onlyFeedsReductions(Operation *op) {
+  return isElementwise(op) && llvm::all_of(op->getUsers(), [](Operation *user) {
+           return user->hasTrait<RowReduction>() || isa<SumTokensOp>(user) ||
+                  onlyFeedsReductions(user);
+         });
+}
+
 SmallVector<Operation *> candidatesOf(FusionOp projection) {
   SmallVector<Operation *> consumers = llvm::filter_to_vector(projection->getUsers(), isCandidate);
   sortByPlace(consumers);
@@ -51,6 +59,11 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
   Status check(FusionOp projection, Operation *consumer) const {
     if (!residuals && isResidualAdd(consumer, projection))
       return fail("its switch is off");
+    if (isTraining(consumer) && onlyFeedsReductions(consumer))
+      return fail("the kernel that reduces it stores less");
+    if (llvm::any_of(consumer->getOperands(),
+                     [](Value operand) { return isShallowProduct(operand.getDefiningOp()); }))
+      return fail("it joins a product of few terms, which is then never stored");
     // Both targets are held to this, so that they run the same schedule.
     if (isElementwise(consumer) && !hasCudaSpelling(consumer))
       return fail("epilogues do not support this op");

@@ -87,7 +87,9 @@ private:
     const Buffer whole = {
         exec::AllocOp::create(builder_, Rows::One, bytes * holders, false, IntegerAttr()),
         part.storage};
-    emit(tables_.routines.gather(builder_.getLoc(), bytes / byteSize(type), part.storage,
+    // Bytes and their scales travel together, as words.
+    const Type moved = isQuantized(type) ? builder_.getI32Type() : part.storage;
+    emit(tables_.routines.gather(builder_.getLoc(), bytes / byteSize(dataTypeOf(moved)), moved,
                                  first.getName()),
          {part, whole}, Rows::One, *first->user_begin());
     return whole;
@@ -114,9 +116,9 @@ private:
                                 storage.model};
     }
     if (auto state = value.getDefiningOp<WeightStateOp>())
-      return buffers_[value] = {exec::WeightStateOp::create(builder_, state.getArray(),
-                                                            heldOf(state.getWeight())),
-                                builder_.getF32Type()};
+      return buffers_[value] = {
+                 exec::WeightStateOp::create(builder_, state.getArray(), heldOf(state.getWeight())),
+                 builder_.getF32Type()};
     const StepArray array = value.getDefiningOp<StepArrayOp>().getArray();
     return buffers_[value] = {exec::StepArrayOp::create(builder_, array),
                               wideStorage(value.getType())};
@@ -181,7 +183,8 @@ private:
         bind(result, bufferOf(write.getCache()));
       else if (!buffers_.contains(result))
         bind(result,
-             allocate(result.getType(), tables_.storage.choose(result, cast<OpResult>(yielded), layer_, wideInputs)));
+             allocate(result.getType(),
+                      tables_.storage.choose(result, cast<OpResult>(yielded), layer_, wideInputs)));
       buffers.push_back(bufferOf(result));
     }
     const ArrayAttr storage = builder_.getTypeArrayAttr(
