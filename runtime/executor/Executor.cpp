@@ -1,5 +1,6 @@
 #include "runtime/executor/Executor.h"
 
+#include "runtime/collectives/Channels.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/executor/ProgramRunner.h"
 #include "runtime/weights/Adapter.h"
@@ -30,13 +31,13 @@ Status explainMissingWeights(const CheckpointReference &reference, const fs::pat
 
 Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artifactPath,
                                  const LoadOptions &options) {
-  const bool named = !options.weights.empty();
-  const fs::path path = named ? options.weights : findCheckpoint(artifact.checkpoint, artifactPath);
+  const auto [path, isRandom] =
+      locateWeights(artifact, artifactPath, options.weights, options.randomWeights);
   std::error_code ignored;
   const bool isFile = fs::is_regular_file(path, ignored);
-  if (options.randomWeights || (artifact.randomWeights && !named))
+  if (isRandom)
     return WeightOrigin{.folder = isFile ? path.parent_path() : path, .source = makeRandomSource()};
-  if (!named && !isFile && !Checkpoint::isIn(path))
+  if (options.weights.empty() && !isFile && !Checkpoint::isIn(path))
     return explainMissingWeights(artifact.checkpoint, artifactPath);
 
   WeightOrigin origin;
@@ -70,12 +71,18 @@ public:
     checkpointFolder_ = origin.folder;
     const std::string name = artifactPath.string();
     LLMC_TRY(device_->loadCode(artifact_.modules, artifact_.architecture).within(name));
+    LLMC_ASSIGN(const ChannelUses channels, channelsOf(artifact_, use_).within(name));
+    LLMC_TRY(device_->connect(channels));
     LLMC_ASSIGN(memory_,
                 ModelMemory::allocate(artifact_, use_, *device_, options.cacheTokens).within(name));
+    LLMC_TRY(writeCoordinates());
     for (const Program &program : artifact_.programs)
       if (useOf(program.phase) == use_)
         runners_.try_emplace(program.phase, artifact_, program, *memory_, *device_);
-    return fillWeights(*origin.source, options);
+    LLMC_TRY(fillWeights(*origin.source, options));
+    // This also waits for the slowest to load, which the first step would take for a stall.
+    cachePages_ = ranks().reduced(ranks().all(), Reduction::Min, memory_->cachePages());
+    return {};
   }
 
   const Artifact &artifact() const override { return artifact_; }
@@ -90,7 +97,7 @@ public:
   }
   DeviceAddress address(const BufferRef &buffer) const override { return memory_->address(buffer); }
 
-  int64_t cachePages() const override { return memory_->cachePages(); }
+  int64_t cachePages() const override { return cachePages_; }
 
   Status copyPage(int64_t destination, int64_t source) override {
     assert(std::min(destination, source) >= 0 && std::max(destination, source) < cachePages());
@@ -108,19 +115,62 @@ public:
   }
 
   Status run(Phase phase, const StepSizes &padded) override {
-    const auto runner = runners_.find(phase);
-    if (runner == runners_.end())
-      return fail("the loaded model has no {} program", nameOf(phase));
-    if (!timer_)
-      return runner->second.run(padded);
-    LLMC_ASSIGN(const std::vector<double> seconds, runner->second.runTimed(padded));
-    timer_(phase, padded, seconds);
+    if (phase != Phase::Train)
+      LLMC_TRY(finishUpdate());
+    LLMC_TRY(fillKeptRanges());
+    LLMC_TRY(runProgram(phase, padded));
+    if (phase == Phase::Train)
+      pass_ = {.first = false};
+    if (phase == Phase::Update)
+      pass_ = {.first = true, .updatePending = runners_.contains(Phase::Settle)};
     return {};
+  }
+
+  Status settle() override {
+    LLMC_TRY(finishUpdate());
+    keptRangesAreFilled_ = false;
+    return device_->synchronize();
   }
 
   void timeCommands(CommandTimer timer) override { timer_ = std::move(timer); }
 
 private:
+  Status runProgram(Phase phase, const StepSizes &padded) {
+    const auto runner = runners_.find(phase);
+    if (runner == runners_.end())
+      return fail("the loaded model has no {} program", nameOf(phase));
+    if (!timer_)
+      return runner->second.run(padded, pass_);
+    LLMC_ASSIGN(const std::vector<double> seconds, runner->second.runTimed(padded, pass_));
+    timer_(phase, padded, seconds);
+    return {};
+  }
+
+  Status finishUpdate() {
+    return std::exchange(pass_.updatePending, false) ? runProgram(Phase::Settle, {}) : Status();
+  }
+
+  Status fillKeptRanges() {
+    const Offload *offload = artifact_.placement.offload(use_);
+    if (!offload || std::exchange(keptRangesAreFilled_, true))
+      return {};
+    for (const KeptRange &range : offload->kept)
+      LLMC_TRY(device_->copy(memory_->address({BufferRef::Space::Pool, range.poolOffset}),
+                             memory_->address({BufferRef::Space::Store, range.storeOffset}),
+                             range.bytes));
+    return {};
+  }
+
+  Status writeCoordinates() {
+    if (artifact_.mesh.ranks() == 1)
+      return {};
+    std::array<int32_t, kMaxPrimeAxes> coordinates{};
+    for (int axis = 0; axis < kMaxPrimeAxes; ++axis)
+      coordinates[axis] = static_cast<int32_t>(device_->ranks().place(AxisSet{1} << axis));
+    LLMC_TRY(device_->upload(address(StepBuffer::Coordinates), &coordinates, sizeof coordinates));
+    return device_->synchronize();
+  }
+
   Status fillWeights(const WeightSource &source, const LoadOptions &options) {
     std::vector<Weight> arrays;
     std::vector<DeviceAddress> addresses;
@@ -141,10 +191,15 @@ private:
         addresses.push_back(memory_->address({BufferRef::Space::Master, index}));
       }
     }
-    return loadWeights(arrays, addresses, source, *device_,
-                       {.inPlace = artifact_.target == Target::Cpu,
-                        .threads = options.threads,
-                        .progress = options.progress});
+    TransferOptions transfer{.threads = options.threads,
+                             .progress = options.progress,
+                             .place = {artifact_.mesh, device_->ranks().rank()}};
+    // On the CPU the two staging buffers share the budget, in place of the pool that is still
+    // empty.
+    if (const int64_t poolBytes = memory_->plan().poolBytes;
+        poolBytes > 0 && artifact_.target == Target::Cpu)
+      transfer.batchBytes = std::min(transfer.batchBytes, poolBytes / 2);
+    return loadWeights(arrays, addresses, source, *device_, transfer);
   }
 
   // Each member borrows from those above it.
@@ -153,8 +208,11 @@ private:
   std::optional<ModelMemory> memory_;
   std::map<Phase, ProgramRunner> runners_;
   fs::path checkpointFolder_;
+  int64_t cachePages_ = 0; ///< That every rank has.
   Use use_ = Use::Serving;
   CommandTimer timer_;
+  PassState pass_;
+  bool keptRangesAreFilled_ = false;
 };
 
 } // namespace

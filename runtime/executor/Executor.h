@@ -23,6 +23,7 @@ public:
 
   virtual const Artifact &artifact() const = 0;
   virtual Device &device() = 0;
+  const Ranks &ranks() { return device().ranks(); }
   /// Holds the tokenizer and generation_config.json. Empty if there is no checkpoint.
   virtual const std::filesystem::path &checkpointFolder() const = 0;
 
@@ -32,7 +33,11 @@ public:
   virtual int64_t bytes(StepBuffer buffer) const = 0;
   /// Of any buffer that the loaded programs can reach. When training, gradients, moments and
   /// adapters start out zero, and masters hold the checkpoint's values unrounded.
+  /// An offloaded array's address is in the store, which the device's transfers also reach.
   virtual DeviceAddress address(const BufferRef &buffer) const = 0;
+  /// Must come between a step and any reading or writing of weights or optimizer state. It finishes
+  /// an update that was left to the next step, which will then see whatever is written.
+  virtual Status settle() { return {}; }
 
   /// Pages in the KV cache, the padding page 0 included.
   virtual int64_t cachePages() const = 0;

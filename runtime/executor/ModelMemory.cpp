@@ -7,21 +7,36 @@
 namespace llmc {
 namespace {
 
-Result<int64_t> chooseCachePages(const MemoryPlan &plan, Device &device, int64_t cacheTokens) {
+/// The most pages that the artifact's budget leaves room for.
+int64_t pagesWithinBudget(const MemoryPlan &plan, const Placement &placement) {
+  if (!placement.boundsAllMemory() || plan.cachePageBytes == 0)
+    return plan.mostCachePages;
+  return std::clamp((placement.budgetBytes - plan.deviceBytes(0)) / plan.cachePageBytes,
+                    plan.leastCachePages, plan.mostCachePages);
+}
+
+Result<int64_t> chooseCachePages(const MemoryPlan &plan, const Placement &placement, Device &device,
+                                 int64_t cacheTokens) {
   const auto bounded = [&](int64_t pages) {
     return std::clamp(pages, plan.leastCachePages, plan.mostCachePages);
   };
   const int64_t neededPages = bounded(cacheTokens > 0 ? (cacheTokens - 1) / kPageSize + 2 : 0);
   const int64_t needed = plan.deviceBytes(neededPages);
+  const int64_t allowedPages = pagesWithinBudget(plan, placement);
+  if (neededPages > allowedPages)
+    return fail("a cache for {} positions does not fit in its --device-memory of {}, which has "
+                "room for {}",
+                cacheTokens, describeBytes(placement.budgetBytes), (allowedPages - 1) * kPageSize);
   LLMC_ASSIGN(const int64_t free, device.freeBytes());
   if (needed > free) {
     const int64_t cacheBytes = neededPages * plan.cachePageBytes;
     return fail("the model needs {} bytes ({}) but {} has {} ({}) free: {} of weights, {} of cache "
-                "for {} positions and {} of working memory",
+                "for {} positions and {} of working memory; compile with --device-memory to move "
+                "weights in as they are needed",
                 needed, describeBytes(needed), device.name(), free, describeBytes(free),
-                describeBytes(plan.weights.bytes), describeBytes(cacheBytes),
+                describeBytes(plan.modelBytes()), describeBytes(cacheBytes),
                 (neededPages - 1) * kPageSize,
-                describeBytes(needed - plan.weights.bytes - cacheBytes));
+                describeBytes(needed - plan.modelBytes() - cacheBytes));
   }
   if (cacheTokens > 0)
     return neededPages;
@@ -31,7 +46,7 @@ Result<int64_t> chooseCachePages(const MemoryPlan &plan, Device &device, int64_t
   constexpr int64_t kUsualHeadroom = int64_t{1} << 30;
   const int64_t spare = free - plan.deviceBytes(0);
   const int64_t headroom = std::clamp(kUsualHeadroom, spare / 10, spare / 2);
-  return bounded((spare - headroom) / plan.cachePageBytes);
+  return std::min(allowedPages, bounded((spare - headroom) / plan.cachePageBytes));
 }
 
 Status checkTrainingFits(const MemoryPlan &plan, Device &device) {
@@ -41,11 +56,12 @@ Status checkTrainingFits(const MemoryPlan &plan, Device &device) {
     return {};
   return fail(
       "training needs {} bytes ({}) but {} has {} ({}) free: {} of weights, {} of gradients "
-      "and optimizer state and {} of activations; --train lora shrinks the second, and a "
-      "lower --max-batch or --recompute full the third",
+      "and optimizer state and {} of activations; --device-memory moves the first two off the "
+      "device, --train lora shrinks the second, and a lower --max-batch or --recompute full the "
+      "third",
       needed, describeBytes(needed), device.name(), free, describeBytes(free),
-      describeBytes(plan.weights.bytes), describeBytes(plan.stateBytes()),
-      describeBytes(needed - plan.weights.bytes - plan.stateBytes()));
+      describeBytes(plan.weights.bytes + plan.poolBytes), describeBytes(plan.stateBytes()),
+      describeBytes(needed - plan.modelBytes()));
 }
 
 } // namespace
@@ -57,19 +73,25 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
   if (use == Use::Training) {
     LLMC_TRY(checkTrainingFits(plan, device));
   } else {
-    LLMC_ASSIGN(memory.cachePages_, chooseCachePages(plan, device, cacheTokens));
+    LLMC_ASSIGN(memory.cachePages_,
+                chooseCachePages(plan, artifact.placement, device, cacheTokens));
   }
   for (const Weight &weight : artifact.weights)
     memory.ownMaster_.push_back(weight.type == DataType::F32);
   for (const int64_t pageBytes : artifact.cachePageBytes)
     memory.cacheLayout_.append(memory.cachePages_ * pageBytes);
 
+  if (plan.storeBytes > 0) {
+    LLMC_ASSIGN(memory.store_, memory.keep(device.allocateStore(plan.storeBytes)));
+  }
+  LLMC_ASSIGN(memory.pool_, memory.allocateBlock(device, plan.poolBytes));
   LLMC_ASSIGN(memory.weights_, memory.allocateBlock(device, plan.weights.bytes));
   LLMC_ASSIGN(memory.state_, memory.allocateBlock(device, plan.stateBytes()));
   // Unlike the cache, these are used in full, and they load and stream faster in huge pages.
   if (artifact.target == Target::Cpu) {
     madvise(reinterpret_cast<void *>(memory.weights_), plan.weights.bytes, MADV_HUGEPAGE);
     madvise(reinterpret_cast<void *>(memory.state_), plan.stateBytes(), MADV_HUGEPAGE);
+    madvise(reinterpret_cast<void *>(memory.pool_), plan.poolBytes, MADV_HUGEPAGE);
   }
   LLMC_ASSIGN(memory.arena_, memory.allocateBlock(device, plan.arenaBytes));
   LLMC_ASSIGN(memory.cache_, memory.allocateBlock(device, memory.cacheLayout_.bytes));
@@ -88,7 +110,16 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
 }
 
 DeviceAddress ModelMemory::address(const BufferRef &buffer) const {
+  if (buffer.space == BufferRef::Space::Master && ownMaster_[buffer.index])
+    return address({BufferRef::Space::Weight, buffer.index});
+  if (const auto stored = plan_.storeOffsets.find({buffer.space, buffer.index});
+      stored != plan_.storeOffsets.end())
+    return store_ + stored->second;
   switch (buffer.space) {
+  case BufferRef::Space::Pool:
+    return pool_ + buffer.index;
+  case BufferRef::Space::Store:
+    return store_ + buffer.index;
   case BufferRef::Space::Weight:
     return weights_ + plan_.weights.offsets[buffer.index];
   case BufferRef::Space::Arena:
@@ -106,8 +137,6 @@ DeviceAddress ModelMemory::address(const BufferRef &buffer) const {
   case BufferRef::Space::SecondMoment:
     return state_ + 2 * plan_.gradients.bytes + plan_.gradients.offsets[buffer.index];
   case BufferRef::Space::Master:
-    if (ownMaster_[buffer.index])
-      return weights_ + plan_.weights.offsets[buffer.index];
     return state_ + 3 * plan_.gradients.bytes + plan_.masters.offsets[buffer.index];
   }
   return 0;

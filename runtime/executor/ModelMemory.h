@@ -32,6 +32,7 @@ private:
   DeviceAddress weights_ = 0, arena_ = 0, hostArena_ = 0, cache_ = 0, steps_ = 0, counters_ = 0;
   /// Gradients, first moments, second moments, then masters.
   DeviceAddress state_ = 0;
+  DeviceAddress pool_ = 0, store_ = 0;
   std::vector<bool> ownMaster_; ///< By weight.
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/executor/ProgramRunner.h"
 
 #include "runtime/device/Binding.h"
+#include "runtime/executor/Conditions.h"
 
 #include <chrono>
 #include <set>
@@ -34,7 +35,9 @@ ProgramRunner::ProgramRunner(const Artifact &artifact, const Program &program,
                              const ModelMemory &memory, Device &device)
     : artifact_(artifact), program_(program), memory_(memory), device_(device),
       tokenSwitches_(switchesOf(artifact, program, RowKind::Tokens)),
-      sequenceSwitches_(switchesOf(artifact, program, RowKind::Sequences)) {}
+      sequenceSwitches_(switchesOf(artifact, program, RowKind::Sequences)),
+      conditional_(std::ranges::any_of(
+          program.commands, [](const Command &command) { return command.when != When::Always; })) {}
 
 StepSizes ProgramRunner::paddedSizes(const StepSizes &live) const {
   if (!device_.needsFixedSizes())
@@ -57,13 +60,13 @@ Status ProgramRunner::checkSizes(const StepSizes &padded) const {
   return {};
 }
 
-Status ProgramRunner::run(const StepSizes &padded) {
+Status ProgramRunner::run(const StepSizes &padded, PassState state) {
   LLMC_TRY(checkSizes(padded));
-  const StepSizes key = keyFor(padded);
+  const std::pair key(keyFor(padded), conditional_ ? state : PassState());
   auto found = steps_.find(key);
   if (found == steps_.end()) {
     LLMC_TRY(makeRoom());
-    LLMC_ASSIGN(PreparedStep prepared, prepare(padded));
+    LLMC_ASSIGN(PreparedStep prepared, prepare(padded, state));
     found = steps_.emplace(key, std::move(prepared)).first;
   }
 
@@ -78,7 +81,7 @@ Status ProgramRunner::run(const StepSizes &padded) {
   return step.executable->launch();
 }
 
-Result<std::vector<double>> ProgramRunner::runTimed(const StepSizes &padded) {
+Result<std::vector<double>> ProgramRunner::runTimed(const StepSizes &padded, PassState state) {
   LLMC_TRY(checkSizes(padded));
   if (timed_.empty() || timed_.front().sizes != padded) {
     std::vector<PreparedStep> steps;
@@ -91,6 +94,10 @@ Result<std::vector<double>> ProgramRunner::runTimed(const StepSizes &padded) {
   LLMC_TRY(device_.synchronize());
   std::vector<double> seconds;
   for (const PreparedStep &step : timed_) {
+    if (!state.admits(program_.commands[seconds.size()].when)) {
+      seconds.push_back(0);
+      continue;
+    }
     const auto start = std::chrono::steady_clock::now();
     if (step.executable) {
       LLMC_TRY(step.executable->launch());
@@ -129,6 +136,8 @@ Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
   } else if (command.kind == Command::Kind::Copy) {
     step.commands.push_back(
         {.words = {operands[0], operands[1], static_cast<uint64_t>(command.bytes)}});
+  } else if (command.kind == Command::Kind::Clear) {
+    step.commands.push_back({.words = {operands[0], static_cast<uint64_t>(command.bytes)}});
   } else {
     step.commands.emplace_back();
   }
@@ -142,9 +151,11 @@ Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
   return {};
 }
 
-Result<ProgramRunner::PreparedStep> ProgramRunner::prepare(const StepSizes &sizes) const {
+Result<ProgramRunner::PreparedStep> ProgramRunner::prepare(const StepSizes &sizes,
+                                                           PassState state) const {
   PreparedStep step{.sizes = sizes};
-  for (const Command &command : program_.commands)
+  for (const Command &command :
+       conditional_ ? admittedCommands(program_, state) : program_.commands)
     LLMC_TRY(bind(command, step));
   // Moving the step later leaves the elements of `commands`, which the device borrows, in place.
   LLMC_ASSIGN(step.executable, device_.prepare(step.commands));

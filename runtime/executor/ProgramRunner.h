@@ -19,9 +19,9 @@ public:
                 Device &device);
 
   StepSizes paddedSizes(const StepSizes &live) const;
-  Status run(const StepSizes &padded);
+  Status run(const StepSizes &padded, PassState state);
   /// Runs the commands one at a time, and gives the seconds from each one's launch to its end.
-  Result<std::vector<double>> runTimed(const StepSizes &padded);
+  Result<std::vector<double>> runTimed(const StepSizes &padded, PassState state);
 
 private:
   struct PreparedStep {
@@ -36,7 +36,7 @@ private:
   /// Sizes that can share one PreparedStep have equal keys.
   StepSizes keyFor(const StepSizes &sizes) const;
   Status bind(const Command &command, PreparedStep &step) const;
-  Result<PreparedStep> prepare(const StepSizes &sizes) const;
+  Result<PreparedStep> prepare(const StepSizes &sizes, PassState state) const;
   Result<PreparedStep> prepareAlone(const Command &command, const StepSizes &sizes) const;
   Status makeRoom();
 
@@ -46,7 +46,8 @@ private:
   Device &device_;
   /// The ascending counts past which some dispatch changes its variant.
   std::vector<int64_t> tokenSwitches_, sequenceSwitches_;
-  std::map<StepSizes, PreparedStep> steps_;
+  bool conditional_; ///< Whether any command depends on the PassState.
+  std::map<std::pair<StepSizes, PassState>, PreparedStep> steps_;
   std::vector<PreparedStep> timed_; ///< For each command, at the latest timed step's sizes.
   uint64_t runs_ = 0;
 };

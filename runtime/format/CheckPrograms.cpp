@@ -34,12 +34,16 @@ RoutineNeeds needsOf(const Routine &routine) {
 class CommandChecker {
 public:
   CommandChecker(const Artifact &artifact, const Program &program)
-      : artifact_(artifact), program_(program), needs_(artifact.routines.size()) {
+      : artifact_(artifact), program_(program),
+        offload_(artifact.placement.offload(useOf(program.phase))),
+        needs_(artifact.routines.size()) {
     std::ranges::transform(artifact.routines, needs_.begin(), needsOf);
   }
 
   Status operator()(const Command &command) {
-    LLMC_TRY(checkEnum("the kind", command.kind, Command::Kind::Wait));
+    LLMC_TRY(checkEnum("the kind", command.kind, Command::Kind::Clear));
+    LLMC_TRY(checkEnum("the condition", command.when,
+                       program_.phase == Phase::Train ? When::UpdatePending : When::Always));
     LLMC_TRY(checkEnum("the row kind", command.rows, RowKind::Sequences));
     LLMC_TRY(checkRange("the stream", command.stream, 0, limits::kStreams - 1));
     LLMC_TRY(checkRange("the event", command.event, 0, limits::kEvents - 1));
@@ -47,11 +51,16 @@ public:
                        [&](const BufferRef &buffer) { return checkBuffer(buffer); }));
     switch (command.kind) {
     case Command::Kind::Dispatch:
+      LLMC_TRY(checkOnDevice(command));
       return checkDispatch(command, program_.arenaBytes);
     case Command::Kind::HostTask:
       return checkHostTask(command);
     case Command::Kind::Copy:
       return checkCopy(command);
+    case Command::Kind::Clear:
+      LLMC_TRY(checkRange("a clear's operand count", std::ssize(command.operands), 1, 1));
+      LLMC_TRY(checkOnDevice(command));
+      return checkRange("the size cleared", command.bytes, 0, roomAt(command.operands[0]));
     case Command::Kind::Record:
       recorded_.insert(command.event);
       break;
@@ -88,8 +97,20 @@ private:
       if (artifact_.weights[buffer.index].role == WeightRole::Frozen)
         return fail("weight {} is frozen, so it has no gradient or optimizer state", buffer.index);
       return checkUse("a gradient or the optimizer's state", Use::Training);
+    case Space::Pool:
+    case Space::Store:
+      if (!offload_)
+        return fail("the {} program offloads nothing", nameOf(program_.phase));
+      return checkRange("the offset", buffer.index, 0,
+                        buffer.space == Space::Pool ? offload_->poolBytes : offload_->storeBytes);
     }
-    return checkEnum("the memory space", buffer.space, Space::SecondMoment);
+    return checkEnum("the memory space", buffer.space, Space::Store);
+  }
+
+  static Status checkOnDevice(const Command &command) {
+    if (std::ranges::count(command.operands, Space::Store, &BufferRef::space) > 0)
+      return fail("only a copy or a host task can reach the store");
+    return {};
   }
 
   /// Memory that only one use has.
@@ -118,6 +139,10 @@ private:
     case Space::FirstMoment:
     case Space::SecondMoment:
       return artifact_.weights[buffer.index].stateBytes();
+    case Space::Pool:
+      return offload_->poolBytes - buffer.index;
+    case Space::Store:
+      return offload_->storeBytes - buffer.index;
     }
     return 0;
   }
@@ -138,8 +163,10 @@ private:
     LLMC_TRY(checkDispatch(command, program_.hostArenaBytes));
     if (!needs_[command.routine].libraryOnly || artifact_.routines[command.routine].counterBytes)
       return fail("a host task can run only library kernels that need no counters");
+    // The CPU's store is a file.
+    const Space store = artifact_.target == Target::Cpu ? Space::HostArena : Space::Store;
     for (const BufferRef &buffer : command.operands)
-      if (buffer.space != Space::HostArena)
+      if (buffer.space != Space::HostArena && buffer.space != store)
         return fail("a host task has an operand outside the host arena");
     return {};
   }
@@ -152,6 +179,7 @@ private:
 
   const Artifact &artifact_;
   const Program &program_;
+  const Offload *offload_;
   std::vector<RoutineNeeds> needs_;
   std::set<int32_t> recorded_;
   int64_t launches_ = 0;
@@ -170,11 +198,11 @@ Status checkBuckets(std::string_view what, const std::vector<int64_t> &buckets, 
 }
 
 Status checkSizes(const Program &program, const Artifact &artifact) {
-  LLMC_TRY(checkEnum("the phase", program.phase, Phase::Update));
+  LLMC_TRY(checkEnum("the phase", program.phase, Phase::Settle));
   if (artifact.program(program.phase) != &program)
     return fail("an earlier program has the same phase");
   const bool decoding = program.phase == Phase::Decode;
-  const int64_t context = program.phase == Phase::Update ? 1 : artifact.maxSequenceLength;
+  const int64_t context = program.phase >= Phase::Update ? 1 : artifact.maxSequenceLength;
   if (!decoding || !program.tokenBuckets.empty())
     LLMC_TRY(checkBuckets("token bucket", program.tokenBuckets, 1, limits::kLength));
   LLMC_TRY(checkBuckets("sequence bucket", program.sequenceBuckets,

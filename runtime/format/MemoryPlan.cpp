@@ -6,13 +6,15 @@ namespace llmc {
 namespace {
 
 std::vector<bool> findUsedWeights(const Artifact &artifact, Use use) {
-  using Space = BufferRef::Space;
   std::vector<bool> used(artifact.weights.size());
+  if (const Offload *offload = artifact.placement.offload(use))
+    for (const StoredArray &stored : offload->arrays)
+      used[stored.array.index] = true;
   for (const Program &program : artifact.programs)
     if (useOf(program.phase) == use)
       for (const Command &command : program.commands)
         for (const BufferRef &buffer : command.operands)
-          if (buffer.space == Space::Weight || buffer.space >= Space::Gradient)
+          if (buffer.namesWeight())
             used[buffer.index] = true;
   return used;
 }
@@ -21,14 +23,22 @@ std::vector<bool> findUsedWeights(const Artifact &artifact, Use use) {
 
 MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
     : usedWeights(findUsedWeights(artifact, use)) {
+  if (const Offload *offload = artifact.placement.offload(use)) {
+    poolBytes = offload->poolBytes;
+    storeBytes = offload->storeBytes;
+    for (const auto &[array, offset] : offload->arrays)
+      storeOffsets[{array.space, array.index}] = offset;
+  }
   for (size_t index = 0; index < usedWeights.size(); ++index) {
     const Weight &weight = artifact.weights[index];
     const bool learns = use == Use::Training && weight.role != WeightRole::Frozen;
     if (learns)
       usedWeights[index] = true;
-    weights.append(usedWeights[index] ? weight.bytes() : 0);
-    gradients.append(learns ? weight.stateBytes() : 0);
-    masters.append(learns && weight.type != DataType::F32 ? weight.stateBytes() : 0);
+    // A weight and the arrays beside it have one home.
+    const bool stays = !storeOffsets.contains({BufferRef::Space::Weight, index});
+    weights.append(stays && usedWeights[index] ? weight.bytes() : 0);
+    gradients.append(stays && learns ? weight.stateBytes() : 0);
+    masters.append(stays && learns && weight.type != DataType::F32 ? weight.stateBytes() : 0);
   }
   for (int buffer = 0; buffer < kStepBufferCount; ++buffer)
     stepBuffers.append(artifact.stepBufferBytes(static_cast<StepBuffer>(buffer), use));

@@ -21,6 +21,7 @@ public:
   };
 
   bool fixedSizes = true;
+  bool hostPointers = false; ///< Whether it admits that the host can reach its memory.
   int64_t free = int64_t{8} << 30;
   /// Shared, so that it can outlive the device.
   std::shared_ptr<Record> record = std::make_shared<Record>();
@@ -32,6 +33,7 @@ public:
   bool needsFixedSizes() const override { return fixedSizes; }
   Result<std::unique_ptr<Allocation>> allocate(int64_t bytes) override;
   Result<std::unique_ptr<Allocation>> allocatePinned(int64_t bytes) override;
+  bool isHostPointer(DeviceAddress) const override { return hostPointers; }
   Status upload(DeviceAddress destination, const void *source, int64_t bytes) override;
   Status download(void *destination, DeviceAddress source, int64_t bytes) override;
   Status copy(DeviceAddress destination, DeviceAddress source, int64_t bytes) override;

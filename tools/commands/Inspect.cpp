@@ -1,7 +1,9 @@
 #include "tools/commands/Inspect.h"
 
 #include "runtime/format/MemoryPlan.h"
+#include "tools/commands/CollectiveReport.h"
 #include "tools/commands/Output.h"
+#include "tools/commands/StepMemory.h"
 #include "tools/commands/StepOutline.h"
 
 #include <nlohmann/json.hpp>
@@ -43,6 +45,21 @@ Report trainingOf(const Artifact &artifact, const MemoryPlan &plan) {
           {"device_bytes", plan.deviceBytes(0)}};
 }
 
+Report placementOf(const Placement &placement, const StepMemory &memory) {
+  const Offload *offload = memory.offload;
+  return {{"policy", kPlacementNames[static_cast<int>(placement.policy)]},
+          {"budget_bytes", placement.budgetBytes > 0 ? Report(placement.budgetBytes) : Report()},
+          {"model_bytes_on_device", memory.modelBytes},
+          {"pool_bytes", offload ? offload->poolBytes : 0},
+          {"store_bytes", offload ? offload->storeBytes : 0},
+          {"chunk_bytes", offload ? offload->chunkBytes : 0},
+          {"bytes_to_device", memory.bytesToDevice},
+          {"bytes_from_device", memory.bytesFromDevice},
+          {"host_share_of_update", memory.hostShareOfUpdate},
+          {"predicted_step_s", offload ? Report(offload->predictedSeconds) : Report()},
+          {"memory_over_step", memory.profile}};
+}
+
 Report stepOf(const StepOutline &outline) {
   Report groups = Report::array();
   for (const StepOutline::Group &group : outline.groups) {
@@ -69,6 +86,14 @@ Report routinesOf(const Artifact &artifact) {
   return routines;
 }
 
+Report tunableProblemsOf(const Artifact &artifact) {
+  Report problems = Report::array();
+  for (const TunableProblem &problem : artifact.tunableProblems)
+    problems.push_back(
+        {{"problem", problem.text}, {"max_rows", problem.maxRows}, {"tuned", problem.tuned}});
+  return problems;
+}
+
 Report fusionsOf(const Artifact &artifact) {
   Report fusions = Report::array();
   for (const FusionNote &note : artifact.fusions)
@@ -81,30 +106,44 @@ Report fusionsOf(const Artifact &artifact) {
 
 } // namespace
 
+std::optional<DataType> quantizedTypeOf(const Artifact &artifact) {
+  for (const DataType type : {DataType::F8, DataType::I8})
+    if (std::ranges::count(artifact.weights, type, &Weight::type) > 0)
+      return type;
+  return std::nullopt;
+}
+
 std::string describeAsJson(const Artifact &artifact) {
   const Program *decode = artifact.program(Phase::Decode);
   const StepOutline outline = outlineLargestStep(artifact);
   const MemoryPlan plan(artifact);
   const bool trains = artifact.training.kind != TrainingKind::None;
   const MemoryPlan stepPlan(artifact, trains ? Use::Training : Use::Serving);
+  const StepMemory stepMemory(artifact);
   int64_t weightBytes = 0;
   for (size_t index = 0; index < artifact.weights.size(); ++index)
     weightBytes += stepPlan.usedWeights[index] ? artifact.weights[index].bytes() : 0;
 
+  const std::optional<DataType> quantized = quantizedTypeOf(artifact);
   const Report report = {
       {"model", artifact.modelName},
       {"target", artifact.target == Target::Cuda ? "cuda" : "cpu"},
       {"architecture", artifact.architecture},
       {"dtype", nameOf(artifact.dataType)},
+      {"quantize", quantized ? Report(nameOf(*quantized)) : Report()},
       {"parameters", artifact.parameters},
       {"vocabulary", artifact.vocabulary},
-      {"max_batch", artifact.maxBatch},
+      {"mesh", artifact.mesh.text()},
+      {"ranks", artifact.mesh.ranks()},
+      {"layout", artifact.layout},
+      {"max_batch", artifact.maxBatch * artifact.mesh.replicas()},
       {"max_seq_len", artifact.maxSequenceLength},
       {"checkpoint", artifact.checkpoint.absolutePath},
       {"random_weights", artifact.randomWeights},
       {"dispatches", outline.launches},
-      {"collectives", Report::array()},
-      {"placement_bytes", outline.bytesToDevice},
+      {"collectives", describeCollectives(artifact)},
+      {"placement_bytes", stepMemory.bytesToDevice},
+      {"placement", placementOf(artifact.placement, stepMemory)},
       {"length_buckets", decode ? decode->contextBuckets : std::vector<int64_t>()},
       {"weight_bytes_per_rank", weightBytes},
       {"streamed_weight_bytes", artifact.streamedWeightBytes},
@@ -113,6 +152,7 @@ std::string describeAsJson(const Artifact &artifact) {
       {"training", trains ? trainingOf(artifact, stepPlan) : Report()},
       {trains ? "train_step" : "decode_step", stepOf(outline)},
       {"routines", routinesOf(artifact)},
+      {"tunable_problems", tunableProblemsOf(artifact)},
       {"fusions", fusionsOf(artifact)}};
   // Paths and names need not be UTF-8.
   return report.dump(-1, ' ', false, Report::error_handler_t::replace) + "\n";

@@ -1,7 +1,10 @@
 // The report that `llmc inspect` prints for people.
 #include "kernels/abi/Step.h"
+#include "runtime/base/Sparkline.h"
 #include "runtime/format/MemoryPlan.h"
+#include "tools/commands/CollectiveReport.h"
 #include "tools/commands/Inspect.h"
+#include "tools/commands/StepMemory.h"
 #include "tools/commands/StepOutline.h"
 
 namespace llmc {
@@ -69,26 +72,61 @@ std::string weightsOrigin(const Artifact &artifact) {
   return artifact.checkpoint.absolutePath;
 }
 
+std::string storageOf(const Artifact &artifact) {
+  const std::optional<DataType> quantized = quantizedTypeOf(artifact);
+  return quantized ? fmt::format("{}, beside {}", nameOf(*quantized), nameOf(artifact.dataType))
+                   : std::string(nameOf(artifact.dataType));
+}
+
 std::string modelSection(const Artifact &artifact) {
   int64_t codeBytes = 0;
   for (const CodeModule &module : artifact.modules)
     codeBytes += std::ssize(module.binary) + std::ssize(module.ptx);
-  return section(artifact.modelName.empty() ? "Model" : artifact.modelName,
-                 {{"parameters", fmt::format("{} in {}", withSeparators(artifact.parameters),
-                                             nameOf(artifact.dataType))},
-                  {"vocabulary", withSeparators(artifact.vocabulary)},
-                  {"weights", weightsOrigin(artifact)},
-                  {"target", fmt::format("{} ({}), {} of code",
-                                         artifact.target == Target::Cuda ? "cuda" : "cpu",
-                                         artifact.architecture, describeBytes(codeBytes))},
-                  {"limits", fmt::format("batch {}, length {}", artifact.maxBatch,
-                                         artifact.maxSequenceLength)}});
+  return section(
+      artifact.modelName.empty() ? "Model" : artifact.modelName,
+      {{"parameters", withSeparators(artifact.parameters) + " in " + storageOf(artifact)},
+       {"vocabulary", withSeparators(artifact.vocabulary)},
+       {"weights", weightsOrigin(artifact)},
+       {"target",
+        fmt::format("{} ({}), {} of code", artifact.target == Target::Cuda ? "cuda" : "cpu",
+                    artifact.architecture, describeBytes(codeBytes))},
+       {"limits", fmt::format("batch {}, length {}", artifact.maxBatch * artifact.mesh.replicas(),
+                              artifact.maxSequenceLength)}});
+}
+
+std::string meshSection(const Artifact &artifact) {
+  const Mesh &mesh = artifact.mesh;
+  if (mesh.ranks() == 1)
+    return {};
+  return section("Sharding", {{"mesh", fmt::format("{}: {} ranks", mesh.text(), mesh.ranks())},
+                              {"layout", artifact.layout},
+                              {"replicas", fmt::format("{}; every size below is one rank's",
+                                                       mesh.replicas())}});
+}
+
+/// Those that differ only in their layer share a row.
+std::string collectiveSection(const Artifact &artifact) {
+  std::vector<Row> rows;
+  std::map<Row, int64_t> counts;
+  int64_t calls = 0, total = 0;
+  for (const auto &[note, command, phase, bytes] : predictCollectives(artifact)) {
+    const Row row = {std::string(nameOf(note.kind)), artifact.mesh.describe(note.axes),
+                     describeBytes(bytes), scopeInAnyLayer(command.scope), note.cause};
+    if (counts[row]++ == 0)
+      rows.push_back(row);
+    ++calls;
+    total += bytes;
+  }
+  for (Row &row : rows)
+    row.insert(row.begin(), fmt::format("{} x", counts[row]));
+  return section(fmt::format("Collectives in that step: {}, of {}", calls, describeBytes(total)),
+                 rows);
 }
 
 std::string bucketSection(const Artifact &artifact) {
   std::vector<Row> rows;
   for (const Program &program : artifact.programs) {
-    if (program.phase == Phase::Update)
+    if (program.phase >= Phase::Update)
       continue;
     rows.push_back(
         {std::string(nameOf(program.phase)), "sequences", listNumbers(program.sequenceBuckets)});
@@ -97,6 +135,14 @@ std::string bucketSection(const Artifact &artifact) {
     rows.push_back({"", "context", listNumbers(program.contextBuckets)});
   }
   return section("Buckets", rows);
+}
+
+/// It goes before the last row, which is the total.
+void addPoolRow(const MemoryPlan &plan, std::vector<Row> &rows) {
+  if (plan.poolBytes > 0)
+    rows.insert(rows.end() - 1,
+                {"pool", describeBytes(plan.poolBytes),
+                 fmt::format("for {} that is offloaded", describeBytes(plan.storeBytes))});
 }
 
 std::string memorySection(const Artifact &artifact) {
@@ -122,9 +168,10 @@ std::string memorySection(const Artifact &artifact) {
        fmt::format("one sequence to a full batch, at {} a position",
                    describeBytes(plan.cachePageBytes / kPageSize))},
       {"total", sizes(plan.deviceBytes(0))}};
+  addPoolRow(plan, rows);
   if (plan.hostArenaBytes > 0)
     rows.push_back({"pinned on the host", describeBytes(plan.hostArenaBytes)});
-  return section("Memory", rows);
+  return section(artifact.mesh.ranks() > 1 ? "Memory of each rank" : "Memory", rows);
 }
 
 std::string trainingSection(const Artifact &artifact) {
@@ -136,13 +183,45 @@ std::string trainingSection(const Artifact &artifact) {
       training.kind == TrainingKind::Full
           ? "all weights"
           : fmt::format("LoRA of rank {} on {}", training.loraRank, joined(training.loraTargets));
-  return section(
-      "Training",
-      {{"trained", withSeparators(artifact.trainedParameters()), what},
-       {"weights", describeBytes(plan.weights.bytes)},
-       {"state", describeBytes(plan.stateBytes()), "gradients, moments and master weights"},
-       {"arena", describeBytes(plan.arenaBytes), training.recompute ? "layers are recomputed" : ""},
-       {"total", describeBytes(plan.deviceBytes(0))}});
+  std::vector<Row> rows = {
+      {"trained", withSeparators(artifact.trainedParameters()), what},
+      {"weights", describeBytes(plan.weights.bytes)},
+      {"state", describeBytes(plan.stateBytes()), "gradients, moments and master weights"},
+      {"arena", describeBytes(plan.arenaBytes), training.recompute ? "layers are recomputed" : ""},
+      {"total", describeBytes(plan.deviceBytes(0))}};
+  addPoolRow(plan, rows);
+  return section("Training", rows);
+}
+
+std::string placementSection(const Artifact &artifact) {
+  const StepMemory memory(artifact);
+  const Placement &placement = artifact.placement;
+  std::string policy(kPlacementNames[static_cast<int>(placement.policy)]);
+  if (placement.budgetBytes > 0)
+    policy += fmt::format(", within {}", describeBytes(placement.budgetBytes));
+  std::vector<Row> rows = {
+      {"policy", policy},
+      {"model data", fmt::format("{} on the device", describeBytes(memory.modelBytes))}};
+  if (const Offload *offload = memory.offload) {
+    rows.back().back() +=
+        fmt::format(", {} in {}", describeBytes(offload->storeBytes),
+                    artifact.target == Target::Cuda ? "pinned host memory" : "a file");
+    rows.push_back(
+        {"moved in a step",
+         fmt::format("{} in, {} out, in chunks of {}", describeBytes(memory.bytesToDevice),
+                     describeBytes(memory.bytesFromDevice), describeBytes(offload->chunkBytes))});
+    if (artifact.program(Phase::Settle))
+      rows.push_back(
+          {"offloaded update",
+           fmt::format("{:.0f}% on the host, {:.0f}% streamed through the device",
+                       100 * memory.hostShareOfUpdate, 100 * (1 - memory.hostShareOfUpdate))});
+    rows.push_back({"predicted step", fmt::format("{:.3g} s", offload->predictedSeconds)});
+  }
+  if (!memory.profile.empty())
+    rows.push_back(
+        {"in use over a step", fmt::format("{} up to {}", sparkline(memory.profile),
+                                           describeBytes(std::ranges::max(memory.profile)))});
+  return section("Placement", rows);
 }
 
 std::string stepSection(const Artifact &artifact) {
@@ -157,7 +236,7 @@ std::string stepSection(const Artifact &artifact) {
   }
   return section(fmt::format("{} step at batch {}: {} launches",
                              artifact.training.kind == TrainingKind::None ? "Decode" : "Train",
-                             artifact.maxBatch, outline.launches),
+                             artifact.maxBatch * artifact.mesh.replicas(), outline.launches),
                  rows);
 }
 
@@ -182,6 +261,14 @@ std::string variantSection(const Artifact &artifact) {
   return section("Kernels by size", rows);
 }
 
+std::string tuningSection(const Artifact &artifact) {
+  std::vector<Row> rows;
+  rows.reserve(artifact.tunableProblems.size());
+  for (const TunableProblem &problem : artifact.tunableProblems)
+    rows.push_back({problem.tuned ? "measured" : "usual", problem.text});
+  return section("Kernel choices", rows);
+}
+
 std::string fusionSection(const Artifact &artifact, bool fused) {
   std::vector<Row> rows;
   for (const FusionNote &note : artifact.fusions)
@@ -193,9 +280,11 @@ std::string fusionSection(const Artifact &artifact, bool fused) {
 } // namespace
 
 std::string describeAsText(const Artifact &artifact) {
-  std::string text = modelSection(artifact) + bucketSection(artifact) + memorySection(artifact) +
-                     trainingSection(artifact) + stepSection(artifact) + variantSection(artifact) +
-                     fusionSection(artifact, true) + fusionSection(artifact, false);
+  std::string text =
+      modelSection(artifact) + meshSection(artifact) + bucketSection(artifact) +
+      memorySection(artifact) + trainingSection(artifact) + placementSection(artifact) +
+      stepSection(artifact) + collectiveSection(artifact) + variantSection(artifact) +
+      tuningSection(artifact) + fusionSection(artifact, true) + fusionSection(artifact, false);
   text.pop_back(); // The blank line after the last section.
   return text;
 }

@@ -136,6 +136,8 @@ Result<Profile> profile(Executor &executor, const Roofline &roofline,
     ++tally.steps;
     tally.commands.resize(commands.size());
     for (size_t index = 0; index < commands.size(); ++index) {
+      if (seconds[index] == 0)
+        continue; // Its condition failed.
       const int64_t rows = rowCount(commands[index].rows, sizes.tokens, sizes.sequences);
       Tally once = predict(artifact.costOf(commands[index]), rows, phase, lengths, roofline);
       once.measured = seconds[index];

@@ -25,8 +25,10 @@ ScopeParts splitScope(const std::string &scope) {
 
 StepOutline::Entry entryFor(const Artifact &artifact, const Program &program,
                             const Command &command) {
-  if (command.kind == Command::Kind::Copy)
-    return {.name = fmt::format("copy {} bytes", command.bytes)};
+  if (command.kind == Command::Kind::Copy || command.kind == Command::Kind::Clear)
+    return {.name =
+                fmt::format("{} {} bytes", command.kind == Command::Kind::Copy ? "copy" : "clear",
+                            command.bytes)};
   if (!command.runsRoutine())
     return {.name = fmt::format("{} on stream {}",
                                 command.kind == Command::Kind::Wait ? "wait" : "record",
@@ -36,12 +38,6 @@ StepOutline::Entry entryFor(const Artifact &artifact, const Program &program,
   return {.name = routine.name + (command.kind == Command::Kind::HostTask ? " (host)" : ""),
           .kernels = kernelsOf(routine.select(rows, program.phase == Phase::Decode)),
           .routine = command.routine};
-}
-
-bool movesToDevice(const Command &command) {
-  return command.kind == Command::Kind::Copy &&
-         command.operands[0].space == BufferRef::Space::HostArena &&
-         command.operands[1].space != BufferRef::Space::HostArena;
 }
 
 /// Equal layers need not be neighbours: some models alternate between two kinds.
@@ -62,17 +58,18 @@ std::vector<StepOutline::Group> foldEqualLayers(std::vector<StepOutline::Group> 
 
 void appendProgram(const Artifact &artifact, const Program &program, StepOutline &outline) {
   std::vector<StepOutline::Group> groups;
+  const bool offloads = artifact.placement.offload(useOf(program.phase)) != nullptr;
   for (const Command &command : program.commands) {
+    StepOutline::Entry entry = entryFor(artifact, program, command);
+    if (command.kind == Command::Kind::Dispatch)
+      outline.launches += std::ssize(entry.kernels);
+    if (offloads && (!command.runsRoutine() || command.when != When::Always))
+      continue;
     const ScopeParts scope = splitScope(command.scope);
     if (groups.empty() || groups.back().stem != scope.stem || groups.back().layers != scope.layers)
       groups.push_back({scope.stem, scope.layers});
-    StepOutline::Entry &entry =
-        groups.back().entries.emplace_back(entryFor(artifact, program, command));
     entry.scope = scope.rest;
-    if (command.kind == Command::Kind::Dispatch)
-      outline.launches += std::ssize(entry.kernels);
-    if (movesToDevice(command))
-      outline.bytesToDevice += std::min(command.bytes, kUnbounded - outline.bytesToDevice);
+    groups.back().entries.push_back(std::move(entry));
   }
   std::ranges::move(foldEqualLayers(std::move(groups)), std::back_inserter(outline.groups));
 }
@@ -86,6 +83,13 @@ StepOutline outlineLargestStep(const Artifact &artifact) {
     if (const Program *program = artifact.program(phase))
       appendProgram(artifact, *program, outline);
   return outline;
+}
+
+std::string scopeInAnyLayer(const std::string &scope) {
+  const ScopeParts parts = splitScope(scope);
+  if (parts.layers.empty())
+    return scope;
+  return parts.stem + (parts.rest.empty() ? ".*" : ".*." + parts.rest);
 }
 
 std::vector<std::string> kernelsOf(const Variant &variant) {

@@ -22,12 +22,14 @@ struct StepOutline {
 
   std::vector<Group> groups;
   int64_t launches = 0; ///< Kernel launches and library calls on the device.
-  int64_t bytesToDevice = 0;
 };
 
 /// The train program and the update of an artifact that trains, or else decode, at the largest
-/// sizes.
+/// sizes. Placement's copies and updates differ from layer to layer, and have no entries.
 StepOutline outlineLargestStep(const Artifact &artifact);
+
+/// Such as "layers.*.mlp".
+std::string scopeInAnyLayer(const std::string &scope);
 
 std::vector<std::string> kernelsOf(const Variant &variant);
 

@@ -1,4 +1,5 @@
 #include "compiler/Passes.h"
+#include "compiler/Transforms/Memory/Occupancy.h"
 #include "kernels/abi/DataType.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -25,17 +26,21 @@ struct Lifetime {
   Clock doneBeforeEveryUse; ///< The commands that are over when any use starts.
   Clock lastUses;           ///< The commands that must be over for the buffer to be dead.
 
-  bool endsBefore(const Lifetime &other) const {
-    for (size_t stream = 0; stream < lastUses.size(); ++stream)
-      if (lastUses[stream] > other.doneBeforeEveryUse[stream])
-        return false;
-    return true;
+  Interval time; ///< The commands of stream 0 during which it may be in use.
+
+  Interval range() const { return {offset, offset + bytes}; }
+  bool isOnSideStream() const {
+    return llvm::any_of(llvm::drop_begin(lastUses), [](int64_t count) { return count > 0; });
   }
+  bool isDeadAt(const Clock &done) const {
+    return std::ranges::equal(lastUses, done, std::less_equal());
+  }
+  bool endsBefore(const Lifetime &other) const { return isDeadAt(other.doneBeforeEveryUse); }
 };
 
 std::optional<int64_t> streamOf(Operation *op) {
   return TypeSwitch<Operation *, std::optional<int64_t>>(op)
-      .Case<exec::DispatchOp, exec::CopyOp, exec::RecordOp, exec::WaitOp>(
+      .Case<exec::DispatchOp, exec::CopyOp, exec::ClearOp, exec::RecordOp, exec::WaitOp>(
           [](auto command) { return command.getStream(); })
       .Default(std::nullopt);
 }
@@ -50,6 +55,7 @@ std::vector<Lifetime> findLifetimes(exec::ProgramOp program) {
   DenseMap<Value, size_t> indices;
   SmallVector<Clock> done(streams, Clock(streams));
   DenseMap<uint64_t, Clock> events;
+  std::vector<Clock> mainClocks; // At each command of stream 0.
   for (Operation &op : *program.getBody()) {
     if (auto alloc = dyn_cast<exec::AllocOp>(op)) {
       indices[alloc] = lifetimes.size();
@@ -74,29 +80,67 @@ std::vector<Lifetime> findLifetimes(exec::ProgramOp program) {
       for (auto [least, now] : llvm::zip(lifetime.doneBeforeEveryUse, clock))
         least = std::min(least, now);
     }
+    if (*stream == 0)
+      mainClocks.push_back(clock);
     ++clock[*stream];
+  }
+  for (Lifetime &lifetime : lifetimes) {
+    const auto dead = std::ranges::partition_point(
+        mainClocks, [&](const Clock &clock) { return !lifetime.isDeadAt(clock); });
+    lifetime.time = {lifetime.doneBeforeEveryUse.front(), dead - mainClocks.begin()};
   }
   return lifetimes;
 }
 
-/// Largest first, each at the lowest offset that is free. Returns the arena's size.
+/// The buffers that are placed so far. Those of stream 0 alone clash just if their times overlap,
+/// and so does one of them with any other. Only the few that other streams use are compared in
+/// pairs.
+class Arena {
+public:
+  explicit Arena(int64_t times) : main_(times), side_(times) {}
+
+  /// At the lowest offset that is free. Returns its end.
+  int64_t add(Lifetime &next) {
+    taken_.clear();
+    main_.collect(next.time, taken_);
+    if (next.isOnSideStream()) {
+      for (const Lifetime *other : sideBuffers_)
+        if (!next.endsBefore(*other) && !other->endsBefore(next))
+          taken_.push_back(other->range());
+    } else {
+      side_.collect(next.time, taken_);
+    }
+    std::ranges::sort(taken_);
+    for (const Interval &range : taken_)
+      if (range.begin < next.offset + next.bytes)
+        next.offset = std::max(next.offset, range.end);
+
+    (next.isOnSideStream() ? side_ : main_).take(next.time, next.range());
+    if (next.isOnSideStream())
+      sideBuffers_.push_back(&next);
+    return next.range().end;
+  }
+
+private:
+  Occupancy main_, side_;
+  std::vector<const Lifetime *> sideBuffers_;
+  std::vector<Interval> taken_;
+};
+
+/// Largest first. Returns the arena's size.
 int64_t place(std::vector<Lifetime> lifetimes, bool host) {
   std::erase_if(lifetimes, [&](Lifetime &each) { return each.alloc.getHost() != host; });
   std::multimap<int64_t, Lifetime *, std::greater<>> bySize;
-  for (Lifetime &lifetime : lifetimes)
+  int64_t times = 1;
+  for (Lifetime &lifetime : lifetimes) {
     bySize.emplace(lifetime.bytes, &lifetime);
-  std::multimap<int64_t, const Lifetime *> placed;
+    times = std::max(times, lifetime.time.end);
+  }
+  Arena arena(times);
   int64_t arenaBytes = 0;
   for (Lifetime &next : llvm::make_pointee_range(llvm::make_second_range(bySize))) {
-    for (const auto &[offset, other] : placed) {
-      if (offset >= next.offset + next.bytes)
-        break;
-      if (!next.endsBefore(*other) && !other->endsBefore(next))
-        next.offset = std::max(next.offset, offset + other->bytes);
-    }
-    placed.emplace(next.offset, &next);
+    arenaBytes = std::max(arenaBytes, arena.add(next));
     next.alloc.setOffset(next.offset);
-    arenaBytes = std::max(arenaBytes, next.offset + next.bytes);
   }
   return arenaBytes;
 }

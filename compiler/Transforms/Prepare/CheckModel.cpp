@@ -26,7 +26,7 @@ bool isModelOp(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return isa<DenseElementsAttr>(constant.getValue());
   return isElementwise(op) || isa<WeightOp, PositionsOp, LayerOp, func::ReturnOp>(op) ||
-         isa<ShardingOpInterface>(op);
+         op->hasTrait<ForModels>();
 }
 
 class Checker {
@@ -64,6 +64,10 @@ public:
                                << "; the limit is " << kMaxHeadDim;
     if (auto weight = dyn_cast<WeightOp>(op); weight && weight.getRole() != Role::Frozen)
       return op->emitOpError() << "cannot state a role; --train decides what is trained";
+    if (auto weight = dyn_cast<WeightOp>(op);
+        weight && (weight.getQuantized() != Quantization::None ||
+                   weight.getReading() != WeightReading::Values))
+      return op->emitOpError() << "cannot state how it is kept; --quantize decides that";
     if (auto product = dyn_cast<ExpertLinearOp>(op))
       return checkExperts(product);
     if (auto embedding = dyn_cast<EmbeddingOp>(op))
@@ -114,9 +118,9 @@ LogicalResult checkModule(ModuleOp module) {
     if (!isa<ModelOp, CheckpointOp, func::FuncOp>(top))
       return top.emitOpError() << "must be inside a function";
     if (auto function = dyn_cast<func::FuncOp>(top);
-        function &&
-        llvm::is_contained({kPrefill, kDecode, kScore, kTrain, kEvaluate, kUpdate, kCodeModule},
-                           function.getName()))
+        function && llvm::is_contained({kPrefill, kDecode, kScore, kTrain, kEvaluate, kUpdate,
+                                        kSettle, kCodeModule},
+                                       function.getName()))
       return top.emitOpError() << "has a name that the compiler needs for a step of its own";
     if (auto function = dyn_cast<func::FuncOp>(top))
       for (Operation &op : function.getOps())

@@ -1,5 +1,5 @@
-// The host as a device. Everything happens at once and in list order, so fences have nothing left to
-// do. Only copies to and from the store run beside the rest.
+// The host as a device. Everything happens at once and in list order, so fences have nothing left
+// to do. Only copies to and from the store run beside the rest.
 #include "kernels/cpu/Limits.h"
 #include "runtime/collectives/Group.h"
 #include "runtime/device/cpu/FileStore.h"
@@ -37,7 +37,8 @@ class CommandList final : public Executable {
 public:
   CommandList(std::vector<ResolvedCommand> commands, std::span<const BoundCommand> bound,
               ThreadPool &pool, const Mesh &mesh, Traffic &traffic)
-      : commands_(std::move(commands)), fileStreams_(bound), pool_(pool), mesh_(mesh), traffic_(traffic) {}
+      : commands_(std::move(commands)), fileStreams_(bound), pool_(pool), mesh_(mesh),
+        traffic_(traffic) {}
 
   Status launch() override {
     fileStreams_.start();
@@ -150,7 +151,8 @@ public:
       LLMC_ASSIGN(const ResolvedCommand next, resolve(command));
       resolved.push_back(next);
     }
-    return std::make_unique<CommandList>(std::move(resolved), commands, *pool_, ranks_.mesh(), traffic_);
+    return std::make_unique<CommandList>(std::move(resolved), commands, *pool_, ranks_.mesh(),
+                                         traffic_);
   }
 
   Status connect(const ChannelUses &uses) override {

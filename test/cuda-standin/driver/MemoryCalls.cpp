@@ -94,6 +94,16 @@ CUresult cuMemFreeHost(void *pointer) {
   });
 }
 
+CUresult cuMemHostRegister(void *pointer, size_t bytes, unsigned) {
+  return inContext(__func__, [&](Context &context) {
+    if (bytes == 0 || context.memory.isPinned(reinterpret_cast<uint64_t>(pointer)))
+      fault(CUDA_ERROR_INVALID_VALUE, "the range is empty, or pinned already");
+    context.memory.pin(pointer, bytes);
+  });
+}
+
+CUresult cuMemHostUnregister(void *pointer) { return cuMemFreeHost(pointer); }
+
 CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, size_t bytes, CUstream stream) {
   return inContext(
       __func__, [&](Context &context) { queueCopy(context, destination, source, bytes, stream); });

@@ -35,6 +35,14 @@ void inherit(Task &task, const Task &predecessor) {
   task.known.afterWait.add(predecessor.atEnd);
 }
 
+/// Streams that wait for each other with no work between would otherwise double their lists.
+template <typename Item>
+void addNew(std::vector<Item> &items, const std::vector<Item> &others) {
+  for (const Item &other : others)
+    if (std::ranges::find(items, other) == items.end())
+      items.push_back(other);
+}
+
 [[noreturn]] void breakCapture(Capture &capture, CUresult code, const char *reason) {
   capture.invalidated = true;
   fault(code, "{}", reason);
@@ -88,9 +96,9 @@ void Queue::wait(Stream &stream, const Event &event) {
     stream.capture->streams.push_back(&stream);
   }
   if (!stream.capture)
-    stream.tasks.insert(stream.tasks.end(), event.tasks.begin(), event.tasks.end());
+    addNew(stream.tasks, event.tasks);
   else if (stream.capture == event.capture)
-    stream.nodes.insert(stream.nodes.end(), event.nodes.begin(), event.nodes.end());
+    addNew(stream.nodes, event.nodes);
   else if (event.capture)
     breakCapture(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_MERGE, "the wait joins two captures");
   else if (!event.tasks.empty())

@@ -41,13 +41,14 @@ struct GlobalMemory::Allocation {
   ~Allocation() { munmap(mapping, mappedBytes()); }
 
   uint64_t mappedBytes() const { return padded * (1 + 2 * sizeof(Stamp)); }
-  std::byte *data() const { return static_cast<std::byte *>(mapping); }
-  Stamp *writers() const { return reinterpret_cast<Stamp *>(data() + padded); }
+  std::byte *data() const { return static_cast<std::byte *>(borrowed ? borrowed : mapping); }
+  Stamp *writers() const { return reinterpret_cast<Stamp *>(static_cast<char *>(mapping) + padded); }
   Stamp *readers() const { return writers() + padded; }
 
   uint64_t address = 0;
   uint64_t bytes, padded;
   void *mapping;
+  void *borrowed = nullptr; ///< The bytes, if they are the caller's.
 };
 
 GlobalMemory::GlobalMemory() = default;
@@ -74,6 +75,13 @@ uint64_t GlobalMemory::allocatePinned(uint64_t bytes) {
   allocation->address = address;
   pinned_[address] = std::move(allocation);
   return address;
+}
+
+void GlobalMemory::pin(void *memory, uint64_t bytes) {
+  auto allocation = std::make_unique<Allocation>(bytes);
+  allocation->borrowed = memory;
+  const uint64_t address = allocation->address = reinterpret_cast<uint64_t>(memory);
+  pinned_[address] = std::move(allocation);
 }
 
 void GlobalMemory::free(uint64_t address, bool pinned) {
@@ -103,7 +111,8 @@ const GlobalMemory::Allocation *GlobalMemory::find(uint64_t address) const {
   if (after == pinned_.begin())
     return nullptr;
   const Allocation *allocation = std::prev(after)->second.get();
-  return address - allocation->address < allocation->mappedBytes() ? allocation : nullptr;
+  const uint64_t reach = allocation->borrowed ? allocation->bytes : allocation->mappedBytes();
+  return address - allocation->address < reach ? allocation : nullptr;
 }
 
 std::string GlobalMemory::describe(uint64_t address) const {

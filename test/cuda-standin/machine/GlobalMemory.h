@@ -38,6 +38,8 @@ public:
   uint64_t allocate(uint64_t bytes);
   uint64_t allocateInitialised(uint64_t bytes, std::string_view start);
   uint64_t allocatePinned(uint64_t bytes);
+  /// Borrows the caller's memory until free().
+  void pin(void *memory, uint64_t bytes);
   void free(uint64_t address, bool pinned);
   uint64_t deviceBytesInUse() const { return deviceBytesInUse_; }
 

@@ -1,0 +1,184 @@
+// Divides a budget between the packs that stay on the device and the pool for the others.
+//
+// A step uses its weights in a cycle, for which the fewest moves come from keeping a fixed part
+// of them. So the pool gets only what hides the copies: room for one dispatch, and for the next.
+#include "compiler/Transforms/Placement/Layout.h"
+
+#include <bit>
+#include <numeric>
+#include <set>
+
+namespace llmc::placement {
+namespace {
+
+/// A copy of this size reaches nearly the full rate of a PCIe link or a disk.
+constexpr int64_t kEfficientChunkBytes = 4 << 20;
+constexpr int64_t kLargestSliceBytes = 32 << 20;
+
+/// Small enough that a streamed update needs no more of the pool than the backward pass does.
+int64_t sliceElementsFor(const Problem &problem) {
+  int64_t largest = 0;
+  for (const Tensor &tensor : problem.tensors)
+    largest = std::max(largest,
+                       tensor.elements * byteSize(tensor.learns() ? DataType::F32 : tensor.type));
+  const int64_t width = byteSize(DataType::F32);
+  return roundUp(std::clamp(largest / 8, width, kLargestSliceBytes) / width, kAlignment);
+}
+
+bool anyLearns(const Problem &problem) {
+  return std::ranges::any_of(problem.tensors, &Tensor::learns);
+}
+
+/// A layout whose homes are being chosen.
+class Draft {
+public:
+  Draft(const Problem &problem, int64_t leastChunkBytes)
+      : layout_(packTensors(problem, leastChunkBytes)),
+        settingsBytes_(anyLearns(problem) ? kSettingsBytes : 0) {
+    layout_.sliceElements = sliceElementsFor(problem);
+    std::set<Needs> distinct;
+    for (const std::vector<Work> &program : problem.programs)
+      for (const Work &work : program) {
+        Needs needs;
+        for (const Access &access : work.accesses)
+          needs.emplace(layout_.members[access.tensor].pack, access.gradient ? kGradient : kWeight);
+        distinct.insert(std::move(needs));
+      }
+    for (const Needs &needs : distinct)
+      dispatches_.emplace_back(needs.begin(), needs.end());
+  }
+
+  int64_t leastBytes() const { return fixedBytes() + workingBytes(); }
+  int64_t comfortableBytes() const { return fixedBytes() + 2 * workingBytes(); }
+
+  /// Weights come before gradients and optimizer state, since a step moves them more often. An
+  /// adapter is small, and comes first whole.
+  void keepWhatFits(int64_t budget) {
+    const std::vector<int32_t> order = orderOfKeeping();
+    const auto offer = [&](Pack &pack, Home home) {
+      const Home before = std::exchange(pack.home, std::max(pack.home, home));
+      if (comfortableBytes() > budget)
+        pack.home = before;
+    };
+    for (Pack &pack : layout_.packs)
+      if (pack.role == WeightRole::Adapter)
+        offer(pack, Home::Device);
+    for (const int32_t index : order)
+      offer(layout_.packs[index], layout_.packs[index].learns() ? Home::Both : Home::Device);
+    for (const int32_t index : order)
+      offer(layout_.packs[index], Home::Device);
+  }
+
+  /// The pool gets what is left of `budget`.
+  Layout finish(int64_t budget) && {
+    const int64_t chunks = (budget - fixedBytes()) / layout_.chunkBytes;
+    layout_.storeBytes = layout_.firstChunkOffset = settingsBytes_;
+    const auto take = [](int64_t &end, int64_t bytes) { return std::exchange(end, end + bytes); };
+    for (Pack &pack : layout_.packs) {
+      if (pack.home == Home::Both)
+        pack.poolOffset = take(layout_.firstChunkOffset, pack.bytes(kWeight));
+      for (int array = 0; array < kArrayCount && pack.home != Home::Device; ++array)
+        pack.storeOffsets[array] = pack.has(Array(array))
+                                       ? take(layout_.storeBytes, pack.bytes(Array(array)))
+                                       : pack.storeOffsets[kWeight];
+    }
+    layout_.poolBytes = layout_.firstChunkOffset + chunks * layout_.chunkBytes;
+    return std::move(layout_);
+  }
+
+private:
+  using Needs = std::set<std::pair<int32_t, Array>>;
+
+  /// Of the pool, while an array of the pack is in use.
+  int64_t bytesInPassing(const Pack &pack, Array array) const {
+    const bool passes = pack.home == Home::Store || (pack.home == Home::Both && array != kWeight);
+    return passes ? roundUp(pack.bytes(array), layout_.chunkBytes) : 0;
+  }
+
+  /// The most that any dispatch needs of the pool, a slice of a streamed update included.
+  int64_t workingBytes() const {
+    int64_t most = 0;
+    for (const auto &needs : dispatches_) {
+      int64_t bytes = 0;
+      for (const auto &[pack, array] : needs)
+        bytes += bytesInPassing(layout_.packs[pack], array);
+      most = std::max(most, bytes);
+    }
+    for (const Pack &pack : layout_.packs) {
+      Pack slice = pack;
+      slice.elements = std::min(pack.elements, layout_.sliceElements);
+      most = std::max({most, bytesInPassing(pack, kGradient),
+                       bytesInPassing(pack, kWeight) + bytesInPassing(slice, kMaster) +
+                           3 * bytesInPassing(slice, kGradient)});
+    }
+    return most;
+  }
+
+  int64_t fixedBytes() const {
+    int64_t bytes = settingsBytes_ + layout_.deviceBytes();
+    for (const Pack &pack : layout_.packs)
+      bytes += pack.home == Home::Both ? pack.bytes(kWeight) : 0;
+    return bytes;
+  }
+
+  /// The largest first, since keeping them shrinks the pool. Equal ones are taken from all over the
+  /// step, so that the copies that remain are spread evenly over its compute.
+  std::vector<int32_t> orderOfKeeping() const {
+    constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+    std::vector<int32_t> order(layout_.packs.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int32_t index) {
+      return std::pair(-layout_.packs[index].bytes(kWeight), index * kGoldenRatio);
+    });
+    return order;
+  }
+
+  Layout layout_;
+  int64_t settingsBytes_;
+  std::vector<std::vector<std::pair<int32_t, Array>>> dispatches_;
+};
+
+} // namespace
+
+int64_t Layout::deviceBytes() const {
+  int64_t bytes = poolBytes;
+  for (const Pack &pack : packs)
+    bytes += pack.home == Home::Device ? pack.totalBytes() : 0;
+  return bytes;
+}
+
+int64_t residentBytes(const Problem &problem) {
+  int64_t bytes = 0;
+  for (const Tensor &tensor : problem.tensors) {
+    const Pack alone{tensor.type, tensor.role, tensor.elements};
+    for (int array = 0; array < kArrayCount; ++array)
+      bytes += roundUp(alone.bytes(Array(array)), kAlignment);
+  }
+  return bytes;
+}
+
+int64_t leastBudget(const Problem &problem) { return Draft(problem, kAlignment).leastBytes(); }
+
+Layout chooseLayout(const Problem &problem) {
+  const int64_t budget = problem.budgetBytes, least = leastBudget(problem);
+  assert(budget >= least);
+  // Larger chunks make fewer copies, but must neither dwarf a small model nor crowd a small budget.
+  const int64_t allowed = std::min(budget, std::max(budget / 2, least + least / 16));
+  constexpr uint64_t kLeastChunksInModel = 256;
+  auto chunkBytes =
+      static_cast<int64_t>(std::bit_floor(residentBytes(problem) / kLeastChunksInModel));
+  chunkBytes = std::clamp(chunkBytes, kAlignment, kEfficientChunkBytes);
+  Draft draft(problem, chunkBytes);
+  while (draft.leastBytes() > allowed)
+    draft = Draft(problem, chunkBytes /= 2);
+
+  if (!problem.onlyWhatIsInUse)
+    draft.keepWhatFits(budget);
+  const int64_t taken =
+      problem.onlyWhatIsInUse ? std::min(budget, draft.comfortableBytes()) : budget;
+  Layout layout = std::move(draft).finish(taken);
+  assignUpdates(problem, layout);
+  return layout;
+}
+
+} // namespace llmc::placement

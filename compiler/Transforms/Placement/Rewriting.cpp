@@ -1,0 +1,274 @@
+#include "compiler/Transforms/Placement/Rewriting.h"
+
+#include "compiler/Analysis/Model.h"
+#include "compiler/Transforms/Placement/Schedule.h"
+#include "kernels/abi/Training.h"
+
+#include "llvm/ADT/StringSet.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace llmc::placement {
+using transformer::Rows;
+using transformer::StepArray;
+using transformer::WeightArray;
+namespace {
+
+static_assert(static_cast<int>(transformer::When::UpdatePending) ==
+              static_cast<int>(When::UpdatePending));
+static_assert(sizeof(OptimizerSettings) <= kSettingsBytes);
+
+constexpr llvm::StringLiteral kScope = "optimizer";
+
+Value sumsIn(ImplicitLocOpBuilder &builder) {
+  return exec::ChunkOp::create(builder, kSettingsBytes, 0);
+}
+
+class Rewriter {
+public:
+  Rewriter(ModuleOp module, Statement statement, const Layout &layout)
+      : module_(module), symbols_(module), statement_(std::move(statement)), layout_(layout),
+        builder_(module.getLoc(), module.getContext()) {}
+
+  void run(Use use) {
+    const bool defersUpdate = llvm::any_of(
+        layout_.packs, [](const Pack &pack) { return pack.learns() && pack.home != Home::Device; });
+    auto update = symbols_.lookup<exec::ProgramOp>(kUpdate);
+    if (defersUpdate)
+      takeOptimizerWork(update);
+    double seconds = 0;
+    for (auto [index, program] : llvm::enumerate(statement_.programs)) {
+      const Schedule schedule = scheduleProgram(statement_.problem, layout_, index);
+      if (index == 0)
+        seconds = predictSeconds(statement_.problem, layout_, schedule);
+      write(schedule, program, /*sumsSquares=*/defersUpdate && index == 0);
+    }
+    if (defersUpdate) {
+      builder_.setInsertionPointAfter(update);
+      auto settle = cast<exec::ProgramOp>(builder_.cloneWithoutRegions(*update));
+      settle.setSymName(kSettle);
+      settle.getRegion().emplaceBlock();
+      write(scheduleSettling(layout_), settle, /*sumsSquares=*/false);
+      exchangeSettings(update);
+    }
+    addHomes();
+    addSummary(use, seconds);
+    eraseWhatIsUnused(defersUpdate ? update : nullptr);
+  }
+
+private:
+  bool isOffloaded(int32_t tensor) const { return layout_.packOf(tensor).home != Home::Device; }
+
+  /// Notes the square sums of offloaded gradients, which move, and their updates, which go.
+  void takeOptimizerWork(exec::ProgramOp update) {
+    for (exec::DispatchOp dispatch : update.getOps<exec::DispatchOp>()) {
+      const std::optional<int32_t> tensor = statement_.tensorOf(dispatch.getBuffers().front());
+      if (!tensor || !isOffloaded(*tensor))
+        continue;
+      const auto routine = symbols_.lookup<func::FuncOp>(dispatch.getRoutine());
+      if (isa<transformer::SquareSumOp>(func::FuncOp(routine).front().front()))
+        squareSums_[*tensor] = dispatch;
+      else
+        updateLike_ = routine;
+      replaced_.push_back(dispatch);
+    }
+  }
+
+  /// The host writes the settings after the train step has summed its squares, so the two meet
+  /// here. The device's AdamW finds them in place during the next step, and the host's in the
+  /// store.
+  void exchangeSettings(exec::ProgramOp update) {
+    builder_.setInsertionPointToStart(update.getBody());
+    const Value settings = exec::StepArrayOp::create(builder_, StepArray::Optimizer);
+    const Value sums = sumsIn(builder_);
+    exec::CopyOp::create(builder_, settings, sums, offsetof(OptimizerSettings, sumOfSquares));
+    exec::CopyOp::create(builder_, sums, settings, sizeof(OptimizerSettings));
+    builder_.setInsertionPointToEnd(update.getBody());
+    if (llvm::any_of(layout_.packs, [](const Pack &pack) { return pack.updatesOnHost; }))
+      exec::CopyOp::create(builder_, settings, exec::StoreOp::create(builder_, 0),
+                           sizeof(OptimizerSettings));
+  }
+
+  void write(const Schedule &schedule, exec::ProgramOp program, bool sumsSquares) {
+    const auto dispatches = llvm::to_vector(program.getOps<exec::DispatchOp>());
+    builder_.setLoc(program.getLoc());
+    builder_.setInsertionPointToStart(program.getBody());
+    if (sumsSquares) {
+      sums_ = sumsIn(builder_);
+      exec::ClearOp::create(builder_, sums_, sizeof(OptimizerSettings));
+    }
+    chunks_.assign(schedule.stays.size(), Value());
+    // Each step goes just before the next of the program's own dispatches.
+    size_t next = 0;
+    for (const Step &step : schedule.steps) {
+      if (next < dispatches.size())
+        builder_.setInsertionPoint(dispatches[next]);
+      else
+        builder_.setInsertionPointToEnd(program.getBody());
+      const SmallVector<Value> buffers = llvm::map_to_vector(
+          step.operands, [&](const Operand &operand) { return bufferOf(operand, schedule); });
+      if (step.kind == Step::Kind::Work)
+        redirect(dispatches[next++], buffers);
+      else
+        write(step, buffers);
+    }
+  }
+
+  /// Null for an operand that stays as it is.
+  Value bufferOf(const Operand &operand, const Schedule &schedule) {
+    if (operand.stay == Operand::kOnDevice)
+      return {};
+    if (operand.stay == Operand::kInStore)
+      return exec::StoreOp::create(builder_, operand.offset);
+    const Stay &stay = schedule.stays[operand.stay];
+    Value &chunk = chunks_[operand.stay];
+    if (!chunk)
+      chunk = exec::ChunkOp::create(builder_, stay.bytes, stay.offset);
+    if (operand.offset == stay.offset)
+      return chunk;
+    return exec::ViewOp::create(builder_, chunk, operand.offset - stay.offset);
+  }
+
+  /// `buffers` has one entry for each operand that is model data.
+  void redirect(exec::DispatchOp dispatch, ArrayRef<Value> buffers) const {
+    for (OpOperand &operand : dispatch->getOpOperands())
+      if (statement_.tensorOf(operand.get()))
+        if (const Value placed = buffers.consume_front())
+          operand.set(placed);
+  }
+
+  void write(const Step &step, SmallVector<Value> buffers) {
+    const auto when = static_cast<transformer::When>(step.when);
+    const bool onHost = step.stream == kHostStream;
+    switch (step.kind) {
+    case Step::Kind::SquareSum:
+      builder_.clone(*squareSums_.at(step.index))->setOperands({buffers.front(), sums_});
+      break;
+    case Step::Kind::AdamW:
+      buffers.push_back(onHost ? Value(exec::StoreOp::create(builder_, 0))
+                               : Value(exec::StepArrayOp::create(builder_, StepArray::Optimizer)));
+      exec::DispatchOp::create(builder_,
+                               updateRoutine(layout_.packs[step.index].type,
+                                             step.operands[kMaster].bytes / sizeof(float), onHost),
+                               buffers, Rows::One, step.stream, onHost, kScope, when);
+      break;
+    case Step::Kind::Copy:
+      exec::CopyOp::create(builder_, buffers[0], buffers[1], step.operands[0].bytes, step.stream,
+                           when);
+      break;
+    case Step::Kind::Clear:
+      exec::ClearOp::create(builder_, buffers[0], step.operands[0].bytes, step.stream, when);
+      break;
+    case Step::Kind::Record:
+      exec::RecordOp::create(builder_, step.index, step.stream);
+      break;
+    case Step::Kind::Wait:
+      exec::WaitOp::create(builder_, step.index, step.stream);
+      break;
+    case Step::Kind::Work:
+      break;
+    }
+  }
+
+  /// AdamW over a flat run of elements.
+  StringRef updateRoutine(DataType type, int64_t elements, bool onHost) {
+    func::FuncOp &routine = updateRoutines_[{type, elements, onHost}];
+    if (routine)
+      return routine.getName();
+    OpBuilder builder(module_.getContext());
+    SmallVector<Type> types(updateLike_.getArgumentTypes());
+    constexpr int64_t kColumns = kAlignment / sizeof(float);
+    static_assert(kMostUpdatedElements / kColumns <= transformer::kMaxAxisSize);
+    types.front() = RankedTensorType::get({elements / kColumns, kColumns}, builder.getF32Type());
+    auto storage = llvm::to_vector(updateLike_->getAttrOfType<ArrayAttr>(exec::kStorageAttribute));
+    storage.front() = TypeAttr::get(elementTypeOf(type, builder.getContext()));
+
+    routine = updateLike_.cloneWithoutRegions();
+    routine.setName(onHost ? "host_adamw" : "streamed_adamw");
+    routine.setFunctionType(builder.getFunctionType(types, {}));
+    routine->setAttr(exec::kStorageAttribute, builder.getArrayAttr(storage));
+    if (onHost)
+      routine->setAttr(exec::kHostAttribute, builder.getUnitAttr());
+    builder.setInsertionPointToEnd(routine.addEntryBlock());
+    transformer::AdamWOp::create(builder, routine.getLoc(), TypeRange(), routine.getArguments());
+    func::ReturnOp::create(builder, routine.getLoc());
+    symbols_.insert(routine);
+    return routine.getName();
+  }
+
+  void addHomes() {
+    constexpr std::pair<Array, WeightArray> kStates[] = {
+        {kMaster, WeightArray::Master},
+        {kGradient, WeightArray::Gradient},
+        {kFirstMoment, WeightArray::FirstMoment},
+        {kSecondMoment, WeightArray::SecondMoment}};
+    builder_.setInsertionPointToStart(statement_.programs.front().getBody());
+    for (auto [tensor, original] : llvm::enumerate(statement_.weights)) {
+      if (!isOffloaded(tensor))
+        continue;
+      const Pack &pack = layout_.packOf(tensor);
+      const int64_t firstElement = layout_.members[tensor].firstElement;
+      const auto addHome = [&](Value buffer, Array array) {
+        exec::HomeOp::create(builder_, buffer,
+                             pack.storeOffsets[array] + firstElement * pack.elementBytes(array));
+      };
+      const Value weight = builder_.clone(*original)->getResult(0);
+      addHome(weight, kWeight);
+      for (const auto &[array, state] : kStates)
+        if (pack.has(array))
+          addHome(exec::WeightStateOp::create(builder_, state, weight), array);
+    }
+  }
+
+  void addSummary(Use use, double seconds) {
+    SmallVector<int64_t> kept;
+    for (const Pack &pack : layout_.packs)
+      if (pack.home == Home::Both)
+        kept.append({pack.storeOffsets[kWeight], pack.poolOffset, pack.bytes(kWeight)});
+    builder_.setInsertionPoint(statement_.programs.front());
+    exec::OffloadOp::create(builder_, use == Use::Training, layout_.poolBytes, layout_.storeBytes,
+                            layout_.chunkBytes, kept, APFloat(seconds));
+  }
+
+  /// `update` is null if it has not changed.
+  void eraseWhatIsUnused(exec::ProgramOp update) {
+    for (const exec::DispatchOp dispatch : replaced_)
+      dispatch->erase();
+    llvm::StringSet<> called;
+    for (auto program : module_.getOps<exec::ProgramOp>())
+      for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*program.getBody()))) {
+        if (auto dispatch = dyn_cast<exec::DispatchOp>(op))
+          called.insert(dispatch.getRoutine());
+        if (isa<exec::WeightOp, exec::WeightStateOp, exec::StepArrayOp>(op) && op.use_empty() &&
+            (llvm::is_contained(statement_.programs, program) || program == update))
+          op.erase();
+      }
+    for (auto routine : llvm::make_early_inc_range(module_.getOps<func::FuncOp>()))
+      if (!called.contains(routine.getName()))
+        routine.erase();
+  }
+
+  ModuleOp module_;
+  SymbolTable symbols_;
+  Statement statement_;
+  const Layout &layout_;
+  ImplicitLocOpBuilder builder_;
+
+  DenseMap<int32_t, Operation *> squareSums_; ///< By tensor.
+  std::vector<exec::DispatchOp> replaced_;
+  func::FuncOp updateLike_; ///< Any routine of AdamW.
+  std::map<std::tuple<DataType, int64_t, bool>, func::FuncOp> updateRoutines_;
+  // Of the program that is being written.
+  std::vector<Value> chunks_; ///< By stay.
+  Value sums_;
+};
+
+} // namespace
+
+void rewritePrograms(ModuleOp module, Use use, Statement statement, const Layout &layout) {
+  Rewriter(module, std::move(statement), layout).run(use);
+}
+
+} // namespace llmc::placement

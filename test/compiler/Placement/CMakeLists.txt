@@ -1,0 +1,5 @@
+llmc_test(placement-test)
+foreach(part Events Homes Packing Residency Schedule Timeline Updates)
+  target_sources(placement-test
+                 PRIVATE ${PROJECT_SOURCE_DIR}/compiler/Transforms/Placement/${part}.cpp)
+endforeach()
