@@ -1,21 +1,21 @@
 """Decode, prefill, and the time from starting a process to its first token."""
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from frame import LLMC, Limit, Row, Sample, take_turns
+from processes import PEERS, Peer, time_process
+from shapes import write_llama_checkpoint
 
 from gpu_rows import models
 from gpu_rows.models import Model
-from gpu_rows.workload import PEERS, Bench, Peer, Workload
+from gpu_rows.workload import Bench, Workload
 
 DECODE_STEPS = 64
 
@@ -107,21 +107,6 @@ class Prefill(Workload):
         return Row(self.name, title, bench.hardware, figures, limit=limit)
 
 
-def time_process(command: Sequence[str | Path], text: str) -> Sample:
-    """Until its first line of output."""
-    start = time.perf_counter()
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
-        assert process.stdin and process.stdout
-        process.stdin.write(text)
-        process.stdin.close()
-        process.stdout.readline()
-        seconds = time.perf_counter() - start
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Sample(seconds)
-
-
 @dataclass
 class FirstToken(Workload):
     """The peer runs eagerly here, which starts sooner than compiling."""
@@ -136,7 +121,7 @@ class FirstToken(Workload):
     def measure(self, bench: Bench, peer: Peer | None) -> Row:
         request = json.dumps({"tokens": list(range(self.tokens))}) + "\n"
         with tempfile.TemporaryDirectory() as folder:
-            models.write_llama_checkpoint(self.model, Path(folder))
+            write_llama_checkpoint(self.model, Path(folder))
             llmc: list[str | Path] = [bench.llmc_run, "run", bench.artifacts[self.artifacts[0]]]
             llmc += ["--weights", folder, "--input", "-", "--max-new-tokens", "1", "--json"]
             contenders = {LLMC: lambda: time_process(llmc, request)}

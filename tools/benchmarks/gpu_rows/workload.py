@@ -1,8 +1,5 @@
 """What a row of the GPU benchmark is, and what it has to work with."""
 
-import json
-import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from frame import Row, run_json
-
-PEERS = Path(__file__).resolve().parents[1] / "peers"
+from processes import Peer
 
 
 @dataclass(frozen=True)
@@ -19,38 +15,6 @@ class Artifact:
     name: str
     preset: str
     flags: tuple[str, ...]
-
-
-class Peer:
-    """A script of peers/ that follows peers/turns.py: it warms up, and then measures when asked."""
-
-    def __init__(self, script: str, settings: Mapping[str, Any]) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, PEERS / script, json.dumps(settings)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        self.name = ""
-
-    def wait_until_warm(self) -> None:
-        self.name = self.read()["name"]
-
-    def measure(self) -> dict[str, Any]:
-        print(file=self.process.stdin, flush=True)
-        return self.read()
-
-    def read(self) -> dict[str, Any]:
-        assert self.process.stdout
-        line = self.process.stdout.readline()
-        if not line:
-            raise subprocess.CalledProcessError(self.process.wait(), self.process.args)
-        answer: dict[str, Any] = json.loads(line)
-        return answer
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.communicate()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import protocol
 import torch
 import torch._inductor.config
 import turns
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-SIZES = SimpleNamespace(**{"steps": 64, "device": "cuda"} | turns.settings())
+SIZES = SimpleNamespace(**{"steps": 64, "device": "cuda"} | protocol.settings())
 Weights = dict[str, Tensor]
 
 

@@ -1,26 +1,15 @@
-"""How a GPU peer talks to tools/benchmarks/gpu.py.
-
-Its one argument is JSON. It prints its name once it is warm, and then a measurement for each line
-of input. Between measurements it should hold little of the GPU's memory.
-"""
+"""How GPU peers share the card. Between measurements each should hold little of its memory."""
 
 import fcntl
 import gc
-import json
-import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import protocol
 import torch
 from torch._inductor.runtime.benchmarking import benchmarker
-
-
-def settings() -> dict[str, Any]:
-    given: dict[str, Any] = json.loads(sys.argv[1])
-    return given
 
 
 @contextmanager
@@ -56,20 +45,22 @@ def seconds_for(work: Callable[[], object], repeats: int) -> float:
 
 
 def serve(name: str, warm_up: Callable[[], object], measure: Callable[[], dict[str, Any]]) -> None:
-    # Whatever the libraries print goes to stderr.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-
-    def answer(figures: dict[str, Any]) -> None:
+    def free_memory() -> None:
         gc.collect()
         torch.cuda.empty_cache()
-        print(json.dumps(figures), file=answers, flush=True)
 
-    tune_undisturbed()
-    warm_up()
-    answer({"name": name})
-    for _ in sys.stdin:
-        answer(measure())
+    def measure_and_free() -> dict[str, Any]:
+        figures = measure()
+        free_memory()
+        return figures
+
+    def start() -> tuple[str, protocol.Measure]:
+        tune_undisturbed()
+        warm_up()
+        free_memory()
+        return name, measure_and_free
+
+    protocol.serve(start)
 
 
 def pytorch_name(manner: str) -> str:

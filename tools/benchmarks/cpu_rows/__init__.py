@@ -1,0 +1,1 @@
+"""The rows of the CPU benchmark. Every model has random weights."""
