@@ -6,6 +6,7 @@ namespace {
 /// For one row, and with no addresses.
 Result<CollectiveCall> callOf(const Launch &launch, const Mesh &mesh) {
   std::vector<uint64_t> words;
+  words.reserve(launch.arguments.size());
   for (const Argument &argument : launch.arguments)
     words.push_back(argument.kind == Argument::Kind::Size ? argument.extent.evaluate({})
                                                           : argument.value);

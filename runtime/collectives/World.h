@@ -49,7 +49,7 @@ private:
   Watch watch_;
   mpi::Comm comm_ = nullptr;
   mpi::Comm spare_ = nullptr; ///< For what must not be taken for one of everyone's exchanges.
-  bool ownsMpi_ = false; ///< Rather than a program that embeds the runtime.
+  bool ownsMpi_ = false;      ///< Rather than a program that embeds the runtime.
   std::optional<Group> everyone_, neighbours_, finishers_;
   std::map<std::vector<int>, Group> groups_;
   int64_t ranksSharingCores_ = 1;

@@ -19,16 +19,17 @@ struct PlannedStep {
   bool advancesBeams = false;
 };
 
-/// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which is later computed again
-/// from its tokens. So the earliest job always advances, and every job finishes.
+/// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which is later
+/// computed again from its tokens. So the earliest job always advances, and every job finishes.
 class Scheduler {
 public:
   Scheduler(const Executor &executor, StepBuilder &builder);
 
   PagePool &pool() { return pool_; }
 
-  /// Adds the next step's rows to the builder. `pull` gives one more job, or null for none right now;
-  /// it is called only while the step has room and no job waits. Jobs are borrowed until `remove`.
+  /// Adds the next step's rows to the builder. `pull` gives one more job, or null for none right
+  /// now; it is called only while the step has room and no job waits. Jobs are borrowed until
+  /// `remove`.
   PlannedStep plan(const std::function<Job *()> &pull);
   /// Takes back all that the job holds, if anything.
   void remove(const Job &job);

@@ -27,7 +27,8 @@ public:
   Status submit(Phase phase);
   /// Waits for the earliest step in flight, and gives each replica's results.
   Result<std::span<const StepResults>> collect();
-  /// Waits for the device and forgets every step. Returns `outcome`, as follow() does on the others.
+  /// Waits for the device and forgets every step. Returns `outcome`, as follow() does on the
+  /// others.
   Status finish(const Status &outcome);
 
   /// What every rank but 0 calls in place of the above.

@@ -28,6 +28,11 @@ class Cuda(RanksTest, TrainingTest):
     def test_training_with_gradients_reduced_beside_the_backward_pass(self) -> None:
         self.assert_trains("full", LLAMA, *ARCH, *FSDP, target="cuda")
 
+    def test_training_with_an_idle_replica(self) -> None:
+        self.assert_trains(
+            "lora", LLAMA, *ARCH, "--mesh", "batch=3", "--max-batch", 3, target="cuda"
+        )
+
     def test_ranks_take_a_gpu_each_or_share_one_only_when_told_to(self) -> None:
         artifact = self.compile(LLAMA, *ARCH, "--mesh", "model=2", target="cuda")
         self.environment |= {"LLMC_SHARE_GPUS": "", "CUDA_VISIBLE_DEVICES": "0"}

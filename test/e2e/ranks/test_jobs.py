@@ -114,6 +114,11 @@ class Jobs(RanksTest):
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stderr, "error: rank 3: .*gone")
 
+        other = self.compile(LLAMA, "--mesh", "batch=4", name="other.llmc").name
+        stale = shlex.join([str(BIN / "llmc-run"), "run", other, "--prompt", "a"])
+        done = self.shell(f"{mpirun} -np 3 $run --prompt a : -np 1 {stale}")
+        self.assertIn("rank 3: its artifact differs from rank 0's", done.stderr)
+
     def test_in_slurm(self) -> None:
         job = "SLURM_JOB_ID=1 SLURM_JOBID=1 SLURM_NODELIST=a SLURM_TASKS_PER_NODE=1 SLURM_PROCID=0"
         done = self.shell(f"{job} SLURM_STEP_NUM_TASKS=1 $run --prompt a")
