@@ -67,12 +67,11 @@ private:
     const auto tensor = write(piece.tensor);
     const auto rowShare = write(piece.rowShare);
     const auto columnShare = write(piece.columnShare);
-    return schema::CreateWeightPiece(builder_, tensor, write(piece.storedShape), piece.transposed,
-                                     piece.firstSourceColumn, piece.firstSourceRow,
-                                     piece.sourceGroupStride, piece.firstRow, piece.groupStride,
-                                     piece.rowStride, piece.groups, piece.rowsPerGroup, rowShare,
-                                     columnShare, piece.ownerAxes, piece.owner,
-                                     static_cast<schema::Reading>(piece.reading));
+    return schema::CreateWeightPiece(
+        builder_, tensor, write(piece.storedShape), piece.transposed, piece.firstSourceColumn,
+        piece.firstSourceRow, piece.sourceGroupStride, piece.firstRow, piece.groupStride,
+        piece.rowStride, piece.groups, piece.rowsPerGroup, rowShare, columnShare, piece.ownerAxes,
+        piece.owner, static_cast<schema::Reading>(piece.reading));
   }
 
   Offset<schema::Weight> write(const Weight &weight) {

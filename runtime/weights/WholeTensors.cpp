@@ -135,7 +135,7 @@ private:
       return Status();
     };
     // The parcel must outlive the reads, even after a failure.
-    const Status queued = queueReads();
+    Status queued = queueReads();
     LLMC_TRY(model_.device.synchronize());
     return queued;
   }

@@ -11,6 +11,7 @@ from array import array
 from pathlib import Path
 
 from harness import BIN, Fixture, Word
+from ranks.checks import MPIRUN, RanksTest
 from training_harness import LLAMA, LOSS_TOLERANCE, REFERENCE, TrainingTest, losses
 
 GPT2, EXPERTS = Fixture("gpt2-erf-scaled"), Fixture("qwen3-moe")
@@ -28,7 +29,7 @@ def header_and_values(file: Path) -> tuple[bytes, "array[float]"]:
     return whole[:end], array("f", whole[end:])
 
 
-class Losses(TrainingTest):
+class Losses(RanksTest, TrainingTest):
     def test_replicas_with_uneven_and_empty_passes(self) -> None:
         self.assert_trains("full", GPT2, *on("batch=3", "fsdp"), "--max-batch", 1)
 
@@ -48,7 +49,7 @@ class Losses(TrainingTest):
         self.assert_trains_in_bf16("full", LLAMA, *on("batch=2,model=2", "fsdp"))
 
 
-class Saves(TrainingTest):
+class Saves(RanksTest, TrainingTest):
     def assert_close(self, got: list[float], wanted: list[float]) -> None:
         for loss, exact in zip(got, wanted, strict=True):
             self.assertAlmostEqual(loss, exact, delta=LOSS_TOLERANCE)
@@ -96,6 +97,27 @@ class Saves(TrainingTest):
     def test_an_adapter_resumes_on_other_meshes(self) -> None:
         self.assert_resumes("lora", LLAMA, (), on("batch=2,model=2", "fsdp"))
 
+    def test_only_rank_0_needs_the_data_and_until_resuming_the_output(self) -> None:
+        artifact, elsewhere = self.compile_for("full", LLAMA, *on("model=2")), self.scratch / "far"
+        elsewhere.mkdir()
+        data = self.requests(REFERENCE.expected["rows"]).name
+
+        def train(steps: int) -> subprocess.CompletedProcess[str]:
+            flags = ("--data", data, "-o", "tuned", "--resume", "--steps", str(steps))
+            rank = ("-np", "1", str(BIN / "llmc"), "train", str(artifact), *flags)
+            mpirun = (str(MPIRUN), "--allow-run-as-root", "--oversubscribe")
+            local = ("--mca", "plm_rsh_agent", "false")
+            command = [*mpirun, *local, *rank, ":", "-wdir", str(elsewhere), *rank]
+            return subprocess.run(
+                command, cwd=self.scratch, capture_output=True, text=True, timeout=600, check=False
+            )
+
+        done = train(1)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertTrue((self.output / STATE).exists())
+        self.assertEqual(list(elsewhere.iterdir()), [])
+        self.assertIn("every host needs the output folder", train(2).stderr)
+
     def test_ctrl_c_saves_the_last_step(self) -> None:
         words = self.command(self.compile_for("full", LLAMA, *on("batch=2")), "--json")
         command = [str(word) for word in (BIN / "llmc", *words, "--steps", 1_000_000)]
@@ -110,7 +132,7 @@ class Saves(TrainingTest):
         self.assertEqual(record["run"]["--batch"], "4", "the replicas share --max-batch")
 
 
-class Commands(TrainingTest):
+class Commands(RanksTest, TrainingTest):
     def test_piped_data_and_held_out_losses_with_one_rank_printing(self) -> None:
         data = self.requests(REFERENCE.expected["rows"]).read_text()
         flags = ("--steps", 2, "--batch", 4, "--eval-fraction", 0.3, "--overwrite", "--json")

@@ -159,7 +159,7 @@ protected:
     }
   }
 
-  Values load(const Weight &weight, const WeightSource &source, TransferOptions options) {
+  Values load(const Weight &weight, const WeightSource &source, const TransferOptions &options) {
     const auto memory = *device.allocate(weight.bytes());
     auto *values = reinterpret_cast<float *>(memory->address());
     std::fill_n(values, weight.heldElements(), -1.0F);
@@ -213,8 +213,7 @@ TEST_F(Shares, EachRankLoadsItsOwnAndZerosForPadding) {
     for (MeshPlace place{checked.mesh}; place.rank < place.mesh.ranks(); ++place.rank, ++loads) {
       const int64_t batchBytes = 1 + shares.weight().bytes() / (1 + loads % 3);
       device.hostPointers = loads % 2 == 0;
-      ASSERT_TRUE(load(shares.weight(), *source,
-                       {.batchBytes = batchBytes, .place = place}) ==
+      ASSERT_TRUE(load(shares.weight(), *source, {.batchBytes = batchBytes, .place = place}) ==
                   shares.held(place.rank))
           << "rank " << place.rank;
     }
