@@ -56,7 +56,7 @@ class Jobs(RanksTest):
 
     def generating(self) -> contextlib.AbstractContextManager[subprocess.Popen[str]]:
         requests = self.requests([[1, 2, 3]] * 100_000)
-        return self.running("run", self.artifact, "--input", requests, "--ignore-eos")
+        return self.running("run", self.artifact, "--input", requests, "--max-new-tokens", 4)
 
     def assert_ends(self, job: subprocess.Popen[str], error: str) -> None:
         errors = job.communicate(timeout=PATIENCE)[1]
