@@ -194,7 +194,7 @@ TEST_F(Validation, Routines) {
 
 TEST_F(Validation, Buckets) {
   decode().phase = Phase::Prefill, refused("same phase");
-  decode().phase = Phase{6}, refused("the phase is 6");
+  decode().phase = Phase{99}, refused("the phase is 99");
   decode().contextBuckets = {}, refused("no context bucket");
   decode().contextBuckets = {16, 16, 40}, refused("context bucket 1: the size is 16");
   decode().contextBuckets = {16, 32}, refused("the last context bucket is 32");
@@ -211,11 +211,11 @@ TEST_F(Validation, Commands) {
   product().operands[1].index = 3, refused("no weight 3");
   product().operands[2].index = -1, refused("no cache buffer -1");
   product().operands[0] = {Space::Step, kStepBufferCount}, refused("the step buffer");
-  product().operands[0].space = Space{9}, refused("the memory space is 9");
+  product().operands[0].space = Space{99}, refused("the memory space is 99");
   product().scratchOffset = 769, refused("the scratch offset is 769");
   product().stream = 16, refused("the stream is 16");
   product().rows = RowKind{3}, refused("the row kind is 3");
-  product().kind = Command::Kind{5}, refused("the kind is 5");
+  product().kind = Command::Kind{99}, refused("the kind is 99");
   other(0).operands = {{Space::Arena, 0}}, refused("outside the host arena");
   artifact.routines[3].variants[0].launches[0].module = 0, refused("only library kernels");
   other(1).bytes = 257, refused("the size copied is 257; it must be from 0 to 256");
