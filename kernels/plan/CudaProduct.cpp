@@ -56,15 +56,15 @@ private:
   /// Our own kernels, for as many rows as memory bounds the speed.
   void addTensorCoreVariants() {
     const bool quantized = isQuantized(problem_.weightType);
-    if (rowsAreLeft() && !quantized)
+    if (rowsAreLeft() && !quantized) {
       addVariant(kFewRows, {fewRowLaunch()});
-    for (int64_t rows = kFewRows; rows <= kMostTileRows && rowsAreLeft(); rows *= 2) {
-      if (rows <= rowsServed_)
-        continue;
-      if (!quantized && problem_.tuning.pick({"own_kernel", rowsServed_ + 1, rows, 0, {0, 1}}) == 0)
+      if (!rowsAreLeft() ||
+          problem_.tuning.pick({"tile_kernel", kFewRows + 1, kMostTileRows, 0, {0, 1}}) == 0)
         return;
-      addVariant(rows, tileLaunches({rowsServed_ + 1, rows, rows}));
     }
+    for (int64_t rows = std::max(kFewRows, 2 * rowsServed_); rows <= kMostTileRows && rowsAreLeft();
+         rows *= 2)
+      addVariant(rows, tileLaunches({rowsServed_ + 1, rows, rows}));
     if (quantized && rowsAreLeft()) {
       const bool widens = problem_.columns * problem_.depth * 2 <= kMostWidenedBytes;
       const int64_t rows = widens ? kRowsWorthWidening : problem_.maxRows;
