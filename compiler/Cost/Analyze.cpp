@@ -105,7 +105,7 @@ Report startReport(ModuleOp model, const CompileOptions &options, const Scenario
           .recomputedLayers = std::min(options.recomputedLayers, countLayers(model)),
           .sequencesInFlight = options.maxBatch,
           .scenario = scenario,
- .mesh = options.mesh};
+          .mesh = options.mesh};
 }
 
 } // namespace
@@ -127,7 +127,8 @@ Result<Report> analyze(ModuleOp model, const CompileOptions &options, const Scen
     LLMC_TRY(derive(*whole, step, onOneRank(options)));
     report.layout = module->getAttrOfType<StringAttr>(kLayout).str();
   }
-  if (failed(countModelWork((whole ? *whole : module).lookupSymbol<func::FuncOp>(step), scenario, ledger)))
+  if (failed(countModelWork((whole ? *whole : module).lookupSymbol<func::FuncOp>(step), scenario,
+                            ledger)))
     return uncounted;
 
   LLMC_TRY(schedule(module, options));

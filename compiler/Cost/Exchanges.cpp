@@ -13,9 +13,11 @@ void countExchange(exec::DispatchOp dispatch, mlir::func::FuncOp routine, Count 
     return;
   const Mesh &mesh = report.mesh;
   const Interconnect &links = report.scenario.device.interconnect;
-  // A group lies within the block of ranks that share their coordinates on all axes before its first.
+  // A group lies within the block of ranks that share their coordinates on all axes before its
+  // first.
   const AxisSet block = mesh.allAxes() & ~((AxisSet{1} << std::countr_zero(note->axes)) - 1);
-  const bool inOneHost = mesh.ranks() <= links.ranksPerHost || links.ranksPerHost % mesh.size(block) == 0;
+  const bool inOneHost =
+      mesh.ranks() <= links.ranksPerHost || links.ranksPerHost % mesh.size(block) == 0;
   const double rate = inOneHost ? links.bytesPerSecond : links.networkBytesPerSecond;
 
   // In a ring, each rank sends all but its own part, and for an all-reduce does so twice.

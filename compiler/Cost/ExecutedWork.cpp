@@ -68,8 +68,10 @@ Parts shareOut(func::FuncOp routine, const Cost &cost) {
 class ProgramWalk {
 public:
   /// `scenario` has one replica's share of the batch.
-  ProgramWalk(exec::ProgramOp program, const Scenario &scenario, ArrayRef<Steps> steps, Report &report)
-      : program_(program), routines_(program->getParentOp()), scenario_(scenario), steps_(steps), report_(report) {}
+  ProgramWalk(exec::ProgramOp program, const Scenario &scenario, ArrayRef<Steps> steps,
+              Report &report)
+      : program_(program), routines_(program->getParentOp()), scenario_(scenario), steps_(steps),
+        report_(report) {}
 
   LogicalResult run(function_ref<Cost &(StringRef scope, std::optional<Part>)> entryFor) {
     for (exec::DispatchOp dispatch : program_.getOps<exec::DispatchOp>()) {
@@ -153,7 +155,8 @@ private:
           llvm::any_of(op.getOperandTypes(), hasRows) || llvm::any_of(op.getResultTypes(), hasRows);
       cost.elementwise += (perRow ? rows : launches) * own->elementwiseFlops;
     }
-    for (const auto count : {&Cost::executed, &Cost::recomputed, &Cost::padding, &Cost::elementwise})
+    for (const auto count :
+         {&Cost::executed, &Cost::recomputed, &Cost::padding, &Cost::elementwise})
       cost.*count *= report_.mesh.ranks();
     return success();
   }

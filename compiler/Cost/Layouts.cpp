@@ -27,7 +27,8 @@ double tokensPerSecond(const Report &report) {
 
 } // namespace
 
-std::vector<Candidate> tryLayouts(ModuleOp model, CompileOptions options, const Scenario &scenario) {
+std::vector<Candidate> tryLayouts(ModuleOp model, CompileOptions options,
+                                  const Scenario &scenario) {
   std::vector<Candidate> candidates;
   const auto add = [&](std::string_view layout) {
     options.layout = layout;
@@ -48,9 +49,9 @@ void rank(std::vector<Candidate> &candidates) {
   for (Candidate &each : candidates) {
     const Result<Report> &report = each.report;
     const std::pair<int, double> key =
-        !report.ok()                   ? std::pair(2, 0.0)
+        !report.ok()                    ? std::pair(2, 0.0)
         : report->fits().value_or(true) ? std::pair(0, report->predictedSeconds())
-                                       : std::pair(1, static_cast<double>(report->memory.total()));
+                                        : std::pair(1, static_cast<double>(report->memory.total()));
     ranked.emplace(key, std::move(each));
   }
   std::ranges::move(llvm::make_second_range(ranked), candidates.begin());

@@ -62,9 +62,9 @@ FactorRule AttentionOp::getFactorRule() { return {"bt(kg)d,btkd,btkd->bt(kg)d", 
 
 FactorRule RouteOp::getFactorRule() { return {"bte->btk,btk", "ek"}; }
 FactorRule ExpertLinearOp::getFactorRule() {
-  const char *einsum = getTransposed()                        ? "btki,eio,btk->btko"
+  const char *einsum = getTransposed()                       ? "btki,eio,btk->btko"
                        : getInput().getType().getRank() == 4 ? "btki,eoi,btk->btko"
-                                                              : "bti,eoi,btk->btko";
+                                                             : "bti,eoi,btk->btko";
   return lookingUp({einsum, "k", "0"}, 2);
 }
 FactorRule MixExpertsOp::getFactorRule() { return {"btko,btk->bto", "", "0|1"}; }

@@ -142,7 +142,8 @@ Value HeadLossOp::getWeightSum() {
              : Value();
 }
 TokenCost HeadLossOp::getTokenCost() {
-  const int64_t products = 1 + (getInputGradient() ? 1 : 0) + (getWeightGradient() || getWeightSum() ? 1 : 0);
+  const int64_t products =
+      1 + (getInputGradient() ? 1 : 0) + (getWeightGradient() || getWeightSum() ? 1 : 0);
   return {.matrixFlops = 2 * getWeight().getType().getNumElements() * products,
           .elementwiseFlops = getWeight().getType().getDimSize(0) * (products > 1 ? 8 : 4)};
 }

@@ -76,12 +76,11 @@ Table overviewOf(const Report &report) {
   add("device", describeDevice(scenario.device));
   if (const double seconds = report.predictedSeconds(); total.seconds > 0)
     add("roofline",
-        fmt::format("at least {} on {}: at most {} tokens/s and {:.1f}% MFU",
-                    describeSeconds(seconds),
-                    ranks > 1 ? fmt::format("{} devices, with collectives", ranks) : "one device",
-                    withCommas(std::round(static_cast<double>(scenario.tokens()) / seconds)),
-                    100.0 * total.model() / seconds / ranks /
-                        scenario.device.roofline.flopsPerSecond));
+        fmt::format(
+            "at least {} on {}: at most {} tokens/s and {:.1f}% MFU", describeSeconds(seconds),
+            ranks > 1 ? fmt::format("{} devices, with collectives", ranks) : "one device",
+            withCommas(std::round(static_cast<double>(scenario.tokens()) / seconds)),
+            100.0 * total.model() / seconds / ranks / scenario.device.roofline.flopsPerSecond));
   if (const std::optional<Utilization> used = report.utilization()) {
     const auto share = [](const char *name, std::optional<double> fraction) {
       return fraction ? fmt::format(", {} {:.1f}%", name, 100 * *fraction) : "";
@@ -193,7 +192,9 @@ Table partsOf(const Report &report) {
 
 Table memoryOf(const Report &report) {
   const Memory &memory = report.memory;
-  Table table{fmt::format("Memory{}, for a batch of {} at a time", report.mesh.ranks() > 1 ? " on each rank" : "", report.sequencesInFlight), "<><"};
+  Table table{fmt::format("Memory{}, for a batch of {} at a time",
+                          report.mesh.ranks() > 1 ? " on each rank" : "", report.sequencesInFlight),
+              "<><"};
   const std::pair<const char *, Count> rows[] = {{"weights", memory.weights},
                                                  {"KV cache", memory.cache},
                                                  {"activations", memory.activations},
@@ -222,7 +223,8 @@ Table memoryOf(const Report &report) {
     if (offloading->writtenBytes > 0)
       add("moved out", offloading->writtenBytes,
           fmt::format("parameters updated on the host {}, streamed {}",
-                      withPrefix(offloading->hostUpdated), withPrefix(offloading->streamedUpdated)));
+                      withPrefix(offloading->hostUpdated),
+                      withPrefix(offloading->streamedUpdated)));
   }
   if (!report.memoryProfile.empty())
     add("most in use", std::ranges::max(report.memoryProfile),

@@ -71,7 +71,8 @@ exec::WeightOp create(ImplicitLocOpBuilder &builder, int64_t rows, int64_t colum
                       const WeightContext &context, ArrayRef<Attribute> pieces) {
   const Type element = weightStorage(like, context.matrixType);
   return exec::WeightOp::create(builder, RankedTensorType::get({rows, columns}, element),
-                                builder.getArrayAttr(pieces), like.getRole(), holdersOf(like), like.getReading());
+                                builder.getArrayAttr(pieces), like.getRole(), holdersOf(like),
+                                like.getReading());
 }
 
 } // namespace

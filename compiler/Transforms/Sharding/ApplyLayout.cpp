@@ -25,8 +25,7 @@ HeadUse headsOf(Value value, unsigned dimension) {
   if (!value.getDefiningOp<WeightOp>())
     return {};
   for (Operation *user : value.getUsers())
-    if (isa<BiasOp>(user) ||
-        (isa<LinearOp>(user) && dimension == (isTransposed(user) ? 1U : 0U)))
+    if (isa<BiasOp>(user) || (isa<LinearOp>(user) && dimension == (isTransposed(user) ? 1U : 0U)))
       return findHeadUse(user->getResult(0));
   return {};
 }
@@ -106,7 +105,8 @@ private:
       const Wish wish = wishes_.lookup(weight);
       if (wish.empty() || !vocabulary.canPad(weight))
         continue;
-      const int64_t rows = weight.getType().getDimSize(0), ranks = mesh_.size(wish[0] & tensorAxes_);
+      const int64_t rows = weight.getType().getDimSize(0),
+                    ranks = mesh_.size(wish[0] & tensorAxes_);
       if (rows % ranks != 0)
         vocabulary.pad(weight, roundUp(rows, ranks * kPaddedRows));
       anySize_.insert(weight);
@@ -195,7 +195,8 @@ private:
                : Status();
   }
 
-  /// Such a weight is always gathered for its use, so which dimension was named makes no difference.
+  /// Such a weight is always gathered for its use, so which dimension was named makes no
+  /// difference.
   Status divideAmongReplicas(Value weight, const Sharding &sharding) const {
     const int64_t elements = sharding.localType(tensorType(weight)).getNumElements();
     if (elements % mesh_.replicas() == 0) {

@@ -111,7 +111,8 @@ SmallVector<SmallVector<unsigned, 2>, 2> Factors::linearSets() const {
   SmallVector<SmallVector<unsigned, 2>, 2> sets;
   for (const StringRef digits : llvm::split(rule_.linear, '|'))
     if (!digits.empty())
-      sets.push_back(llvm::map_to_vector<2>(digits, [](char each) -> unsigned { return each - '0'; }));
+      sets.push_back(
+          llvm::map_to_vector<2>(digits, [](char each) -> unsigned { return each - '0'; }));
   return sets;
 }
 

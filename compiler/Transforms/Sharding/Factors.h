@@ -1,4 +1,5 @@
-// An op's factor rule with its sizes worked out: how a cut of one tensor carries over to the others.
+// An op's factor rule with its sizes worked out: how a cut of one tensor carries over to the
+// others.
 #pragma once
 
 #include "compiler/Analysis/Sharding.h"

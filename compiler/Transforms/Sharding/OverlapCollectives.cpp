@@ -12,7 +12,8 @@ namespace llmc {
 namespace {
 
 constexpr int64_t kReductionStream = 1, kGatherStream = 2;
-/// Stream 0 waits for the oldest reduction once two or more are under way with this much between them.
+/// Stream 0 waits for the oldest reduction once two or more are under way with this much between
+/// them.
 constexpr int64_t kReductionBytes = int64_t{256} << 20;
 /// A weight is gathered while this many before it are in use.
 constexpr size_t kGathersAhead = 2;

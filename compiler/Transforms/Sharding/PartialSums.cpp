@@ -28,10 +28,14 @@ bool scattersGradient(Operation *op) {
 PartialSums::PartialSums(const StepGraph &graph, const Splits &splits, const Mesh &mesh, int axis)
     : graph_(graph), splits_(splits), axis_(axis),
       isBatchAxis_((tensorAxesOf(mesh) >> axis & 1) == 0) {
-  // First how far partial sums could go, then where that pays, then how far they do go.
+  // Starts from all that could be put off. Giving up one sum may leave another with nothing to join.
   findPassing(/*deferAll=*/true);
-  findWorthDeferring();
-  findPassing(/*deferAll=*/false);
+  worthDeferring_.insert_range(llvm::make_first_range(origins_));
+  for (size_t before = 0; before != worthDeferring_.size();) {
+    before = worthDeferring_.size();
+    findWorthDeferring();
+    findPassing(/*deferAll=*/false);
+  }
 }
 
 Value PartialSums::resolve(Value value) const {
@@ -61,7 +65,9 @@ void PartialSums::findPassing(bool deferAll) {
       for (const unsigned operand : operands)
         passing_.insert(&op->getOpOperand(operand));
       origins_[op->getResult(0)] = originOf(op->getOperand(operands.front()));
-      break;
+      // A product lets only one factor through, but which one is not known at first.
+      if (!deferAll)
+        break;
     }
   }
 }
@@ -74,9 +80,9 @@ void PartialSums::findWorthDeferring() {
     if (!passing_.contains(use))
       return std::numeric_limits<double>::infinity();
     // Where partial sums meet, one collective serves them all.
-    const auto arriving = llvm::count_if(user->getOpOperands(),
-                                         [&](OpOperand &each) { return passing_.contains(&each); });
-    return arriving > 1 || user->getNumResults() == 0 ? 0 : costs.lookup(user->getResult(0));
+    const bool joins = llvm::any_of(splits_.factorsOf(user).linearSets(),
+                                    [](const auto &operands) { return operands.size() > 1; });
+    return joins || user->getNumResults() == 0 ? 0 : costs.lookup(user->getResult(0));
   };
   for (Operation *op : llvm::reverse(graph_.ops()))
     for (const Value result : op->getResults()) {
@@ -86,8 +92,8 @@ void PartialSums::findWorthDeferring() {
       for (OpOperand *reader : graph_.readersOf(result))
         later += costThrough(reader);
       costs[result] = std::min(later, elementsOf(result));
-      if (later < elementsOf(result))
-        worthDeferring_.insert(result);
+      if (later >= elementsOf(result))
+        worthDeferring_.erase(result);
     }
 }
 

@@ -45,7 +45,7 @@ public:
 
   void run() {
     const auto ops = llvm::to_vector(llvm::make_pointer_range(function_.getOps()));
-    
+
     for (const Value argument : function_.getArguments())
       shrink(argument);
     for (Operation *op : ops)
@@ -137,10 +137,9 @@ private:
     if ((Sharding::of(sums, mesh_).axesWith(Sharding::kSum) & replicas) == 0)
       sums = Term(builder_, sums).times(1.0 / static_cast<double>(holders));
     const RankedTensorType held = heldType(weight.getType(), holders);
-    accumulate.getInputMutable().set(
-        CollectiveOp::create(builder_, held, Exchange::ReduceScatter, sums, replicas, holders,
-                             held.getNumElements(), 0, false,
-                             "the gradient of " + weight.getName().str()));
+    accumulate.getInputMutable().set(CollectiveOp::create(
+        builder_, held, Exchange::ReduceScatter, sums, replicas, holders, held.getNumElements(), 0,
+        false, "the gradient of " + weight.getName().str()));
   }
 
   /// A rank that lacks the row for an id uses some other row, and that counts for nothing.
@@ -156,10 +155,10 @@ private:
       if (cut.getDimension() == 0)
         cuts.push_back(cut);
     if (!cuts.empty())
-      lookups_.emplace_back([this, op, writesTable, ids = *rule.ids,
-                             list = builder_.getArrayAttr(cuts)] {
-        maskLookup(op, op->getOpOperand(ids), list, writesTable);
-      });
+      lookups_.emplace_back(
+          [this, op, writesTable, ids = *rule.ids, list = builder_.getArrayAttr(cuts)] {
+            maskLookup(op, op->getOpOperand(ids), list, writesTable);
+          });
   }
 
   void maskLookup(Operation *op, OpOperand &ids, ArrayAttr cuts, bool writesTable) {
@@ -186,7 +185,7 @@ private:
   ImplicitLocOpBuilder builder_;
   bool narrowSums_;
   int64_t hiddenSize_;
-  
+
   DenseMap<Value, RankedTensorType> wholeTypes_;
   std::vector<std::function<void()>> lookups_;
 };

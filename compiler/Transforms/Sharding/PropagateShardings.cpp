@@ -91,7 +91,8 @@ private:
   Sharding kept(Value value) const {
     Sharding sharding(mesh_);
     for (const int axis : axes_)
-      sharding[axis] = sums_[axis].staysPartial(value) ? Sharding::kSum : splits_.cutOf(value, axis);
+      sharding[axis] =
+          sums_[axis].staysPartial(value) ? Sharding::kSum : splits_.cutOf(value, axis);
     // A sum that is wanted only in parts is scattered as it is made.
     if (graph_.sourceOf(value) || llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>))
       return sharding;
@@ -146,8 +147,9 @@ private:
                                : fmt::format("{} needs its operand {}", describe(user),
                                              gathers ? "whole" : "split differently");
     // Sampling from a split vocabulary always gathers one row for each sequence.
-    const bool expected = isa<ShardOp, SampleOp>(user) ||
-                          (isa<SliceOp>(user) && llvm::any_of(user->getUsers(), llvm::IsaPred<SampleOp>));
+    const bool expected =
+        isa<ShardOp, SampleOp>(user) ||
+        (isa<SliceOp>(user) && llvm::any_of(user->getUsers(), llvm::IsaPred<SampleOp>));
     if (expected && !isa<ShardOp>(user))
       cause = "sampling needs all logits";
     beforeUses_.push_back({value, &tensor, to, std::move(cause), expected});

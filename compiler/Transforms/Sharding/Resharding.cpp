@@ -52,9 +52,9 @@ void Resharding::exchange(Exchange kind, AxisSet axes, const Sharding &next, boo
     const int axis = std::countr_zero(axes);
     return runOf(own, axes) / (other[axis] > own[axis] ? mesh_.size(axes) : 1);
   };
-  share_ = CollectiveOp::create(builder_, next.localType(whole_), kind, share_, axes,
-                                mesh_.size(axes), runBeside(next, now_), runBeside(now_, next),
-                                narrow, cause_);
+  share_ =
+      CollectiveOp::create(builder_, next.localType(whole_), kind, share_, axes, mesh_.size(axes),
+                           runBeside(next, now_), runBeside(now_, next), narrow, cause_);
   now_ = next;
 }
 

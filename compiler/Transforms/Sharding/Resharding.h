@@ -25,7 +25,8 @@ private:
   /// The elements that a rank has at a time, at the cuts on `axes`, in its share under `sharding`.
   int64_t runOf(const Sharding &sharding, AxisSet axes) const;
   Sharding changed(AxisSet axes, const Sharding &to) const;
-  void exchange(transformer::Exchange kind, AxisSet axes, const Sharding &next, bool narrow = false);
+  void exchange(transformer::Exchange kind, AxisSet axes, const Sharding &next,
+                bool narrow = false);
 
   mlir::ImplicitLocOpBuilder &builder_;
   const Mesh &mesh_;

@@ -36,7 +36,8 @@ bool isSplit(Value logits, const Mesh &mesh) {
 class Softmax {
 public:
   Softmax(ImplicitLocOpBuilder &builder, Value logits)
-      : builder_(builder), logits_(logits), peak_(ReduceOp::create(builder, Reduction::Max, logits)),
+      : builder_(builder), logits_(logits),
+        peak_(ReduceOp::create(builder, Reduction::Max, logits)),
         total_(ReduceOp::create(builder, Reduction::Sum, shifted().apply<math::ExpOp>())) {}
 
   /// Of shape ?x?x1, which is laid out as ?x? is.
@@ -54,7 +55,9 @@ public:
   }
 
 private:
-  Term spread(Value value) { return {builder_, BroadcastOp::create(builder_, logits_.getType(), value)}; }
+  Term spread(Value value) {
+    return {builder_, BroadcastOp::create(builder_, logits_.getType(), value)};
+  }
   Term shifted() { return Term(builder_, logits_) - spread(peak_); }
 
   /// f32 holds every id exactly.

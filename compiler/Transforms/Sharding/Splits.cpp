@@ -27,11 +27,13 @@ Splits::Splits(const StepGraph &graph, const Mesh &mesh) : graph_(graph), mesh_(
 /// Splits the factor in which the op's tensor number `tensor` is cut at `outer`, if it can.
 bool Splits::adopt(Operation *op, int axis, unsigned tensor, int64_t outer) {
   const Factors &factors = factorsOf(op);
-  const std::optional<FactorCut> cut = factors.factorAt(tensor, outer, mesh_.primeAxes()[axis].size);
+  const std::optional<FactorCut> cut =
+      factors.factorAt(tensor, outer, mesh_.primeAxes()[axis].size);
   if (!cut)
     return false;
   for (OpOperand &use : op->getOpOperands())
-    if (staysPut(use.get()) && factors.outerIn(use.getOperandNumber(), *cut) != cutOf(use.get(), axis))
+    if (staysPut(use.get()) &&
+        factors.outerIn(use.getOperandNumber(), *cut) != cutOf(use.get(), axis))
       return false;
   Sharding ofFactor(mesh_);
   for (const int other : axesIn(mesh_.allAxes()))
@@ -59,7 +61,8 @@ bool Splits::followOperands(Operation *op, int axis) {
   std::multimap<int64_t, OpOperand *, std::greater<>> operands;
   for (OpOperand &use : op->getOpOperands())
     operands.emplace(weigh(tensorOperand(use).get()), &use);
-  const bool onTokens = llvm::any_of(op->getResultTypes(), [](Type type) { return hasTokenAxes(type); });
+  const bool onTokens =
+      llvm::any_of(op->getResultTypes(), [](Type type) { return hasTokenAxes(type); });
   return llvm::any_of(llvm::make_second_range(operands), [&](OpOperand *use) {
     const Value value = tensorOperand(*use).get();
     // Gathering a vector costs less than gathering what it would split.
@@ -106,8 +109,9 @@ int64_t Splits::needed(OpOperand &use, int axis) const {
     return cutOf(graph_.calleeOf(layer).getArgument(use.getOperandNumber()), axis);
   if (auto accumulate = dyn_cast<AccumulateOp>(op); accumulate && use.getOperandNumber() == 0)
     return cutOf(accumulate.getGradient().getDefiningOp<WeightStateOp>().getWeight(), axis);
-  const bool takesAsItIs = isa<WeightStateOp, AdamWOp>(op) ||
-                           (isa<func::ReturnOp>(op) && op->getParentOfType<func::FuncOp>().isPrivate());
+  const bool takesAsItIs =
+      isa<WeightStateOp, AdamWOp>(op) ||
+      (isa<func::ReturnOp>(op) && op->getParentOfType<func::FuncOp>().isPrivate());
   if (takesAsItIs)
     return cutOf(use.get(), axis);
   return splitsOn(op, axis) ? factorsOf(op).outerIn(use.getOperandNumber(), cuts_.at({op, axis}))

@@ -113,8 +113,9 @@ void Vocabulary::maskLogits(int64_t tokens) {
   Operation *end = forward_.front().getTerminator();
   const Value logits = end->getOperand(0);
   ImplicitLocOpBuilder builder(logits.getLoc(), end);
-  const Term ids(builder, ColumnIdsOp::create(builder, RankedTensorType::get(
-                                                           lastSize(logits), builder.getF32Type())));
+  const Term ids(
+      builder,
+      ColumnIdsOp::create(builder, RankedTensorType::get(lastSize(logits), builder.getF32Type())));
   const Value first = ids.constant(static_cast<double>(tokens));
   const Value mask = ids.constant(kMaskedLogit).where(ids, arith::CmpFPredicate::OGE, first);
   end->setOperand(0, BiasOp::create(builder, logits, mask));

@@ -110,7 +110,7 @@ Wish Wishes::fromStructure(WeightOp weight) const {
   if (rank == 1)
     return {};
   Wish wish(rank);
-  
+
   if (const auto found = parallelDimensions_.find(weight.getName());
       found != parallelDimensions_.end())
     wish[found->second] = mesh_->axesNamed(kModelAxis);
@@ -123,8 +123,8 @@ Result<Wish> Wishes::of(WeightOp weight, std::optional<int64_t> layer) {
   // An adapter is no part of the checkpoint that a layout describes.
   if (weight.getRole() == Role::Adapter)
     return Wish();
-  const std::string name =
-      layer ? substitute(weight.getName().str(), kLayerPlaceholder, *layer) : weight.getName().str();
+  const std::string name = layer ? substitute(weight.getName().str(), kLayerPlaceholder, *layer)
+                                 : weight.getName().str();
   Result<Wish> wish = map_                  ? fromMap(weight, name).within(name_)
                       : spreadsToMatrices() ? Wish()
                                             : fromStructure(weight);

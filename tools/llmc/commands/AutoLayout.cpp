@@ -11,9 +11,8 @@ namespace {
 
 /// A few cores for each rank, and MPI through shared memory.
 constexpr Roofline kTypicalCpu{.flopsPerSecond = 200e9, .bytesPerSecond = 20e9};
-constexpr cost::Interconnect kTypicalMpi{.bytesPerSecond = 5e9,
-                                         .latency = 5e-6,
-                                         .ranksPerHost = kMaxRanks};
+constexpr cost::Interconnect kTypicalMpi{
+    .bytesPerSecond = 5e9, .latency = 5e-6, .ranksPerHost = kMaxRanks};
 
 } // namespace
 
@@ -39,10 +38,10 @@ Status chooseLayout(mlir::ModuleOp model, cost::Scenario scenario, CompileOption
 }
 
 Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, CompileOptions &options) {
-  cost::Scenario scenario{
-      .phase = options.training == TrainingKind::None ? cost::Phase::Decode : cost::Phase::Train,
-      .batch = options.maxBatch,
-      .length = options.maxSequenceLength};
+  cost::Scenario scenario{.phase = options.training == TrainingKind::None ? cost::Phase::Decode
+                                                                          : cost::Phase::Train,
+                          .batch = options.maxBatch,
+                          .length = options.maxSequenceLength};
   if (const Datasheet *named = datasheetNamed(command.device); named || options.target.isCuda())
     scenario.device = cost::limitsOf(named ? *named : *datasheetNamed(kDefaultDevice),
                                      findModel(model).getDtype().isF32());

@@ -11,7 +11,6 @@
 namespace llmc {
 namespace {
 
-
 constexpr int64_t kDefaultLength = 2048;
 
 /// The first value, for a name that is not listed.
@@ -58,7 +57,7 @@ cost::DeviceLimits limitsOf(const FlopsCommand &command, const Architecture &tar
 
 /// Sets the scenario's length and the compile's limit, each from the other where not given.
 Status chooseLength(const FlopsCommand &command, int64_t positions, cost::Scenario &scenario,
-                   CompileOptions &options) {
+                    CompileOptions &options) {
   const int64_t limit = command.compile.maxSequenceLength;
   scenario.length = command.length > 0 ? command.length
                     : limit > 0        ? limit
@@ -179,7 +178,8 @@ Status FlopsCommand::plan() const {
   Session session;
   const Result<std::vector<cost::Candidate>> ranked = rankMeshes(session, *this);
   LLMC_TRY(session.explain(ranked.status()));
-  printResult(format == "json" ? cost::writeRankingJson(*ranked) : cost::writeRankingTable(*ranked));
+  printResult(format == "json" ? cost::writeRankingJson(*ranked)
+                               : cost::writeRankingTable(*ranked));
   return {};
 }
 
