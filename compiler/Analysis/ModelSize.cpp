@@ -1,6 +1,7 @@
 #include "compiler/Analysis/ModelSize.h"
 
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Projection.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -10,32 +11,44 @@ using namespace mlir;
 
 namespace llmc {
 using namespace transformer;
+namespace {
+
+/// Each multiply-add of a token uses one weight.
+int64_t streamedBytes(Operation &op, DataType modelType) {
+  auto costed = dyn_cast<CostOpInterface>(op);
+  const int64_t weights = costed ? costed.getTokenCost().matrixFlops / 2 : 0;
+  auto matrix = isProduct(&op) ? op.getOperand(1).getDefiningOp<WeightOp>() : WeightOp();
+  if (matrix && matrix.getQuantized() != Quantization::None)
+    return weights + weights / lastSize(matrix) * byteSize(DataType::F32);
+  return weights * byteSize(modelType);
+}
+
+} // namespace
 
 ModelSize measureModel(ModuleOp module) {
   auto forward = module.lookupSymbol<func::FuncOp>(kForward);
   ModelSize size{.vocabulary = tokenWidth(forward.getResultTypes()[0])};
-  int64_t flops = 0;
+  const DataType modelType = dataTypeOf(findModel(module).getDtype());
   llvm::StringSet<> counted;
   const auto measure = [&](Operation &op, int64_t layer) {
-    if (auto weight = dyn_cast<WeightOp>(op)) {
+    if (auto weight = dyn_cast<WeightOp>(op);
+        weight && weight.getReading() != WeightReading::Units) {
       const StringRef name = weight.getName();
       const std::string key = fmt::format("{} {} {}", name.contains(kLayerPlaceholder) ? layer : -1,
                                           weight.getFirstRow().value_or(0), name.str());
       if (counted.insert(key).second)
         size.parameters += weight.getType().getNumElements();
     }
-    return isa<CostOpInterface>(op) ? cast<CostOpInterface>(op).getTokenCost().matrixFlops : 0;
+    size.streamedWeightBytes += streamedBytes(op, modelType);
   };
 
   const SymbolTable functions(module);
   for (Operation &op : forward.getOps()) {
-    flops += measure(op, -1);
+    measure(op, -1);
     if (auto layer = dyn_cast<LayerOp>(op))
       for (Operation &inner : functions.lookup<func::FuncOp>(layer.getCallee()).getOps())
-        flops += measure(inner, layer.getNumber());
+        measure(inner, layer.getNumber());
   }
-  // Each multiply-add of a token uses one weight.
-  size.streamedWeightBytes = flops / 2 * byteSize(dataTypeOf(findModel(module).getDtype()));
   return size;
 }
 

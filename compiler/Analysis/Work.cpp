@@ -45,17 +45,21 @@ private:
   }
 
   /// Tables and stacks of experts are read only in part.
-  void addTensor(Value argument, int64_t bytes) {
+  void addTensor(BlockArgument argument, int64_t bytes) {
+    const bool scaled = isQuantized(dataTypeOf(exec::storageOf(routine_, argument.getArgNumber())));
+    const int64_t scaleBytes =
+        scaled ? tokenWidth(argument.getType()) / lastSize(argument) * kF32Bytes : 0;
     OpOperand *use = argument.use_empty() ? nullptr : &*argument.use_begin();
     Operation *asWeight = use && use->getOperandNumber() == 1 ? use->getOwner() : nullptr;
     if (isa_and_present<EmbeddingOp>(asWeight)) {
-      cost_.bytesPerRow += lastSize(argument) * bytes;
+      cost_.bytesPerRow += lastSize(argument) * bytes + (scaled ? kF32Bytes : 0);
     } else if (auto product = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
       cost_.experts = tensorType(argument).getDimSize(0);
       cost_.expertsPerRow = lastSize(product.getExperts());
-      cost_.bytesPerExpert += tokenWidth(argument.getType()) / cost_.experts * bytes;
+      cost_.bytesPerExpert += (tokenWidth(argument.getType()) * bytes + scaleBytes) / cost_.experts;
     } else {
       addWhole(argument.getType(), bytes);
+      cost_.fixedBytes += scaleBytes;
     }
   }
 

@@ -10,5 +10,16 @@ add_custom_command(
   DEPENDS ${kernel_headers} EmbedHeaders.cmake
   VERBATIM)
 
+# Choices that `llmc tune` measured hold only for the sources that they were measured with.
+file(GLOB cpu_sources CONFIGURE_DEPENDS ../cpu/*.cpp ../cpu/*.h Cpu*)
+file(GLOB cuda_sources CONFIGURE_DEPENDS ../cuda/*.cuh Cuda*)
+set(fingerprints ${CMAKE_CURRENT_BINARY_DIR}/KernelFingerprints.inc)
+add_custom_command(
+  OUTPUT ${fingerprints}
+  COMMAND ${CMAKE_COMMAND} "-DCpu=${cpu_sources}" "-DCuda=${cuda_sources}" -DOUTPUT=${fingerprints}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/HashSources.cmake
+  DEPENDS ${cpu_sources} ${cuda_sources} HashSources.cmake
+  VERBATIM)
+
 llmc_library(llmc_kernel_plan llmc_cuda_toolkit fmt::fmt ${CMAKE_DL_LIBS})
-target_sources(llmc_kernel_plan PRIVATE ${embedded})
+target_sources(llmc_kernel_plan PRIVATE ${embedded} ${fingerprints})

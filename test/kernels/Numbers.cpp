@@ -44,6 +44,27 @@ Numbers randomNumbers(std::mt19937 &random, int64_t count, DataType type, double
   return decode(encode(numbers, type), type);
 }
 
+QuantizedMatrix randomQuantized(std::mt19937 &random, int64_t rows, int64_t columns, DataType type,
+                                int64_t spoiledRows) {
+  const bool integer = type == DataType::I8;
+  QuantizedMatrix matrix{.bytes = std::string(scalesOffset(rows, columns), '\xff')};
+  Numbers scales = randomNumbers(random, rows, DataType::F32, 0x1p-9, 0x1p-6);
+  std::fill(scales.end() - spoiledRows, scales.end(), NAN);
+  for (int64_t at = 0; at < rows * columns; ++at) {
+    const int code = static_cast<int>(random() % (integer ? 128 : 127));
+    const bool negative = random() % 2 == 1;
+    const int exponent = code / 8, fraction = code % 8;
+    const double size = integer        ? code
+                        : exponent > 0 ? std::ldexp(1 + fraction / 8.0, exponent - 7)
+                                       : std::ldexp(fraction / 8.0, -6);
+    matrix.bytes[at] = static_cast<char>(!negative ? code : integer ? -code : code + 128);
+    matrix.values.push_back((negative ? -size : size) * scales[at / columns]);
+  }
+  matrix.bytes += encode(scales, DataType::F32);
+  matrix.bytes.resize(matrixBytes(type, rows, columns), '\xff');
+  return matrix;
+}
+
 double roundingError(DataType type) {
   return type == DataType::BF16 ? 0x1p-8 : type == DataType::F16 ? 0x1p-11 : 0x1p-24;
 }

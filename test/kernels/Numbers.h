@@ -23,6 +23,15 @@ Numbers decode(const std::string &bytes, DataType type);
 Numbers randomNumbers(std::mt19937 &random, int64_t count, DataType type, double deviation = 1,
                       double mean = 0);
 
+struct QuantizedMatrix {
+  Numbers values; ///< With their scales.
+  std::string bytes;
+};
+/// Draws from all the finite numbers of an 8-bit type, with another scale in each row. The last
+/// `spoiledRows` have NaN for a scale.
+QuantizedMatrix randomQuantized(std::mt19937 &random, int64_t rows, int64_t columns, DataType type,
+                                int64_t spoiledRows = 0);
+
 /// The largest relative error of one rounding.
 double roundingError(DataType type);
 

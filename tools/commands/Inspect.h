@@ -12,4 +12,7 @@ std::string describeAsText(const Artifact &artifact);
 /// One line.
 std::string describeAsJson(const Artifact &artifact);
 
+/// What --quantize was, if it left any weight in 8 bits.
+std::optional<DataType> quantizedTypeOf(const Artifact &artifact);
+
 } // namespace llmc

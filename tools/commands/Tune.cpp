@@ -1,5 +1,6 @@
 #include "tools/commands/Tune.h"
 
+#include "kernels/plan/HopperLibraries.h"
 #include "runtime/format/TuningFile.h"
 #include "runtime/tune/Tuner.h"
 #include "tools/commands/Output.h"
@@ -20,7 +21,7 @@ std::string describe(const SettledChoice &settled) {
       settled.winner == 0
           ? fmt::format("keeps {}", value)
           : fmt::format("takes {}, {:.2f}x", value, *settled.times[0].second / *seconds);
-  return fmt::format("  {:<16}{:<20}{:<20}{}\n",
+  return fmt::format("  {:<15} {:<24} {:<18}{}\n",
                      first == last ? fmt::format("rows {}", first)
                                    : fmt::format("rows {}-{}", first, last),
                      settled.choice.name, outcome, times);
@@ -108,13 +109,16 @@ Status tune(const TuneOptions &options) {
   LLMC_ASSIGN(const auto device, openDeviceFor(artifact, options.threads).within(options.artifact));
   const bool cuda = artifact.target == Target::Cuda;
   const int capability = cuda ? std::stoi(artifact.architecture.substr(std::size("sm"))) : 0;
-  const auto library = cuda ? makeCudaKernelLibrary(capability) : makeCpuKernelLibrary();
+  const auto library = artifact.architecture == kHopperArchitecture ? makeHopperKernelLibrary()
+                       : cuda ? makeCudaKernelLibrary(capability)
+                              : makeCpuKernelLibrary();
   LLMC_ASSIGN(const std::vector<OpenProblem> problems, listProblems(artifact, options, *library));
   const RecordFile file(options.output);
   // It is better to hear now that the file cannot be written.
   LLMC_TRY(file.add(std::nullopt));
 
-  printNote(fmt::format("measuring {} problems on {}", problems.size(), device->name()));
+  printNote(fmt::format("measuring {} of {} kernel problems on {}", problems.size(),
+                        artifact.tunableProblems.size(), device->name()));
   TunerOptions how{.secondsEach = static_cast<double>(options.milliseconds) / 1e3};
   // A small model does stay in the caches.
   how.streamedBytes = std::min(how.streamedBytes, artifact.streamedWeightBytes);

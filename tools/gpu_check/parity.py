@@ -22,21 +22,30 @@ class Case:
     dtype: str = "f32"
     flags: tuple[str, ...] = ()
     module: str = ""  # For a model that is written by hand rather than imported.
+    quantize: str = ""
 
     @property
     def name(self) -> str:
-        return "-".join([self.fixture, self.dtype, *(flag.lstrip("-") for flag in self.flags)])
+        words = [self.fixture, self.dtype, *(flag.lstrip("-") for flag in self.flags)]
+        return "-".join(words + [self.quantize] * bool(self.quantize))
 
     @property
     def folder(self) -> str:
         return f"test/fixtures/{self.fixture}"
 
+    @property
+    def answers(self) -> str:
+        """The folder of expected.json."""
+        rounded = f"test/fixtures/quantized/{self.quantize}-{self.fixture}"
+        return rounded if self.quantize else self.folder
+
     def artifact(self, capability: int) -> Artifact:
         flags = ("--dtype", self.dtype, *LIMITS, *self.flags)
+        flags += ("--quantize", self.quantize) if self.quantize else ()
         return Artifact(self.name, self.module or self.folder, capability, flags)
 
     def expected(self, host: Host) -> dict[str, Any]:
-        return dict(json.loads((host.root / self.folder / "expected.json").read_text()))
+        return dict(json.loads((host.root / self.answers / "expected.json").read_text()))
 
     def arguments(self, host: Host, capability: int, rows: Iterable[list[int]]) -> list[Word]:
         """For a command of llmc-run that takes `rows` as its requests."""
@@ -58,7 +67,7 @@ class Parity(Check):
 
     def __post_init__(self) -> None:
         self.built_files = [LLMC_RUN]
-        self.source_folders = [case.folder for case in self.cases]
+        self.source_folders = [each for case in self.cases for each in (case.folder, case.answers)]
         self.artifacts = [case.artifact(self.capability) for case in self.cases]
 
     def run(self, host: Host) -> Outcome:
