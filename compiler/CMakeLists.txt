@@ -4,4 +4,4 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS Analysis/*.cpp Transforms/*.cpp Conv
      Target/*.cpp Pipeline/*.cpp)
 add_library(llmc_compiler STATIC ${sources})
 llmc_use_mlir(llmc_compiler)
-target_link_libraries(llmc_compiler PUBLIC llmc_dialects llmc_format llmc_kernel_plan)
+target_link_libraries(llmc_compiler PUBLIC llmc_dialects llmc_format llmc_models llmc_kernel_plan)

@@ -53,6 +53,8 @@ std::vector<FusionNote> fusionNotes(ModuleOp module) {
 }
 
 StringRef reportName(Operation *op) {
+  if (auto collective = dyn_cast<transformer::CollectiveOp>(op))
+    return stringifyEnum(collective.getKind());
   if (auto composite = dyn_cast<CompositeOpInterface>(op))
     return composite.getFusionName();
   return op->getName().stripDialect();

@@ -21,13 +21,16 @@ DataType dataTypeOf(Type element) {
     return DataType::BF16;
   if (element.isF16())
     return DataType::F16;
+  if (element.isInteger(8) || element.isFloat(8))
+    return element.isInteger() ? DataType::I8 : DataType::F8;
   return element.isF32() ? DataType::F32 : DataType::I32;
 }
 
 Type elementTypeOf(DataType type, MLIRContext *context) {
   Builder builder(context);
-  const Type byDataType[] = {builder.getF32Type(), builder.getBF16Type(), builder.getF16Type(),
-                             builder.getI32Type()};
+  const Type byDataType[] = {builder.getF32Type(), builder.getBF16Type(),
+                             builder.getF16Type(), builder.getI32Type(),
+                             builder.getI8Type(),  builder.getType<Float8E4M3FNType>()};
   return byDataType[static_cast<int>(type)];
 }
 

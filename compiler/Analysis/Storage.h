@@ -15,9 +15,10 @@ struct StorageTypes {
   /// For the result of a region, which `produced` gives inside it: what its producer must write,
   /// else what all its tuned users read, else 32 bits.
   ///
-  /// Training keeps far more, so there users count across layers, and a value that nobody insists on
-  /// is narrow if it is only summed over tokens, or comes from a product and from nothing of its size
-  /// among `wideInputs`. That leaves the residual stream wide. `layer` applies the region's function.
+  /// Training keeps far more, so there users count across layers, and a value that nobody insists
+  /// on is narrow if it is only summed over tokens, or comes from a product and from nothing of its
+  /// size among `wideInputs`. That leaves the residual stream wide. `layer` applies the region's
+  /// function.
   mlir::Type choose(mlir::Value result, mlir::OpResult produced, transformer::LayerOp layer,
                     llvm::ArrayRef<mlir::Value> wideInputs) const;
 };

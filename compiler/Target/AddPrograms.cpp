@@ -115,7 +115,8 @@ public:
 private:
   void addHome(exec::HomeOp home, Use use) {
     std::ranges::find(artifact_.placement.offloads, use, &Offload::use)
-        ->arrays.push_back({convertBuffer(home.getArray()), static_cast<int64_t>(home.getOffset())});
+        ->arrays.push_back(
+            {convertBuffer(home.getArray()), static_cast<int64_t>(home.getOffset())});
   }
 
   BufferRef convertBuffer(Value buffer) {
@@ -144,7 +145,8 @@ private:
     }
     auto weight = buffer.getDefiningOp<exec::WeightOp>();
     const auto [entry, isNew] = weights_.try_emplace(
-        {weight.getLayout(), weight.getPieces(), weight.getRole(), weight.getReading()}, artifact_.weights.size());
+        {weight.getLayout(), weight.getPieces(), weight.getRole(), weight.getReading()},
+        artifact_.weights.size());
     if (isNew)
       artifact_.weights.push_back(convertWeight(weight));
     return {Space::Weight, entry->second};
@@ -193,7 +195,8 @@ private:
 
   Artifact &artifact_;
   llvm::StringMap<int32_t> routines_;
-  DenseMap<std::tuple<Type, Attribute, transformer::Role, transformer::WeightReading>, int64_t> weights_;
+  DenseMap<std::tuple<Type, Attribute, transformer::Role, transformer::WeightReading>, int64_t>
+      weights_;
 };
 
 } // namespace

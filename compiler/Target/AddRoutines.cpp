@@ -52,8 +52,8 @@ Status addRoutines(ModuleOp module, const Architecture &target,
   };
   for (auto routine : module.getOps<func::FuncOp>()) {
     auto function = code.lookupSymbol<func::FuncOp>(routine.getName());
-    RoutinePlan plan =
-        planRoutine({routine, limits.at(routine.getName()), artifact.dataType, &planner}, function, target);
+    RoutinePlan plan = planRoutine(
+        {routine, limits.at(routine.getName()), artifact.dataType, &planner}, function, target);
     for (Variant &variant : plan.routine.variants)
       for (Launch &launch : variant.launches)
         if (launch.module != kLibrary)

@@ -1,4 +1,5 @@
 #include "kernels/plan/CudaPlans.h"
+#include "kernels/plan/HopperLibraries.h"
 
 #include <fmt/core.h>
 
@@ -40,11 +41,12 @@ RoutinePlan planRouting(const RoutingProblem &problem, CudaSources sources) {
 
 class CudaKernelLibrary final : public KernelLibrary {
 public:
-  explicit CudaKernelLibrary(int computeCapability) : noSources_(computeCapability) {}
+  explicit CudaKernelLibrary(CudaSources noSources) : noSources_(std::move(noSources)) {}
 
   DataType activationType(DataType modelType) const override { return modelType; }
   /// Rows must start on 16-byte boundaries.
   bool takesDepth(int64_t depth) const override { return depth > 0 && depth % 8 == 0; }
+  bool takesQuantizedDepth(int64_t depth) const override { return depth > 0 && depth % 16 == 0; }
 
   RoutinePlan plan(const ProductProblem &problem) const override {
     return planCudaProduct(problem, noSources_);
@@ -69,7 +71,11 @@ private:
 } // namespace
 
 std::unique_ptr<KernelLibrary> makeCudaKernelLibrary(int computeCapability) {
-  return std::make_unique<CudaKernelLibrary>(computeCapability);
+  return std::make_unique<CudaKernelLibrary>(CudaSources(computeCapability));
+}
+
+std::unique_ptr<KernelLibrary> makeHopperKernelLibrary() {
+  return std::make_unique<CudaKernelLibrary>(CudaSources(90, /*hasWarpgroups=*/true));
 }
 
 } // namespace llmc

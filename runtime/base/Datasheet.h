@@ -25,6 +25,7 @@ struct Datasheet {
   double f32Teraflops;    ///< True f32, not TF32.
   double gigabytesPerSecond;
   int64_t gigabytes;
+  double peerGigabytesPerSecond; ///< To other GPUs, each way: by NVLink, or else by PCIe.
 
   Roofline roofline(bool isF32) const {
     return {1e12 * (isF32 ? f32Teraflops : tensorTeraflops), 1e9 * gigabytesPerSecond};
@@ -34,19 +35,19 @@ struct Datasheet {
 };
 
 inline constexpr Datasheet kDatasheets[] = {
-    {"a10", "A10", 86, 125, 31.2, 600, 24},
-    {"a100", "A100-SXM4-80GB", 80, 312, 19.5, 2039, 80},
-    {"a100-40gb", "A100-SXM4-40GB", 80, 312, 19.5, 1555, 40},
-    {"a100-pcie", "A100 80GB PCIe", 80, 312, 19.5, 1935, 80},
-    {"b200", "B200", 100, 2250, 75, 7700, 180},
-    {"h100", "H100 80GB HBM3", 90, 989, 67, 3350, 80},
-    {"h100-nvl", "H100 NVL", 90, 835, 60, 3900, 94},
-    {"h100-pcie", "H100 PCIe", 90, 756, 51, 2000, 80},
-    {"h200", "H200", 90, 989, 67, 4800, 141},
-    {"h200-nvl", "H200 NVL", 90, 835, 60, 4800, 141},
-    {"l4", "L4", 89, 121, 30.3, 300, 24},
-    {"l40s", "L40S", 89, 362, 91.6, 864, 48},
-    {"rtx4090", "GeForce RTX 4090", 89, 165.2, 82.6, 1008, 24},
+    {"a10", "A10", 86, 125, 31.2, 600, 24, 32},
+    {"a100", "A100-SXM4-80GB", 80, 312, 19.5, 2039, 80, 300},
+    {"a100-40gb", "A100-SXM4-40GB", 80, 312, 19.5, 1555, 40, 300},
+    {"a100-pcie", "A100 80GB PCIe", 80, 312, 19.5, 1935, 80, 32},
+    {"b200", "B200", 100, 2250, 75, 7700, 180, 900},
+    {"h100", "H100 80GB HBM3", 90, 989, 67, 3350, 80, 450},
+    {"h100-nvl", "H100 NVL", 90, 835, 60, 3900, 94, 64},
+    {"h100-pcie", "H100 PCIe", 90, 756, 51, 2000, 80, 64},
+    {"h200", "H200", 90, 989, 67, 4800, 141, 450},
+    {"h200-nvl", "H200 NVL", 90, 835, 60, 4800, 141, 64},
+    {"l4", "L4", 89, 121, 30.3, 300, 24, 32},
+    {"l40s", "L40S", 89, 362, 91.6, 864, 48, 32},
+    {"rtx4090", "GeForce RTX 4090", 89, 165.2, 82.6, 1008, 24, 32},
 };
 
 /// Null if there is none.

@@ -1,8 +1,8 @@
 // The collectives of a program, as both devices take them, and the count of what they move.
 #pragma once
 
-#include "runtime/format/Mesh.h"
 #include "kernels/abi/Routine.h"
+#include "runtime/format/Mesh.h"
 
 #include <map>
 #include <set>

@@ -32,6 +32,8 @@ struct CheckpointReference {
   std::vector<std::string> ignoredSuffixes;
   /// Pairs of names for one tensor. The recipe asks for the first; either may be stored.
   std::vector<std::pair<std::string, std::string>> ties;
+  /// The text of config.json, for a model that has no folder to copy it from when it is saved.
+  std::string config;
   bool operator==(const CheckpointReference &) const = default;
 };
 
@@ -49,6 +51,14 @@ struct Share {
   int64_t first = 0, extent = 0;
   std::vector<Cut> cuts; ///< Ascending. Each `outer` is a multiple of the last times its size.
   bool operator==(const Share &) const = default;
+};
+
+/// How a piece reads its tensor. The loader gives each column of a stored matrix a unit, which is
+/// near the size of its values, so that columns of small values keep their precision in 8 bits.
+enum class Reading : uint8_t {
+  Values,
+  InUnits, ///< Each value over its column's unit.
+  Units,   ///< The columns' units, in every row.
 };
 
 /// Copies rows of a stored tensor into a device weight. For g < groups and r < rowsPerGroup:
@@ -69,6 +79,7 @@ struct WeightPiece {
   /// Only ranks whose Mesh::place() on `ownerAxes` is `owner` have this piece, as for an expert.
   AxisSet ownerAxes = 0;
   int64_t owner = 0;
+  Reading reading = Reading::Values;
 
   /// The tensor as the matrix that the formula above reads, after any transposition.
   int64_t sourceRows() const;
@@ -84,6 +95,7 @@ enum class WeightRole : uint8_t {
 };
 
 /// A [rows, columns] array on the device, every row of which comes from exactly one piece.
+/// A quantized one is frozen, and has the layout that scalesOffset() describes.
 struct Weight {
   DataType type = DataType::F32;
   int64_t rows = 0, columns = 0;
@@ -94,7 +106,7 @@ struct Weight {
   int64_t holders = 1;
 
   int64_t heldElements() const { return rows * columns / holders; }
-  int64_t bytes() const { return heldElements() * byteSize(type); }
+  int64_t bytes() const { return matrixBytes(type, rows, columns, holders); }
   /// Of its gradient, and of each other f32 array that goes with it.
   int64_t stateBytes() const { return heldElements() * byteSize(DataType::F32); }
   bool operator==(const Weight &) const = default;
@@ -136,9 +148,17 @@ struct BufferRef {
     Master, ///< The weight itself, if that is f32.
     FirstMoment,
     SecondMoment,
+    // These two exist where a use has an Offload, and keep their contents between steps.
+    Pool,  ///< `index` is a byte offset into the device memory that chunks pass through.
+    Store, ///< `index` is a byte offset into pinned host memory, or for the CPU a file.
   };
   Space space = Space::Arena;
   int64_t index = 0;
+
+  /// Whether `index` is into Artifact::weights.
+  bool namesWeight() const {
+    return space == Space::Weight || (space >= Space::Gradient && space <= Space::SecondMoment);
+  }
   bool operator==(const BufferRef &) const = default;
 };
 
@@ -151,15 +171,35 @@ constexpr int64_t rowCount(RowKind kind, int64_t tokens, int64_t sequences) {
   return kind == RowKind::Tokens ? tokens : sequences;
 }
 
+/// The runs of the train program in which a command takes part. A pass is one micro-batch.
+enum class When : uint8_t {
+  Always,
+  FirstPass,     ///< Of an optimizer step: no gradient has been added to yet.
+  LaterPass,     ///< Any other.
+  UpdatePending, ///< The latest update has not yet reached the weights in the store.
+};
+
+/// What the conditions of When are tested against.
+struct PassState {
+  bool first = true, updatePending = false;
+
+  bool admits(When when) const {
+    const bool byCondition[] = {true, first, !first, updatePending};
+    return byCondition[static_cast<int>(when)];
+  }
+  auto operator<=>(const PassState &) const = default;
+};
+
 /// One entry of a program. A stream runs its commands in order, and events order the streams.
 /// A step begins and ends on stream 0.
 struct Command {
   enum class Kind : uint8_t {
     Dispatch, ///< Runs `routine` on `operands`.
-    HostTask, ///< The same on the host: library launches of CPU kernels, on HostArena operands.
+    HostTask, ///< The same on the host: library launches of CPU kernels, on host memory.
     Copy,     ///< Copies `bytes` from operands[0] to operands[1].
     Record,   ///< Marks `event`.
     Wait,     ///< Holds the stream until `event` is marked.
+    Clear,    ///< Zeroes `bytes` of operands[0].
   };
   Kind kind = Kind::Dispatch;
   int32_t stream = 0;
@@ -170,6 +210,7 @@ struct Command {
   int64_t bytes = 0;
   int32_t event = 0;
   std::string scope; ///< Such as "layers.3.mlp".
+  When when = When::Always;
 
   bool runsRoutine() const { return kind == Kind::Dispatch || kind == Kind::HostTask; }
   bool operator==(const Command &) const = default;
@@ -183,11 +224,14 @@ enum class Phase : uint8_t {
             ///< gradients.
   Evaluate, ///< The same without gradients.
   Update,   ///< Clips, applies AdamW and zeroes the gradients. All its buckets are 1.
+  /// Update leaves the weights in the store to the next run of Train, which hides that work behind
+  /// its forward pass. Settle does it alone, when anything else comes next. Its buckets are 1.
+  Settle,
 };
 
 constexpr std::string_view nameOf(Phase phase) {
-  constexpr std::string_view kNames[] = {"prefill", "decode",   "score",
-                                         "train",   "evaluate", "update"};
+  constexpr std::string_view kNames[] = {"prefill",  "decode", "score", "train",
+                                         "evaluate", "update", "settle"};
   return kNames[static_cast<int>(phase)];
 }
 
@@ -202,6 +246,8 @@ struct Program {
   std::vector<int64_t> tokenBuckets, sequenceBuckets, contextBuckets;
   int64_t arenaBytes = 0, hostArenaBytes = 0;
   std::vector<Command> commands;
+  /// The most bytes in use during each of equal runs of the largest step. For reports alone.
+  std::vector<int64_t> arenaProfile, poolProfile;
 
   int64_t maxTokens() const {
     return (phase == Phase::Decode ? sequenceBuckets : tokenBuckets).back();
@@ -228,6 +274,14 @@ struct CollectiveNote {
   bool operator==(const CollectiveNote &) const = default;
 };
 
+/// A problem whose planner left choices open, for `llmc tune`.
+struct TunableProblem {
+  std::string text; ///< As kernels/plan/ProblemText.h spells it.
+  int64_t maxRows = 1;
+  bool tuned = false; ///< The compile found measured choices for it.
+  bool operator==(const TunableProblem &) const = default;
+};
+
 enum class TrainingKind : uint8_t { None, Full, Lora };
 
 struct Training {
@@ -240,6 +294,54 @@ struct Training {
   /// Over all layers, forward and backward, for each pair of tokens where one sees the other.
   int64_t attentionFlopsPerPair = 0;
   bool operator==(const Training &) const = default;
+};
+
+enum class PlacementPolicy : uint8_t {
+  Auto,  ///< All that fits in the budget beside activations and the cache stays on the device.
+  Cuda,  ///< Everything stays.
+  Cpu,   ///< Only what is in use, or about to be, is on the device.
+  Const, ///< The budget is for weights, gradients and optimizer state alone.
+};
+inline constexpr std::array<std::string_view, 4> kPlacementNames = {"auto", "cuda", "cpu", "const"};
+
+/// A weight, or an array beside it, whose home is the store. Programs reach it by copies.
+struct StoredArray {
+  BufferRef array;
+  int64_t offset = 0;
+  bool operator==(const StoredArray &) const = default;
+};
+
+/// Bytes of the store that every program expects in the pool, and keeps equal in both places.
+struct KeptRange {
+  int64_t storeOffset = 0, poolOffset = 0, bytes = 0;
+  bool operator==(const KeptRange &) const = default;
+};
+
+/// The model data of one use that does not stay on the device.
+struct Offload {
+  Use use = Use::Serving;
+  int64_t poolBytes = 0, storeBytes = 0;
+  std::vector<StoredArray> arrays;
+  std::vector<KeptRange> kept;
+  // For reports alone.
+  int64_t chunkBytes = 0;
+  double predictedSeconds = 0; ///< Of the largest train or decode step.
+  bool operator==(const Offload &) const = default;
+};
+
+struct Placement {
+  PlacementPolicy policy = PlacementPolicy::Auto;
+  int64_t budgetBytes = 0;       ///< Of each rank's device memory; 0 is no limit.
+  std::vector<Offload> offloads; ///< At most one for each use.
+
+  /// Null if all of that use's model data stays on the device.
+  const Offload *offload(Use use) const {
+    const auto found = std::ranges::find(offloads, use, &Offload::use);
+    return found == offloads.end() ? nullptr : &*found;
+  }
+  /// Whether the budget also counts activations and the cache.
+  bool boundsAllMemory() const { return budgetBytes > 0 && policy != PlacementPolicy::Const; }
+  bool operator==(const Placement &) const = default;
 };
 
 struct Artifact {
@@ -268,10 +370,12 @@ struct Artifact {
   Mesh mesh;
   std::string layout; ///< Its name, for reports.
   std::vector<CollectiveNote> collectives;
+  Placement placement;
+  std::vector<TunableProblem> tunableProblems;
 
   /// Null if the artifact has none.
   const Program *program(Phase phase) const;
-  /// The elements of all weights that are not frozen.
+  /// The elements of all tensors that are not frozen, in the whole model.
   int64_t trainedParameters() const;
   /// A copy's cost is its bytes. An event has none, nor has anything without `routineCosts`.
   RoutineCost costOf(const Command &command) const;

@@ -33,7 +33,8 @@ public:
   std::string text() const;
 
   const std::vector<MeshAxis> &axes() const { return axes_; }
-  /// In the order of axes(). A rank's number is its coordinates on these, the last counting fastest.
+  /// In the order of axes(). A rank's number is its coordinates on these, the last counting
+  /// fastest.
   const std::vector<MeshAxis> &primeAxes() const { return primeAxes_; }
 
   /// Empty for an axis that the mesh lacks, or that has size 1.

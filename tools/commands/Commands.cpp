@@ -180,7 +180,7 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
   addCount(command, "--epochs", settings.epochs, "Passes over the data (default: 1)");
   command.get_option("--epochs")->excludes("--steps");
   addCount(command, "--batch", settings.batch,
-           "Rows in a step, over all replicas (default: compile's --max-batch for each)");
+           "Rows in a step, over all replicas (default: compile's --max-batch)");
   addNumber<double>(command, "--lr", settings.learningRate,
                     "Learning rate (default: 2e-4 with LoRA, else 5e-5)");
   addValue(command, "--schedule", "constant|cosine", "The rate after warm-up (default: constant)",

@@ -17,7 +17,8 @@ constexpr int kBarColumns = 24;
 
 bool stderrIsTerminal() {
   const char *kind = std::getenv("TERM");
-  return !outputIsSilenced() && isatty(STDERR_FILENO) && !(kind && std::string_view(kind) == "dumb");
+  return !outputIsSilenced() && isatty(STDERR_FILENO) &&
+         !(kind && std::string_view(kind) == "dumb");
 }
 
 size_t terminalColumns() {

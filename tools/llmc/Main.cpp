@@ -261,7 +261,8 @@ void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
   addCompileFlags(command, flops.compile);
   command.get_option("--target")->description("Default: cuda");
   command.get_option("--arch")->description("Such as sm_90 (default: the device's)");
-  command.get_option("--max-batch")->description("Sequences at a time (default: all that a device gets)");
+  command.get_option("--max-batch")
+      ->description("Sequences at a time (default: all that a device gets)");
   command.get_option("--max-seq-len")->description("Default: --seq-len");
 }
 

@@ -88,7 +88,7 @@ struct Utilization {
 
 struct Report {
   std::string modelName, dataType, architecture;
-  std::string quantize; ///< Empty if it is off.
+  std::string quantize;      ///< Empty if it is off.
   std::string_view training; ///< "full", "lora", or empty.
   int64_t recomputedLayers = 0;
   int64_t sequencesInFlight = 1;
@@ -97,7 +97,7 @@ struct Report {
 
   std::vector<Layer> layers;
   Cost optimizer; ///< The update that ends a train step. It has no matrix products.
-  Memory memory; ///< With everything on the device.
+  Memory memory;  ///< With everything on the device.
   std::optional<Offloading> offloading;
   /// The most device memory in use during each of equal runs of a step.
   std::vector<int64_t> memoryProfile;

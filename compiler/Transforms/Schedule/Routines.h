@@ -20,7 +20,7 @@ public:
   mlir::func::FuncOp conversion(mlir::Location location, mlir::Type type, mlir::Type from,
                                 mlir::Type to);
 
-/// Gathers a weight of which each replica holds `elements`.
+  /// Gathers a weight of which each replica holds `elements`.
   mlir::func::FuncOp gather(mlir::Location location, int64_t elements, mlir::Type storage,
                             llvm::StringRef weight);
 

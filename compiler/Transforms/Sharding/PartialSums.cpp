@@ -28,7 +28,8 @@ bool scattersGradient(Operation *op) {
 PartialSums::PartialSums(const StepGraph &graph, const Splits &splits, const Mesh &mesh, int axis)
     : graph_(graph), splits_(splits), axis_(axis),
       isBatchAxis_((tensorAxesOf(mesh) >> axis & 1) == 0) {
-  // Starts from all that could be put off. Giving up one sum may leave another with nothing to join.
+  // Starts from all that could be put off. Giving up one sum may leave another with nothing to
+  // join.
   findPassing(/*deferAll=*/true);
   worthDeferring_.insert_range(llvm::make_first_range(origins_));
   for (size_t before = 0; before != worthDeferring_.size();) {

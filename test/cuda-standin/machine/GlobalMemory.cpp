@@ -42,7 +42,9 @@ struct GlobalMemory::Allocation {
 
   uint64_t mappedBytes() const { return padded * (1 + 2 * sizeof(Stamp)); }
   std::byte *data() const { return static_cast<std::byte *>(borrowed ? borrowed : mapping); }
-  Stamp *writers() const { return reinterpret_cast<Stamp *>(static_cast<char *>(mapping) + padded); }
+  Stamp *writers() const {
+    return reinterpret_cast<Stamp *>(static_cast<char *>(mapping) + padded);
+  }
   Stamp *readers() const { return writers() + padded; }
 
   uint64_t address = 0;

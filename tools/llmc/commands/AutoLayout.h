@@ -8,8 +8,6 @@ namespace llmc {
 
 inline constexpr std::string_view kAutoLayout = "auto";
 
-
-
 /// Sets the layout with the least predicted time for `scenario` that fits, or else the smallest.
 Status chooseLayout(mlir::ModuleOp model, cost::Scenario scenario, CompileOptions &options);
 
