@@ -1,5 +1,7 @@
 #include "compiler/Target/Architecture.h"
 
+#include "kernels/plan/HopperLibraries.h"
+
 #include "llvm/ADT/StringRef.h"
 
 namespace llmc {
@@ -27,10 +29,14 @@ constexpr int kComputeCapabilities[] = {80, 86, 87, 89, 90, 100, 103, 110, 120, 
 } // namespace
 
 std::unique_ptr<KernelLibrary> Architecture::kernelLibrary() const {
+  if (name == kHopperArchitecture)
+    return makeHopperKernelLibrary();
   return isCuda() ? makeCudaKernelLibrary(computeCapability) : makeCpuKernelLibrary();
 }
 
 std::unique_ptr<TrainingKernelLibrary> Architecture::trainingLibrary() const {
+  if (name == kHopperArchitecture)
+    return makeHopperTrainingKernelLibrary();
   return isCuda() ? makeCudaTrainingKernelLibrary(computeCapability)
                   : makeCpuTrainingKernelLibrary();
 }
@@ -46,9 +52,9 @@ Result<Architecture> Architecture::parse(std::string_view name) {
   }
   for (const int capability : kComputeCapabilities) {
     const std::string spelling = fmt::format("sm_{}", capability);
-    // The kernels use nothing that only the "a" variants have, and plain code runs on later GPUs.
+    // Of the "a" variants, only Hopper's has kernels of its own.
     if (name == spelling || name == spelling + "a")
-      return Architecture{spelling, capability};
+      return Architecture{name == kHopperArchitecture ? std::string(name) : spelling, capability};
     known += ", " + spelling;
   }
   return fail("unknown architecture '{}'; choose from {}", name, known);

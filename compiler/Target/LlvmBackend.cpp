@@ -35,9 +35,12 @@ Result<std::unique_ptr<llvm::TargetMachine>> machineFor(const Architecture &targ
   // anyway.
   if (target.name == "x86-64-v4")
     features = "-prefer-256-bit";
+  // Never an "a" variant, whose PTX no later GPU would take.
+  const std::string processor =
+      target.isCuda() ? fmt::format("sm_{}", target.computeCapability) : target.name;
   return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, target.name, features, {}, llvm::Reloc::PIC_,
-                                   std::nullopt, llvm::CodeGenOptLevel::Default));
+      backend->createTargetMachine(triple, processor, features, {}, llvm::Reloc::PIC_, std::nullopt,
+                                   llvm::CodeGenOptLevel::Default));
 }
 
 } // namespace

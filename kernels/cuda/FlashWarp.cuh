@@ -68,7 +68,7 @@ public:
           results_[m][index / 2][2 * half + index % 2] *= scale;
       }
     __syncthreads(); // The queries' tile is now free.
-    const int first = warpIndex() * Tiles::kWarpQueries;
+    const int first = uniformWarpIndex() * Tiles::kWarpQueries;
     storeHeads<T, kShape.attention.headDim>(results_, swizzledShared<Tiles>().queries, first,
                                             count - first,
                                             [&](int query) { return headOf(first + query); });
@@ -77,12 +77,13 @@ public:
   /// After that, the natural logarithms of their softmaxes' denominators, to `placeOf(query)`.
   template <typename Destination>
   LLMC_DEVICE void storeLogSumExps(int count, Destination placeOf) const {
+    const int first = uniformWarpIndex() * Tiles::kWarpQueries;
 #pragma unroll
     for (int m = 0; m < kQueryTiles; ++m)
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto [peak, total] = softmax_[m][half];
-        const int query = warpIndex() * Tiles::kWarpQueries + laneRowOf(m, half);
+        const int query = first + laneRowOf(m, half);
         if (query < count && indexInQuad() == 0)
           *placeOf(query) = total == 0 ? 0 : (peak + __log2f(total)) * kLn2;
       }

@@ -14,7 +14,8 @@ struct PackedLayout {
 
   LLMC_DEVICE int locate(int position) const { return firstRow + position; }
   LLMC_DEVICE size_t offsetOf(int row, int) const {
-    return size_t(row) * kKeyStride + kvHead * kShape.headDim;
+    // In Vectors. Counted in elements, it makes ptxas spill at head size 128.
+    return (size_t(row) * (kKeyStride / 8) + kvHead * (kShape.headDim / 8)) * 8;
   }
 };
 

@@ -37,11 +37,12 @@ struct CudaKernel {
 /// kernel that two problems share compiles once.
 class CudaSources {
 public:
-  explicit CudaSources(int computeCapability) : computeCapability_(computeCapability) {}
+  explicit CudaSources(int computeCapability, bool hasWarpgroups = false)
+      : computeCapability_(computeCapability), hasWarpgroups_(hasWarpgroups) {}
 
   int computeCapability() const { return computeCapability_; }
   /// Whether kernels may use Hopper's `wgmma` and copy engine.
-  bool hasWarpgroups() const { return computeCapability_ == 90; }
+  bool hasWarpgroups() const { return hasWarpgroups_; }
 
   /// Given an epilogue, the kernel's types may name the functor `FusedEpilogue`. Its operands end
   /// the argument words, and are those from `firstEpilogueOperand` on.
@@ -52,6 +53,7 @@ public:
 
 private:
   int computeCapability_;
+  bool hasWarpgroups_;
   std::vector<std::string> sources_;
 };
 

@@ -1,4 +1,5 @@
 #include "kernels/plan/CudaPlans.h"
+#include "kernels/plan/HopperLibraries.h"
 
 #include <fmt/core.h>
 
@@ -159,7 +160,7 @@ RoutinePlan planAdamW(const AdamWProblem &problem, CudaSources sources) {
 
 class CudaTrainingKernelLibrary final : public TrainingKernelLibrary {
 public:
-  explicit CudaTrainingKernelLibrary(int computeCapability) : noSources_(computeCapability) {}
+  explicit CudaTrainingKernelLibrary(CudaSources noSources) : noSources_(std::move(noSources)) {}
 
   RoutinePlan planTransposed(const ProductProblem &problem) const override {
     return planCudaTransposedProduct(problem, noSources_);
@@ -199,7 +200,11 @@ private:
 } // namespace
 
 std::unique_ptr<TrainingKernelLibrary> makeCudaTrainingKernelLibrary(int computeCapability) {
-  return std::make_unique<CudaTrainingKernelLibrary>(computeCapability);
+  return std::make_unique<CudaTrainingKernelLibrary>(CudaSources(computeCapability));
+}
+
+std::unique_ptr<TrainingKernelLibrary> makeHopperTrainingKernelLibrary() {
+  return std::make_unique<CudaTrainingKernelLibrary>(CudaSources(90, /*hasWarpgroups=*/true));
 }
 
 } // namespace llmc

@@ -18,7 +18,10 @@ class Cuda(TrainingTest):
         self.assert_trains("lora", Fixture("qwen3-moe"), *ARCH, target="cuda")
 
     def test_head_size_64_in_bf16(self) -> None:
-        self.assert_trains_in_bf16("full", Fixture("llama-yarn-head64"), *ARCH, target="cuda")
+        for arch in ("sm_90", "sm_90a"):
+            with self.subTest(arch):
+                fixture = Fixture("llama-yarn-head64")
+                self.assert_trains_in_bf16("full", fixture, "--arch", arch, target="cuda")
 
     def test_one_matrix_for_queries_keys_and_values_in_bf16(self) -> None:
         self.assert_trains_in_bf16("full", Fixture("gpt2"), *ARCH, target="cuda")

@@ -250,6 +250,11 @@ TEST_P(KernelTest, AttentionSplitsALongContext) {
                  {{{{1099, 1}}}, {{{3, 1}, {700, 1}}, 1}, {{{600, 5}}}});
 }
 
+TEST_P(HopperKernelTest, Prefill) {
+  checkAttention(*this, {BF16, 6, 2, 64}, {kPrefillAroundTiles, kChunksOnContext});
+  checkAttention(*this, {F16, 2, 1, 128, 21}, {kPrefillAroundTiles, kChunksOnContext});
+}
+
 TEST_P(CpuKernelTest, AttentionAtEveryKindOfHeadSize) {
   for (const int64_t headDim : {1, 3, 8, 31, 32, 33, 80, 512})
     for (const DataType type : kFloatTypes)

@@ -1,5 +1,6 @@
 // What the CUDA library chooses, and what NVRTC makes of it at real models' sizes. Runs nothing.
 #include "kernels/abi/LibraryCalls.h"
+#include "kernels/plan/HopperLibraries.h"
 #include "kernels/plan/KernelLibrary.h"
 #include "kernels/plan/Nvrtc.h"
 #include "kernels/plan/TrainingKernelLibrary.h"
@@ -174,15 +175,16 @@ TEST(CudaPlan, AttentionBackwardForSm80FitsEveryAmpereGpu) {
 }
 
 TEST(CudaPlan, LogitsOfALargeStepExistOnlyInChunks) {
-  for (const int capability : {80, 90})
-    EXPECT_LE(trainingPlanFor(headLoss(), capability).routine.scratchBytes, int64_t{1} << 30);
+  for (const RoutinePlan &plan :
+       {trainingPlanFor(headLoss()), makeHopperTrainingKernelLibrary()->plan(headLoss())})
+    EXPECT_LE(plan.routine.scratchBytes, int64_t{1} << 30);
 }
 
 TEST(CudaPlan, HopperRunsAnEpilogueBesideAProductOfFullWaves) {
-  const RoutinePlan plan = planFor(wideGateAndUp());
+  const RoutinePlan plan = makeHopperKernelLibrary()->plan(wideGateAndUp());
   EXPECT_THAT(launched(plan, 2048), ElementsAre("norm_rows", "warpgroup_product"));
   EXPECT_THAT(launched(plan, 256), ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
-  EXPECT_THAT(launched(planFor(wideGateAndUp(), 80), 2048),
+  EXPECT_THAT(launched(planFor(wideGateAndUp()), 2048),
               ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
 }
 
@@ -249,6 +251,19 @@ TEST_F(CudaCompilation, TrainingKernelsWaitAndNeitherSpillNorLoadIncoherently) {
        {trainingPlanFor(headLoss()), trainingPlanFor(AdamWProblem{4096, BF16}),
         trainingPlanFor(GroupedOuterProductProblem{2048, 8, 2, 14336, 4096, false, BF16, true})})
     expectSoundCode(plan);
+}
+
+TEST_F(CudaCompilation, HoppersKernelsNeitherSpillNorMultiplyInTurn) {
+  const auto training = makeHopperTrainingKernelLibrary();
+  for (const int64_t headDim : {64, 128})
+    for (const bool backward : {false, true})
+      expectSoundCode(training->plan(packedAttention(backward, headDim)));
+  expectSoundCode(training->plan(headLoss()));
+  for (const RoutinePlan &plan : {makeHopperKernelLibrary()->plan(wideGateAndUp()),
+                                  makeHopperKernelLibrary()->plan(attention())})
+    for (const std::string &source : plan.sources)
+      if (source.starts_with(kUsesHopper))
+        expectSoundCode({.sources = {source}});
 }
 
 TEST_F(CudaCompilation, CodeForSm80HasNoDependentLaunch) {

@@ -1,5 +1,6 @@
 #include "test/kernels/Harness.h"
 
+#include "kernels/plan/HopperLibraries.h"
 #include "kernels/plan/Nvrtc.h"
 #include "runtime/base/Files.h"
 #include "runtime/device/Binding.h"
@@ -118,6 +119,21 @@ void KernelTest::SetUp() {
   ASSERT_TRUE(succeeded(device_->loadCode(std::vector{cpuTestCode()}, "generic")));
 }
 
+void HopperKernelTest::SetUp() {
+  if (const std::optional<int> capability = cudaComputeCapability();
+      capability && *capability != 90)
+    GTEST_SKIP() << "these kernels are for sm_90";
+  KernelTest::SetUp();
+  library_ = makeHopperKernelLibrary();
+  training_ = makeHopperTrainingKernelLibrary();
+}
+
+void Fp8KernelTest::SetUp() {
+  if (const std::optional<int> capability = cudaComputeCapability(); capability && *capability < 90)
+    GTEST_SKIP() << "fp8 needs sm_90";
+  KernelTest::SetUp();
+}
+
 void KernelTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
 Status KernelTest::load(RoutinePlan plan) {
@@ -182,9 +198,11 @@ INSTANTIATE_TEST_SUITE_P(, KernelTest,
                          testing::Values(KernelTarget::Avx512, KernelTarget::Avx2,
                                          KernelTarget::Portable, KernelTarget::Cuda),
                          targetName);
+INSTANTIATE_TEST_SUITE_P(, HopperKernelTest, testing::Values(KernelTarget::Cuda), targetName);
 INSTANTIATE_TEST_SUITE_P(, CpuKernelTest,
                          testing::Values(KernelTarget::Avx512, KernelTarget::Avx2,
                                          KernelTarget::Portable),
                          targetName);
+INSTANTIATE_TEST_SUITE_P(, Fp8KernelTest, testing::Values(KernelTarget::Cuda), targetName);
 
 } // namespace llmc::test

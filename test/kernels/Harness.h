@@ -74,6 +74,7 @@ protected:
   void TearDown() override;
 
 private:
+  friend class HopperKernelTest;
   Status load(RoutinePlan plan);
 
   std::mt19937 random_{2026}; // NOLINT(bugprone-random-generator-seed): failures must repeat.
@@ -83,8 +84,20 @@ private:
   Routine routine_;
 };
 
+/// Plans for sm_90a. On the stand-in, the twins of its kernels run.
+class HopperKernelTest : public KernelTest {
+protected:
+  void SetUp() override;
+};
+
 /// Sweeps of many problems, which cost little where nothing is compiled.
 class CpuKernelTest : public KernelTest {};
+
+/// Runs on GPUs from sm_90 on.
+class Fp8KernelTest : public KernelTest {
+protected:
+  void SetUp() override;
+};
 
 inline testing::AssertionResult succeeded(const Status &status) {
   return status.ok() ? testing::AssertionSuccess()

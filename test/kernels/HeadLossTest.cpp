@@ -224,15 +224,15 @@ void checkLargeHeadLoss(KernelTest &test, const HeadLossProblem &problem, int64_
   data.check(test);
 }
 
-TEST_P(KernelTest, LargeHeadLoss) {
+TEST_P(HopperKernelTest, LargeHeadLoss) {
   checkLargeHeadLoss(*this, {9000, 1027, 72, BF16, 0, true, true}, 131);
 }
 
-TEST_P(KernelTest, LargeHeadLossOfATargetFarBelowThePeak) {
+TEST_P(HopperKernelTest, LargeHeadLossOfATargetFarBelowThePeak) {
   checkLargeHeadLoss(*this, {9000, 1027, 72, BF16, 0, true, true}, 6, /*sharp=*/true);
 }
 
-TEST_P(KernelTest, LargeHeadLossWithASoftCapOrWithoutGradients) {
+TEST_P(HopperKernelTest, LargeHeadLossWithASoftCapOrWithoutGradients) {
   checkLargeHeadLoss(*this, {1024, 1024, 16, BF16, 4, true, false}, 9);
   checkLargeHeadLoss(*this, {1024, 1030, 16, BF16, 0, false, false}, 9);
 }

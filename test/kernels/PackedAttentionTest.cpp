@@ -297,10 +297,22 @@ TEST_P(KernelTest, PackedAttentionOfLongSequencesWithAPaddedHead) {
 TEST_P(KernelTest, PackedAttentionOfSlicesOfOneArray) {
   if (!onCuda())
     GTEST_SKIP() << "only CUDA's kernels take slices";
-  checkAttention(*this, {BF16, 2, 2, 64, 0, 0, {392, 8, 136, 264}, {384, 256, 0, 128}},
-                 {{{140, 3}, 1}});
+  checkAttention(*this, {BF16, 2, 2, 16, 0, 0, {104, 8, 40, 72}, {96, 64, 0, 32}}, {{{19, 4}, 1}});
   checkAttention(*this, {BF16, 2, 1, 16, 0, 0, {64, 32, 0, 16}, {64, 0, 32, 48}}, {{{19, 4}, 1}});
   checkAttention(*this, {F32, 2, 1, 8, 0, 0, {40, 0, 32, 16}, {32, 16, 8, 0}}, {{{19, 4}, 1}});
+}
+
+TEST_P(HopperKernelTest, PackedAttentionOfSlicesOfOneArray) {
+  checkAttention(*this, {BF16, 2, 2, 64, 0, 0, {392, 8, 136, 264}, {384, 256, 0, 128}},
+                 {{{140, 3}, 1}});
+}
+
+TEST_P(HopperKernelTest, PackedAttentionWithSharedHeadsAWindowAndASoftCap) {
+  checkAttention(*this, {BF16, 3, 1, 128, 11, 2}, {{{20, 2}, 1}, {{81}}});
+}
+
+TEST_P(HopperKernelTest, PackedAttentionOfWideHeads) {
+  checkAttention(*this, {BF16, 2, 1, 256}, {{{67, 3}, 1}});
 }
 
 TEST_P(CpuKernelTest, PackedAttentionAroundEveryTileOfTokens) {

@@ -96,35 +96,22 @@ void checkWideProduct(KernelTest &test, const WideCase &given, bool fuses) {
                         expected, columns));
 }
 
-class WideProductTest : public KernelTest {};
-class HopperProductTest : public KernelTest {
-  void SetUp() override {
-    KernelTest::SetUp();
-    if (!IsSkipped() && cudaComputeCapability() != 90)
-      GTEST_SKIP() << "this kernel is for sm_90";
-  }
-};
-
-TEST_P(WideProductTest, EpilogueFollowsCublas) {
+TEST_P(HopperKernelTest, WideEpilogueFollowsCublas) {
   checkWideProduct(*this, {131, 40, 24, true}, /*fuses=*/false);
 }
 
-TEST_P(HopperProductTest, TilesAreCutOnEverySide) {
+TEST_P(HopperKernelTest, ProductTilesAreCutOnEverySide) {
   checkWideProduct(*this, {261, 200, 328}, /*fuses=*/true);
   checkWideProduct(*this, {70, 200, 72, true}, /*fuses=*/true);
 }
 
-TEST_P(HopperProductTest, DeepProductsHaveWiderTiles) {
+TEST_P(HopperKernelTest, DeepProductsHaveWiderTiles) {
   checkWideProduct(*this, {130, 264, 1032, true}, /*fuses=*/true);
 }
 
-TEST_P(HopperProductTest, BlocksGoFromTileToTile) {
+TEST_P(HopperKernelTest, ProductBlocksGoFromTileToTile) {
   checkWideProduct(*this, {17'500, 8, 8, true}, /*fuses=*/true);
 }
-
-std::string nameOfTarget(const testing::TestParamInfo<KernelTarget> & /*info*/) { return "Cuda"; }
-INSTANTIATE_TEST_SUITE_P(, WideProductTest, testing::Values(KernelTarget::Cuda), nameOfTarget);
-INSTANTIATE_TEST_SUITE_P(, HopperProductTest, testing::Values(KernelTarget::Cuda), nameOfTarget);
 
 } // namespace
 } // namespace llmc::test

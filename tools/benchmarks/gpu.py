@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: %(default)s")
     parser.add_argument("--json", type=Path, metavar="FILE", help="record the rows here")
     parser.add_argument("--no-peers", action="store_true", help="time llmc alone")
+    parser.add_argument("--arch", help="to compile for, such as sm_90a (default: the GPU's)")
     default = ROOT if PACKED.exists() else ROOT / "build"
     parser.add_argument("--build", type=Path, default=default, metavar="DIR")
     parser.add_argument(
@@ -108,7 +109,7 @@ def main() -> int:
     try:
         if options.pack:
             paths = place_artifacts(workloads, options.pack / PACKED.name)
-            compile_artifacts(paths, options.build, "--arch", "sm_90")
+            compile_artifacts(paths, options.build, "--arch", options.arch or "sm_90")
             return 0
         with tempfile.TemporaryDirectory() as scratch:
             paths = place_artifacts(workloads, PACKED if PACKED.exists() else Path(scratch))
@@ -116,7 +117,8 @@ def main() -> int:
                 libraries = (os.environ.get("LD_LIBRARY_PATH"), str(ROOT / "lib"))
                 os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, libraries))
             else:
-                compile_artifacts(paths, options.build)
+                flags = ("--arch", options.arch) if options.arch else ()
+                compile_artifacts(paths, options.build, *flags)
             return 0 if measure(workloads, paths, options) else 1
     except (OSError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)

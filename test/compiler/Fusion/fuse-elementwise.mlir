@@ -52,7 +52,10 @@ func.func @norm_before_reshape(%x: !x, %g: !v) -> tensor<?x?x2x4xf32> {
 }
 
 // A product reads each input element many times.
-// CHECK-LABEL: func.func @product_stands_alone(%x: tensor<?x?x32xf32>, %w: tensor<8x32xf32>) -> !x {
+// CHECK-LABEL: func.func @product_stands_alone
+// CHECK-COUNT-3: transformer.fusion generated
+// CHECK: return
+func.func @product_stands_alone(%x: tensor<?x?x32xf32>, %w: tensor<8x32xf32>) -> !x {
   %0 = math.exp %x : tensor<?x?x32xf32>
   %1 = transformer.linear %0, %w : tensor<?x?x32xf32>, tensor<8x32xf32>
   %2 = math.exp %1 : !x
