@@ -69,7 +69,7 @@ class Examples(unittest.TestCase):
             "HF_HUB_CACHE": str(cls.home / "hub"),
             "HF_HUB_OFFLINE": "1",
             "HOME": str(cls.home),
-            "LLMC_CACHE": str(BIN.parent / "test/cache"),
+            "LLMC_CACHE": str(cls.home / "cache"),
             "PYTHONPATH": str(cls.home / "site"),
         }
 

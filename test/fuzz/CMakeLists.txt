@@ -1,6 +1,6 @@
 # libFuzzer targets for the readers of untrusted files. ctest runs each briefly from a fixed seed,
-# and tools/fuzz runs them for longer.
-if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+# and tools/fuzz runs them for longer. They use ASan, which cannot be combined with TSan.
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR LLMC_SANITIZE MATCHES "thread")
   return()
 endif()
 
