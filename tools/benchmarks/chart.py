@@ -1,15 +1,17 @@
 #!/usr/bin/env python3
 """Draws docs/performance/chart.svg from the benchmarks' results beside it.
 
-Each row has a bar for llmc and one for its fastest peer, as shares of the hardware's limit.
+Each row has a bar for llmc and one for its fastest peer, as shares of the hardware's limit. It also
+rewrites each table of docs/performance.md that follows a line such as <!-- results: cpu.json -->.
 """
 
 import argparse
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from frame import LLMC, Row, format_value, read_rows
+from frame import LIMIT_UNITS, LLMC, Row, format_value, read_rows
 
 RESULTS = Path(__file__).resolve().parents[2] / "docs/performance"
 WIDTH, LEFT, FULL, BAR = 920, 350, 400, 13
@@ -75,10 +77,44 @@ def draw(rows: Sequence[Row]) -> str:
     )
 
 
+def describe(row: Row, name: str) -> str:
+    figure = row.figures[name]
+    memory = f" in {figure.peak_bytes / 2**20:,.0f} MiB" if figure.peak_bytes else ""
+    return f"{format_value(figure.value)} {row.unit}{memory}"
+
+
+def tabulate(rows: Sequence[Row]) -> Iterator[str]:
+    yield "| Row | Work | llmc | Share of the limit | Others, and llmc's lead | Rounds |"
+    yield "|---|---|---|---|---|---|"
+    for row in rows:
+        share = ""
+        if limit := row.limit:
+            share = (
+                f"{limit.share:.0%} of {format_value(limit.rate / 1e9)} {LIMIT_UNITS[limit.kind]}"
+            )
+        peers = "<br>".join(
+            f"{name}: {describe(row, name)} ({row.lead_over(name):.2f} x)"
+            for name in row.figures
+            if name != LLMC
+        )
+        cells = (f"`{row.name}`", row.title, describe(row, LLMC), share, peers)
+        yield f"| {' | '.join(cells)} | {len(row.figures[LLMC].rounds)} |"
+
+
+def rewrite_tables(page: Path) -> None:
+    def table(found: re.Match[str]) -> str:
+        return "\n".join((found[1], *tabulate(read_rows(RESULTS / found[2])), ""))
+
+    old = page.read_text(encoding="utf-8")
+    new = re.sub(r"(<!-- results: (\S+) -->)\n(?:\|.*\n)*", table, old)
+    page.write_text(new, encoding="utf-8")
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     rows = [row for path in sorted(RESULTS.glob("*.json")) for row in read_rows(path)]
     (RESULTS / "chart.svg").write_text(draw(rows), encoding="utf-8")
+    rewrite_tables(RESULTS.with_suffix(".md"))
 
 
 if __name__ == "__main__":

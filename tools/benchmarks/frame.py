@@ -53,7 +53,7 @@ class Row:
         return 1 / ratio if self.unit == "s" else ratio
 
     def fastest_peer(self) -> str | None:
-        peers = [name for name in self.figures if name != LLMC]
+        peers = [name for name in self.figures if not name.startswith(LLMC)]
         return min(peers, key=self.lead_over, default=None)
 
 

@@ -9,11 +9,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from frame import LLMC, Figure, Row, Sample, run_json, take_turns
+from frame import Figure, Row, Sample, run_json, take_turns
 from processes import Peer
 from shapes import Shape, write_llama_checkpoint
 
 Report = dict[str, Any]
+Contenders = Mapping[str, Callable[[], Sample]]
 Job = tuple[str, dict[str, Any]]  # A script of peers/, and its settings.
 
 SMOL = Shape("SmolLM2-135M", "smollm2-135m", 30, 576, 9, 3, 64, 1536, 49152)
@@ -65,7 +66,7 @@ class Bench:
         return run_json(self.command("bench", artifact, flags))
 
     def race(
-        self, llmc: Callable[[], Sample], jobs: Sequence[Job], value_of: Callable[[float], float]
+        self, own: Contenders, jobs: Sequence[Job], value_of: Callable[[float], float]
     ) -> dict[str, Figure]:
         """`value_of` turns a peer's seconds into the row's unit."""
 
@@ -74,7 +75,7 @@ class Bench:
             return Sample(value_of(answer["seconds"]), answer.get("peak_bytes"))
 
         threads = int(self.hardware.split()[-2])
-        contenders = {LLMC: llmc}
+        contenders = dict(own)
         with ExitStack() as cleanup:
             for script, settings in jobs if self.with_peers else ():
                 common = {"threads": threads, "scratch": str(self.scratch)}

@@ -42,15 +42,21 @@ def limit_of(phase: str, reports: Sequence[Report]) -> Limit:
 
 
 def race_for_tokens(
-    bench: Bench, run: Callable[[], Report], phase: str, tokens: int, jobs: Sequence[Job]
+    bench: Bench,
+    runs: Mapping[str, Callable[[], Report]],
+    phase: str,
+    tokens: int,
+    jobs: Sequence[Job],
 ) -> tuple[dict[str, Figure], Limit]:
-    reports = []
+    """`runs` are llmc's own: LLMC, and any that it is compared with."""
+    reports: dict[str, list[Report]] = {name: [] for name in runs}
 
-    def llmc() -> Sample:
-        reports.append(run())
-        return Sample(reports[-1][f"{phase}_tokens_per_s"], reports[-1]["peak_rss_bytes"])
+    def sample(name: str) -> Sample:
+        reports[name].append(report := runs[name]())
+        return Sample(report[f"{phase}_tokens_per_s"], report["peak_rss_bytes"])
 
-    return bench.race(llmc, jobs, lambda seconds: tokens / seconds), limit_of(phase, reports)
+    own = {name: partial(sample, name) for name in runs}
+    return bench.race(own, jobs, lambda seconds: tokens / seconds), limit_of(phase, reports[LLMC])
 
 
 def generating_peers(bench: Bench, quantized: bool = False, **work: Any) -> list[Job]:
@@ -69,8 +75,10 @@ def decode(
     jobs = generating_peers(
         bench, quantized, work="decode", batch=batch, prompt=prompt, steps=steps
     )
-    run = partial(bench.llmc, artifact, flags)
-    figures, limit = race_for_tokens(bench, run, "decode", batch * steps, jobs)
+    runs = {LLMC: partial(bench.llmc, artifact, flags)}
+    if quantized:
+        runs["llmc in bf16"] = partial(bench.llmc, bench.compile(SMOL.preset), flags)
+    figures, limit = race_for_tokens(bench, runs, "decode", batch * steps, jobs)
     title = f"{SMOL.title}{' in int8' * quantized}, decode at batch {batch}"
     yield Row(name, title, bench.hardware, figures, limit=limit)
 
@@ -78,7 +86,7 @@ def decode(
 def prefill(bench: Bench, name: str, prompt: int) -> Iterator[Row]:
     run = partial(bench.llmc, bench.compile(SMOL.preset), f"--prompt-len {prompt} --new-tokens 1")
     jobs = generating_peers(bench, work="prefill", batch=1, prompt=prompt, steps=0)
-    figures, limit = race_for_tokens(bench, run, "prefill", prompt, jobs)
+    figures, limit = race_for_tokens(bench, {LLMC: run}, "prefill", prompt, jobs)
     title = f"{SMOL.title}, prefill of {prompt}"
     yield Row(name, title, bench.hardware, figures, limit=limit)
 
@@ -90,7 +98,7 @@ def first_token(bench: Bench, name: str, prompt: int) -> Iterator[Row]:
     llmc = partial(time_process, [*command, "--weights", bench.checkpoint], request)
     jobs = generating_peers(bench, work="first_token", batch=1, prompt=prompt, steps=0)
     title = f"{SMOL.title}, start to first token"
-    yield Row(name, title, bench.hardware, bench.race(llmc, jobs, float), unit="s")
+    yield Row(name, title, bench.hardware, bench.race({LLMC: llmc}, jobs, float), unit="s")
 
 
 def train(bench: Bench, name: str, batch: int, length: int, lora_rank: int = 0) -> Iterator[Row]:
@@ -107,7 +115,7 @@ def train(bench: Bench, name: str, batch: int, length: int, lora_rank: int = 0) 
         ("pytorch_cpu.py", work | {"lora_rank": lora_rank, "compiled": compiled})
         for compiled in (False, True)
     ]
-    figures, limit = race_for_tokens(bench, run, "train", batch * length, jobs)
+    figures, limit = race_for_tokens(bench, {LLMC: run}, "train", batch * length, jobs)
     yield Row(name, f"{title}, {batch} x {length}", bench.hardware, figures, limit=limit)
 
 
