@@ -192,7 +192,8 @@ class Reports(PlacementTest):
         self.edit_json(config, n_embd=512, n_head=8, n_layer=12, n_inner=None)
         sizes = ("--random-weights", "--train", "full", "--max-batch", 1, "--max-seq-len", 8)
         artifact = self.compile(config, *sizes, "--device-memory", "300MiB")
-        [figures] = self.lines("bench", artifact)
+        # The compiler's own code, and each thread's workspace, would weigh on so small a plan.
+        [figures] = self.lines("bench", artifact, "--threads", 2, program="llmc-run")
         self.assertGreater(figures["store_bytes"], 300 << 20)
         self.assertAlmostEqual(figures["peak_rss_bytes"] / figures["device_bytes"], 1, delta=0.1)
 

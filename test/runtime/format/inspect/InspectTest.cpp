@@ -28,9 +28,13 @@ Buckets
 Memory
   weights       512 B                  decoding a token reads 16 B
   arena         4.00 KiB               prefill 4.00 KiB, decode 1.00 KiB
-  step buffers  16.25 KiB
+  step buffers  16.50 KiB
   KV cache      6.00 KiB to 19.50 KiB  one sequence to a full batch, at 96 B a position
-  total         26.75 KiB to 40.25 KiB
+  total         27.00 KiB to 40.50 KiB
+
+Placement
+  policy      auto
+  model data  512 B on the device
 
 Decode step at batch 4: 14 launches
   embed  embed    gather
