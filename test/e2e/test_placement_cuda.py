@@ -36,9 +36,9 @@ class Cuda(TrainingTest):
         config = self.scratch / "config.json"
         config.write_text((GPT2.folder / "config.json").read_text())
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        layer_bytes = 16 * 12 * 4096**2
+        layer_bytes = 16 * 12 * 2048**2
         layers = memory // layer_bytes + 1
-        self.edit_json(config, n_embd=4096, n_head=32, n_inner=None, n_layer=layers)
+        self.edit_json(config, n_embd=2048, n_head=16, n_inner=None, n_layer=layers)
         sizes = ("--random-weights", "--train", "full", "--max-batch", 1, "--max-seq-len", 8)
         artifact = self.compile(config, *IN_USE, *sizes, target="cuda")
         self.assert_refused(["host memory", "--device-memory"], "bench", artifact)
