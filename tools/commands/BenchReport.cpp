@@ -1,8 +1,9 @@
 #include "tools/commands/BenchReport.h"
 
 #include "kernels/abi/Step.h"
-#include "runtime/base/Json.h"
+#include "runtime/format/MemoryPlan.h"
 #include "runtime/format/ModelFlops.h"
+#include "tools/commands/BenchTable.h"
 #include "tools/commands/CollectiveReport.h"
 #include "tools/commands/Inspect.h"
 #include "tools/commands/Output.h"
@@ -13,16 +14,13 @@
 namespace llmc {
 namespace {
 
-/// A figure that could not be measured is NaN, which JSON prints as null.
-using Figures = nlohmann::ordered_json;
-
 std::string modeOf(const GenerationSettings &settings) {
   if (settings.numBeams > 1)
     return settings.samples() ? "beam sampling" : "beam search";
   return settings.samples() ? "sampling" : "greedy";
 }
 
-Figures deriveFigures(const Measurements &measured, Executor &executor) {
+BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   const Artifact &artifact = executor.artifact();
   const Workload &workload = measured.workload;
   const DecodeTotals &decode = measured.decode;
@@ -54,7 +52,7 @@ Figures deriveFigures(const Measurements &measured, Executor &executor) {
           {"device", executor.device().name()},
           {"ranks", ranks},
           {"dtype", nameOf(artifact.dataType)},
-          {"quantize", quantized ? Figures(nameOf(*quantized)) : Figures()},
+          {"quantize", quantized ? BenchFigures(nameOf(*quantized)) : BenchFigures()},
           {"random_weights", measured.randomWeights},
           {"mode", modeOf(measured.settings)},
           {"batch", workload.batch},
@@ -79,51 +77,42 @@ Figures deriveFigures(const Measurements &measured, Executor &executor) {
           {"peak_rss_bytes", measured.peakResidentBytes}};
 }
 
-std::string formatTable(const Figures &figures) {
-  const auto text = [&](const char *key) { return figures[key].get<std::string>(); };
-  const auto count = [&](const char *key) { return figures[key].get<int64_t>(); };
-  const auto number = [&](const char *key) { return figures[key].get<double>(); };
-  std::string table;
-  const auto row = [&](std::string_view label, const std::string &value) {
-    table += fmt::format("{:<11}{}\n", label, value);
-  };
-
-  row("model", fmt::format("{}, {}{}", text("model"), text("dtype"),
-                           figures["random_weights"].get<bool>() ? ", random weights" : ""));
-  row("device", count("ranks") == 1
-                    ? text("device")
-                    : fmt::format("{} ranks, each {}", count("ranks"), text("device")));
-  row("workload", fmt::format("batch {}, {} tokens in, {} out, {}", count("batch"),
-                              count("prompt_len"), count("new_tokens"), text("mode")));
-  row("prefill",
-      fmt::format("{:.1f} tokens/s, {}", number("prefill_tokens_per_s"),
-                  formatFlopsRate(number("prefill_flops_per_s"), number("peak_flops_per_s"))));
-  if (count("decode_batch") > 0)
-    row("decode",
-        fmt::format("{:.1f} tokens/s, {:.3f} ms a step at batch {}", number("decode_tokens_per_s"),
-                    number("decode_step_ms"), count("decode_batch")));
-  if (!std::isnan(number("decode_bandwidth_share")))
-    row("bandwidth",
-        fmt::format("decode reads {:.1f} GB/s, {:.0f}% of the {:.1f} GB/s measured",
-                    number("decode_bandwidth") / 1e9, 100 * number("decode_bandwidth_share"),
-                    number("read_bandwidth") / 1e9));
-  row("overall", fmt::format("{:.1f} new tokens/s, prefill included", number("tokens_per_s")));
-  if (count("ranks") > 1)
-    row("traffic", summarizeTraffic(figures["collectives"]) + " on a rank");
-  row("load", fmt::format("{:.2f} s", number("load_s")));
-  row("memory", fmt::format("weights {}, cache pool {}, peak host memory {}",
-                            formatBytes(count("weight_bytes")), formatBytes(count("cache_bytes")),
-                            formatBytes(count("peak_rss_bytes"))));
-  return table;
+std::string formatTable(const BenchFigures &figures) {
+  BenchTable table(figures);
+  table.add("workload",
+            fmt::format("batch {}, {} tokens in, {} out, {}", table.count("batch"),
+                        table.count("prompt_len"), table.count("new_tokens"), table.text("mode")));
+  table.add("prefill", fmt::format("{:.1f} tokens/s, {}", table.number("prefill_tokens_per_s"),
+                                   formatFlopsRate(table.number("prefill_flops_per_s"),
+                                                   table.number("peak_flops_per_s"))));
+  if (table.count("decode_batch") > 0)
+    table.add("decode", fmt::format("{:.1f} tokens/s, {:.3f} ms a step at batch {}",
+                                    table.number("decode_tokens_per_s"),
+                                    table.number("decode_step_ms"), table.count("decode_batch")));
+  if (!std::isnan(table.number("decode_bandwidth_share")))
+    table.add("bandwidth",
+              fmt::format("decode reads {:.1f} GB/s, {:.0f}% of the {:.1f} GB/s measured",
+                          table.number("decode_bandwidth") / 1e9,
+                          100 * table.number("decode_bandwidth_share"),
+                          table.number("read_bandwidth") / 1e9));
+  table.add("overall",
+            fmt::format("{:.1f} new tokens/s, prefill included", table.number("tokens_per_s")));
+  if (table.count("ranks") > 1)
+    table.add("traffic", summarizeTraffic(figures["collectives"]) + " on a rank");
+  table.add("load", fmt::format("{:.2f} s", table.number("load_s")));
+  table.add("memory", fmt::format("weights {}, cache pool {}, peak host memory {}",
+                                  describeBytes(table.count("weight_bytes")),
+                                  describeBytes(table.count("cache_bytes")),
+                                  describeBytes(table.count("peak_rss_bytes"))));
+  return table.rows();
 }
 
 } // namespace
 
 std::string formatBenchReport(const Measurements &measured, Executor &executor, bool json) {
-  Figures figures = deriveFigures(measured, executor);
+  BenchFigures figures = deriveFigures(measured, executor);
   measured.profile.addTo(figures);
-  return json ? figures.dump(-1, ' ', false, Figures::error_handler_t::replace) + "\n"
-              : formatTable(figures) + measured.profile.format();
+  return json ? formatJsonLine(figures) : formatTable(figures) + measured.profile.format();
 }
 
 } // namespace llmc

@@ -1,6 +1,6 @@
 #include "tools/commands/CollectiveReport.h"
 
-#include "tools/commands/Output.h"
+#include "runtime/format/MemoryPlan.h"
 
 #include <nlohmann/json.hpp>
 
@@ -66,7 +66,7 @@ std::string summarizeTraffic(const Report &traffic) {
     calls += entry["calls"].get<int64_t>();
     bytes += entry["bytes"].get<int64_t>();
   }
-  return fmt::format("{} collectives of {} in all", calls, formatBytes(bytes));
+  return fmt::format("{} collectives of {} in all", calls, describeBytes(bytes));
 }
 
 } // namespace llmc

@@ -53,18 +53,6 @@ std::string jsonString(std::string_view text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string formatBytes(int64_t bytes) {
-  if (bytes < 1024)
-    return fmt::format("{} B", bytes);
-  auto amount = static_cast<double>(bytes) / 1024;
-  for (const char *unit : {"KiB", "MiB", "GiB"}) {
-    if (amount < 1024)
-      return fmt::format("{:.2f} {}", amount, unit);
-    amount /= 1024;
-  }
-  return fmt::format("{:.2f} TiB", amount);
-}
-
 std::string formatFlopsRate(double flopsPerSecond, double peak) {
   const double teraflops = flopsPerSecond / 1e12;
   return (teraflops < 100 ? fmt::format("{:.3g} TFLOP/s", teraflops)

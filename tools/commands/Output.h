@@ -27,7 +27,5 @@ void printNote(std::string_view message);
 std::string jsonString(std::string_view text);
 /// Such as "412 TFLOP/s, 41.7% MFU". A peak that is NaN leaves out the second part.
 std::string formatFlopsRate(double flopsPerSecond, double peak);
-/// Such as "1.50 GiB".
-std::string formatBytes(int64_t bytes);
 
 } // namespace llmc

@@ -1,5 +1,6 @@
 #include "tools/commands/ProgressBar.h"
 
+#include "runtime/format/MemoryPlan.h"
 #include "tools/commands/Output.h"
 
 #include <algorithm>
@@ -39,7 +40,7 @@ void ProgressBar::update(int64_t done, int64_t total, std::string_view detail) {
     return;
 
   const auto amount = [&](int64_t count) {
-    return unit_ == Unit::Bytes ? formatBytes(count) : std::to_string(count);
+    return unit_ == Unit::Bytes ? describeBytes(count) : std::to_string(count);
   };
   std::string line = label_ + " ";
   if (total > 0) {

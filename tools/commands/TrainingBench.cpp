@@ -1,9 +1,9 @@
 #include "tools/commands/TrainingBench.h"
 
-#include "runtime/base/Json.h"
 #include "runtime/format/MemoryPlan.h"
 #include "runtime/train/TrainedArrays.h"
 #include "runtime/train/TrainingSettings.h"
+#include "tools/commands/BenchTable.h"
 #include "tools/commands/CollectiveReport.h"
 #include "tools/commands/Output.h"
 #include "tools/commands/Profile.h"
@@ -13,10 +13,8 @@
 namespace llmc {
 namespace {
 
-using Figures = nlohmann::ordered_json;
-
-Figures deriveFigures(const TrainingTimes &times, const TrainingWorkload &workload,
-                      double peakOfOneRank, Executor &executor) {
+BenchFigures deriveFigures(const TrainingTimes &times, const TrainingWorkload &workload,
+                           double peakOfOneRank, Executor &executor) {
   const Artifact &artifact = executor.artifact();
   const double peakFlops = peakOfOneRank * static_cast<double>(artifact.mesh.ranks());
   const Training &training = artifact.training;
@@ -46,41 +44,32 @@ Figures deriveFigures(const TrainingTimes &times, const TrainingWorkload &worklo
           {"device_bytes", MemoryPlan(artifact, Use::Training).deviceBytes(0)}};
 }
 
-std::string formatTable(const Figures &figures) {
-  const auto text = [&](const char *key) { return figures[key].get<std::string>(); };
-  const auto count = [&](const char *key) { return figures[key].get<int64_t>(); };
-  const auto number = [&](const char *key) { return figures[key].get<double>(); };
-  std::string table;
-  const auto row = [&](std::string_view label, const std::string &value) {
-    table += fmt::format("{:<11}{}\n", label, value);
-  };
-
-  row("model", fmt::format("{}, {}{}", text("model"), text("dtype"),
-                           figures["random_weights"].get<bool>() ? ", random weights" : ""));
-  row("device", count("ranks") == 1
-                    ? text("device")
-                    : fmt::format("{} ranks, each {}", count("ranks"), text("device")));
-  row("workload",
-      fmt::format("batch {}, {} tokens each, {} training{}", count("batch"), count("seq_len"),
-                  text("mode"), figures["recompute"].get<bool>() ? " with recompute" : ""));
-  row("train",
-      fmt::format("{:.1f} tokens/s, {}", number("train_tokens_per_s"),
-                  formatFlopsRate(number("train_flops_per_s"), number("peak_flops_per_s"))));
-  row("step",
+std::string formatTable(const BenchFigures &figures) {
+  BenchTable table(figures);
+  table.add("workload", fmt::format("batch {}, {} tokens each, {} training{}", table.count("batch"),
+                                    table.count("seq_len"), table.text("mode"),
+                                    table.flag("recompute") ? " with recompute" : ""));
+  table.add("train", fmt::format("{:.1f} tokens/s, {}", table.number("train_tokens_per_s"),
+                                 formatFlopsRate(table.number("train_flops_per_s"),
+                                                 table.number("peak_flops_per_s"))));
+  table.add(
+      "step",
       fmt::format("{:.1f} ms, the median of {}: {:.1f} forward, {:.1f} backward, {:.1f} update",
-                  number("train_step_ms"), count("steps"), number("forward_ms"),
-                  number("backward_ms"), number("update_ms")));
-  if (count("store_bytes") > 0)
-    row("offloaded",
-        fmt::format("{}; a step moves {} in and {} out; the update alone takes {:.1f} ms",
-                    formatBytes(count("store_bytes")), formatBytes(count("bytes_to_device")),
-                    formatBytes(count("bytes_from_device")), number("update_alone_ms")));
-  if (count("ranks") > 1)
-    row("traffic", summarizeTraffic(figures["collectives"]) + " a step on a rank");
-  row("memory",
-      fmt::format("{} on the device, peak host memory {}", formatBytes(count("device_bytes")),
-                  formatBytes(count("peak_rss_bytes"))));
-  return table;
+                  table.number("train_step_ms"), table.count("steps"), table.number("forward_ms"),
+                  table.number("backward_ms"), table.number("update_ms")));
+  if (table.count("store_bytes") > 0)
+    table.add("offloaded",
+              fmt::format("{}; a step moves {} in and {} out; the update alone takes {:.1f} ms",
+                          describeBytes(table.count("store_bytes")),
+                          describeBytes(table.count("bytes_to_device")),
+                          describeBytes(table.count("bytes_from_device")),
+                          table.number("update_alone_ms")));
+  if (table.count("ranks") > 1)
+    table.add("traffic", summarizeTraffic(figures["collectives"]) + " a step on a rank");
+  table.add("memory", fmt::format("{} on the device, peak host memory {}",
+                                  describeBytes(table.count("device_bytes")),
+                                  describeBytes(table.count("peak_rss_bytes"))));
+  return table.rows();
 }
 
 } // namespace
@@ -109,14 +98,13 @@ Status benchTraining(const BenchOptions &options, const Artifact &artifact) {
                                  [&] { return runTrainingSteps(*executor, workload); }));
   }
 
-  Figures figures = deriveFigures(times, workload, roofline.flopsPerSecond, *executor);
+  BenchFigures figures = deriveFigures(times, workload, roofline.flopsPerSecond, *executor);
   figures["peak_rss_bytes"] = residentBytes;
   figures["random_weights"] = source.randomWeights;
   figures["collectives"] =
       describeTraffic(times.trafficBefore, times.trafficAfter, artifact.mesh, times.steps);
   kernels.addTo(figures);
-  printResult(options.json ? figures.dump(-1, ' ', false, Figures::error_handler_t::replace) + "\n"
-                           : formatTable(figures) + kernels.format());
+  printResult(options.json ? formatJsonLine(figures) : formatTable(figures) + kernels.format());
   return {};
 }
 

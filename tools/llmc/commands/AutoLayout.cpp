@@ -3,6 +3,7 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Cost/Layouts.h"
 #include "compiler/Cost/Report/Summary.h"
+#include "runtime/format/MemoryPlan.h"
 #include "tools/commands/Output.h"
 #include "tools/llmc/commands/Options.h"
 
@@ -26,14 +27,14 @@ Status chooseLayout(mlir::ModuleOp model, cost::Scenario scenario, CompileOption
   const cost::Candidate &best = candidates.front();
   LLMC_TRY(best.report.status());
   options.layout = best.layout;
-  const std::string needed = formatBytes(static_cast<int64_t>(best.report->memory.total()));
+  const std::string needed = describeBytes(static_cast<int64_t>(best.report->memory.total()));
   if (best.report->fits().value_or(true))
     fmt::print(stderr, "layout: {}; a step is predicted to take {}, with {} on each rank\n",
                best.layout, cost::describeSeconds(best.report->predictedSeconds()), needed);
   else
     printWarning(fmt::format("no layout fits a full batch in {}; taking the smallest, {}, which "
                              "needs {} on each rank",
-                             formatBytes(scenario.device.memoryBytes), best.layout, needed));
+                             describeBytes(scenario.device.memoryBytes), best.layout, needed));
   return {};
 }
 

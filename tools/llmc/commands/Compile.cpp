@@ -3,6 +3,7 @@
 #include "compiler/Cost/Analyze.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "runtime/base/Files.h"
+#include "runtime/format/MemoryPlan.h"
 #include "tools/commands/Output.h"
 #include "tools/llmc/commands/AutoLayout.h"
 #include "tools/llmc/commands/MeasuredChoices.h"
@@ -27,10 +28,10 @@ Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command,
   if (least.neededBytes > capacity)
     return fail("a train step needs {} with every layer recomputed, and the limit is {}; lower "
                 "--max-batch or --max-seq-len{}",
-                formatBytes(least.neededBytes), formatBytes(capacity),
+                describeBytes(least.neededBytes), describeBytes(capacity),
                 options.training == TrainingKind::Full ? ", or use --train lora" : "");
   fmt::print(stderr, "layers recomputed: {}; a train step needs {} of {}\n", least.layers,
-             formatBytes(least.neededBytes), formatBytes(capacity));
+             describeBytes(least.neededBytes), describeBytes(capacity));
   options.recomputedLayers = least.layers;
   return {};
 }
