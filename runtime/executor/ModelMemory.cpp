@@ -76,6 +76,9 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
     LLMC_ASSIGN(memory.cachePages_,
                 chooseCachePages(plan, artifact.placement, device, cacheTokens));
   }
+  // A rank counts on its share of what its host has free, so none may take any before all have
+  // looked.
+  device.ranks().barrier(device.ranks().all());
   for (const Weight &weight : artifact.weights)
     memory.ownMaster_.push_back(weight.type == DataType::F32);
   for (const int64_t pageBytes : artifact.cachePageBytes)
