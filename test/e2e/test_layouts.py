@@ -31,6 +31,7 @@ class Layouts(LlmcTest):
         self.refuses(["'model' is used twice"], {".*up_proj.weight": ["model", "model"]})
         self.refuses(["3 dimensions", "has 2"], {".*up_proj.weight": ["model", None, None]})
         self.refuses(["expected a list", "7"], {".*up_proj.weight": [7]})
+        self.refuses(["expected a list", r"x\u00e9"], {".*up_proj.weight": ["x" + "é" * 60, 7]})
         self.refuses(["appears twice"], b'{"a": [null], "a": [null]}')
         self.refuses(["splits nothing", "expert"], {".*up_proj.weight": split}, "model=2,expert=2")
         self.assert_refused(["tensr", "fsdp"], "compile", LLAMA.folder, "--layout", "tensr")
