@@ -235,8 +235,9 @@ void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
                   "Kernel choices from `llmc tune`, or none (default: those in the cache)")
       ->type_name("FILE");
   command
-      .add_option("--compile-to", compile.compileTo,
-                  "Print the IR after input, raise, derive, fuse, schedule, bucket or codegen")
+      .add_option(
+          "--compile-to", compile.compileTo,
+          "Print the IR after input, raise, derive, shard, fuse, schedule, bucket or codegen")
       ->type_name("STAGE");
   command.callback([&] { outcome = compile.run(); });
 }
