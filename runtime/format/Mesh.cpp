@@ -23,7 +23,7 @@ Result<MeshAxis> parseAxis(std::string_view text) {
   const std::string_view name = trimmed(text.substr(0, equals));
   if (equals == std::string_view::npos || !isName(name))
     return fail("'{}' is no mesh axis; write NAME=SIZE, as in batch=2,model=4", text);
-  const std::string_view digits = trimmed(text.substr(equals + 1));
+  const std::string digits(trimmed(text.substr(equals + 1)));
   MeshAxis axis{std::string(name), 0};
   const char *end = digits.data() + digits.size();
   if (std::from_chars(digits.data(), end, axis.size).ptr != end || axis.size < 1 ||
