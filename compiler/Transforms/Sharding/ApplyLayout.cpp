@@ -101,14 +101,19 @@ private:
 
   void padVocabulary(func::FuncOp top) {
     Vocabulary vocabulary(top);
-    for (WeightOp weight : llvm::to_vector(top.getOps<WeightOp>())) {
-      const Wish wish = wishes_.lookup(weight);
-      if (wish.empty() || !vocabulary.canPad(weight))
-        continue;
-      const int64_t rows = weight.getType().getDimSize(0),
-                    ranks = mesh_.size(wish[0] & tensorAxes_);
-      if (rows % ranks != 0)
-        vocabulary.pad(weight, roundUp(rows, ranks * kPaddedRows));
+    const auto weights = llvm::filter_to_vector(top.getOps<WeightOp>(), [&](WeightOp weight) {
+      return wishes_.contains(weight) && vocabulary.canPad(weight);
+    });
+    const auto ranksOf = [&](WeightOp weight) {
+      return mesh_.size(wishes_.lookup(weight).front() & tensorAxes_);
+    };
+    // A head and its bias are padded together, though their axes may differ.
+    int64_t common = 1;
+    for (const WeightOp weight : weights)
+      common = std::lcm(common, ranksOf(weight));
+    for (WeightOp weight : weights) {
+      if (const int64_t rows = weight.getType().getDimSize(0); rows % ranksOf(weight) != 0)
+        vocabulary.pad(weight, roundUp(rows, common * kPaddedRows));
       anySize_.insert(weight);
     }
   }

@@ -19,6 +19,19 @@ bool isTable(WeightOp weight) {
   return llvm::all_of(weight->getUsers(), llvm::IsaPred<EmbeddingOp>);
 }
 
+/// Padding is zeros, and no mask undoes the NaN that a logarithm or a divisor makes of them.
+bool keepsPaddingFinite(Operation *op) {
+  if (auto quotient = dyn_cast<arith::DivFOp>(op)) {
+    auto spread = quotient.getRhs().getDefiningOp<BroadcastOp>();
+    return spread ? tokenWidth(spread.getInput().getType()) == 1
+                  : isa_and_present<SplatOp>(quotient.getRhs().getDefiningOp());
+  }
+  return isa<BiasOp, ActivationOp, ShardOp, arith::AddFOp, arith::SubFOp, arith::MulFOp,
+             arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp, arith::MaxNumFOp,
+             arith::MinNumFOp, arith::CmpFOp, arith::SelectOp, math::ClampFOp, math::FmaOp,
+             math::TanhOp>(op);
+}
+
 void resize(Value value, int64_t size) {
   SmallVector<int64_t> shape(tensorType(value).getShape());
   if (auto weight = value.getDefiningOp<WeightOp>(); weight && !weight->hasAttr(kModelShape))
@@ -61,7 +74,7 @@ bool Vocabulary::findLogits() {
     Operation *op = logits_[next].getDefiningOp();
     if (auto linear = dyn_cast_if_present<LinearOp>(op); linear && !linear.getTransposed())
       logits_.insert(linear.getWeight());
-    else if (op && (isElementwise(op) || isa<BiasOp, ActivationOp, ShardOp>(op)))
+    else if (op && keepsPaddingFinite(op))
       logits_.insert_range(op->getOperands());
     else if (!isa_and_present<WeightOp, SplatOp, BroadcastOp>(op))
       return false;
