@@ -104,7 +104,18 @@ private:
   func::FuncOp forward_;
 };
 
+/// Passes leave notes for each other under the dialect's name, and trust what they find there.
+WalkResult checkAttributes(Operation *op) {
+  for (const NamedAttribute attribute : op->getDiscardableAttrs())
+    if (attribute.getName().getValue().starts_with("transformer."))
+      return op->emitOpError() << "cannot state " << attribute.getName().getValue()
+                               << ", which the compiler sets";
+  return WalkResult::advance();
+}
+
 LogicalResult checkModule(ModuleOp module) {
+  if (module.walk(checkAttributes).wasInterrupted())
+    return failure();
   const ModelOp model = findModel(module);
   if (!model)
     return failure();
