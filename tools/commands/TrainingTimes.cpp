@@ -44,10 +44,10 @@ public:
     const Traffic trafficBefore = executor_.device().traffic();
     StepResult result;
     std::vector<double> whole, passes, updates;
-    for (double seconds = 0;
-         std::ssize(whole) < (seconds < kLeastSeconds ? kMostSteps : kLeastSteps);
-         seconds += result.seconds) {
+    double seconds = 0;
+    while (std::ssize(whole) < (seconds < kLeastSeconds ? kMostSteps : kLeastSteps)) {
       LLMC_ASSIGN(result, step());
+      seconds += result.seconds;
       whole.push_back(result.seconds);
       passes.push_back(result.seconds - result.updateSeconds);
       updates.push_back(result.updateSeconds);

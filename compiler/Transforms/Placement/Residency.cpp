@@ -115,9 +115,11 @@ private:
     for (const auto &[offset, segment] : segments_)
       bytesByTime[segment.lastUse] += segment.end - offset;
     int64_t left = (layout_.poolBytes - layout_.firstChunkOffset) / 2;
-    for (const auto &[time, bytes] : bytesByTime)
-      if ((left -= bytes) <= 0)
+    for (const auto &[time, bytes] : bytesByTime) {
+      left -= bytes;
+      if (left <= 0)
         return time;
+    }
     return 0;
   }
 
@@ -125,6 +127,7 @@ private:
   /// could not start until the work just before this task is over, and so would not be hidden.
   std::optional<int64_t> findRoom(int64_t bytes, const Ranges &claimed) const {
     std::vector<int64_t> starts;
+    starts.reserve(segments_.size() + claimed.size());
     for (const auto &[offset, segment] : segments_)
       starts.push_back(std::min(offset, layout_.poolBytes - bytes));
     for (const auto &[begin, end] : claimed)

@@ -12,7 +12,7 @@ double secondsOf(const Step &step, const Problem &problem, const Layout &layout)
   case Step::Kind::Work:
     return problem.programs.front()[step.index].seconds;
   case Step::Kind::AdamW:
-    return step.operands[kMaster].bytes / sizeof(float) *
+    return static_cast<double>(step.operands[kMaster].bytes) / sizeof(float) *
            updateTraffic(layout.packs[step.index].type) /
            (step.stream == kHostStream ? rates.host : rates.memory);
   case Step::Kind::Copy:
