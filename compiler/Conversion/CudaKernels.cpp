@@ -3,14 +3,10 @@
 // A line is one run of the last axis. A thread takes a few neighbouring elements, so that it can
 // move them as one. Where lines need statistics, a warp or a block takes a line.
 #include "compiler/Analysis/Projection.h"
-#include "compiler/Conversion/Codegen.h"
-#include "compiler/Conversion/Decompose.h"
-#include "compiler/Conversion/ElementEmitter.h"
+#include "compiler/Conversion/KernelFrame.h"
 #include "compiler/Conversion/VectorizeAccesses.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <numeric>
@@ -26,26 +22,16 @@ constexpr int64_t kWarp = 32, kBlockThreads = 256, kMaxBlockThreads = 1024;
 constexpr int64_t kMostHeld = 32;
 constexpr unsigned kSharedMemory = 3;
 
-class CudaKernelBuilder {
+class CudaKernelBuilder : KernelFrame {
 public:
   CudaKernelBuilder(ModuleOp code, func::FuncOp routine)
-      : builder_(ImplicitLocOpBuilder::atBlockEnd(routine.getLoc(), code.getBody())),
-        index_(builder_), routine_(routine),
-        buffers_(routine.getNumArguments() + routine.getNumResults()),
-        kernel_(startFunction(builder_, routine.getName(), buffers_, builder_.getI64Type())),
-        emitter_(builder_, routine, kernel_.getArguments().take_front(buffers_)),
-        type_(emitter_.storedTensor(0).getType()) {
+      : KernelFrame(code, routine, IntegerType::get(code.getContext(), 64)) {
     emitter_.favorNeighbours();
-    const ArrayRef<int64_t> shape = tokenShape(type_);
-    lineShape_ = shape.empty() ? shape : shape.drop_back();
-    lineLength_ = shape.empty() ? 1 : shape.back();
     runLength_ = std::gcd(lineLength_, movesF32() ? 4 : 8);
-    for (auto generic : routine.getOps<linalg::GenericOp>()) {
-      if (generic->hasAttr(kRowStatistic))
-        statistics_.push_back(generic);
-      else if (generic.getNumReductionLoops() > 0 && lengthOf(generic) > kShortSum)
+    for (auto generic : routine.getOps<linalg::GenericOp>())
+      if (!generic->hasAttr(kRowStatistic) && generic.getNumReductionLoops() > 0 &&
+          lengthOf(generic) > kShortSum)
         runLength_ = 1;
-    }
   }
 
   void build(bool dependentLaunch) {
@@ -71,7 +57,6 @@ private:
   static int64_t lengthOf(linalg::GenericOp reduction) {
     return reduction.getStaticLoopRanges().back();
   }
-  int64_t linesPerRow() const { return ShapedType::getNumElements(lineShape_); }
 
   /// Whether an activation of the results' size is f32, of which a vector holds only four.
   bool movesF32() {
@@ -169,35 +154,11 @@ private:
                                [&](int64_t offset) { return index_.add(first, offset); });
   }
 
-  SmallVector<Value> indicesOf(Value line) {
-    return index_.inRow(type_, index_.divide(line, linesPerRow()),
-                        index_.split(index_.remainder(line, linesPerRow()), lineShape_));
-  }
-
-  void storeInLine(SmallVector<Value> indices, Value column) {
-    if (!tokenShape(type_).empty())
-      indices.push_back(column);
-    storeResults(indices);
-  }
-
-  void storeResults(ValueRange indices) {
-    for (unsigned result = 0; result < routine_.getNumResults(); ++result)
-      emitter_.store(result, indices);
-  }
-
   void ifBelow(Value index, Value end, function_ref<void()> emit) {
     emitter_.inNestedBlock(scf::IfOp::create(builder_, index_.isBelow(index, end)).thenBlock(),
                            emit);
   }
 
-  void setLaunch(int64_t threads, int64_t multiplier, int64_t divisor) {
-    kernel_->setAttr(kLaunchAttribute,
-                     builder_.getDenseI64ArrayAttr({threads, multiplier, divisor}));
-  }
-
-  Value toIndex(Value integer) {
-    return arith::IndexCastUIOp::create(builder_, builder_.getIndexType(), integer);
-  }
   Value rows() { return toIndex(kernel_.getArgument(buffers_)); }
 
   Value integer(int32_t value) { return arith::ConstantIntOp::create(builder_, value, 32); }
@@ -264,17 +225,7 @@ private:
     return whole;
   }
 
-  ImplicitLocOpBuilder builder_;
-  Indices index_;
-  func::FuncOp routine_;
-  size_t buffers_;
-  func::FuncOp kernel_;
-  ElementEmitter emitter_;
-  Type type_; ///< Of a tensor that is stored; all have its shape.
-  ArrayRef<int64_t> lineShape_;
-  int64_t lineLength_ = 1;
   int64_t runLength_ = 1; ///< The neighbours that a thread takes together.
-  SmallVector<linalg::GenericOp> statistics_;
   Value thread_, block_;
   int sharedArrays_ = 0;
 };

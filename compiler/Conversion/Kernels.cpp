@@ -1,12 +1,8 @@
 // The general road on the CPU: a kernel for any routine whose results have one shape.
 //
 // A line is one run of the last axis, and a thread takes whole lines.
-#include "compiler/Conversion/Codegen.h"
-#include "compiler/Conversion/Decompose.h"
-#include "compiler/Conversion/ElementEmitter.h"
+#include "compiler/Conversion/KernelFrame.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -21,24 +17,13 @@ namespace {
 /// Waking a CPU thread pays from about this many elements.
 constexpr int64_t kElementsPerThread = 8192;
 
-class KernelBuilder {
+class CpuKernelBuilder : KernelFrame {
 public:
-  KernelBuilder(ModuleOp code, func::FuncOp routine, TypeRange scalars)
-      : builder_(ImplicitLocOpBuilder::atBlockEnd(routine.getLoc(), code.getBody())),
-        index_(builder_), routine_(routine),
-        buffers_(routine.getNumArguments() + routine.getNumResults()),
-        kernel_(startFunction(builder_, routine.getName(), buffers_, scalars)),
-        emitter_(builder_, routine, kernel_.getArguments().take_front(buffers_)),
-        type_(emitter_.storedTensor(0).getType()) {
-    const ArrayRef<int64_t> shape = tokenShape(type_);
-    lineShape_ = shape.empty() ? shape : shape.drop_back();
-    lineLength_ = shape.empty() ? 1 : shape.back();
-    for (auto generic : routine.getOps<linalg::GenericOp>()) {
-      if (generic->hasAttr(kRowStatistic))
-        statistics_.push_back(generic);
+  CpuKernelBuilder(ModuleOp code, func::FuncOp routine, Type bound)
+      : KernelFrame(code, routine, {bound, bound}) {
+    for (auto generic : routine.getOps<linalg::GenericOp>())
       if (generic.getNumReductionLoops() > 0)
         longestReduction_ = std::max(longestReduction_, generic.getStaticLoopRanges().back());
-    }
   }
 
   void build() {
@@ -47,32 +32,15 @@ public:
     };
     auto lines = scf::ForOp::create(builder_, bound(0), bound(1), index_.constant(1));
     emitter_.inNestedBlock(lines.getBody(), [&] { emitLine(lines.getInductionVar()); });
-    setLaunch(wrapForCpu(kernel_, buffers_),
-              ceilDiv(kElementsPerThread, std::max(lineLength_, longestReduction_)), linesPerRow(),
+    kernel_ = wrapForCpu(kernel_, buffers_);
+    setLaunch(ceilDiv(kElementsPerThread, std::max(lineLength_, longestReduction_)), linesPerRow(),
               1);
   }
 
 private:
-  int64_t linesPerRow() const { return ShapedType::getNumElements(lineShape_); }
-
-  Value toIndex(Value integer) {
-    return arith::IndexCastUIOp::create(builder_, builder_.getIndexType(), integer);
-  }
-
-  void setLaunch(func::FuncOp entry, int64_t threads, int64_t multiplier, int64_t divisor) {
-    entry->setAttr(kLaunchAttribute, builder_.getDenseI64ArrayAttr({threads, multiplier, divisor}));
-  }
-
-  void storeResults(ValueRange indices) {
-    for (unsigned result = 0; result < routine_.getNumResults(); ++result)
-      emitter_.store(result, indices);
-  }
-
   void emitLine(Value line) {
     const Value first = index_.constant(0);
-    SmallVector<Value> indices =
-        index_.inRow(type_, index_.divide(line, linesPerRow()),
-                     index_.split(index_.remainder(line, linesPerRow()), lineShape_));
+    const SmallVector<Value> indices = indicesOf(line);
     for (linalg::GenericOp statistic : statistics_) {
       const Value whole = emitter_.reduce(statistic, indices, first, 1);
       emitter_.supply(statistic.getResult(0), [whole](ValueRange) { return whole; });
@@ -81,10 +49,8 @@ private:
     for (const int64_t end : endsOfPieces()) {
       auto columns = scf::ForOp::create(builder_, index_.constant(begin), index_.constant(end),
                                         index_.constant(1));
-      SmallVector<Value> element = indices;
-      if (!tokenShape(type_).empty())
-        element.push_back(columns.getInductionVar());
-      emitter_.inNestedBlock(columns.getBody(), [&] { storeResults(element); });
+      emitter_.inNestedBlock(columns.getBody(),
+                             [&] { storeInLine(indices, columns.getInductionVar()); });
       begin = end;
     }
   }
@@ -102,24 +68,14 @@ private:
     return ends;
   }
 
-  ImplicitLocOpBuilder builder_;
-  Indices index_;
-  func::FuncOp routine_;
-  size_t buffers_;
-  func::FuncOp kernel_;
-  ElementEmitter emitter_;
-  Type type_; ///< Of a tensor that is stored; all have its shape.
-  ArrayRef<int64_t> lineShape_;
-  int64_t lineLength_ = 1, longestReduction_ = 1;
-  SmallVector<linalg::GenericOp> statistics_;
+  int64_t longestReduction_ = 1;
 };
 
 } // namespace
 
 void buildCpuKernel(ModuleOp code, func::FuncOp routine) {
   decomposeAll(routine.front());
-  const Type i64 = IntegerType::get(code.getContext(), 64);
-  KernelBuilder(code, routine, {i64, i64}).build();
+  CpuKernelBuilder(code, routine, IntegerType::get(code.getContext(), 64)).build();
 }
 
 } // namespace llmc
