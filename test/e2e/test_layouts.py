@@ -74,7 +74,9 @@ class Layouts(LlmcTest):
         text = EXAMPLE.read_text()
         text = text.replace('query.weight" :', 'query.weight" sharded ["model", ""] :')
         text = text.replace("activation relu %up", "activation relu %split")
-        text = text.replace("  %relu =", '  %split = transformer.shard %up ["model"] : !wide\n  %relu =')
+        text = text.replace(
+            "  %relu =", '  %split = transformer.shard %up ["model"] : !wide\n  %relu ='
+        )
         model = self.scratch / "annotated.mlir"
         model.write_text(text)
         whole = self.inspect(self.compile(model, "--weights", fixture.folder))
