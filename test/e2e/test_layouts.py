@@ -130,6 +130,14 @@ class Layouts(LlmcTest):
         self.assertEqual((tight["layout"], tight["memory"]["fits"]), ("fsdp", True))
         self.assertLessEqual(roomy["predicted_step_s"], tight["predicted_step_s"])
 
+    def test_auto_counts_on_recomputation_where_it_may(self):
+        words = ("flops", "gpt2", "--train", "full", "--batch", 32, "--mesh", "batch=2", "--json")
+        words += ("--layout", "auto", "--device-capacity", "5GiB")
+        self.assertIn("no layout fits", self.attempt(*words).stderr)
+        done = self.attempt(*words, "--recompute", "auto")
+        self.assertNotIn("no layout fits", done.stderr)
+        self.assertTrue(json.loads(done.stdout)["memory"]["fits"])
+
     def test_plan_ranks_the_meshes(self):
         words = ("plan", "llama-3.1-8b", "--devices", 6, "--device-capacity", "12GiB", "--json")
         plans = json.loads(self.llmc(*words))["plans"]

@@ -132,7 +132,7 @@ Result<Wish> Wishes::of(WeightOp weight, std::optional<int64_t> layer) {
 }
 
 Result<Wish> Wishes::of(ShardOp op) const {
-  LLMC_ASSIGN(const Wish wish, resolve(namesIn(op.getAxes())));
+  LLMC_ASSIGN(Wish wish, resolve(namesIn(op.getAxes())));
   if (llvm::any_of(wish, [&](AxisSet axes) { return (axes & ~tensorAxesOf(*mesh_)) != 0; }))
     return fail("the axis {} splits an activation's replicas, and nothing else of it", kBatchAxis);
   return wish;

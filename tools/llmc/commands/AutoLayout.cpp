@@ -17,13 +17,22 @@ constexpr cost::Interconnect kTypicalMpi{
 
 } // namespace
 
-Status chooseLayout(mlir::ModuleOp model, cost::Scenario scenario, CompileOptions &options) {
+Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, cost::Scenario scenario,
+                    CompileOptions &options) {
   if (!scenario.device.roofline.isKnown())
     scenario.device.roofline = kTypicalCpu;
   if (scenario.device.interconnect.bytesPerSecond == 0)
     scenario.device.interconnect = kTypicalMpi;
   std::vector<cost::Candidate> candidates = cost::tryLayouts(model, options, scenario);
   cost::rank(candidates);
+  if (const Result<cost::Report> &first = candidates.front().report;
+      first.ok() && !first->fits().value_or(true) && scenario.phase == cost::Phase::Train &&
+      command.recompute == "auto") {
+    CompileOptions recomputing = options;
+    recomputing.recomputedLayers = kAllLayers;
+    candidates = cost::tryLayouts(model, recomputing, scenario);
+    cost::rank(candidates);
+  }
   const cost::Candidate &best = candidates.front();
   LLMC_TRY(best.report.status());
   options.layout = best.layout;
@@ -50,7 +59,7 @@ Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, Compile
   if (const Result<int64_t> capacity = capacityFor(command, options.target);
       capacity.ok() && (options.target.isCuda() || command.deviceCapacity > 0))
     scenario.device.memoryBytes = *capacity;
-  return chooseLayout(model, scenario, options);
+  return chooseLayout(model, command, scenario, options);
 }
 
 } // namespace llmc

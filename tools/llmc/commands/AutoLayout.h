@@ -9,7 +9,9 @@ namespace llmc {
 inline constexpr std::string_view kAutoLayout = "auto";
 
 /// Sets the layout with the least predicted time for `scenario` that fits, or else the smallest.
-Status chooseLayout(mlir::ModuleOp model, cost::Scenario scenario, CompileOptions &options);
+/// Under `--recompute auto`, a layout also fits if it does with every layer recomputed.
+Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, cost::Scenario scenario,
+                    CompileOptions &options);
 
 /// The same for the largest step that the compile allows: of training, or else of decoding.
 Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, CompileOptions &options);

@@ -125,7 +125,7 @@ Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
   auto &[module, options, scenario] = question;
   LLMC_TRY(chooseBatch(command, scenario, options));
   if (options.layout == kAutoLayout)
-    LLMC_TRY(chooseLayout(*module, scenario, options));
+    LLMC_TRY(chooseLayout(*module, command.compile, scenario, options));
   if (options.training != TrainingKind::None && command.compile.recompute == "auto") {
     if (scenario.device.memoryBytes == 0)
       return fail("--recompute auto needs --device NAME or --device-capacity SIZE");
