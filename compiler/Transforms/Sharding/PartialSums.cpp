@@ -17,10 +17,7 @@ double elementsOf(Value value) {
 /// A gradient that the replicas divide is summed as it is dealt out to them.
 bool scattersGradient(Operation *op) {
   auto accumulate = dyn_cast<AccumulateOp>(op);
-  if (!accumulate)
-    return false;
-  const Value weight = accumulate.getGradient().getDefiningOp<WeightStateOp>().getWeight();
-  return holdersOf(weight.getDefiningOp<WeightOp>()) > 1;
+  return accumulate && holdersOf(weightBehind(accumulate.getGradient())) > 1;
 }
 
 } // namespace
@@ -37,12 +34,6 @@ PartialSums::PartialSums(const StepGraph &graph, const Splits &splits, const Mes
     findWorthDeferring();
     findPassing(/*deferAll=*/false);
   }
-}
-
-Value PartialSums::resolve(Value value) const {
-  while (const Value source = graph_.sourceOf(value))
-    value = source;
-  return value;
 }
 
 void PartialSums::findPassing(bool deferAll) {

@@ -11,16 +11,17 @@ public:
   PartialSums(const StepGraph &graph, const Splits &splits, const Mesh &mesh, int axis);
 
   /// The op in which the value's partial sums began, if it is made as such. Otherwise null.
-  mlir::Operation *originOf(mlir::Value value) const { return origins_.lookup(resolve(value)); }
+  mlir::Operation *originOf(mlir::Value value) const {
+    return origins_.lookup(graph_.definitionOf(value));
+  }
   /// Whether the value's readers find it still unsummed.
   bool staysPartial(mlir::Value value) const {
-    return originOf(value) != nullptr && worthDeferring_.contains(resolve(value));
+    return originOf(value) != nullptr && worthDeferring_.contains(graph_.definitionOf(value));
   }
   /// Whether the use takes it so.
   bool takesPartial(mlir::OpOperand &use) const { return passing_.contains(&use); }
 
 private:
-  mlir::Value resolve(mlir::Value value) const;
   void findPassing(bool deferAll);
   void findWorthDeferring();
 

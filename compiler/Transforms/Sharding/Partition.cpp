@@ -1,7 +1,7 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Passes.h"
-
 #include "compiler/Transforms/Sharding/Resharding.h"
+#include "compiler/Transforms/Sharding/StepGraph.h"
 #include "dialects/Transformer/Formula.h"
 
 #include <numeric>
@@ -24,10 +24,6 @@ RankedTensorType heldType(RankedTensorType type, int64_t holders) {
     holders /= common;
   }
   return type.clone(shape);
-}
-
-WeightOp weightBehind(Value state) {
-  return state.getDefiningOp<WeightStateOp>().getWeight().getDefiningOp<WeightOp>();
 }
 
 /// The width of the residual stream, by which a gather counts as large.

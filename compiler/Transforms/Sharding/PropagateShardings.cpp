@@ -23,12 +23,7 @@ std::string describe(Operation *op) {
 std::string describeSum(Value value, Operation *origin) {
   for (Operation *user : value.getUsers())
     if (auto accumulate = dyn_cast<AccumulateOp>(user))
-      return "the gradient of " + accumulate.getGradient()
-                                      .getDefiningOp<WeightStateOp>()
-                                      .getWeight()
-                                      .getDefiningOp<WeightOp>()
-                                      .getName()
-                                      .str();
+      return "the gradient of " + weightBehind(accumulate.getGradient()).getName().str();
   return describe(origin) + " runs over a split dimension";
 }
 

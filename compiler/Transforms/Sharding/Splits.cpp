@@ -98,9 +98,7 @@ int64_t Splits::given(OpResult result, int axis) const {
 }
 
 int64_t Splits::cutOf(Value value, int axis) const {
-  while (const Value source = graph_.sourceOf(value))
-    value = source;
-  return std::max(given(cast<OpResult>(value), axis), Sharding::kWhole);
+  return std::max(given(graph_.definitionOf(value), axis), Sharding::kWhole);
 }
 
 int64_t Splits::needed(OpOperand &use, int axis) const {
@@ -108,7 +106,7 @@ int64_t Splits::needed(OpOperand &use, int axis) const {
   if (auto layer = dyn_cast<LayerOp>(op))
     return cutOf(graph_.calleeOf(layer).getArgument(use.getOperandNumber()), axis);
   if (auto accumulate = dyn_cast<AccumulateOp>(op); accumulate && use.getOperandNumber() == 0)
-    return cutOf(accumulate.getGradient().getDefiningOp<WeightStateOp>().getWeight(), axis);
+    return cutOf(weightBehind(accumulate.getGradient()), axis);
   const bool takesAsItIs =
       isa<WeightStateOp, AdamWOp>(op) ||
       (isa<func::ReturnOp>(op) && op->getParentOfType<func::FuncOp>().isPrivate());

@@ -5,6 +5,10 @@ using namespace mlir;
 namespace llmc {
 using namespace transformer;
 
+WeightOp weightBehind(Value state) {
+  return state.getDefiningOp<WeightStateOp>().getWeight().getDefiningOp<WeightOp>();
+}
+
 StepGraph::StepGraph(ModuleOp module) : functions_(module) {
   for (auto function : module.getOps<func::FuncOp>())
     if (function.isPublic())
@@ -18,6 +22,12 @@ StepGraph::StepGraph(ModuleOp module) : functions_(module) {
 
 func::FuncOp StepGraph::calleeOf(LayerOp layer) const {
   return functions_.lookup<func::FuncOp>(layer.getCallee());
+}
+
+OpResult StepGraph::definitionOf(Value value) const {
+  while (const Value source = sourceOf(value))
+    value = source;
+  return cast<OpResult>(value);
 }
 
 void StepGraph::add(func::FuncOp function) {

@@ -5,6 +5,9 @@
 
 namespace llmc {
 
+/// The weight whose gradient or optimizer array `state` is.
+transformer::WeightOp weightBehind(mlir::Value state);
+
 class StepGraph {
 public:
   explicit StepGraph(mlir::ModuleOp module);
@@ -16,6 +19,8 @@ public:
   /// For a layer's result, what its function returns. For an argument, what its first application
   /// passes. Null for any other value.
   mlir::Value sourceOf(mlir::Value value) const { return sources_.lookup(value); }
+  /// The op's result at the end of the chain of sourceOf(), which may be the value itself.
+  mlir::OpResult definitionOf(mlir::Value value) const;
   /// The uses that read the value in the end. That looks through cache writes, and follows a value
   /// that one function returns only for another to take, as a backward pass does what was saved.
   llvm::SmallVector<mlir::OpOperand *> readersOf(mlir::Value value) const;
