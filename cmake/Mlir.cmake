@@ -6,8 +6,8 @@ include(${CMAKE_CURRENT_LIST_DIR}/StaticLlvm.cmake)
 add_library(llmc_mlir INTERFACE)
 target_include_directories(llmc_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_link_libraries(llmc_mlir INTERFACE llmc_llvm_libraries fmt::fmt)
-# The time goes into LLVM's own libraries, so optimising our passes would only slow the build.
-target_compile_options(llmc_mlir INTERFACE -O0 -Wno-unused-parameter)
+# MLIR's headers need inlining, and -O1 gives that at a lower cost to the build than -O2.
+target_compile_options(llmc_mlir INTERFACE $<$<CONFIG:Release>:-O1> -Wno-unused-parameter)
 
 add_library(llmc_mlir_headers OBJECT ${PROJECT_SOURCE_DIR}/dialects/Interfaces/Precompiled.cpp)
 target_link_libraries(llmc_mlir_headers PUBLIC llmc_mlir)
