@@ -42,6 +42,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"there is no row {unknown[0]}")
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; the least is 1")
+    if options.arch and PACKED.exists():
+        parser.error("--arch needs a checkout: this archive's models are already compiled")
     return options
 
 

@@ -4,6 +4,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -70,6 +71,8 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2, help="for the measurement; a core each")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error(f"--rounds is {options.rounds}; the least is 1")
     mesh = ("--mesh", f"model={options.ranks}")
 
     predict("one token", "--phase", "decode")
@@ -81,4 +84,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.stderr.decode().strip() if error.stderr else f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}")

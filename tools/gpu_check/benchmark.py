@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpu_check.host import LLMC_RUN, Host
-from gpu_check.model import CAPABILITIES, Artifact, Check, Failed, Outcome, Skipped, Verdict
+from gpu_check.model import CAPABILITIES, Artifact, Check, Outcome, Verdict
 
 # The goals were set on the H100 and H200.
 GOAL_CAPABILITY = 90
@@ -30,22 +30,13 @@ class Workload:
         return Artifact(name, self.preset, capability, tuple(flags.split()))
 
     def measure(self, host: Host) -> dict[str, Any]:
-        if host.gpu.is_standin:
-            raise Skipped("the stand-in has no speed")
-        try:
-            [figures] = host.llmc(
-                "bench",
-                self.artifact(host.best_capability()).path,
-                *("--batch", self.batch),
-                *("--prompt-len", self.prompt_length),
-                *("--new-tokens", self.new_tokens),
-                *self.sampling.split(),
-            )
-        except Failed as failure:
-            if "the model needs" in str(failure):
-                raise Skipped("the GPU has too little free memory") from failure
-            raise
-        return figures
+        return host.bench(
+            self.artifact(host.best_capability()).path,
+            *("--batch", self.batch),
+            *("--prompt-len", self.prompt_length),
+            *("--new-tokens", self.new_tokens),
+            *self.sampling.split(),
+        )
 
 
 @dataclass

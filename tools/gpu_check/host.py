@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -14,10 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpu_check.model import CAPABILITIES, CannotCheck, Failed
+from gpu_check.model import CAPABILITIES, CannotCheck, Failed, Skipped
 
 LLMC_RUN = "bin/llmc-run"
 CUDA_HOME = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+# How llmc-run refuses a model before it loads it. To run out of memory after that is a fault.
+TOO_LARGE = re.compile(r"the (model|offloaded model data) needs \d+ bytes")
 
 Word = str | int | Path
 Done = subprocess.CompletedProcess[str]
@@ -118,6 +121,18 @@ class Host:
         if done.returncode != 0:
             raise Failed(describe_failure(done))
         return [json.loads(line) for line in done.stdout.splitlines()]
+
+    def bench(self, artifact: str, *flags: Word) -> dict[str, Any]:
+        """Skips the check on a host that has no speed to measure, or no room for the model."""
+        if self.gpu.is_standin:
+            raise Skipped("the stand-in has no speed")
+        try:
+            [figures] = self.llmc("bench", artifact, *flags)
+        except Failed as failure:
+            if refusal := TOO_LARGE.search(str(failure)):
+                raise Skipped(f"too little memory is free: {refusal[0]}") from failure
+            raise
+        return figures
 
     def in_parallel(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
         """Goes on after a failure, and then raises all of them as one."""

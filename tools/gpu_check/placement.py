@@ -21,17 +21,9 @@ def offloaded(preset: str) -> Artifact:
 
 
 def bench(host: Host, artifact: Artifact) -> dict[str, Any]:
-    if host.gpu.is_standin:
-        raise Skipped("the stand-in has no speed")
     if host.gpu.capability < CAPABILITY:
         raise Skipped(f"the GPU is sm_{host.gpu.capability}")
-    try:
-        [figures] = host.llmc("bench", artifact.path)
-    except Failed as failure:
-        if " free" in (cause := str(failure).splitlines()[0]):
-            raise Skipped(cause) from failure
-        raise
-    return figures
+    return host.bench(artifact.path)
 
 
 def measure_link() -> dict[str, float]:

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 
 from gpu_check.host import LLMC_RUN, Host
-from gpu_check.model import CAPABILITIES, Check, Outcome, Skipped, Verdict
+from gpu_check.model import CAPABILITIES, Check, Failed, Outcome, Skipped, Verdict
 from gpu_check.parity import Case, Parity
 from gpu_check.training import TrainingCase, TrainingParity
 
@@ -34,7 +34,12 @@ class RanksParity(Check):
         sharing = copy.copy(host)
         sharing.environment = host.environment | {"LLMC_SHARE_GPUS": "1"}
         parts = self.parts(host.best_capability())
-        outcomes = host.in_parallel(lambda check: check.run(sharing), parts)
+        try:
+            outcomes = host.in_parallel(lambda check: check.run(sharing), parts)
+        except Failed as failure:
+            if "several GPUs need NCCL" in str(failure):
+                raise Skipped("there is no NCCL") from failure
+            raise
         shares = {name: share for each in outcomes for name, share in each.figures.items()}
         summary = f"the largest error is {max(shares.values()):.0%} of its bound"
         return Outcome(Verdict.PASSED, f"serving and training; {summary}", shares)

@@ -129,14 +129,7 @@ class TrainingSpeed(Check):
         return Artifact("gpt2-train", "gpt2", capability, tuple(flags.split()))
 
     def run(self, host: Host) -> Outcome:
-        if host.gpu.is_standin:
-            raise Skipped("the stand-in has no speed")
-        try:
-            [figures] = host.llmc("bench", self.artifact(host.best_capability()).path)
-        except Failed as failure:
-            if "the model needs" in str(failure):
-                raise Skipped("the GPU has too little free memory") from failure
-            raise
+        figures = host.bench(self.artifact(host.best_capability()).path)
         speed = figures["train_tokens_per_s"]
         summary = f"{speed:,.0f} tok/s, {figures['train_flops_per_s'] / 1e12:,.0f} TFLOP/s"
         try:
