@@ -25,7 +25,10 @@ if(LLMC_CCACHE)
 endif()
 
 if(LLMC_SANITIZE)
-  add_compile_options(-fsanitize=${LLMC_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
+  add_compile_options(-fsanitize=${LLMC_SANITIZE} -fno-sanitize-recover=all -gline-tables-only -O1)
+  # An unrolled kernel, with a check on each access, takes minutes to compile.
+  add_compile_options("$<$<CXX_COMPILER_ID:Clang>:SHELL:-mllvm -pragma-unroll-threshold=0>"
+                      "$<$<CXX_COMPILER_ID:Clang>:SHELL:-mllvm -pragma-unroll-full-max-iterations=0>")
   add_link_options(-fsanitize=${LLMC_SANITIZE})
 endif()
 
