@@ -1,5 +1,5 @@
-#include "kernels/cpu/Interleave.h"
-
+// Puts the parts of a collective in order, before or after the call.
+#include "kernels/cpu/Kernels.h"
 #include "kernels/cpu/Words.h"
 
 namespace llmc::cpu {

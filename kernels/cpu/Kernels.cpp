@@ -1,6 +1,5 @@
 #include "kernels/cpu/Kernels.h"
 
-#include "kernels/cpu/Interleave.h"
 #include "kernels/cpu/TrainingWords.h"
 
 namespace llmc::cpu {

@@ -28,6 +28,7 @@ void runGroupedProduct(const uint64_t *words, Workers &workers);
 void runAttention(const uint64_t *words, Workers &workers);
 void runSampling(const uint64_t *words, Workers &workers);
 void runRouting(const uint64_t *words, Workers &workers);
+void runInterleave(const uint64_t *words, Workers &workers);
 
 void runTransposedProduct(const uint64_t *words, Workers &workers);
 void runGroupedTransposedProduct(const uint64_t *words, Workers &workers);

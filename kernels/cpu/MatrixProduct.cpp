@@ -46,8 +46,7 @@ BlockGrid::BlockGrid(int64_t rows, int64_t columns, int64_t threads, int64_t max
       columnBlocks_(ceilDiv(columns, kMaxBlockColumns)) {
   constexpr int64_t kLeastRows = 48;
   const int64_t columnSteps = ceilDiv(columns, kBlockColumns);
-  const auto idlesMuch = [&](int64_t tasks) { return roundUp(tasks, threads) * 20 > tasks * 21; };
-  while (idlesMuch(count())) {
+  while (idlesMuch(count(), threads)) {
     const bool canCutRows = rows / (rowBlocks_ + 1) >= kLeastRows;
     const bool canCutColumns = columnBlocks_ < columnSteps;
     if (canCutRows && (!canCutColumns || rows / rowBlocks_ >= columns / columnBlocks_))

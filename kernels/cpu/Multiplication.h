@@ -119,6 +119,11 @@ struct Block {
   int64_t firstRow, rows, firstColumn, columns;
 };
 
+/// Whether equal tasks would take over 5% longer than an even share, for want of a full last round.
+constexpr bool idlesMuch(int64_t tasks, int64_t threads) {
+  return roundUp(tasks, threads) * 20 > tasks * 21;
+}
+
 /// For at most kMaxPackedRows rows. `isPacked` says that the last use of `workspace` was for the
 /// same columns.
 void multiplyPacked(const Multiplication &work, const PanelShape &shape, const Block &block,

@@ -53,8 +53,7 @@ int64_t countRowParts(const Multiplication &work, const PanelShape &shape, int64
     return std::max<int64_t>(work.rows / kLeastRows, 1);
   const int64_t columnBlocks = ceilDiv(work.columns, shape.columns);
   int64_t parts = ceilDiv(work.rows, kMaxPackedRows);
-  const auto idlesMuch = [&](int64_t tasks) { return roundUp(tasks, threads) * 20 > tasks * 21; };
-  while (idlesMuch(parts * columnBlocks) && work.rows / (parts + 1) >= kLeastRows)
+  while (idlesMuch(parts * columnBlocks, threads) && work.rows / (parts + 1) >= kLeastRows)
     ++parts;
   return parts;
 }

@@ -17,7 +17,7 @@ struct SlotOrder {
   int64_t countOf(int64_t expert) const { return starts[expert + 1] - starts[expert]; }
 };
 
-/// The result lives in `storage`, which is [slotCount + 2 * experts + 2].
+/// The result lives in `storage`, which is [slotOrderSize(slotCount, experts)].
 inline SlotOrder sortSlots(const int32_t *slotExperts, int64_t slotCount, int64_t experts,
                            int32_t *storage) {
   int32_t *slots = storage;

@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kBlockPages = 4, kBlockKeys = kBlockPages * kPageSize;
 /// Leaves room for the last tile's spare columns.
 constexpr int64_t kScoreStride = kBlockKeys + kLanes;
-/// Bounds the workspace. No known model has a larger group.
+/// Bounds the workspace. A larger group reads the cache once for each such part.
 constexpr int64_t kMaxQueries = 128;
 
 /// The part of a block that lies in one page.

@@ -1,5 +1,5 @@
 // The names and argument words of the prebuilt CPU kernels that only training uses.
-// The operands are described in kernels/plan/TrainingKernelLibrary.h.
+// The operands are described in kernels/plan/TrainingKernelLibrary.h. Frozen, as Words.h is.
 #pragma once
 
 #include "kernels/abi/Training.h"
@@ -38,7 +38,7 @@ struct GroupedOuterProductWords {
   const float *gradient, *input;
   const int32_t *slotExperts;
   float *output;
-  int32_t *order; ///< Scratch: [rows * chosen + 2 * experts + 2].
+  int32_t *order; ///< Scratch: [slotOrderSize(rows * chosen, experts)].
   int64_t rows, experts, chosen, columns, depth;
   int64_t slotsPerInput; ///< 1, or `chosen` if a token's slots share an input row.
   int64_t accumulate;
@@ -68,7 +68,7 @@ struct PackedAttentionWords {
   const float *query, *key, *value;
   const int32_t *positions, *starts;
   float *output, *logSumExp;
-  QueryRun *runs; ///< Scratch: [rows + ceil(rows * group / kTileQueries)].
+  QueryRun *runs; ///< Scratch: [mostQueryRuns(rows, group)].
   PackedAttentionShape shape;
 };
 

@@ -1,10 +1,14 @@
 // The names and argument words of the prebuilt CPU kernels: all that the planner knows of them.
 // The operands are described in kernels/plan/KernelLibrary.h.
+//
+// Artifacts call these by name, with scratch that they sized by the constants here. So all of it is
+// frozen: a kernel that needs other words or more scratch gets a new name, beside the old one.
 #pragma once
 
 #include "kernels/abi/DataType.h"
 #include "kernels/abi/Step.h"
 
+#include <cstddef>
 #include <cstring>
 
 namespace llmc::cpu {
@@ -14,6 +18,7 @@ inline constexpr char kGroupedProductKernel[] = "cpu.grouped_product";
 inline constexpr char kAttentionKernel[] = "cpu.attention";
 inline constexpr char kSamplingKernel[] = "cpu.sampling";
 inline constexpr char kRoutingKernel[] = "cpu.routing";
+inline constexpr char kInterleaveKernel[] = "cpu.interleave";
 
 using EpilogueFunction = void (*)(void *const *operands, int64_t row, int64_t firstPair,
                                   int64_t pairs, const float *sums);
@@ -53,11 +58,14 @@ struct ProductWords {
   EpilogueWords epilogue;
 };
 
+/// The i32s in which a grouped product sorts its slots.
+constexpr int64_t slotOrderSize(int64_t slots, int64_t experts) { return slots + 2 * experts + 2; }
+
 struct GroupedProductWords {
   const float *input;
   const void *weight;
   const int32_t *slotExperts;
-  int32_t *order; ///< Scratch: [rows * chosen + 2 * experts + 2].
+  int32_t *order; ///< Scratch: [slotOrderSize(rows * chosen, experts)].
   int64_t rows, experts, chosen, columns, depth;
   int64_t slotsPerInput; ///< 1, or `chosen` if a token's slots share an input row.
   int64_t weightType;    ///< A DataType.
@@ -73,12 +81,17 @@ struct QueryRun {
 inline constexpr int64_t kTileQueries = 64; ///< The most in a run of several tokens.
 inline constexpr int64_t kMaxPartials = 128;
 
+/// For a step of `rows`, where a KV head has `group` query heads.
+constexpr int64_t mostQueryRuns(int64_t rows, int64_t group) {
+  return rows + ceilDiv(rows * group, kTileQueries);
+}
+
 struct AttentionWords {
   const float *query;
   const void *keys, *values;
   const int32_t *positions, *seats, *starts, *blockTable;
   float *output;
-  QueryRun *runs;  ///< Scratch: [rows + ceil(rows * group / kTileQueries)].
+  QueryRun *runs;  ///< Scratch: [mostQueryRuns(rows, group)].
   float *partials; ///< Scratch: [kMaxPartials, group, headDim + 2].
   int64_t rows, sequences, pagesPerSeat, heads, kvHeads, headDim;
   int64_t cacheType; ///< A DataType.
@@ -103,6 +116,13 @@ struct RoutingWords {
   float *weights;
   int32_t *chosenExperts;
   int64_t rows, experts, chosen, renormalize;
+};
+
+/// `output[column, row] = input[row, column]`, where an entry is a run of bytes.
+struct InterleaveWords {
+  const std::byte *input;
+  std::byte *output;
+  int64_t rows, columns, runBytes;
 };
 
 template <typename Words>

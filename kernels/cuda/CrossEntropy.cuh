@@ -70,12 +70,7 @@ LLMC_DEVICE void crossEntropy(const CrossEntropyArguments<T> &arguments) {
     return;
   }
 
-  const auto cap = [](float logit) {
-    if constexpr (kShape.softCap == 0)
-      return logit;
-    else
-      return kShape.softCap * tanhFor<T>(logit * (1 / kShape.softCap));
-  };
+  const auto cap = [](float logit) { return capLogit<T>(logit, kShape.softCap); };
   // Logits may be far from 0, so the peak is taken off before they are scaled to base 2.
   const auto relativeWeight = [](float logit, float peak) {
     return fastExp2((logit - peak) * kLog2E);
@@ -110,8 +105,7 @@ LLMC_DEVICE void crossEntropy(const CrossEntropyArguments<T> &arguments) {
         const float logit = cap(some[index]);
         some[index] =
             scale * relativeWeight(logit, rowPeak) - (first + index == target ? lossWeight : 0);
-        if constexpr (kShape.softCap != 0)
-          some[index] *= 1 - logit * logit * (1 / (kShape.softCap * kShape.softCap));
+        some[index] *= logitCapSlope(logit, kShape.softCap);
       }
       storeFloats(gradient + first, some);
     });

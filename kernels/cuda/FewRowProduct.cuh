@@ -22,18 +22,6 @@ struct FewRowProductArguments {
   Epilogue epilogue;
 };
 
-/// 32 steps along k, from Vectors that start at k = 8 * indexInQuad(): of A's rows q and q + 8,
-/// and of B's column q.
-template <typename T>
-LLMC_DEVICE void multiplyAddVectors(float (&sums)[4], const Vector &upper, const Vector &lower,
-                                    const Vector &column) {
-#pragma unroll
-  for (int word = 0; word < 4; word += 2)
-    multiplyAdd<T>(
-        sums, {upper.words[word], lower.words[word], upper.words[word + 1], lower.words[word + 1]},
-        {column.words[word], column.words[word + 1]});
-}
-
 /// Grid: blocks of columns.
 template <FewRowProductShape kShape, typename T, typename Epilogue>
 LLMC_DEVICE void fewRowProduct(const FewRowProductArguments<T, Epilogue> &arguments) {

@@ -70,10 +70,10 @@ struct GroupedProductShape {
   bool transposed; ///< Whether a matrix is [depth, columns].
 };
 
-template <typename T, typename Epilogue>
+template <typename T, typename Weight, typename Epilogue>
 struct GroupedProductArguments {
   const T *input;
-  const T *weight;
+  const Weight *weight;
   const int *sortedSlots;
   const SlotTile *tiles;
   Epilogue epilogue;
@@ -81,7 +81,7 @@ struct GroupedProductArguments {
 
 /// Grid: tiles, blocks of columns. Neighbours in the grid thus share their weights through L2.
 template <GroupedProductShape kShape, typename T, typename Epilogue>
-LLMC_DEVICE void groupedProduct(const GroupedProductArguments<T, Epilogue> &arguments) {
+LLMC_DEVICE void groupedProduct(const GroupedProductArguments<T, T, Epilogue> &arguments) {
   using Stage = ProductStage<T, false, kShape.transposed>;
   constexpr int kThreads = kProductThreads, kStages = kShape.stages, kDepth = kStageDepth<T>;
   followEarlierKernels();

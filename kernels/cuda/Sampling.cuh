@@ -174,7 +174,6 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
     writeCandidates(row, kept.floor, settings, candidates);
     if (threadIndex() == 0)
       arguments.picked[blockIdx.x] = max(candidates[0].token, 0);
-
     return;
   }
 

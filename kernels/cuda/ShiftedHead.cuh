@@ -58,18 +58,8 @@ struct ShiftedHead {
 
   LLMC_DEVICE int rows() const { return static_cast<int>(arguments.endRow - arguments.firstRow); }
 
-  LLMC_DEVICE static float cap(float logit) {
-    if constexpr (kShape.softCap == 0)
-      return logit;
-    else
-      return kShape.softCap * tanhFor<T>(logit * (1 / kShape.softCap));
-  }
-  LLMC_DEVICE static float capSlope(float capped) {
-    if constexpr (kShape.softCap == 0)
-      return 1;
-    else
-      return 1 - capped * capped * (1 / (kShape.softCap * kShape.softCap));
-  }
+  LLMC_DEVICE static float cap(float logit) { return capLogit<T>(logit, kShape.softCap); }
+  LLMC_DEVICE static float capSlope(float capped) { return logitCapSlope(capped, kShape.softCap); }
   LLMC_DEVICE static float exponentOf(float logit, float shift) {
     return fmaf(logit, kLog2E, -shift);
   }

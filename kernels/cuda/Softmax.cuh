@@ -19,6 +19,16 @@ LLMC_DEVICE float tanhFor(float value) {
   return kSame<T, float> ? tanhf(value) : 1 - __fdividef(2, fastExp2(2 * kLog2E * value) + 1);
 }
 
+/// The soft cap on a head's logits, of which 0 is off. As for any tanhFor, T is the model's type.
+template <typename T>
+LLMC_DEVICE float capLogit(float logit, float softCap) {
+  return softCap == 0 ? logit : softCap * tanhFor<T>(logit * (1 / softCap));
+}
+/// Its slope, from its result.
+LLMC_DEVICE float logitCapSlope(float capped, float softCap) {
+  return softCap == 0 ? 1 : 1 - capped * capped * (1 / (softCap * softCap));
+}
+
 /// The denominator of a softmax whose terms come a few at a time. A masked term is -infinity.
 struct RunningSoftmax {
   /// Finite, so that masked terms alone give weights of 0 and never NaN.

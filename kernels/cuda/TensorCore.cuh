@@ -43,6 +43,18 @@ LLMC_DEVICE void multiplyAdd(float (&sums)[4], const FragmentA &a, const Fragmen
 #undef LLMC_MMA
 }
 
+/// 32 steps along k, from Vectors that start at k = 8 * indexInQuad(): of A's rows q and q + 8,
+/// and of B's column q.
+template <typename T>
+LLMC_DEVICE void multiplyAddVectors(float (&sums)[4], const Vector &upper, const Vector &lower,
+                                    const Vector &column) {
+#pragma unroll
+  for (int word = 0; word < 4; word += 2)
+    multiplyAdd<T>(
+        sums, {upper.words[word], lower.words[word], upper.words[word + 1], lower.words[word + 1]},
+        {column.words[word], column.words[word + 1]});
+}
+
 /// Tiles `n` and `n + 1` of sums lie in the lanes just as one tile of A does.
 template <typename T, int kN>
 LLMC_DEVICE FragmentA roundToA(const float (&sums)[kN][4], int n) {

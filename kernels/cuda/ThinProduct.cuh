@@ -57,12 +57,8 @@ LLMC_DEVICE void thinProduct(const ThinProductArguments<T, Epilogue> &arguments)
           weights[load] = loadThinWeights<kShape>(arguments.weight, quadIndex(), first);
       }
 #pragma unroll
-    for (int step = 0; step < 2 * kInFlight; ++step) {
-      const unsigned *a = &above[step / 2].words[step % 2 * 2];
-      const unsigned *b = &below[step / 2].words[step % 2 * 2];
-      const unsigned *w = &weights[step / 2].words[step % 2 * 2];
-      multiplyAdd<T>(sums, {a[0], b[0], a[1], b[1]}, {w[0], w[1]});
-    }
+    for (int load = 0; load < kInFlight; ++load)
+      multiplyAddVectors<T>(sums, above[load], below[load], weights[load]);
   }
   byWarp[warpIndex()][quadIndex()][indexInQuad()] = {sums[0], sums[1]};
   byWarp[warpIndex()][quadIndex() + 8][indexInQuad()] = {sums[2], sums[3]};

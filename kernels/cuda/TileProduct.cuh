@@ -43,19 +43,9 @@ struct GroupedTileShape {
   int experts, slotsPerInput;
 };
 
-template <typename T, typename Weight, typename Epilogue>
-struct GroupedTileProductArguments {
-  const T *input;
-  const Weight *weight;
-  const int *sortedSlots;
-  const SlotTile *tiles;
-  Epilogue epilogue;
-};
-
 /// Follows sortSlots. Grid: tiles of slots, blocks of columns.
 template <GroupedTileShape kShape, typename T, typename Weight, typename Epilogue>
-LLMC_DEVICE void
-groupedTileProduct(const GroupedTileProductArguments<T, Weight, Epilogue> &arguments) {
+LLMC_DEVICE void groupedTileProduct(const GroupedProductArguments<T, Weight, Epilogue> &arguments) {
   constexpr TileShape kTile = kShape.tile;
   using Sums = TileSums<kTile, T, Weight>;
   static_assert(kTile.splits == 1);

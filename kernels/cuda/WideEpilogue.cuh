@@ -31,7 +31,7 @@ LLMC_DEVICE T elementOf(const Vector &vector, int index) {
 struct Prefetching {
   template <int kBytes>
   LLMC_DEVICE Vector load(int, const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    prefetchLine(address);
     return {};
   }
   template <typename T, typename... Floats>

@@ -1,7 +1,7 @@
 #include "kernels/plan/CollectivePlans.h"
 
 #include "kernels/abi/Training.h"
-#include "kernels/cpu/Interleave.h"
+#include "kernels/cpu/Words.h"
 #include "kernels/plan/CudaSource.h"
 
 #include <fmt/core.h>

@@ -79,7 +79,7 @@ public:
   RoutinePlan plan(const GroupedProductProblem &problem) const override {
     return CpuCall(cpu::kGroupedProductKernel)
         .operands(0, GroupedProductProblem::kFirstEpilogueOperand)
-        .scratch<int32_t>(problem.maxRows * problem.chosen + 2 * problem.experts + 2)
+        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
         .integers({problem.experts, problem.chosen, problem.columns, problem.depth})
         .integers({problem.inputPerSlot ? 1 : problem.chosen})
@@ -94,8 +94,7 @@ public:
     const int64_t group = problem.heads / problem.kvHeads;
     return CpuCall(cpu::kAttentionKernel)
         .operands(0, AttentionProblem::kOutput + 1)
-        .scratch<cpu::QueryRun>(problem.maxRows +
-                                ceilDiv(problem.maxRows * group, cpu::kTileQueries))
+        .scratch<cpu::QueryRun>(cpu::mostQueryRuns(problem.maxRows, group))
         .scratch<float>(cpu::kMaxPartials * group * (problem.headDim + 2))
         .size(Symbol::Rows)
         .size(Symbol::Sequences)

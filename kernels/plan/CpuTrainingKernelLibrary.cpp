@@ -42,7 +42,7 @@ public:
   RoutinePlan planTransposed(const GroupedProductProblem &problem) const override {
     return CpuCall(cpu::kGroupedTransposedProductKernel)
         .operands(0, GroupedProductProblem::kFirstEpilogueOperand)
-        .scratch<int32_t>(problem.maxRows * problem.chosen + 2 * problem.experts + 2)
+        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
         .integers({problem.experts, problem.chosen, problem.columns, problem.depth, 1})
         .type(problem.weightType)
@@ -62,7 +62,7 @@ public:
   RoutinePlan plan(const GroupedOuterProductProblem &problem) const override {
     return CpuCall(cpu::kGroupedOuterProductKernel)
         .operands(0, GroupedOuterProductProblem::kOutput + 1)
-        .scratch<int32_t>(problem.maxRows * problem.chosen + 2 * problem.experts + 2)
+        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
         .integers({problem.experts, problem.chosen, problem.columns, problem.depth})
         .integers({problem.inputPerSlot ? 1 : problem.chosen, problem.accumulate ? 1 : 0})
@@ -96,10 +96,10 @@ public:
                           problem.headDim);
       return addShape(call, problem).plan<cpu::AttentionGradientWords>();
     }
-    const int64_t queries = problem.maxRows * (problem.heads / problem.kvHeads);
     CpuCall call(cpu::kPackedAttentionKernel);
     call.operands(0, PackedAttentionProblem::kLogSumExp + 1)
-        .scratch<cpu::QueryRun>(problem.maxRows + ceilDiv(queries, cpu::kTileQueries));
+        .scratch<cpu::QueryRun>(
+            cpu::mostQueryRuns(problem.maxRows, problem.heads / problem.kvHeads));
     return addShape(call, problem).plan<cpu::PackedAttentionWords>();
   }
 

@@ -42,6 +42,12 @@ std::optional<Launch> directLaunch(const GroupedProductProblem &problem, CudaSou
                      &problem.epilogue, kFirstEpilogueOperand);
 }
 
+/// Of the kernels that follow sortSlots(). `weightType` is that of the weights as they read them.
+std::string groupedParameterType(const GroupedProductProblem &problem, DataType weightType) {
+  return fmt::format("GroupedProductArguments<{}, {}, FusedEpilogue>",
+                     cudaTypeName(problem.factorType()), cudaTypeName(weightType));
+}
+
 /// The slots in order of their experts, cut into tiles.
 struct SortedSlots {
   Launch launch;
@@ -82,9 +88,7 @@ std::vector<Launch> tileLaunches(const GroupedProductProblem &problem, const Til
   tile.kernel.function = fmt::format(
       "groupedTileProduct<GroupedTileShape{{.tile = {}, .experts = {}, .slotsPerInput = {}}}>",
       tile.shape, problem.experts, slotsPerInput(problem));
-  tile.kernel.parameterType =
-      fmt::format("GroupedTileProductArguments<{}, {}, FusedEpilogue>",
-                  cudaTypeName(problem.factorType()), cudaTypeName(problem.weightType));
+  tile.kernel.parameterType = groupedParameterType(problem, problem.weightType);
   return {sorted.launch,
           sources.add(
               tile.kernel, {sorted.tileCount, Extent::constant(tile.columnBlocks)},
@@ -113,8 +117,7 @@ std::vector<Launch> blockLaunches(const GroupedProductProblem &problem, bool tra
           fmt::format("groupedProduct<GroupedProductShape{{.columns = {}, .depth = {}, "
                       ".slotsPerInput = {}, .stages = {}, .transposed = {}}}>",
                       problem.columns, problem.depth, slotsPerInput(problem), stages, transposed),
-      .parameterType = fmt::format("GroupedProductArguments<{}, FusedEpilogue>",
-                                   cudaTypeName(problem.factorType())),
+      .parameterType = groupedParameterType(problem, problem.factorType()),
       .threads = 256,
       .residentBlocks = 2,
       .sharedBytes = stages * kStageBytes};

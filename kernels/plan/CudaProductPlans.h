@@ -34,7 +34,7 @@ struct TilePlan {
 /// The row counts that a plan serves.
 struct TileRange {
   int64_t firstRow = 0, lastRow = 0;
-  int64_t tileRows = 0; ///< 8, 16, 32 or 64.
+  int64_t tileRows = 0; ///< 16, 32 or 64.
   /// Tiles of rows that run side by side. With more than one, the depth is not split.
   int64_t tiles = 1;
 };

@@ -13,7 +13,7 @@ inline constexpr int64_t kMultiprocessors = 132;
 /// Elements in a 16-byte load.
 constexpr int64_t vectorWidth(DataType type) { return 16 / byteSize(type); }
 
-/// The kernels' name for a floating-point type.
+/// The kernels' name for a type of weights or activations.
 std::string_view cudaTypeName(DataType type);
 /// A C++ literal that has exactly this value.
 std::string cudaLiteral(float value);

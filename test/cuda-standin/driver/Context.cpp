@@ -56,6 +56,7 @@ const Settings &Settings::get() {
   static const Settings settings = [] {
     Settings read;
     read.computeCapability = environmentNumber("LLMC_STANDIN_SM", read.computeCapability);
+    read.driverVersion = environmentNumber("LLMC_STANDIN_DRIVER", read.driverVersion);
     read.memoryBytes = environmentNumber("LLMC_STANDIN_MEMORY_MIB", read.memoryBytes >> 20) << 20;
     read.gpus = environmentNumber("LLMC_STANDIN_GPUS", read.gpus);
     read.seed = environmentNumber("LLMC_STANDIN_SEED", read.seed);
@@ -102,6 +103,11 @@ CUresult cuInit(unsigned flags) {
   const std::scoped_lock guard(lock);
   initialised = true;
   return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = Settings::get().driverVersion;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGetErrorName(CUresult code, const char **name) {

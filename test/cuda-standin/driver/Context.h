@@ -11,6 +11,7 @@ namespace llmc::standin {
 /// Read from the environment on first use.
 struct Settings {
   int computeCapability = 90;     ///< LLMC_STANDIN_SM
+  int driverVersion = 13000;      ///< LLMC_STANDIN_DRIVER
   uint64_t memoryBytes = 1 << 30; ///< LLMC_STANDIN_MEMORY_MIB
   int gpus = 1;                   ///< LLMC_STANDIN_GPUS. A process can open any one of them.
   uint32_t seed = 1;              ///< LLMC_STANDIN_SEED

@@ -84,6 +84,9 @@ bool mayStartEarly(const CUlaunchConfig &config) {
         Settings::get().computeCapability < 90)
       fault(CUDA_ERROR_NOT_SUPPORTED, "this GPU has no launch attribute {}",
             static_cast<int>(attribute.id));
+    // Such a driver takes it outside a capture, where llmc launches nothing that has it.
+    if (Settings::get().driverVersion < 12030)
+      fault(CUDA_ERROR_NOT_SUPPORTED, "this driver's graphs have no dependent launch");
     early = attribute.value.programmaticStreamSerializationAllowed;
   }
   return early;
