@@ -10,6 +10,8 @@ Result<LoadOptions> readLoadOptions(const llmc_load_options *pointer) {
   LLMC_ASSIGN(const llmc_load_options given, readStruct(pointer));
   if (given.weights && given.random_weights)
     return fail("weights and random_weights are both set; give one");
+  if (given.threads < 0)
+    return fail("threads is {}; it must be at least 0", given.threads);
   if (given.cache_tokens < 0)
     return fail("cache_tokens is {}; it must be at least 0", given.cache_tokens);
   LoadOptions options;

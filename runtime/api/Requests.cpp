@@ -94,7 +94,7 @@ Result<Request> parse(RequestParser & /*parser*/, std::span<const int32_t> token
 Result<Request> parse(RequestParser &parser, std::span<const llmc_message> messages) {
   Json turns = Json::array();
   for (const llmc_message &turn : messages)
-    turns.push_back(Json::object({{"role", turn.role}, {"content", turn.content}}));
+    turns.push_back(chatMessage(turn.role, turn.content));
   return parser.fromMessages(std::move(turns));
 }
 

@@ -16,7 +16,7 @@ struct FirstRelease {
   size_t size;
 };
 
-// A field that is added must start at the old size, or it would read an old caller's padding.
+// New fields must start at the old size and leave no padding, which a caller need not have zeroed.
 template <typename T>
 inline constexpr FirstRelease kFirst{};
 template <>

@@ -43,9 +43,37 @@ Result<Json> parseJson(std::string_view text) {
   }
 }
 
+Result<Json> parseJsonLine(std::string_view line) {
+  Result<Json> parsed = parseJson(line);
+  if (parsed.ok())
+    return parsed;
+  constexpr std::string_view kNumber = "line 1, ";
+  std::string message = parsed.status().message();
+  if (const size_t at = message.find(kNumber); at != std::string::npos)
+    message.erase(at, kNumber.size());
+  return Status::failure(std::move(message));
+}
+
 Result<Json> readJsonFile(const std::filesystem::path &path) {
   LLMC_ASSIGN(const std::string text, readFile(path, kMaxJsonFileBytes));
   return parseJson(text).within(path.string());
+}
+
+Result<Json> readOptionalJsonObject(const std::filesystem::path &path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored)))
+    return Json::object();
+  LLMC_ASSIGN(Json object, readJsonFile(path));
+  if (!object.is_object())
+    return fail("{}: expected a JSON object, found {}", path.string(), jsonExcerpt(object));
+  return object;
+}
+
+std::string jsonExcerpt(const Json &value) {
+  constexpr size_t kLongest = 60;
+  // Escaped to ASCII, so that the cut splits no character.
+  const std::string text = value.dump(-1, ' ', true, Json::error_handler_t::replace);
+  return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 
 } // namespace llmc

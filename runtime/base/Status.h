@@ -38,7 +38,7 @@ class [[nodiscard]] Result {
 public:
   template <typename U = T>
     requires std::is_convertible_v<U &&, T>
-  Result(U &&value) : value_(std::forward<U>(value)) {}
+  Result(U &&value) : value_(std::in_place, std::forward<U>(value)) {}
   Result(Status status) : status_(std::move(status)) { assert(!status_.ok()); }
 
   bool ok() const { return value_.has_value(); }

@@ -134,17 +134,6 @@ void Group::broadcast(std::span<std::byte> bytes, int64_t root) const {
   });
 }
 
-void Group::gather(std::span<const std::byte> part, std::byte *whole) const {
-  forEachPiece(std::ssize(part), [&](int64_t offset, int count) {
-    if (place_ != 0)
-      return check(mpi_.Send(&part[offset], count, mpi_.byte, 0, kPartTag, comm_));
-    std::memmove(whole + offset, &part[offset], count);
-    for (int from = 1; from < size_; ++from)
-      check(mpi_.Recv(whole + from * part.size() + offset, count, mpi_.byte, from, kPartTag, comm_,
-                      nullptr));
-  });
-}
-
 void Group::exchangeInPairs(const std::byte *input, int64_t inputStride, std::byte *output,
                             int64_t bytes) const {
   std::memmove(output + place_ * bytes, input + place_ * inputStride, bytes);

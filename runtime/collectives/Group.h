@@ -28,8 +28,6 @@ public:
 
   void send(int64_t to, std::span<const std::byte> message) const;
   void broadcast(std::span<std::byte> bytes, int64_t root) const;
-  /// To place 0.
-  void gather(std::span<const std::byte> part, std::byte *whole) const;
   void allGather(std::span<const std::byte> part, std::byte *whole) const;
   /// `output` may be the input.
   void allReduce(std::span<const std::byte> input, std::byte *output, Element element,

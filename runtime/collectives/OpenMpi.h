@@ -16,6 +16,9 @@ using Request = struct OpaqueRequest *;
 using Info = struct OpaqueInfo *;
 using ErrorHandler = struct OpaqueErrorHandler *;
 
+using CopyAttribute = int (*)(Comm, int key, void *state, void *value, void *copy, int *copied);
+using DeleteAttribute = int (*)(Comm, int key, void *value, void *state);
+
 /// MPI_Status
 struct Envelope {
   int source = 0, tag = 0, error = 0, cancelled = 0;
@@ -41,6 +44,8 @@ inline const void *inPlace() { return reinterpret_cast<const void *>(1); }
   X(Comm_split_type, Comm, int, int, Info, Comm *)                                                 \
   X(Comm_group, Comm, RankList *)                                                                  \
   X(Comm_create_group, Comm, RankList, int, Comm *)                                                \
+  X(Comm_create_keyval, CopyAttribute, DeleteAttribute, int *, void *)                             \
+  X(Comm_set_attr, Comm, int, void *)                                                              \
   X(Group_incl, RankList, int, const int *, RankList *)                                            \
   X(Group_free, RankList *)                                                                        \
   X(Send, const void *, int, Datatype, int, int, Comm)                                             \
@@ -61,6 +66,7 @@ inline const void *inPlace() { return reinterpret_cast<const void *>(1); }
 // A predefined handle is the address of a variable of the library.
 #define LLMC_MPI_HANDLES(X)                                                                        \
   X(Comm, world, "ompi_mpi_comm_world")                                                            \
+  X(Comm, self, "ompi_mpi_comm_self")                                                              \
   X(Info, noInfo, "ompi_mpi_info_null")                                                            \
   X(ErrorHandler, returnErrors, "ompi_mpi_errors_return")                                          \
   X(Datatype, byte, "ompi_mpi_byte")                                                               \

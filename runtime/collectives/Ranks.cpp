@@ -64,24 +64,6 @@ void Ranks::broadcast(AxisSet axes, std::string &bytes, int64_t root) const {
   broadcast(axes, std::as_writable_bytes(std::span(bytes)), root);
 }
 
-void Ranks::gather(AxisSet axes, std::span<const std::byte> part,
-                   std::span<std::byte> whole) const {
-  assert(place(axes) != 0 || std::ssize(whole) == std::ssize(part) * mesh_.size(axes));
-  if (const Group *members = meet(axes))
-    members->gather(part, whole.data());
-  else
-    std::ranges::copy(part, whole.begin());
-}
-
-void Ranks::allGather(AxisSet axes, std::span<const std::byte> part,
-                      std::span<std::byte> whole) const {
-  assert(std::ssize(whole) == std::ssize(part) * mesh_.size(axes));
-  if (const Group *members = meet(axes))
-    members->allGather(part, whole.data());
-  else
-    std::ranges::copy(part, whole.begin());
-}
-
 void Ranks::reduce(AxisSet axes, Reduction reduction, std::span<double> values) const {
   reduceIn(meet(axes), reduction, Element::F64, std::as_writable_bytes(values));
 }

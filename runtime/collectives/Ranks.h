@@ -40,9 +40,6 @@ public:
   /// Gives everyone the bytes of the rank at place `root`. A string is resized to fit.
   void broadcast(AxisSet axes, std::span<std::byte> bytes, int64_t root = 0) const;
   void broadcast(AxisSet axes, std::string &bytes, int64_t root = 0) const;
-  /// Lays the group's parts, all of one size, end to end in `whole`. Only place 0 needs a `whole`.
-  void gather(AxisSet axes, std::span<const std::byte> part, std::span<std::byte> whole) const;
-  void allGather(AxisSet axes, std::span<const std::byte> part, std::span<std::byte> whole) const;
   /// In place. Every rank gets the same bits.
   void reduce(AxisSet axes, Reduction reduction, std::span<double> values) const;
   void reduce(AxisSet axes, Reduction reduction, std::span<int64_t> values) const;

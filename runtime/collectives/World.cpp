@@ -60,11 +60,7 @@ Result<World *> World::join(const Launcher &launcher) {
   LLMC_ASSIGN(const mpi::Library mpi, mpi::Library::load());
   joined = new World(mpi, launcher.rank, timeout);
   joined->start();
-  std::atexit([] {
-    // By now CUDA may be gone, and a model may never have been unloaded.
-    joined->releases_.clear();
-    joined->finish();
-  });
+  std::atexit([] { joined->finishUnasked(); });
   return joined;
 }
 
@@ -94,6 +90,24 @@ void World::start() {
   check(mpi_.Comm_split_type(comm_, mpi::kSharedMemory, 0, mpi_.noInfo, &neighbours));
   neighbours_.emplace(mpi_, watch_, neighbours);
   countRanksSharingCores();
+  if (!ownsMpi_)
+    finishBeforeMpiDoes();
+}
+
+/// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. A heartbeat after that would
+/// crash the program.
+void World::finishBeforeMpiDoes() {
+  const mpi::CopyAttribute neverCopy = [](mpi::Comm, int, void *, void *, void *, int *copied) {
+    *copied = 0;
+    return 0;
+  };
+  const mpi::DeleteAttribute onFinalize = [](mpi::Comm, int, void *, void *) {
+    joined->finishUnasked();
+    return 0;
+  };
+  int key = 0;
+  check(mpi_.Comm_create_keyval(neverCopy, onFinalize, &key, nullptr));
+  check(mpi_.Comm_set_attr(mpi_.self, key, nullptr));
 }
 
 void World::countRanksSharingCores() {
@@ -124,6 +138,12 @@ const Group &World::group(const std::vector<int> &members) {
   check(mpi_.Group_free(&some));
   check(mpi_.Group_free(&all));
   return groups_.try_emplace(members, mpi_, watch_, comm).first->second;
+}
+
+void World::finishUnasked() {
+  // By now CUDA may be gone, and a model may never have been unloaded.
+  releases_.clear();
+  finish();
 }
 
 void World::finish() {

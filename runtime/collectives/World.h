@@ -35,7 +35,8 @@ public:
   Watch &watch() { return watch_; }
   /// For what is safe to release only once all ranks are known to be idle.
   void releaseAtFinish(std::function<void()> release) { releases_.push_back(std::move(release)); }
-  /// Waits for all ranks to finish too. A process that exits without this call makes it then.
+  /// Waits for all ranks to finish too. A process that exits or ends MPI without this call makes
+  /// it then.
   void finish();
 
 private:
@@ -44,6 +45,8 @@ private:
   void start();
   void check(int error);
   void countRanksSharingCores();
+  void finishBeforeMpiDoes();
+  void finishUnasked();
 
   const mpi::Library mpi_;
   Watch watch_;

@@ -1,6 +1,7 @@
 #include "runtime/executor/ModelMemory.h"
 
 #include "kernels/abi/Step.h"
+#include "runtime/base/Quantities.h"
 
 #include <sys/mman.h>
 

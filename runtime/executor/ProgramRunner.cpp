@@ -1,9 +1,9 @@
 #include "runtime/executor/ProgramRunner.h"
 
+#include "runtime/base/Stopwatch.h"
 #include "runtime/device/Binding.h"
 #include "runtime/executor/Conditions.h"
 
-#include <chrono>
 #include <set>
 
 namespace llmc {
@@ -98,13 +98,12 @@ Result<std::vector<double>> ProgramRunner::runTimed(const StepSizes &padded, Pas
       seconds.push_back(0);
       continue;
     }
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     if (step.executable) {
       LLMC_TRY(step.executable->launch());
       LLMC_TRY(device_.synchronize());
     }
-    seconds.push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    seconds.push_back(watch.seconds());
   }
   return seconds;
 }

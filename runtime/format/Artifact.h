@@ -1,4 +1,5 @@
 // A compiled model, in memory. It is the only bridge between the compiler and the runtime.
+// Files hold these enums as numbers, so a new value goes at the end.
 #pragma once
 
 #include "kernels/abi/Routine.h"
@@ -238,7 +239,14 @@ constexpr std::string_view nameOf(Phase phase) {
 /// What a model is loaded for. Each use has its own programs, and takes only the memory they need.
 enum class Use : uint8_t { Serving, Training };
 
-constexpr Use useOf(Phase phase) { return phase < Phase::Train ? Use::Serving : Use::Training; }
+constexpr Use useOf(Phase phase) {
+  return phase >= Phase::Train && phase <= Phase::Settle ? Use::Training : Use::Serving;
+}
+
+/// Whether the phase works on weights alone, so that all its buckets are 1.
+constexpr bool takesNoTokens(Phase phase) {
+  return phase == Phase::Update || phase == Phase::Settle;
+}
 
 /// A bucket is one entry from each list, all ascending. Decode's tokens are its sequences.
 struct Program {

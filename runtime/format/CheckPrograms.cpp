@@ -202,7 +202,7 @@ Status checkSizes(const Program &program, const Artifact &artifact) {
   if (artifact.program(program.phase) != &program)
     return fail("an earlier program has the same phase");
   const bool decoding = program.phase == Phase::Decode;
-  const int64_t context = program.phase >= Phase::Update ? 1 : artifact.maxSequenceLength;
+  const int64_t context = takesNoTokens(program.phase) ? 1 : artifact.maxSequenceLength;
   if (!decoding || !program.tokenBuckets.empty())
     LLMC_TRY(checkBuckets("token bucket", program.tokenBuckets, 1, limits::kLength));
   LLMC_TRY(checkBuckets("sequence bucket", program.sequenceBuckets,

@@ -70,15 +70,4 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
   mostCachePages = std::min(1 + artifact.maxBatch * artifact.pagesPerSeat(), kAddressablePages);
 }
 
-std::string describeBytes(int64_t bytes) {
-  if (bytes < 1024)
-    return fmt::format("{} B", bytes);
-  constexpr std::string_view kUnits[] = {"KiB", "MiB", "GiB", "TiB"};
-  size_t unit = 0;
-  double size = static_cast<double>(bytes) / 1024;
-  for (; size >= 1024 && unit + 1 < std::size(kUnits); ++unit)
-    size /= 1024;
-  return fmt::format("{:.2f} {}", size, kUnits[unit]);
-}
-
 } // namespace llmc

@@ -49,7 +49,4 @@ struct MemoryPlan {
   }
 };
 
-/// Such as "512 B" or "14.96 GiB".
-std::string describeBytes(int64_t bytes);
-
 } // namespace llmc

@@ -1,6 +1,7 @@
 #include "runtime/generate/GenerationSettings.h"
 
 #include "runtime/base/Json.h"
+#include "runtime/text/Unicode.h"
 
 #include <cmath>
 
@@ -8,7 +9,7 @@ namespace llmc {
 namespace {
 
 Status expected(std::string_view kind, const Json &value) {
-  return fail("expected {}, found {}", kind, excerpt(value));
+  return fail("expected {}, found {}", kind, jsonExcerpt(value));
 }
 
 Status read(const Json &value, int64_t &result) {
@@ -133,17 +134,6 @@ const Json *lookUp(const Json &object, std::string_view key) {
   return found == object.end() || found->is_null() ? nullptr : &*found;
 }
 
-/// A missing file is an empty object.
-Result<Json> readConfig(const std::filesystem::path &path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored)))
-    return Json::object();
-  LLMC_ASSIGN(Json config, readJsonFile(path));
-  if (!config.is_object())
-    return expected("a JSON object", config).within(path.string());
-  return config;
-}
-
 Status applyConfig(const Json &config, GenerationSettings &settings) {
   settings.temperature = 1;
   for (const Field &field : kFields)
@@ -190,7 +180,7 @@ Status GenerationSettings::set(std::string_view key, const Json &value) {
     if (!key.empty() && key == field.requestKey)
       return value.is_null() ? Status() : field.read(value, *this).within(key);
   return fail("unknown key {}; a request has prompt, tokens or messages, and may have {}",
-              excerpt(key), settingKeys());
+              jsonExcerpt(key), settingKeys());
 }
 
 Status GenerationSettings::check() const {
@@ -202,9 +192,12 @@ Status GenerationSettings::check() const {
   LLMC_TRY(requireBetween("repetition_penalty", repetitionPenalty, 1e-6, 1e6));
   LLMC_TRY(requireAtLeast("num_beams", numBeams, 1));
   LLMC_TRY(requireBetween("length_penalty", lengthPenalty, -32, 32));
-  for (const std::string &text : stop)
+  for (const std::string &text : stop) {
     if (text.empty())
       return fail("a stop string is empty; it must have at least 1 character");
+    // Part of a character would cut the answer inside one.
+    LLMC_TRY(checkUtf8(text).within("a stop string"));
+  }
   return {};
 }
 
@@ -216,28 +209,21 @@ readGenerationDefaults(const std::filesystem::path &folder,
     return settings;
 
   const std::filesystem::path path = folder / "generation_config.json";
-  LLMC_ASSIGN(const Json config, readConfig(path));
+  LLMC_ASSIGN(const Json config, readOptionalJsonObject(path));
   LLMC_TRY(applyConfig(config, settings).within(path.string()));
   const Json unsupported = Json::parse(kUnsupportedOptions);
   for (const auto &option : unsupported.items())
     if (const Json *value = lookUp(config, option.key()); value && *value != option.value() && warn)
       warn(fmt::format("{}: {} is {}, which llmc does not apply", path.string(), option.key(),
-                       excerpt(*value)));
+                       jsonExcerpt(*value)));
 
   if (settings.eosTokens.empty()) {
     const std::filesystem::path modelPath = folder / "config.json";
-    LLMC_ASSIGN(const Json model, readConfig(modelPath));
+    LLMC_ASSIGN(const Json model, readOptionalJsonObject(modelPath));
     if (const Json *eos = lookUp(model, "eos_token_id"))
       LLMC_TRY(read(*eos, settings.eosTokens).within("eos_token_id").within(modelPath.string()));
   }
   return settings;
-}
-
-std::string excerpt(const Json &value) {
-  constexpr size_t kLongest = 60;
-  // Escaped to ASCII, so that the cut splits no character.
-  const std::string text = value.dump(-1, ' ', true, Json::error_handler_t::replace);
-  return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 
 } // namespace llmc

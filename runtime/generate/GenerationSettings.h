@@ -53,7 +53,4 @@ Result<GenerationSettings>
 readGenerationDefaults(const std::filesystem::path &folder,
                        const std::function<void(const std::string &)> &warn);
 
-/// A JSON value as a message shows it: short, and on one line.
-std::string excerpt(const nlohmann::json &value);
-
 } // namespace llmc

@@ -81,7 +81,9 @@ public:
 
 /// Refuses a prompt that is empty or too long, or holds an id outside the vocabulary.
 Status checkPrompt(std::span<const int32_t> prompt, const Artifact &artifact);
-Status outsideVocabulary(std::string_view id, int64_t vocabulary);
+Status checkTokenIds(std::span<const int32_t> tokens, int64_t vocabulary);
+/// The value of a "tokens" key, with each id checked.
+Result<std::vector<int32_t>> readTokenIds(const nlohmann::json &tokens, int64_t vocabulary);
 
 /// The most requests that may be pulled and not yet answered. Answers come in order, so this bounds
 /// the memory of those that finished behind a slow one.

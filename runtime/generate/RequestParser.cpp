@@ -2,8 +2,6 @@
 
 #include "runtime/base/Json.h"
 
-#include <cmath>
-
 namespace llmc {
 namespace {
 
@@ -19,21 +17,8 @@ findTokenizer(const std::filesystem::path &checkpoint,
   return std::move(tokenizer).within("text needs a tokenizer");
 }
 
-Json message(std::string_view role, std::string_view content) {
-  return Json::object({{"role", role}, {"content", content}});
-}
-
 bool givesPrompt(std::string_view key) {
   return key == "prompt" || key == "tokens" || key == "messages";
-}
-
-/// The parser's own "line 1" would mislead beside the line's number in its file.
-Status withoutLineNumber(const Status &failure) {
-  constexpr std::string_view kNumber = "line 1, ";
-  std::string text = failure.message();
-  if (const size_t at = text.find(kNumber); at != std::string::npos)
-    text.erase(at, kNumber.size());
-  return Status::failure(std::move(text));
 }
 
 } // namespace
@@ -49,35 +34,26 @@ Result<Request> RequestParser::fromText(std::string_view text) {
   if (text.empty())
     return fail("the prompt is empty; it must have at least 1 character");
   if (chat_.wrapsPrompts)
-    return fromMessages(Json::array({message("user", text)}));
+    return fromMessages(Json::array({chatMessage("user", text)}));
   LLMC_TRY(tokenizer_.status());
   LLMC_ASSIGN(auto prompt, tokenizer()->encode(text, true));
   return Request{std::move(prompt), defaults_};
 }
 
 Result<Request> RequestParser::fromTokens(const Json &tokens) const {
-  if (!tokens.is_array())
-    return fail("tokens: expected a list of ids, found {}", excerpt(tokens));
-  Request request{{}, defaults_};
-  for (const Json &token : tokens) {
-    const double id = token.is_number() ? token.get<double>() : 0.5;
-    if (id != std::floor(id))
-      return fail("tokens: expected an id from 0 to {}, found {}", vocabulary_ - 1, excerpt(token));
-    if (id < 0 || id >= static_cast<double>(vocabulary_))
-      return outsideVocabulary(excerpt(token), vocabulary_);
-    request.prompt.push_back(static_cast<int32_t>(id));
-  }
-  return request;
+  LLMC_ASSIGN(auto prompt, readTokenIds(tokens, vocabulary_));
+  return Request{std::move(prompt), defaults_};
 }
 
 Result<Request> RequestParser::fromMessages(Json messages) {
   if (!messages.is_array() || messages.empty())
-    return fail("messages: expected a list of at least 1 message, found {}", excerpt(messages));
+    return fail("messages: expected a list of at least 1 message, found {}", jsonExcerpt(messages));
   for (const Json &turn : messages)
     if (!turn.contains("role") || !turn["role"].is_string() || !turn.contains("content"))
-      return fail(R"(messages: expected {{"role": ..., "content": ...}}, found {})", excerpt(turn));
+      return fail(R"(messages: expected {{"role": ..., "content": ...}}, found {})",
+                  jsonExcerpt(turn));
   if (chat_.system && messages.front()["role"] != "system")
-    messages.insert(messages.begin(), message("system", *chat_.system));
+    messages.insert(messages.begin(), chatMessage("system", *chat_.system));
 
   LLMC_TRY(tokenizer_.status());
   if (!template_)
@@ -89,15 +65,14 @@ Result<Request> RequestParser::fromMessages(Json messages) {
 }
 
 Result<Request> RequestParser::fromJson(std::string_view line) {
-  const Result<Json> object = parseJson(line);
-  if (!object.ok())
-    return withoutLineNumber(object.status());
-  if (!object->is_object())
-    return fail(R"(expected an object such as {{"prompt": "Hello"}}, found {})", excerpt(*object));
+  LLMC_ASSIGN(const Json object, parseJsonLine(line));
+  if (!object.is_object())
+    return fail(R"(expected an object such as {{"prompt": "Hello"}}, found {})",
+                jsonExcerpt(object));
 
   GenerationSettings settings = defaults_;
   std::string form;
-  for (const auto &field : object->items()) {
+  for (const auto &field : object.items()) {
     if (!givesPrompt(field.key())) {
       LLMC_TRY(settings.set(field.key(), field.value()));
     } else if (!field.value().is_null()) {
@@ -109,9 +84,9 @@ Result<Request> RequestParser::fromJson(std::string_view line) {
   if (form.empty())
     return fail(R"(the request has none of "prompt", "tokens" and "messages")");
 
-  const Json &value = object->at(form);
+  const Json &value = object.at(form);
   if (form == "prompt" && !value.is_string())
-    return fail("prompt: expected a string, found {}", excerpt(value));
+    return fail("prompt: expected a string, found {}", jsonExcerpt(value));
   Result<Request> request = form == "prompt"   ? fromText(value.get_ref<const std::string &>())
                             : form == "tokens" ? fromTokens(value)
                                                : fromMessages(value);

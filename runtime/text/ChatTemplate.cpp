@@ -99,17 +99,11 @@ const std::string *findDefaultTemplate(const Json &config) {
   return found->get_ptr<const std::string *>();
 }
 
-Result<Json> readOptionalObject(const fs::path &path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored))
-    return Json::object();
-  LLMC_ASSIGN(Json json, readJsonFile(path));
-  if (!json.is_object())
-    return fail("{}: expected an object, found {}", path.string(), json.type_name());
-  return json;
-}
-
 } // namespace
+
+Json chatMessage(std::string_view role, std::string_view content) {
+  return Json::object({{"role", role}, {"content", content}});
+}
 
 Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
                                                         const Json &config) {
@@ -129,10 +123,10 @@ Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
 
 Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const fs::path &folder) {
   const fs::path configPath = folder / "tokenizer_config.json";
-  LLMC_ASSIGN(Json config, readOptionalObject(configPath));
+  LLMC_ASSIGN(Json config, readOptionalJsonObject(configPath));
   // Before "added_tokens_decoder" came in, this file had the last word on the special tokens.
   if (!config.contains("added_tokens_decoder")) {
-    LLMC_ASSIGN(const Json tokens, readOptionalObject(folder / "special_tokens_map.json"));
+    LLMC_ASSIGN(const Json tokens, readOptionalJsonObject(folder / "special_tokens_map.json"));
     config.update(tokens);
   }
 

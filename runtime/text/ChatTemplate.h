@@ -18,6 +18,9 @@ public:
   virtual Result<std::string> render(const nlohmann::json &messages) const = 0;
 };
 
+/// One entry of a conversation.
+nlohmann::json chatMessage(std::string_view role, std::string_view content);
+
 /// `config` is tokenizer_config.json, which gives the template its `bos_token` and the like.
 Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
                                                         const nlohmann::json &config);

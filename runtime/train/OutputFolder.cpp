@@ -17,6 +17,8 @@ namespace {
 constexpr char kStateFolder[] = "training_state";
 constexpr char kRecordFile[] = "run.json";
 constexpr char kArraysFile[] = "optimizer.safetensors";
+/// Goes up whenever a released llmc could misread either file.
+constexpr int kStateFormat = 1;
 
 bool holds(const fs::path &folder, const char *name) {
   std::error_code ignored;
@@ -26,24 +28,48 @@ bool holds(const fs::path &folder, const char *name) {
 Status writeRecord(const RunIdentity &identity, int64_t step, const fs::path &folder) {
   if (std::error_code error; !fs::create_directory(folder, error))
     return fail("cannot create {}: {}", folder.string(), error.message());
-  const Json record = {{"step", step}, {"run", identity}};
+  const Json record = {{"format", kStateFormat}, {"step", step}, {"run", identity}};
   return writeFileAtomically(folder / kRecordFile,
                              record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
-/// Keeps what the user has put in the folder, such as a log, across a save.
+Status checkSameRun(const RunIdentity &saved, const RunIdentity &now) {
+  // These come first, since a changed setting is often why another is there or not.
+  for (const auto &[name, value] : now)
+    if (const auto old = saved.find(name); old != saved.end() && old->second != value)
+      return fail("{} was {} and is now {}", name, old->second, value);
+  for (const auto &[name, value] : now)
+    if (!saved.contains(name))
+      return fail("{} was not set and is now {}", name, value);
+  for (const auto &[name, value] : saved)
+    if (!now.contains(name))
+      return fail("{} was {} and is now not set", name, value);
+  return {};
+}
+
+/// Keeps what the user has put in the folder, such as a log, across a save. What is gone by the
+/// time that it is reached is no loss.
 Status carryOver(const fs::path &from, const fs::path &to) {
-  constexpr auto kWhole = fs::copy_options::recursive | fs::copy_options::copy_symlinks;
   std::error_code error, ignored;
-  for (const fs::directory_entry &entry : fs::directory_iterator(from, ignored)) {
+  const fs::directory_iterator entries(from, error);
+  if (error && error != std::errc::no_such_file_or_directory)
+    return fail("cannot keep {}: {}", from.string(), error.message());
+  for (const fs::directory_entry &entry : entries) {
     const fs::path copy = to / entry.path().filename();
     if (fs::exists(copy, ignored))
       continue;
-    // With a link, a program that has the file open goes on writing to it.
-    fs::copy(entry, copy, kWhole | fs::copy_options::create_hard_links, error);
-    if (error)
-      fs::copy(entry, copy, kWhole | fs::copy_options::skip_existing, error);
-    if (error)
+    if (entry.is_symlink(ignored)) {
+      fs::copy_symlink(entry, copy, error);
+    } else if (entry.is_directory(ignored)) {
+      if (fs::create_directory(copy, entry, error))
+        LLMC_TRY(carryOver(entry, copy));
+    } else {
+      // With a link, a program that has the file or the pipe open goes on using it.
+      fs::create_hard_link(entry, copy, error);
+      if (error)
+        fs::copy_file(entry, copy, error);
+    }
+    if (error && error != std::errc::no_such_file_or_directory)
       return fail("cannot keep {}: {}", entry.path().string(), error.message());
   }
   return {};
@@ -126,13 +152,19 @@ Status OutputFolder::admit(ExistingOutput existing) {
 Status OutputFolder::readRecord() {
   const fs::path file = path_ / kStateFolder / kRecordFile;
   LLMC_ASSIGN(const Json record, readJsonFile(file));
-  const bool whole = record.contains("step") && record["step"].is_number_integer() &&
-                     record["step"].get<int64_t>() >= 0 && record.contains("run") &&
+  const auto count = [&](const char *key) -> int64_t {
+    return record.contains(key) && record[key].is_number_integer() ? record[key].get<int64_t>()
+                                                                   : -1;
+  };
+  if (count("format") > kStateFormat)
+    return fail("{} has format version {}, newer than the {} that llmc {} reads; upgrade llmc",
+                file.string(), count("format"), kStateFormat, LLMC_VERSION);
+  const bool whole = count("format") >= 1 && count("step") >= 0 && record.contains("run") &&
                      record["run"].is_object() &&
                      std::ranges::all_of(record["run"], &Json::is_string);
   if (!whole)
     return fail("{} is not the record of a training run", file.string());
-  savedStep_ = record["step"].get<int64_t>();
+  savedStep_ = count("step");
   savedIdentity_ = record["run"].get<RunIdentity>();
   return {};
 }
@@ -143,12 +175,7 @@ std::string OutputFolder::savedSetting(const std::string &name) const {
 }
 
 Status OutputFolder::restore(Executor &executor, const RunIdentity &identity) const {
-  for (const auto &[name, value] : identity) {
-    const auto saved = savedIdentity_.find(name);
-    if (saved != savedIdentity_.end() && saved->second != value)
-      return fail("cannot resume {}: {} was {} and is now {}", path_.string(), name, saved->second,
-                  value);
-  }
+  LLMC_TRY(checkSameRun(savedIdentity_, identity).within("cannot resume " + path_.string()));
   return loadOptimizerState(executor, path_ / kStateFolder / kArraysFile);
 }
 

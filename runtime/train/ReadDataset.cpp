@@ -74,7 +74,8 @@ public:
 private:
   Status readDocument(std::string_view text) {
     LLMC_ASSIGN(const EncodedRow row, encoder_.fromText(text));
-    LLMC_TRY(checkIds(row.tokens));
+    // A tokenizer can have more ids than its model.
+    LLMC_TRY(checkTokenIds(row.tokens, options_.vocabulary));
     addInPieces(row.tokens);
     return {};
   }
@@ -87,11 +88,8 @@ private:
       const std::string place = fmt::format("line {}", ++number);
       if (line.find_first_not_of(kBlanks) == std::string_view::npos)
         continue;
-      const Result<Json> row = parseJson(line);
-      // The parser's own "line 1" would mislead.
-      if (!row.ok())
-        return fail("{}: {}", place, replaceAll(row.status().message(), "line 1, ", ""));
-      LLMC_TRY(addRow(*row, place).within(place));
+      LLMC_ASSIGN(const Json row, parseJsonLine(line).within(place));
+      LLMC_TRY(addRow(row, place).within(place));
     }
     return {};
   }
@@ -109,7 +107,7 @@ private:
     LLMC_ASSIGN(const std::vector<EncodedRow> parts, encoder_.fromJson(row));
     bool continues = false;
     for (const EncodedRow &part : parts) {
-      LLMC_TRY(checkIds(part.tokens));
+      LLMC_TRY(checkTokenIds(part.tokens, options_.vocabulary));
       const Example example{part.tokens, std::max<int64_t>(1, part.promptLength.value_or(0))};
       if (example.targets() < 1) {
         empty_.add(place);
@@ -134,14 +132,6 @@ private:
     const int64_t count = std::ssize(tokens);
     for (int64_t first = 0; first + 1 < count; first += options_.maxInputs)
       dataset_.add({tokens.subspan(first, std::min(options_.maxInputs + 1, count - first))});
-  }
-
-  /// A tokenizer can have more ids than its model.
-  Status checkIds(std::span<const int32_t> tokens) const {
-    for (const int32_t token : tokens)
-      if (token < 0 || token >= options_.vocabulary)
-        return outsideVocabulary(std::to_string(token), options_.vocabulary);
-    return {};
   }
 
   void report(const Tally &tally, std::string_view what) const {

@@ -3,32 +3,20 @@
 #include "runtime/base/Json.h"
 #include "runtime/generate/Request.h"
 
-#include <cmath>
-
 namespace llmc {
 namespace {
 
 using Rows = std::vector<EncodedRow>;
-
-Result<Rows> alone(Result<EncodedRow> row) {
-  if (!row.ok())
-    return row.status();
-  return Rows{*std::move(row)};
-}
 
 /// Tables that are exported as JSON have null for an empty cell.
 bool has(const Json &row, const char *key) { return row.contains(key) && !row[key].is_null(); }
 
 Result<std::string> textAt(const Json &row, const char *key) {
   if (!has(row, key))
-    return fail(R"("{}" is missing from {})", key, excerpt(row));
+    return fail(R"("{}" is missing from {})", key, jsonExcerpt(row));
   if (!row[key].is_string())
-    return fail("{}: expected a string, found {}", key, excerpt(row[key]));
+    return fail("{}: expected a string, found {}", key, jsonExcerpt(row[key]));
   return row[key].get<std::string>();
-}
-
-Json message(std::string_view role, std::string_view content) {
-  return Json::object({{"role", role}, {"content", content}});
 }
 
 } // namespace
@@ -78,22 +66,6 @@ Result<EncodedRow> RowEncoder::join(const std::string &prompt, const std::string
   return EncodedRow{std::move(start), promptLength};
 }
 
-Result<EncodedRow> RowEncoder::fromTokens(const Json &tokens) const {
-  if (!tokens.is_array())
-    return fail("tokens: expected a list of ids, found {}", excerpt(tokens));
-  EncodedRow row;
-  for (const Json &token : tokens) {
-    const double id = token.is_number() ? token.get<double>() : 0.5;
-    if (id != std::floor(id))
-      return fail("tokens: expected an id from 0 to {}, found {}", options_.vocabulary - 1,
-                  excerpt(token));
-    if (id < 0 || id >= static_cast<double>(options_.vocabulary))
-      return outsideVocabulary(excerpt(token), options_.vocabulary);
-    row.tokens.push_back(static_cast<int32_t>(id));
-  }
-  return row;
-}
-
 Result<EncodedRow> RowEncoder::fromTurn(const Json &before, const Json &answer) {
   LLMC_ASSIGN(const std::string prompt, template_->render(before));
   Json after = before;
@@ -117,7 +89,7 @@ Result<EncodedRow> RowEncoder::fromTurn(const Json &before, const Json &answer) 
 
 Result<Rows> RowEncoder::fromMessages(const Json &messages) {
   if (!messages.is_array())
-    return fail("messages: expected a list of messages, found {}", excerpt(messages));
+    return fail("messages: expected a list of messages, found {}", jsonExcerpt(messages));
   LLMC_TRY(loadTokenizerOnce());
   if (!template_) {
     LLMC_ASSIGN(template_, loadChatTemplate(options_.checkpoint));
@@ -129,7 +101,7 @@ Result<Rows> RowEncoder::fromMessages(const Json &messages) {
     LLMC_ASSIGN(const std::string role, textAt(turn, "role").within("messages"));
     LLMC_TRY(textAt(turn, "content").status().within("messages"));
     if (before.empty() && options_.system && role != "system")
-      before.push_back(message("system", *options_.system));
+      before.push_back(chatMessage("system", *options_.system));
     if (role == "assistant" && !before.empty()) {
       LLMC_ASSIGN(rows.emplace_back(), fromTurn(before, turn));
     }
@@ -144,7 +116,8 @@ Result<Rows> RowEncoder::fromPair(const Json &row) {
   LLMC_ASSIGN(const std::string prompt, textAt(row, "prompt"));
   LLMC_ASSIGN(const std::string completion, textAt(row, "completion"));
   if (options_.chat)
-    return fromMessages(Json::array({message("user", prompt), message("assistant", completion)}));
+    return fromMessages(
+        Json::array({chatMessage("user", prompt), chatMessage("assistant", completion)}));
   LLMC_ASSIGN(EncodedRow pair, join(prompt, completion, true));
   endWithEos(pair.tokens);
   return Rows{std::move(pair)};
@@ -159,8 +132,10 @@ Result<Rows> RowEncoder::fromJson(const Json &row) {
       return fail(R"(the row has both "{}" and "{}"; give one)", form, key);
     form = key;
   }
-  if (form == "tokens")
-    return alone(fromTokens(row["tokens"]));
+  if (form == "tokens") {
+    LLMC_ASSIGN(auto tokens, readTokenIds(row["tokens"], options_.vocabulary));
+    return Rows{EncodedRow{std::move(tokens)}};
+  }
   if (form == "completion")
     return fromPair(row);
   if (form == "messages")
@@ -168,9 +143,10 @@ Result<Rows> RowEncoder::fromJson(const Json &row) {
   if (form.empty())
     return fail(R"(expected an object with "text", "tokens", "messages", or "prompt" and )"
                 R"("completion"; found {})",
-                excerpt(row));
+                jsonExcerpt(row));
   LLMC_ASSIGN(const std::string text, textAt(row, "text"));
-  return alone(fromText(text));
+  LLMC_ASSIGN(EncodedRow document, fromText(text));
+  return Rows{std::move(document)};
 }
 
 } // namespace llmc

@@ -31,7 +31,6 @@ private:
   Result<EncodedRow> join(const std::string &prompt, const std::string &completion,
                           bool addSpecialTokens);
 
-  Result<EncodedRow> fromTokens(const nlohmann::json &tokens) const;
   Result<EncodedRow> fromTurn(const nlohmann::json &before, const nlohmann::json &answer);
   Result<std::vector<EncodedRow>> fromMessages(const nlohmann::json &messages);
   Result<std::vector<EncodedRow>> fromPair(const nlohmann::json &row);

@@ -1,19 +1,13 @@
 #include "runtime/train/Stepper.h"
 
+#include "runtime/base/Stopwatch.h"
 #include "runtime/format/ModelFlops.h"
 #include "runtime/train/MicroBatches.h"
 
-#include <chrono>
 #include <cmath>
 
 namespace llmc {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double secondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 /// A pass without examples runs on one token of padding.
 StepSizes sizesOf(std::span<const Example> examples) {
@@ -69,23 +63,23 @@ Status Stepper::allocate(Stage &stage) {
 
 Result<StepResult> Stepper::step(std::span<const Example> examples,
                                  const OptimizerSettings &optimizer) {
-  const Clock::time_point started = Clock::now();
+  const Stopwatch wholeStep;
   StepResult result{.tokens = sizesOf(examples).tokens};
   LLMC_ASSIGN(const int64_t targets, queuePasses(Phase::Train, examples));
 
   // The CPU does the update while it is queued, and a GPU while it is waited for.
-  const Clock::time_point queueing = Clock::now();
+  const Stopwatch queueing;
   LLMC_TRY(queueUpdate(optimizer));
-  result.updateSeconds = secondsSince(queueing);
+  result.updateSeconds = queueing.seconds();
   LLMC_ASSIGN(const double lossSum, finishPasses());
-  const Clock::time_point waiting = Clock::now();
+  const Stopwatch waiting;
   LLMC_TRY(update_.done->wait());
-  result.updateSeconds += secondsSince(waiting);
+  result.updateSeconds += waiting.seconds();
 
   const auto *returned = reinterpret_cast<const OptimizerSettings *>(update_.memory->address());
   result.gradientNorm = std::sqrt(returned->sumOfSquares);
   const Ranks &ranks = executor_.ranks();
-  std::array sums{lossSum, ranks.leads() ? secondsSince(started) : 0};
+  std::array sums{lossSum, ranks.leads() ? wholeStep.seconds() : 0};
   ranks.reduce(ranks.all(), Reduction::Sum, sums);
   result.loss = sums[0] / static_cast<double>(targets);
   result.seconds = sums[1];

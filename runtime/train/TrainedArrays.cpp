@@ -69,8 +69,8 @@ Status loadFactors(Executor &executor, const Adapter *adapter, uint64_t seed) {
       arrays.add(weight, weight.type, executor.address({Space::Weight, index}));
   }
   if (!adapter)
-    return arrays.fill(executor, *makeFreshFactorSource(nullptr, seed));
-  LLMC_ASSIGN(const auto source, makeFactorSource(nullptr, *adapter, artifact));
+    return arrays.fill(executor, *makeFreshFactorSource(seed));
+  LLMC_ASSIGN(const auto source, makeFactorSource(*adapter, artifact));
   return arrays.fill(executor, *source);
 }
 

@@ -1,18 +1,16 @@
 #include "runtime/train/Trainer.h"
 
 #include "runtime/base/Json.h"
+#include "runtime/base/Stopwatch.h"
 #include "runtime/train/TrainedArrays.h"
 
 #include <charconv>
-#include <chrono>
 #include <cmath>
 
 namespace llmc {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-constexpr auto kSavePeriod = std::chrono::minutes(10);
+constexpr double kSecondsBetweenSaves = 600;
 constexpr char kBatchFlag[] = "--batch";
 
 LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settings,
@@ -23,6 +21,8 @@ LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settin
   return lora;
 }
 
+/// Saves hold these names and spellings, so neither may change. A new setting joins them only when
+/// it is not at its default, so that older saves still resume.
 RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
                      const TrainingSettings &settings, const LoraSettings &lora) {
   const auto text = [](auto value) { return fmt::format("{}", value); };
@@ -55,7 +55,14 @@ TrainingSettings withSavedBatch(TrainingSettings settings, const OutputFolder &o
   return settings;
 }
 
-/// Such as "attn_pdrop 0.1, lora_dropout 0.05", or nothing.
+/// Each family has its own keys for these rates, but "drop" is in all of them. Those of a head that
+/// classifies are no part of a language model.
+bool namesDropout(std::string_view key) {
+  return key.find("drop") != std::string_view::npos && !key.starts_with("classifier_") &&
+         !key.starts_with("summary_");
+}
+
+/// Such as "attention_dropout 0.1, lora_dropout 0.05", or nothing.
 std::string dropoutAskedFor(const std::filesystem::path &checkpoint, const LoraSettings &lora) {
   std::string list;
   const auto add = [&](std::string_view name, double rate) {
@@ -64,10 +71,9 @@ std::string dropoutAskedFor(const std::filesystem::path &checkpoint, const LoraS
   };
   if (!checkpoint.empty())
     if (const Result<Json> config = readJsonFile(checkpoint / "config.json"); config.ok())
-      for (const char *key :
-           {"attention_dropout", "hidden_dropout", "attn_pdrop", "embd_pdrop", "resid_pdrop"})
-        if (config->contains(key) && (*config)[key].is_number())
-          add(key, (*config)[key].get<double>());
+      for (const auto &[key, value] : config->items())
+        if (namesDropout(key) && value.is_number())
+          add(key, value.get<double>());
   add("lora_dropout", lora.dropout);
   return list;
 }
@@ -118,17 +124,17 @@ Status Trainer::run(TrainingClient &client, const Intervals &intervals) {
   const auto due = [&](int64_t interval) {
     return step_ == settings_.steps || (interval > 0 && step_ % interval == 0);
   };
-  Clock::time_point lastSave = Clock::now();
+  Stopwatch sinceSave;
   for (bool interrupted = false; step_ < settings_.steps && !interrupted;) {
     LLMC_TRY(step(client));
     if (due(intervals.evaluate) && !onAnyRank(client.interrupted()))
       LLMC_TRY(evaluate(client));
     // Signals and clocks differ between ranks. Nearly always, one exchange settles both.
-    const bool overdue = intervals.save == 0 && Clock::now() - lastSave >= kSavePeriod;
+    const bool overdue = intervals.save == 0 && sinceSave.seconds() >= kSecondsBetweenSaves;
     if (onAnyRank(client.interrupted() || overdue) || due(intervals.save)) {
       interrupted = onAnyRank(client.interrupted());
       LLMC_TRY(save(client));
-      lastSave = Clock::now();
+      sinceSave = {};
     }
   }
   return {};

@@ -1,9 +1,9 @@
 #include "runtime/tune/Race.h"
 
+#include "runtime/base/Stopwatch.h"
 #include "runtime/device/Binding.h"
 #include "runtime/weights/Convert.h"
 
-#include <chrono>
 #include <cmath>
 
 namespace llmc {
@@ -29,10 +29,10 @@ public:
   }
 
   Result<double> time(Device &device) {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     LLMC_TRY(executable_->launch());
     LLMC_TRY(device.synchronize());
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return watch.seconds();
   }
 
 private:

@@ -57,15 +57,12 @@ Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSou
                                                        const std::filesystem::path &folder,
                                                        const Artifact &artifact);
 
-/// For training: fills the Adapter weights of `artifact` from `adapter`, which is borrowed, and all
-/// others from `base`, which may be null if there are none. The rank and the modules must be those
-/// of the artifact; the error says what to compile with.
-Result<std::unique_ptr<WeightSource>> makeFactorSource(std::unique_ptr<WeightSource> base,
-                                                       const Adapter &adapter,
+/// For training: fills the Adapter weights of `artifact` from `adapter`, which is borrowed. The
+/// rank and the modules must be those of the artifact; the error says what to compile with.
+Result<std::unique_ptr<WeightSource>> makeFactorSource(const Adapter &adapter,
                                                        const Artifact &artifact);
 
 /// The same with new factors, as PEFT makes them: A is uniform within 1 / sqrt(in), and B is zero.
-std::unique_ptr<WeightSource> makeFreshFactorSource(std::unique_ptr<WeightSource> base,
-                                                    uint64_t seed);
+std::unique_ptr<WeightSource> makeFreshFactorSource(uint64_t seed);
 
 } // namespace llmc

@@ -30,12 +30,6 @@ constexpr std::string_view kOptionsWithoutEffect[] = {"auto_mapping",
                                                       "runtime_config",
                                                       "target_modules"};
 
-std::string quote(const Json &value) {
-  constexpr size_t kLongest = 60;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-}
-
 bool isUnused(const Json &value) { return value.empty() || value == false; }
 
 Result<double> readNumber(const Json &value) {
@@ -107,7 +101,7 @@ Status readOption(const std::string &key, const Json &value, AdapterConfig &conf
 Result<double> lookUp(const std::map<std::string, double> &patterns, const std::string &module,
                       double otherwise) {
   for (const auto &[source, value] : patterns) {
-    const std::string context = "the pattern " + quote(source);
+    const std::string context = "the pattern " + jsonExcerpt(source);
     LLMC_ASSIGN(const auto pattern,
                 tokenizer::Pattern::regex(R"(\A(.*\.)?()" + source + ")$").within(context));
     LLMC_ASSIGN(const auto segments, pattern.segment(module).within(context));
@@ -138,11 +132,12 @@ Result<AdapterConfig> readAdapterConfig(const std::filesystem::path &path) {
     return fail("{} has no \"peft_type\"", path.string());
   if (options["peft_type"] != "LORA")
     return fail("{}: \"peft_type\" is {}; llmc reads LORA alone", path.string(),
-                quote(options["peft_type"]));
+                jsonExcerpt(options["peft_type"]));
   AdapterConfig config;
   for (const auto &[key, value] : options.items())
     LLMC_TRY(readOption(key, value, config)
-                 .within(fmt::format("{}: {} is {}", path.string(), quote(key), quote(value))));
+                 .within(fmt::format("{}: {} is {}", path.string(), jsonExcerpt(key),
+                                     jsonExcerpt(value))));
   return config;
 }
 

@@ -104,6 +104,11 @@ bool isQuantised(const StoredTensor &tensor) {
 
 } // namespace
 
+std::string otherSpelling(std::string_view name, std::string_view optionalPrefix) {
+  return name.starts_with(optionalPrefix) ? std::string(name.substr(optionalPrefix.size()))
+                                          : std::string(optionalPrefix).append(name);
+}
+
 Result<Checkpoint> Checkpoint::open(const fs::path &path) {
   fs::path entryPoint = path;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
@@ -132,9 +137,7 @@ const StoredTensor *Checkpoint::find(std::string_view name) const {
 const StoredTensor *Checkpoint::find(std::string_view name, std::string_view optionalPrefix) const {
   if (const StoredTensor *exact = find(name))
     return exact;
-  if (name.starts_with(optionalPrefix))
-    return find(name.substr(optionalPrefix.size()));
-  return find(std::string(optionalPrefix).append(name));
+  return find(otherSpelling(name, optionalPrefix));
 }
 
 Status Checkpoint::addFile(const fs::path &path) {

@@ -5,6 +5,9 @@
 
 namespace llmc {
 
+/// `name` with `optionalPrefix` taken off, or else put on.
+std::string otherSpelling(std::string_view name, std::string_view optionalPrefix);
+
 class Checkpoint {
 public:
   /// `path` is a Hugging Face folder, a .safetensors file or a shard index. Reads headers alone.
@@ -20,7 +23,7 @@ public:
   const std::vector<StoredTensor> &tensors() const { return tensors_; }
   /// Null if there is no tensor of exactly this name.
   const StoredTensor *find(std::string_view name) const;
-  /// Also tries `name` with `optionalPrefix` taken off or put on.
+  /// Also tries the otherSpelling() of `name`.
   const StoredTensor *find(std::string_view name, std::string_view optionalPrefix) const;
 
 private:

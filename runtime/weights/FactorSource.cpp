@@ -1,5 +1,5 @@
 // The starting values of the LoRA factors that an artifact trains.
-#include "runtime/weights/MergedSource.h"
+#include "runtime/weights/Adapter.h"
 
 #include <set>
 
@@ -10,37 +10,30 @@ using Factors = std::map<std::string, const StoredTensor *>;
 
 class StoredFactors final : public WeightSource {
 public:
-  StoredFactors(std::unique_ptr<WeightSource> base, Factors factors)
-      : base_(std::move(base)), factors_(std::move(factors)) {}
+  explicit StoredFactors(Factors factors) : factors_(std::move(factors)) {}
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
-    const auto factor = factors_.find(tile.piece->tensor);
-    return factor == factors_.end() ? base_->fill(tile, scratch)
-                                    : fillFromTensor(*factor->second, tile, scratch);
+    return fillFromTensor(*factors_.at(tile.piece->tensor), tile, scratch);
   }
 
 private:
-  std::unique_ptr<WeightSource> base_;
   Factors factors_;
 };
 
 class FreshFactors final : public WeightSource {
 public:
   // A uniform value within 1 / sqrt(in) has a variance of a third of 1 / in.
-  FreshFactors(std::unique_ptr<WeightSource> base, uint64_t seed)
-      : base_(std::move(base)), random_(makeRandomSource(seed, 1.0F / 3)) {}
+  explicit FreshFactors(uint64_t seed) : random_(makeRandomSource(seed, 1.0F / 3)) {}
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
     if (tile.piece->tensor.ends_with(kLoraA))
       return random_->fill(tile, scratch);
-    if (!tile.piece->tensor.ends_with(kLoraB))
-      return base_->fill(tile, scratch);
     fillWithZeros(tile);
     return {};
   }
 
 private:
-  std::unique_ptr<WeightSource> base_, random_;
+  std::unique_ptr<WeightSource> random_;
 };
 
 /// A train step has two factors for each module, and one rank and one scale for all.
@@ -127,17 +120,15 @@ Result<Factors> matchFactors(const Adapter &adapter, const Artifact &artifact) {
 
 } // namespace
 
-Result<std::unique_ptr<WeightSource>> makeFactorSource(std::unique_ptr<WeightSource> base,
-                                                       const Adapter &adapter,
+Result<std::unique_ptr<WeightSource>> makeFactorSource(const Adapter &adapter,
                                                        const Artifact &artifact) {
   LLMC_TRY(checkTrainable(adapter));
   LLMC_ASSIGN(Factors factors, matchFactors(adapter, artifact));
-  return std::make_unique<StoredFactors>(std::move(base), std::move(factors));
+  return std::make_unique<StoredFactors>(std::move(factors));
 }
 
-std::unique_ptr<WeightSource> makeFreshFactorSource(std::unique_ptr<WeightSource> base,
-                                                    uint64_t seed) {
-  return std::make_unique<FreshFactors>(std::move(base), seed);
+std::unique_ptr<WeightSource> makeFreshFactorSource(uint64_t seed) {
+  return std::make_unique<FreshFactors>(seed);
 }
 
 } // namespace llmc

@@ -202,11 +202,6 @@ Status MergedSource::bind(const MergeTarget &target) {
 
 } // namespace
 
-std::string otherSpelling(const std::string &name, std::string_view optionalPrefix) {
-  return name.starts_with(optionalPrefix) ? name.substr(optionalPrefix.size())
-                                          : std::string(optionalPrefix) + name;
-}
-
 bool changes(const Adapter &adapter, const std::string &name, std::string_view optionalPrefix) {
   constexpr std::string_view kEnding = ".weight";
   return std::ranges::any_of(

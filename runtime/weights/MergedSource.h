@@ -22,7 +22,4 @@ Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSou
 /// Whether the adapter changes the tensor that the model calls `name`.
 bool changes(const Adapter &adapter, const std::string &name, std::string_view optionalPrefix);
 
-/// `name` with `optionalPrefix` taken off, or else put on.
-std::string otherSpelling(const std::string &name, std::string_view optionalPrefix);
-
 } // namespace llmc

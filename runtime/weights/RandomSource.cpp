@@ -1,3 +1,4 @@
+#include "kernels/abi/Random.h"
 #include "runtime/weights/Convert.h"
 #include "runtime/weights/WeightSource.h"
 
@@ -9,10 +10,7 @@ namespace {
 
 /// Output number `index` of the SplitMix64 generator that starts at `seed`.
 uint64_t splitMix(uint64_t seed, uint64_t index) {
-  uint64_t bits = seed + (index + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
+  return scramble64(seed + (index + 1) * 0x9e3779b97f4a7c15);
 }
 
 uint64_t seedOf(std::string_view name, uint64_t seed) {

@@ -27,9 +27,8 @@ int64_t TensorDeclaration::elements() const {
 }
 
 Result<std::unique_ptr<SafetensorsWriter>>
-SafetensorsWriter::create(const fs::path &path, std::vector<TensorDeclaration> tensors,
-                          const std::map<std::string, std::string> &metadata) {
-  Json header{{"__metadata__", metadata}};
+SafetensorsWriter::create(const fs::path &path, std::vector<TensorDeclaration> tensors) {
+  Json header;
   // transformers refuses a file that does not say this.
   header["__metadata__"]["format"] = "pt";
   int64_t dataBytes = 0;

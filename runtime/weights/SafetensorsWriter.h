@@ -4,7 +4,6 @@
 #include "runtime/weights/Safetensors.h"
 
 #include <cstdio>
-#include <map>
 
 namespace llmc {
 
@@ -20,9 +19,8 @@ class SafetensorsWriter {
 public:
   /// Writes the header. The values follow in the order of `tensors`. A file that the disk has no
   /// room for is refused here.
-  static Result<std::unique_ptr<SafetensorsWriter>>
-  create(const std::filesystem::path &path, std::vector<TensorDeclaration> tensors,
-         const std::map<std::string, std::string> &metadata = {});
+  static Result<std::unique_ptr<SafetensorsWriter>> create(const std::filesystem::path &path,
+                                                           std::vector<TensorDeclaration> tensors);
   SafetensorsWriter(const SafetensorsWriter &) = delete;
   SafetensorsWriter &operator=(const SafetensorsWriter &) = delete;
   /// Removes a file that was not finished.

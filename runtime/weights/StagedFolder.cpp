@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace llmc {
@@ -18,6 +19,17 @@ fs::path resolve(const fs::path &path) {
   if (error)
     resolved = fs::absolute(path, error).lexically_normal();
   return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+bool isMountPoint(const fs::path &path) {
+  struct statx own{}, parent{};
+  if (statx(AT_FDCWD, path.c_str(), 0, 0, &own) != 0)
+    return false;
+  if ((own.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) != 0)
+    return (own.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  // Linux before 5.8 shows only that the device changes.
+  return statx(AT_FDCWD, path.parent_path().c_str(), 0, 0, &parent) == 0 &&
+         (own.stx_dev_major != parent.stx_dev_major || own.stx_dev_minor != parent.stx_dev_minor);
 }
 
 /// Leaves the cause of a failure in errno.
@@ -53,6 +65,10 @@ bool putInPlace(const fs::path &fresh, const fs::path &destination) {
 
 Result<std::unique_ptr<StagedFolder>> StagedFolder::create(const fs::path &destination) {
   const fs::path target = resolve(destination);
+  // Such as a container's volume. Otherwise this would show only once all the work is done.
+  if (isMountPoint(target))
+    return fail("{} is a mount point, which cannot be replaced; name a folder inside it",
+                destination.string());
   std::error_code error;
   fs::create_directories(target.parent_path(), error);
   for (int serial = 0; !error; ++serial) {
@@ -72,8 +88,12 @@ Status StagedFolder::commit() {
   std::error_code error;
   bool flushed = true;
   for (fs::recursive_directory_iterator entry(path_, error), end; flushed && !error && entry != end;
-       entry.increment(error))
-    flushed = flushToDisk(entry->path());
+       entry.increment(error)) {
+    // A link may lead nowhere, and opening a pipe would wait for a writer.
+    const fs::file_status kind = entry->symlink_status(error);
+    if (fs::is_regular_file(kind) || fs::is_directory(kind))
+      flushed = flushToDisk(entry->path());
+  }
   if (!flushed || !flushToDisk(path_) || !putInPlace(path_, destination_))
     return fail("cannot write {}: {}", destination_.string(), std::strerror(errno));
   flushToDisk(destination_.parent_path());

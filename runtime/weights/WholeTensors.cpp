@@ -3,6 +3,8 @@
 #include "runtime/weights/Block.h"
 #include "runtime/weights/Convert.h"
 
+#include <map>
+
 namespace llmc {
 namespace {
 

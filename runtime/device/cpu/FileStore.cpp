@@ -1,6 +1,6 @@
 #include "runtime/device/cpu/FileStore.h"
 
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/base/Quantities.h"
 
 #include <fcntl.h>
 #include <unistd.h>

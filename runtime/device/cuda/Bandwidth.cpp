@@ -1,8 +1,7 @@
 #include "runtime/device/cuda/Bandwidth.h"
 
+#include "runtime/base/Stopwatch.h"
 #include "runtime/device/cuda/Kernels.h"
-
-#include <chrono>
 
 namespace llmc::cuda {
 namespace {
@@ -49,7 +48,7 @@ constexpr char kReadPtx[] = R"(
 } // namespace
 
 Result<double> measureReadBandwidth(const Gpu &gpu) {
-  LLMC_ASSIGN(const int cacheBytes, gpu.api().attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
+  LLMC_ASSIGN(const int cacheBytes, gpu.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
   LLMC_ASSIGN(const int64_t free, gpu.freeBytes());
   const int64_t blocks = std::min(kCacheMultiple * cacheBytes, free / 4 * 3) / kBytesPerBlock;
   const int64_t bytes = blocks * kBytesPerBlock;
@@ -71,12 +70,11 @@ Result<double> measureReadBandwidth(const Gpu &gpu) {
   const BoundCommand pass{.launch = &launch, .grid = {blocks, 1, 1}, .words = {address}};
   double best = 0;
   for (int sample = 0; sample < kSamples; ++sample) {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     for (int index = 0; index < kPassesPerSample; ++index)
       LLMC_TRY(kernels.launch(pass, gpu.queue(), false));
     LLMC_TRY(gpu.synchronize());
-    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(bytes * kPassesPerSample) / seconds.count());
+    best = std::max(best, static_cast<double>(bytes * kPassesPerSample) / watch.seconds());
   }
   return best;
 }

@@ -59,7 +59,7 @@ public:
     return std::make_unique<Memory>(std::move(memory));
   }
   Result<std::unique_ptr<Allocation>> allocateStore(int64_t bytes) override {
-    LLMC_ASSIGN(auto store, createPinnedStore(*gpu_, bytes, ranks_.localCount()));
+    LLMC_ASSIGN(auto store, createPinnedStore(*gpu_, bytes, ranks_));
     store_ = {store->address(), store->address() + bytes};
     return store;
   }

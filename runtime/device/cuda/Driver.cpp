@@ -13,6 +13,8 @@ Result<Driver> loadDriver() {
   Driver entries;
   LLMC_DRIVER_ENTRIES(LLMC_RESOLVE_ENTRY)
   LLMC_TRY(entries.check(entries.cuInit(0), "starting the NVIDIA driver"));
+  LLMC_TRY(entries.check(entries.cuDriverGetVersion(&entries.version),
+                         "asking for the NVIDIA driver's version"));
   return entries;
 }
 
@@ -52,7 +54,7 @@ Result<int> Driver::computeCapability(int ordinal) const {
 
 Result<std::unique_ptr<Gpu>> Gpu::open(int ordinal) {
   LLMC_ASSIGN(const Driver *driver, Driver::load());
-  std::unique_ptr<Gpu> gpu(new Gpu(*driver));
+  std::unique_ptr<Gpu> gpu(new Gpu(*driver, ordinal));
   LLMC_ASSIGN(gpu->computeCapability_, driver->computeCapability(ordinal));
   LLMC_TRY(gpu->check(driver->cuDeviceGet(&gpu->device_, ordinal), "finding a GPU"));
   char name[256] = {};

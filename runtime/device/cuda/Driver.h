@@ -10,6 +10,7 @@
 
 #define LLMC_DRIVER_ENTRIES(X)                                                                     \
   X(cuInit)                                                                                        \
+  X(cuDriverGetVersion)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
   X(cuDeviceGet)                                                                                   \
@@ -56,6 +57,7 @@ namespace llmc::cuda {
 
 struct Driver {
   LLMC_DRIVER_ENTRIES(LLMC_DECLARE_ENTRY)
+  int version = 0; ///< The newest CUDA that it supports: 12030 for 12.3.
 
   /// Loads and initialises the driver, once for the process.
   static Result<const Driver *> load();
@@ -63,7 +65,7 @@ struct Driver {
   /// "`action`: the driver's words (CUDA_ERROR_...)" unless `result` is success.
   Status check(CUresult result, std::string_view action) const;
   /// Of the visible GPU number `ordinal`.
-  Result<int> attribute(CUdevice_attribute which, int ordinal = 0) const;
+  Result<int> attribute(CUdevice_attribute which, int ordinal) const;
   Result<int> computeCapability(int ordinal = 0) const;
 };
 
@@ -87,6 +89,9 @@ public:
 
   const std::string &name() const { return name_; }
   int computeCapability() const { return computeCapability_; }
+  Result<int> attribute(CUdevice_attribute which) const {
+    return driver_.attribute(which, ordinal_);
+  }
   CUstream queue() const { return queue_.get(); }
   Status synchronize() const;
 
@@ -98,9 +103,10 @@ public:
   Result<Owned<void *>> allocatePinned(int64_t bytes) const;
 
 private:
-  explicit Gpu(const Driver &driver) : driver_(driver) {}
+  Gpu(const Driver &driver, int ordinal) : driver_(driver), ordinal_(ordinal) {}
 
   const Driver &driver_;
+  int ordinal_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   std::string name_;

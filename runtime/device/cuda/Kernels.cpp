@@ -7,6 +7,8 @@ namespace llmc::cuda {
 namespace {
 
 constexpr int kFirstWithDependentLaunch = 90;
+/// Before CUDA 12.3, a graph has no edge that lets a kernel start early.
+constexpr int kFirstDriverWithDependentNodes = 12030;
 constexpr int64_t kGridLimits[] = {2147483647, 65535, 65535};
 
 /// 90 for "sm_90" and "sm_90a".
@@ -37,7 +39,8 @@ Status Kernels::load(std::span<const CodeModule> modules, std::string_view archi
   std::ranges::move(loaded, std::back_inserter(modules_));
   kernels_.clear();
   // Code for an older GPU has no dependency wait in it, wherever it runs.
-  hasDependentLaunch_ = needed >= kFirstWithDependentLaunch;
+  hasDependentLaunch_ =
+      needed >= kFirstWithDependentLaunch && gpu_.api().version >= kFirstDriverWithDependentNodes;
   return {};
 }
 
@@ -84,7 +87,7 @@ Status Kernels::ready(const Launch &launch) {
     if (api.cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                launch.sharedBytes) != CUDA_SUCCESS) {
       LLMC_ASSIGN(const int limit,
-                  api.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+                  gpu_.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
       return fail("kernel {} needs {} bytes of dynamic shared memory, and a block on {} has {} in "
                   "all: compile again with --arch sm_{}",
                   launch.name, launch.sharedBytes, gpu_.name(), limit, gpu_.computeCapability());

@@ -1,8 +1,8 @@
 #include "runtime/device/cuda/PinnedStore.h"
 
+#include "runtime/base/Quantities.h"
 #include "runtime/device/cpu/HostResources.h"
 #include "runtime/device/cpu/ThreadPool.h"
-#include "runtime/format/MemoryPlan.h"
 
 namespace llmc::cuda {
 namespace {
@@ -28,9 +28,11 @@ private:
 } // namespace
 
 Result<std::unique_ptr<Allocation>> createPinnedStore(const Gpu &gpu, int64_t bytes,
-                                                      int64_t localRanks) {
+                                                      const Ranks &ranks) {
   LLMC_ASSIGN(const int64_t available, availableMemory());
-  if (const int64_t needed = bytes * localRanks; needed > available)
+  // A neighbour's store must not count against this rank both as needed and as taken.
+  ranks.barrier(ranks.all());
+  if (const int64_t needed = bytes * ranks.localCount(); needed > available)
     return fail("the offloaded model data needs {} bytes ({}) of host memory, but {} ({}) are "
                 "free; a larger --device-memory keeps more of it on the GPU",
                 needed, describeBytes(needed), available, describeBytes(available));

@@ -6,8 +6,9 @@
 
 namespace llmc::cuda {
 
-/// Zeroed. It is refused unless the host has room for one for each of its `localRanks`.
+/// Zeroed. It is refused unless the host has room for one for each of its ranks. All ranks must
+/// call this.
 Result<std::unique_ptr<Allocation>> createPinnedStore(const Gpu &gpu, int64_t bytes,
-                                                      int64_t localRanks);
+                                                      const Ranks &ranks);
 
 } // namespace llmc::cuda

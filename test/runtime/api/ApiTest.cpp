@@ -207,6 +207,10 @@ TEST_F(Api, RefusesMistakesInTheCall) {
   EXPECT_THAT(outcomeOf(llmc_model_load("absent.llmc", nullptr, &other)),
               ::testing::ContainsRegex("^load: .*absent.llmc"));
   EXPECT_EQ(other, nullptr);
+  llmc_load_options options = LLMC_INIT(llmc_load_options);
+  options.threads = -1;
+  EXPECT_THAT(outcomeOf(llmc_model_load("absent.llmc", &options, &other)),
+              HasSubstr("usage: threads is -1"));
 }
 
 TEST_F(Api, TakesALaterReleasesStructsUnlessTheyUseItsFields) {

@@ -9,11 +9,10 @@ std::span<std::byte> writable(std::string &text) { return std::as_writable_bytes
 
 TEST(OneRank, ExchangesWithItselfAndStartsNoMpi) {
   ASSERT_OK_AND_ASSIGN(const Ranks ranks, Ranks::join(*Mesh::parse("model=1")));
-  std::string part = "abc", whole(3, '\0');
+  std::string part = "abc";
   ranks.barrier(ranks.all());
   ranks.broadcast(ranks.all(), part);
-  ranks.allGather(ranks.all(), writable(part), writable(whole));
-  EXPECT_EQ(whole, "abc");
+  EXPECT_EQ(part, "abc");
   EXPECT_EQ(ranks.reduced(ranks.all(), Reduction::Sum, 2.5), 2.5);
   EXPECT_EQ(ranks.agree(fail("no")).message(), "no");
   EXPECT_EQ(World::current(), nullptr);
@@ -59,11 +58,9 @@ TEST_F(SixRanks, ExchangeWithinTheirGroups) {
       expected += textOf(member);
       sum += member;
     }
-    std::string part = textOf(ranks.rank()), whole(expected.size(), '\0'), first = whole;
-    ranks.allGather(axes, writable(part), writable(whole));
+    std::string part = textOf(ranks.rank()), whole(expected.size(), '\0');
+    ranks.group(axes).allGather(writable(part), writable(whole).data());
     EXPECT_EQ(whole, expected);
-    ranks.gather(axes, writable(part), writable(first));
-    EXPECT_EQ(first == expected, ranks.rank() == members[0]);
 
     std::string text(ranks.rank(), 'a');
     ranks.broadcast(axes, text, 1);
@@ -92,10 +89,9 @@ TEST_F(SixRanks, SendMessagesOfAnySizeInPieces) {
       EXPECT_TRUE(std::ranges::equal(received, writable(text))) << size;
     }
   }
-  std::string part = textOf(ranks.rank()), whole(2 * part.size(), '\0');
-  group.gather(writable(part), writable(whole).data());
-  group.broadcast(writable(whole), 0);
-  EXPECT_EQ(whole, textOf(ranks.rank() % 3) + textOf(ranks.rank() % 3 + 3));
+  std::string text = textOf(ranks.rank());
+  group.broadcast(writable(text), 1);
+  EXPECT_EQ(text, textOf(ranks.rank() % 3 + 3));
 }
 
 } // namespace

@@ -59,6 +59,11 @@ TEST_F(Defaults, NameWhatIsWrongOrNotApplied) {
                                           HasSubstr("does not apply"))));
 }
 
+TEST(Settings, RefuseAStopStringThatIsPartOfACharacter) {
+  EXPECT_OK(GenerationSettings{.stop = {"é"}}.check());
+  EXPECT_FAILURE(GenerationSettings{.stop = {"\xa9"}}.check(), "stop string", "UTF-8");
+}
+
 /// A tokenizer of the letters a to c, which adds the BOS 3, and a template that adds it too.
 class Parser : public testing::Test {
 protected:

@@ -138,7 +138,7 @@ TEST_F(Adapters, MergingRefusesWhatDoesNotFit) {
 TEST_F(Adapters, TrainingStartsFromTheStoredFactors) {
   ASSERT_OK_AND_ASSIGN(const Adapter adapter, open());
   trainFactorsOf("up", 1);
-  ASSERT_OK_AND_ASSIGN(const auto source, makeFactorSource(nullptr, adapter, artifact));
+  ASSERT_OK_AND_ASSIGN(const auto source, makeFactorSource(adapter, artifact));
   EXPECT_THAT(valuesOf(artifact.weights[0], *source), ElementsAre(1, 2, 3));
   EXPECT_THAT(valuesOf(artifact.weights[1], *source), ElementsAre(10, 100));
 }
@@ -146,24 +146,24 @@ TEST_F(Adapters, TrainingStartsFromTheStoredFactors) {
 TEST_F(Adapters, TrainingSaysWhatToCompileWith) {
   ASSERT_OK_AND_ASSIGN(const Adapter adapter, open());
   const std::string_view advice = "--train lora --lora-rank 1 --lora-targets up";
-  EXPECT_FAILURE(makeFactorSource(nullptr, adapter, artifact), advice);
+  EXPECT_FAILURE(makeFactorSource(adapter, artifact), advice);
   trainFactorsOf("up", 4);
-  EXPECT_FAILURE(makeFactorSource(nullptr, adapter, artifact), "artifact has 4", advice);
+  EXPECT_FAILURE(makeFactorSource(adapter, artifact), "artifact has 4", advice);
   trainFactorsOf("down", 1);
-  EXPECT_FAILURE(makeFactorSource(nullptr, adapter, artifact), "does not adapt down", advice);
+  EXPECT_FAILURE(makeFactorSource(adapter, artifact), "does not adapt down", advice);
 
   ASSERT_OK_AND_ASSIGN(const Adapter uneven, open(R"("alpha_pattern": {"up": 5})"));
-  EXPECT_FAILURE(makeFactorSource(nullptr, uneven, artifact), "alpha_pattern");
+  EXPECT_FAILURE(makeFactorSource(uneven, artifact), "alpha_pattern");
 }
 
 TEST_F(Adapters, FreshFactorsAreSeededAndChangeNothing) {
   trainFactorsOf("up", 16, 400);
-  const Values a = valuesOf(artifact.weights[0], *makeFreshFactorSource(nullptr, 1));
-  EXPECT_EQ(a, valuesOf(artifact.weights[0], *makeFreshFactorSource(nullptr, 1)));
-  EXPECT_NE(a, valuesOf(artifact.weights[0], *makeFreshFactorSource(nullptr, 2)));
+  const Values a = valuesOf(artifact.weights[0], *makeFreshFactorSource(1));
+  EXPECT_EQ(a, valuesOf(artifact.weights[0], *makeFreshFactorSource(1)));
+  EXPECT_NE(a, valuesOf(artifact.weights[0], *makeFreshFactorSource(2)));
   EXPECT_NEAR(std::ranges::max(a), 0.05, 2e-4);
   EXPECT_NEAR(std::ranges::min(a), -0.05, 2e-4);
-  EXPECT_THAT(valuesOf(artifact.weights[1], *makeFreshFactorSource(nullptr, 1)), Each(0));
+  EXPECT_THAT(valuesOf(artifact.weights[1], *makeFreshFactorSource(1)), Each(0));
 }
 
 } // namespace

@@ -88,7 +88,7 @@ TEST(Inspect, CountsTheLargestDecodeStepInJson) {
 }
 
 TEST(Inspect, NamesAFileThatItCannotRead) {
-  EXPECT_FAILURE(inspect("absent.llmc", false), "absent.llmc");
+  EXPECT_FAILURE(inspect({.artifact = "absent.llmc"}), "absent.llmc");
 }
 
 } // namespace

@@ -1,0 +1,1 @@
+llmc_test(llmc_base_test llmc_base llmc_test_support)
