@@ -110,7 +110,8 @@ def CopyForTraining : ModulePass<"transformer-copy-for-training"> {
 def ApplyLora : ModulePass<"transformer-apply-lora"> {
   let summary = "Adds a trained low-rank branch to products of the training functions";
   let description = [{
-    A target names the end of a weight's path, as in PEFT. The branch's scale is a run-time setting.
+    A target names the end of a weight's path, as in PEFT, and `all-linear` is every `linear` but the
+    head. The branch's scale is a run-time setting.
   }];
   let options = [
     Option<"rank", "rank", "int64_t", "8", "Of each branch">,

@@ -15,13 +15,6 @@ bool holdsSomething(const Json &value) {
   return !value.empty() && value != false && value != 0;
 }
 
-/// On one line, in ASCII, and short.
-std::string quote(const Json &value) {
-  constexpr size_t kLongest = 80;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
-  return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
-}
-
 } // namespace
 
 Config::Config(const Json &object, Findings &findings, std::string path)
@@ -139,7 +132,7 @@ std::string_view Config::spelling(std::string_view key, std::string_view synonym
   if (!second || second->is_null())
     return key;
   if (first && !first->is_null() && *first != *second)
-    refuse(key, fmt::format("its other spelling, {}, is {}", synonym, quote(*second)));
+    refuse(key, fmt::format("its other spelling, {}, is {}", synonym, jsonExcerpt(*second)));
   return synonym;
 }
 
@@ -156,8 +149,8 @@ std::vector<std::string> Config::unreadKeys() const {
 std::string Config::describe(std::string_view key, std::string_view reason) {
   const Json *value = find(key);
   const bool plain = std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; });
-  return fmt::format("{}{} is {}; {}", path_, plain ? std::string(key) : quote(key),
-                     value ? quote(*value) : "missing", reason);
+  return fmt::format("{}{} is {}; {}", path_, plain ? std::string(key) : jsonExcerpt(key),
+                     value ? jsonExcerpt(*value) : "missing", reason);
 }
 
 void Config::refuse(std::string_view key, std::string_view reason) {

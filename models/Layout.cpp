@@ -25,10 +25,9 @@ std::optional<std::string> findRepeatedKey(std::string_view json) {
 }
 
 Result<DimensionAxes> readAxes(const Json &entries) {
-  // Escaped to ASCII, so that the cut splits no character.
   const Status malformed =
       fail(R"(expected a list with null, "axis" or ["axis", ...] for each dimension, found {})",
-           entries.dump(-1, ' ', true).substr(0, 80));
+           jsonExcerpt(entries));
   if (!entries.is_array())
     return malformed;
   DimensionAxes dimensions;

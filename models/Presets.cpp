@@ -1,5 +1,7 @@
 #include "models/Presets.h"
 
+#include "runtime/base/Quantities.h"
+
 namespace llmc {
 namespace models {
 namespace {
@@ -73,11 +75,6 @@ ParsedConfig expand(const Preset &preset) {
   return *std::move(parsed);
 }
 
-std::string withCommas(int64_t number) {
-  return number < 1000 ? std::to_string(number)
-                       : fmt::format("{},{:03}", withCommas(number / 1000), number % 1000);
-}
-
 } // namespace
 
 std::vector<std::string_view> presetNames() {
@@ -102,10 +99,9 @@ std::string describePresets() {
                                   "heads", "kv heads", "positions", "dtype");
   for (const models::Preset &preset : models::kPresets) {
     const models::Decoder decoder = models::expand(preset).decoder;
-    table +=
-        fmt::format(kRow, preset.name, preset.family, models::withCommas(countParameters(decoder)),
-                    preset.layers, preset.hidden, preset.heads, preset.keyValueHeads,
-                    preset.positions, nameOf(decoder.dataType));
+    table += fmt::format(kRow, preset.name, preset.family, withCommas(countParameters(decoder)),
+                         preset.layers, preset.hidden, preset.heads, preset.keyValueHeads,
+                         preset.positions, nameOf(decoder.dataType));
   }
   return table;
 }

@@ -17,7 +17,7 @@ namespace {
 int64_t streamedBytes(Operation &op, DataType modelType) {
   auto costed = dyn_cast<CostOpInterface>(op);
   const int64_t weights = costed ? costed.getTokenCost().matrixFlops / 2 : 0;
-  auto matrix = isProduct(&op) ? op.getOperand(1).getDefiningOp<WeightOp>() : WeightOp();
+  WeightOp matrix = storedMatrixOf(&op);
   if (matrix && matrix.getQuantized() != Quantization::None)
     return weights + weights / lastSize(matrix) * byteSize(DataType::F32);
   return weights * byteSize(modelType);

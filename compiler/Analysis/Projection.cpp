@@ -67,6 +67,10 @@ bool isTransposed(Operation *product) {
   return linear ? linear.getTransposed() : cast<ExpertLinearOp>(product).getTransposed();
 }
 
+WeightOp storedMatrixOf(Operation *op) {
+  return isProduct(op) ? op->getOperand(1).getDefiningOp<WeightOp>() : WeightOp();
+}
+
 bool isShallowProduct(Operation *op) {
   auto linear = dyn_cast_if_present<LinearOp>(op);
   if (!linear || lastSize(linear.getInput()) > kShortSum)

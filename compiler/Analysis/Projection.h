@@ -9,6 +9,8 @@ namespace llmc {
 /// `linear` or `expert_linear`. Operand 0 is the input and operand 1 the weight.
 bool isProduct(mlir::Operation *op);
 bool isTransposed(mlir::Operation *product);
+/// Null unless `op` is a product whose matrix comes straight from the checkpoint.
+transformer::WeightOp storedMatrixOf(mlir::Operation *op);
 
 /// A sum of up to this many terms costs about as much as an elementwise op.
 inline constexpr int64_t kShortSum = 16;

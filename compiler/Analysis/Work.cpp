@@ -55,7 +55,8 @@ private:
       cost_.bytesPerRow += lastSize(argument) * bytes + (scaled ? kF32Bytes : 0);
     } else if (auto product = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
       cost_.experts = tensorType(argument).getDimSize(0);
-      cost_.expertsPerRow = lastSize(product.getExperts());
+      // A rank may hold fewer experts than a token chooses.
+      cost_.expertsPerRow = std::min(lastSize(product.getExperts()), cost_.experts);
       cost_.bytesPerExpert += (tokenWidth(argument.getType()) * bytes + scaleBytes) / cost_.experts;
     } else {
       addWhole(argument.getType(), bytes);

@@ -15,7 +15,18 @@ using namespace mlir;
 namespace llmc::cost {
 namespace {
 
-constexpr std::array kStepOfPhase = {kScore, kPrefill, kDecode, kTrain};
+constexpr char kUncounted[] = "the model's FLOPs cannot be counted";
+
+StringRef stepOf(Phase phase) {
+  constexpr std::array kSteps = {kScore, kPrefill, kDecode, kTrain};
+  return kSteps[static_cast<int>(phase)];
+}
+
+OwningOpRef<ModuleOp> labelledCopy(ModuleOp model) {
+  OwningOpRef<ModuleOp> copy = model.clone();
+  labelParts(*copy);
+  return copy;
+}
 
 int64_t countLayers(ModuleOp model) {
   return llvm::range_size(
@@ -110,26 +121,38 @@ Report startReport(ModuleOp model, const CompileOptions &options, const Scenario
 
 } // namespace
 
-Result<Report> analyze(ModuleOp model, const CompileOptions &options, const Scenario &scenario) {
-  Report report = startReport(model, options, scenario);
-  const OwningOpRef<ModuleOp> copy = model.clone();
+Status Analyzer::countModelOnce(ModuleOp derived, const CompileOptions &options) {
+  if (!modelWork_.empty())
+    return {};
+  const StringRef step = stepOf(scenario_.phase);
+  // A mesh may pad the vocabulary, which is no work of the model's.
+  OwningOpRef<ModuleOp> whole;
+  if (options.mesh.ranks() > 1) {
+    whole = labelledCopy(model_);
+    LLMC_TRY(derive(*whole, step, onOneRank(options)));
+  }
+  std::vector<Layer> layers;
+  Ledger ledger(layers);
+  if (failed(countModelWork((whole ? *whole : derived).lookupSymbol<func::FuncOp>(step), scenario_,
+                            ledger)))
+    return Status::failure(kUncounted);
+  modelWork_ = std::move(layers);
+  return {};
+}
+
+Result<Report> Analyzer::report(const CompileOptions &options) {
+  Report report = startReport(model_, options, scenario_);
+  const OwningOpRef<ModuleOp> copy = labelledCopy(model_);
   ModuleOp module = *copy;
-  labelParts(module);
   Result<DecoderShape> shape = readShape(module);
 
-  const StringRef step = kStepOfPhase[static_cast<int>(scenario.phase)];
-  const Status uncounted = fail("the model's FLOPs cannot be counted");
-  Ledger ledger(report.layers);
-  // A mesh may pad the vocabulary, which is no work of the model's.
-  const OwningOpRef<ModuleOp> whole = options.mesh.ranks() > 1 ? module.clone() : ModuleOp();
+  const StringRef step = stepOf(scenario_.phase);
   LLMC_TRY(derive(module, step, options));
-  if (whole) {
-    LLMC_TRY(derive(*whole, step, onOneRank(options)));
+  if (options.mesh.ranks() > 1)
     report.layout = module->getAttrOfType<StringAttr>(kLayout).str();
-  }
-  if (failed(countModelWork((whole ? *whole : module).lookupSymbol<func::FuncOp>(step), scenario,
-                            ledger)))
-    return uncounted;
+  LLMC_TRY(countModelOnce(module, options));
+  report.layers = modelWork_;
+  Ledger ledger(report.layers);
 
   LLMC_TRY(schedule(module, options));
   const OwningOpRef<ModuleOp> placed = options.placement.mayOffload() ? module.clone() : ModuleOp();
@@ -137,12 +160,12 @@ Result<Report> analyze(ModuleOp model, const CompileOptions &options, const Scen
   if (failed(countExecutedWork(module.lookupSymbol<exec::ProgramOp>(step),
                                module.lookupSymbol<exec::ProgramOp>(kUpdate),
                                /*pads=*/options.target.isCuda(), ledger, report)))
-    return uncounted;
+    return Status::failure(kUncounted);
   report.memory = measureMemory(module, seatsOf(options), options.maxSequenceLength);
   if (placed)
     LLMC_TRY(planPlaced(*placed, module, options));
   addOffloading((placed ? *placed : module).lookupSymbol<exec::ProgramOp>(step), report);
-  report.estimates = applyFormulas({.scenario = scenario,
+  report.estimates = applyFormulas({.scenario = scenario_,
                                     .shape = std::move(shape),
                                     .parameters = report.total().parameters,
                                     .hasExperts = report.parts().contains(Part::Experts),

@@ -11,9 +11,25 @@ namespace llmc::cost {
 // Both take a model that has passed the input stage, and leave it as it is. They compile a copy as
 // far as its memory plan, and generate no code.
 
-/// `options` has a kind of training just if the scenario trains, and holds the scenario's length.
-Result<Report> analyze(mlir::ModuleOp model, const CompileOptions &options,
-                       const Scenario &scenario);
+/// Reports on one scenario, under options that may differ in mesh, layout, batch and recomputation.
+class Analyzer {
+public:
+  Analyzer(mlir::ModuleOp model, Scenario scenario)
+      : model_(model), scenario_(std::move(scenario)) {}
+
+  mlir::MLIRContext *context() const { return model_->getContext(); }
+
+  /// `options` has a kind of training just if the scenario trains, and holds the scenario's length.
+  Result<Report> report(const CompileOptions &options);
+
+private:
+  /// `derived` is a labelled copy of the model that has been derived under `options`.
+  Status countModelOnce(mlir::ModuleOp derived, const CompileOptions &options);
+
+  mlir::ModuleOp model_;
+  Scenario scenario_;
+  std::vector<Layer> modelWork_; ///< The same in every report. Empty before the first.
+};
 
 struct Recomputation {
   int64_t layers = 0;

@@ -2,6 +2,7 @@
 
 #include "compiler/Cost/Report/Summary.h"
 #include "models/Layout.h"
+#include "runtime/base/Quantities.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -11,13 +12,13 @@ namespace llmc::cost {
 namespace {
 
 /// Keeps a candidate's diagnostics to itself.
-Result<Report> attempt(ModuleOp model, const CompileOptions &options, const Scenario &scenario) {
+Result<Report> attempt(Analyzer &analyzer, const CompileOptions &options) {
   std::string error;
-  const ScopedDiagnosticHandler handler(model.getContext(), [&](Diagnostic &diagnostic) {
+  const ScopedDiagnosticHandler handler(analyzer.context(), [&](Diagnostic &diagnostic) {
     if (diagnostic.getSeverity() == DiagnosticSeverity::Error && error.empty())
       error = diagnostic.str();
   });
-  Result<Report> report = analyze(model, options, scenario);
+  Result<Report> report = analyzer.report(options);
   return report.ok() || error.empty() ? std::move(report) : Status::failure(error);
 }
 
@@ -27,12 +28,11 @@ double tokensPerSecond(const Report &report) {
 
 } // namespace
 
-std::vector<Candidate> tryLayouts(ModuleOp model, CompileOptions options,
-                                  const Scenario &scenario) {
+std::vector<Candidate> tryLayouts(Analyzer &analyzer, CompileOptions options) {
   std::vector<Candidate> candidates;
   const auto add = [&](std::string_view layout) {
     options.layout = layout;
-    candidates.push_back({options.mesh, options.layout, attempt(model, options, scenario)});
+    candidates.push_back({options.mesh, options.layout, attempt(analyzer, options)});
     return candidates.back().report.ok();
   };
   if (add(kTensorLayout) && options.mesh.replicas() > 1)
@@ -65,11 +65,11 @@ std::string writeRankingTable(const std::vector<Candidate> &ranked) {
       table.rows.push_back({{mesh.text(), layout, "-", "-", "-", "-", report.status().message()}});
       continue;
     }
-    table.rows.push_back({{mesh.text(), layout, describeSeconds(report->predictedSeconds()),
-                           withPrefix(tokensPerSecond(*report)),
-                           describeSize(static_cast<double>(report->exchangedBytes())),
-                           describeSize(static_cast<double>(report->memory.total())),
-                           report->fits().value_or(true) ? "" : "does not fit"}});
+    table.rows.push_back(
+        {{mesh.text(), layout, describeSeconds(report->predictedSeconds()),
+          withPrefix(tokensPerSecond(*report)), describeBytes(report->exchangedBytes()),
+          describeBytes(report->memory.total()),
+          report->fits().value_or(true) ? "" : "does not fit"}});
   }
   return layOutAsText(table);
 }

@@ -12,8 +12,7 @@ struct Candidate {
 };
 
 /// The built-in layouts on the mesh of `options`. Shipped maps count if they apply to the model.
-std::vector<Candidate> tryLayouts(mlir::ModuleOp model, CompileOptions options,
-                                  const Scenario &scenario);
+std::vector<Candidate> tryLayouts(Analyzer &analyzer, CompileOptions options);
 
 /// Those that fit come first, the fastest in front; then the others, the smallest in front; then
 /// those that are impossible.

@@ -96,6 +96,11 @@ private:
 
 } // namespace
 
+Ledger::Ledger(std::vector<Layer> &layers) : layers_(layers) {
+  for (const auto [place, layer] : llvm::enumerate(layers))
+    places_[layer.name] = place;
+}
+
 Cost &Ledger::at(StringRef scope, Part part) {
   Layer layer{part == Part::Embedding || part == Part::Head ? std::string(nameOf(part))
               : scope.empty()                               ? "body"

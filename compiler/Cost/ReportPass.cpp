@@ -38,10 +38,9 @@ struct ReportPass : PassWrapper<ReportPass, OperationPass<ModuleOp>> {
     transformer::ModelOp model = findModel(getOperation());
     if (!model || !getOperation().lookupSymbol<func::FuncOp>(transformer::kForward))
       return fail("the report needs a model as the input stage leaves it");
-    const Datasheet &sheet = *datasheetNamed("h100");
-    const Roofline roofline = sheet.roofline(model.getDtype().isF32());
-    Scenario scenario{
-        .batch = batch, .length = length, .device = {"h100", roofline, sheet.usableBytes()}};
+    Scenario scenario{.batch = batch,
+                      .length = length,
+                      .device = limitsOf(*datasheetNamed("h100"), model.getDtype().isF32())};
     LLMC_ASSIGN(scenario.phase, choose<Phase>(kPhaseNames, phase.getValue()));
     LLMC_ASSIGN(scenario.pairs, choose<Pairs>(kPairsNames, attention.getValue()));
     LLMC_ASSIGN(const Format chosen, choose<Format>(kFormatNames, format.getValue()));
@@ -53,7 +52,7 @@ struct ReportPass : PassWrapper<ReportPass, OperationPass<ModuleOp>> {
       options.loraRank = loraRank;
       options.recomputedLayers = recompute;
     }
-    LLMC_ASSIGN(const Report report, analyze(getOperation(), options, scenario));
+    LLMC_ASSIGN(const Report report, Analyzer(getOperation(), scenario).report(options));
     llvm::outs() << write(report, chosen);
     return {};
   }

@@ -9,7 +9,7 @@ namespace llmc::cost {
 /// A report's layers, in the order in which they are first met.
 class Ledger {
 public:
-  explicit Ledger(std::vector<Layer> &layers) : layers_(layers) {}
+  explicit Ledger(std::vector<Layer> &layers);
 
   /// `scope` is a whole one, such as "layers.3.mlp". The result stays valid.
   Cost &at(llvm::StringRef scope, Part part);

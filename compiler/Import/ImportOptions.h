@@ -12,7 +12,7 @@ struct ImportOptions {
   /// Called while a file downloads; the last call for a file has `done == total`, in bytes.
   std::function<void(const std::string &file, int64_t done, int64_t total)> progress;
   std::function<void(const std::string &)> warn;
-  /// Neither downloads nor looks at weights, as for random weights or a cost report.
+  /// Downloads no weights and minds no fault in them, as for random weights or a cost report.
   bool configOnly = false;
 };
 

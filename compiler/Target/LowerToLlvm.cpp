@@ -21,6 +21,7 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/IR/Module.h"
+#include "llvm/TargetParser/Host.h"
 
 using namespace mlir;
 
@@ -76,9 +77,10 @@ Result<CodeModule> compileLowered(ModuleOp code, const Architecture &target) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   code.print(stream, OpPrintingFlags().useLocalScope());
-  const std::string toolkit = target.isCuda() ? nvrtcFingerprint() : "";
+  // Hosts of two kinds may share a cache, and "generic" is a name on both.
+  const std::string platform = target.isCuda() ? nvrtcFingerprint() : llvm::sys::getProcessTriple();
   return compileCached(
-      {text, target.name, LLVM_VERSION_STRING, toolkit}, [&]() -> Result<CodeModule> {
+      {text, target.name, LLVM_VERSION_STRING, platform}, [&]() -> Result<CodeModule> {
         llvm::LLVMContext context;
         const std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(code, context, "llmc");
         if (!module)

@@ -95,7 +95,7 @@ def Exec_AllocOp : Exec_BufferOp<"alloc"> {
 
 def Exec_WeightOp : Exec_BufferOp<"weight"> {
   let summary = "A matrix on the device, and the recipe that loads it";
-  let description = [{ 
+  let description = [{
     Weights with equal recipes are one weight. If `holders` replicas divide it, the buffer has
     only this one's run of its elements.
   }];

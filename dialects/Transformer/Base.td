@@ -21,6 +21,9 @@ def Transformer_Dialect : Dialect {
     Values are f32 here. The compile's data type decides how they are stored.
     Elementwise work uses `arith` and `math` on tensors. Any op may have a `scope` string, which
     names it in reports.
+
+    A model may use the ops that `docs/writing-models.md` lists. Only the compiler writes the
+    others.
   }];
   let useDefaultTypePrinterParser = 1;
   let useDefaultAttributePrinterParser = 1;

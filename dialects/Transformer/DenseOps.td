@@ -9,7 +9,7 @@ def Transformer_EmbeddingOp
   let summary = "Looks up one row of a table for each token";
   let description = [{
     `result = table[ids] * scale`. The scale is first rounded to the compile's data type, as the
-    models that have one were trained.
+    models that have one were trained. An id outside the table gives an unspecified row.
   }];
   let arguments = (ins Transformer_TokenIntegers:$ids, Transformer_Matrix:$table,
                        OptionalAttr<F32Attr>:$scale);

@@ -40,6 +40,13 @@ Gradients ofExtremum(const Terms &at) {
           at.g.where(at.b, Predicate::OEQ, at.y) - half};
 }
 
+/// As in PyTorch, a base of 0 gives no NaN where the power is flat.
+Gradients ofPower(const Terms &at) {
+  const Term zero = at.g.constant(0), lowered = at.a.apply<math::PowFOp>(at.b.plus(-1));
+  const Term logarithm = at.a.apply<math::LogOp>().where(at.a, Predicate::UNE, zero);
+  return {at.g * at.b * lowered.where(at.b, Predicate::UNE, zero), at.g * at.y * logarithm};
+}
+
 void defineArithmetic(MLIRContext &context) {
   define<arith::AddFOp>(context, [](const Terms &at) { return Gradients{at.g, at.g}; });
   define<arith::SubFOp>(context, [](const Terms &at) { return Gradients{at.g, -at.g}; });
@@ -94,11 +101,7 @@ void defineFunctions(MLIRContext &context) {
   define<math::ErfOp>(context, [](const Terms &at) {
     return Gradients{at.g * (-(at.a * at.a)).apply<math::ExpOp>().times(2 * inv_sqrtpi)};
   });
-  define<math::PowFOp>(context, [](const Terms &at) {
-    const Term lowered = at.a.apply<math::PowFOp>(at.b.plus(-1)),
-               logarithm = at.a.apply<math::LogOp>();
-    return Gradients{at.g * at.b * lowered, at.g * at.y * logarithm};
-  });
+  define<math::PowFOp>(context, ofPower);
 }
 
 } // namespace

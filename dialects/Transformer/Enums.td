@@ -20,6 +20,7 @@ def Transformer_Reduction : Transformer_Enum<"Reduction", "a reduction", [
   I32EnumAttrCase<"Max", 1, "max">
 ]>;
 
+// Numbered as the artifact format numbers it.
 def Transformer_Rows : Transformer_Enum<"Rows", "what a tensor has one row for", [
   I32EnumAttrCase<"One", 0, "one">,
   I32EnumAttrCase<"Tokens", 1, "tokens">,
@@ -76,7 +77,6 @@ def Transformer_Role : Transformer_Enum<"Role", "what training does to a weight"
   I32EnumAttrCase<"Adapter", 2, "adapter">
 ]>;
 
-// Numbered as the artifact format numbers it.
 def Transformer_Reading : Transformer_Enum<"WeightReading", "how a stored matrix is read", [
   I32EnumAttrCase<"Values", 0, "values">,
   I32EnumAttrCase<"InUnits", 1, "in_units">,

@@ -43,12 +43,12 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
   let summary = "A tensor of the checkpoint, by name";
   let description = [{
     In a layer's function, `{layer}` in the name stands for the layer's number. A result of rank 3
-    whose name has `{expert}` stacks one stored matrix for each expert. `transposed` says that the
-    matrix is stored with its two axes swapped. With `rows F of N`, the stored tensor has N entries
-    along the result's first axis, and the result takes those from F on. `sharded` gives the mesh
-    axes of each of the result's dimensions, as `transformer.shard` does. The compiler sets the
-    role, in the functions that it derives for training.
+    whose name has `{expert}` stacks one stored matrix for each expert. A name has no other braces.
+    `transposed` says that the matrix is stored with its two axes swapped. With `rows F of N`, the
+    stored tensor has N entries along the result's first axis, and the result takes those from F on.
+    `sharded` gives the mesh axes of each of the result's dimensions, as `transformer.shard` does.
 
+    The rest is set by the compiler, and a model cannot state it. `is` gives the role in training.
     `as int8` or `as fp8` keeps a matrix in 8 bits on the device, with a scale for each row.
     `reads in_units` divides each column by a unit that the loader picks from the column's values.
     `reads units` gives those units, as a vector; `units_of` is then the stored matrix's row count.

@@ -38,7 +38,7 @@ def Transformer_HeadLossOp : Transformer_Op<"head_loss", [Costed, Tuned<"n:www">
                        Transformer_TokenIntegers:$targets, Transformer_TokenFloats:$loss_weights,
                        Arg<Optional<Transformer_State>, "", [MemRead, MemWrite]>:$weight_gradient,
                        OptionalAttr<F32Attr>:$soft_cap);
-  let results = (outs Transformer_TokenFloats:$logprobs, 
+  let results = (outs Transformer_TokenFloats:$logprobs,
                       Variadic<Transformer_Floats>:$gradients);
   let extraClassDeclaration = [{
     /// Each is null if the op does not give it.

@@ -75,7 +75,7 @@ LogicalResult WeightOp::verify() {
   const bool stacks = getName().contains(kExpertPlaceholder);
   if (stacks && rank != 3)
     return emitOpError() << "stacks experts, so it needs rank 3, not " << rank;
-  if (getTransposed() && rank != 2 && !stacks)
+  if (getTransposed() && rank != 2 && !stacks && getReading() != WeightReading::Units)
     return emitOpError() << "can only transpose a stored matrix, not a tensor of rank " << rank;
   if (getAxes() && std::cmp_not_equal(getAxes()->size(), rank))
     return emitOpError() << "has rank " << rank << ", but names mesh axes for " << getAxes()->size()

@@ -1,24 +1,15 @@
 // The table of a step's collectives.
 #include "compiler/Cost/Report/Summary.h"
+#include "runtime/base/Quantities.h"
+#include "runtime/base/Scope.h"
 
 namespace llmc::cost {
-namespace {
-
-/// "layers.3.mlp" becomes "layers.*.mlp".
-std::string withoutLayerNumber(std::string scope) {
-  constexpr std::string_view kLayers = "layers.";
-  if (scope.starts_with(kLayers))
-    scope.replace(kLayers.size(), scope.find('.', kLayers.size()) - kLayers.size(), "*");
-  return scope;
-}
-
-} // namespace
 
 Table exchangesOf(const Report &report) {
   std::vector<Exchange> groups;
   Exchange total{.scope = "total"};
   for (Exchange each : report.exchanges) {
-    each.scope = withoutLayerNumber(each.scope);
+    each.scope = scopeInAnyLayer(each.scope);
     auto group = std::ranges::find_if(groups, [&](const Exchange &known) {
       return std::tie(known.scope, known.kind, known.axes, known.cause) ==
              std::tie(each.scope, each.kind, each.axes, each.cause);
@@ -37,7 +28,7 @@ Table exchangesOf(const Report &report) {
               {"where", "kind", "over", "calls", "bytes", "time", "cause"}};
   const auto add = [&](const Exchange &each, std::string_view kind) {
     table.rows.push_back({{each.scope, std::string(kind), each.axes, fmt::format("{}", each.calls),
-                           describeSize(static_cast<double>(each.bytes)),
+                           describeBytes(each.bytes),
                            each.seconds > 0 ? describeSeconds(each.seconds) : "-", each.cause}});
   };
   for (const Exchange &group : groups)

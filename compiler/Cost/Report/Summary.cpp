@@ -1,5 +1,6 @@
 #include "compiler/Cost/Report/Summary.h"
 
+#include "runtime/base/Quantities.h"
 #include "runtime/base/Sparkline.h"
 
 #include <cmath>
@@ -8,24 +9,17 @@ namespace llmc::cost {
 namespace {
 
 /// Three significant digits, in the first of `units` that keeps the number below 1000.
-std::string scaled(double amount, double step, std::initializer_list<std::string_view> units) {
+std::string scaled(double amount, std::initializer_list<std::string_view> units) {
   const std::string_view *unit = units.begin();
   for (; amount >= 999.5 && unit + 1 != units.end(); ++unit)
-    amount /= step;
+    amount /= 1000;
   const bool isWhole = unit == units.begin() && amount == std::floor(amount);
   const int decimals = isWhole || amount >= 99.95 ? 0 : amount >= 9.995 ? 1 : 2;
   return fmt::format("{:.{}f}{}{}", amount, decimals, unit->empty() ? "" : " ", *unit);
 }
 
-std::string withCommas(Count count) {
-  std::string digits = fmt::format("{}", count);
-  for (int64_t place = std::ssize(digits) - 3; place > 0; place -= 3)
-    digits.insert(place, ",");
-  return digits;
-}
-
 std::string describeRate(double flopsPerSecond) {
-  return scaled(flopsPerSecond / 1e12, 1, {"TFLOP/s"});
+  return scaled(flopsPerSecond / 1e12, {"TFLOP/s"});
 }
 
 std::string describeWork(const Report &report) {
@@ -79,7 +73,7 @@ Table overviewOf(const Report &report) {
         fmt::format(
             "at least {} on {}: at most {} tokens/s and {:.1f}% MFU", describeSeconds(seconds),
             ranks > 1 ? fmt::format("{} devices, with collectives", ranks) : "one device",
-            withCommas(std::round(static_cast<double>(scenario.tokens()) / seconds)),
+            withCommas<Count>(std::round(static_cast<double>(scenario.tokens()) / seconds)),
             100.0 * total.model() / seconds / ranks / scenario.device.roofline.flopsPerSecond));
   if (const std::optional<Utilization> used = report.utilization()) {
     const auto share = [](const char *name, std::optional<double> fraction) {
@@ -113,7 +107,7 @@ public:
     table_.rows.push_back(
         {select({std::string(name), amount(cost.parameters), amount(cost.forward),
                  amount(cost.backward), amount(cost.executed), amount(cost.elementwise),
-                 describeSize(cost.bytes), amount(cost.intensity()), describeSeconds(cost.seconds),
+                 describeBytes(cost.bytes), amount(cost.intensity()), describeSeconds(cost.seconds),
                  computes ? "compute" : "memory"}),
          isDetail});
   }
@@ -202,20 +196,20 @@ Table memoryOf(const Report &report) {
                                                  {"optimizer state", memory.optimizer}};
   for (const auto &[label, bytes] : rows)
     if (bytes > 0)
-      table.rows.push_back({{label, describeSize(bytes), ""}});
+      table.rows.push_back({{label, describeBytes(bytes), ""}});
   std::string verdict;
   if (const std::optional<bool> fits = report.fits())
     verdict = fmt::format("{} in {}", *fits ? "fits" : "does not fit",
-                          describeSize(report.scenario.device.memoryBytes));
+                          describeBytes(report.scenario.device.memoryBytes));
   const auto add = [&](const char *label, Count bytes, std::string note) {
-    table.rows.push_back({{label, describeSize(bytes), std::move(note)}});
+    table.rows.push_back({{label, describeBytes(bytes), std::move(note)}});
   };
   add("total", memory.total(), report.offloading ? "" : verdict);
   if (const std::optional<Offloading> &offloading = report.offloading) {
     add("offloaded", offloading->storeBytes,
-        fmt::format("in chunks of {}", describeSize(offloading->chunkBytes)));
+        fmt::format("in chunks of {}", describeBytes(offloading->chunkBytes)));
     add("on the device", offloading->modelBytes + memory.cache + memory.activations,
-        fmt::format("of which model data {}{}", describeSize(offloading->modelBytes),
+        fmt::format("of which model data {}{}", describeBytes(offloading->modelBytes),
                     verdict.empty() ? "" : "; " + verdict));
     add("moved in", offloading->loadedBytes,
         fmt::format("the largest step is predicted to take {}",
@@ -250,15 +244,11 @@ Table formulasOf(const Report &report) {
 } // namespace
 
 std::string withPrefix(double amount) {
-  return scaled(amount, 1000, {"", "k", "M", "G", "T", "P", "E", "Z", "Y", "R", "Q"});
-}
-
-std::string describeSize(double bytes) {
-  return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "ZiB"});
+  return scaled(amount, {"", "k", "M", "G", "T", "P", "E", "Z", "Y", "R", "Q"});
 }
 
 std::string describeSeconds(double seconds) {
-  return scaled(seconds * 1e9, 1000, {"ns", "us", "ms", "s"});
+  return scaled(seconds * 1e9, {"ns", "us", "ms", "s"});
 }
 
 Summary summarize(const Report &report) {

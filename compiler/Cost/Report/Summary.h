@@ -28,8 +28,6 @@ std::string layOutAsText(const Table &table);
 
 /// Such as "1.69 P".
 std::string withPrefix(double amount);
-/// Such as "1.50 GiB".
-std::string describeSize(double bytes);
 /// Such as "12.5 ms".
 std::string describeSeconds(double seconds);
 

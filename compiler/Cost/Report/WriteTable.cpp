@@ -1,15 +1,7 @@
 #include "compiler/Cost/Report/Summary.h"
+#include "runtime/base/Printable.h"
 
 namespace llmc::cost {
-namespace {
-
-/// A name from a model must not be able to steer the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte == 127; }, '?');
-  return text;
-}
-
-} // namespace
 
 std::string layOutAsText(const Table &table) {
   std::vector<Table::Row> rows = table.rows;

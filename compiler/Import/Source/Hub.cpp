@@ -4,6 +4,7 @@
 #include "models/ReadConfig.h"
 #include "runtime/base/Json.h"
 #include "runtime/weights/Checkpoint.h"
+#include "runtime/weights/CompanionFiles.h"
 
 #include <algorithm>
 
@@ -11,9 +12,7 @@ namespace llmc {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr char kConfig[] = "config.json";
 constexpr char kIndex[] = "model.safetensors.index.json";
-constexpr char kSingleFile[] = "model.safetensors";
 constexpr const char *kTextFiles[] = {"generation_config.json", "tokenizer.json",
                                       "tokenizer_config.json", "special_tokens_map.json",
                                       "chat_template.jinja"};
@@ -33,20 +32,20 @@ Status checkFormat(const HubListing &listing, bool needWeights) {
     return std::ranges::any_of(listing.files,
                                [&](const std::string &name) { return name.ends_with(ending); });
   };
-  const bool hasWeights = listing.files.contains(kIndex) || listing.files.contains(kSingleFile);
-  if (listing.files.contains(kConfig) && (hasWeights || !needWeights))
+  const bool hasWeights = listing.files.contains(kIndex) || listing.files.contains(kWeightsFile);
+  if (listing.files.contains(kConfigFile) && (hasWeights || !needWeights))
     return {};
   if (has(".gguf"))
     return fail("it holds GGUF files, llama.cpp's format; name the original model, which has "
                 "safetensors weights");
   if (has("adapter_config.json"))
     return fail("it holds a PEFT adapter, not a whole model; name its base model");
-  if (!listing.files.contains(kConfig))
-    return fail("it has no {}", kConfig);
+  if (!listing.files.contains(kConfigFile))
+    return fail("it has no {}", kConfigFile);
   if (has(".bin") || has(".pth") || has(".pt"))
     return fail("it has no safetensors weights, only PyTorch pickles (.bin); load the model with "
                 "transformers, write it out with save_pretrained, and name that folder");
-  return fail("it has no {} or {}", kSingleFile, kIndex);
+  return fail("it has no {} or {}", kWeightsFile, kIndex);
 }
 
 Result<std::set<std::string>> shardsNamedBy(const fs::path &path, const HubListing &listing) {
@@ -70,9 +69,9 @@ Status download(HubClient &client, const HubCache &cache, const HubListing &list
     return client.fetch(cache, listing.commit, file);
   };
   LLMC_TRY(checkFormat(listing, needWeights));
-  LLMC_TRY(fetch(kConfig));
+  LLMC_TRY(fetch(kConfigFile));
   // A model that would be refused is not worth its gigabytes.
-  LLMC_TRY(models::readConfig(folder / kConfig).status());
+  LLMC_TRY(models::readConfig(folder / kConfigFile).status());
   if (!needWeights)
     return {};
 
@@ -80,7 +79,7 @@ Status download(HubClient &client, const HubCache &cache, const HubListing &list
     if (listing.files.contains(file))
       LLMC_TRY(fetch(file));
   if (!listing.files.contains(kIndex))
-    return fetch(kSingleFile);
+    return fetch(kWeightsFile);
   LLMC_TRY(fetch(kIndex));
   LLMC_ASSIGN(const std::set<std::string> shards, shardsNamedBy(folder / kIndex, listing));
   for (const std::string &shard : shards)
@@ -94,7 +93,7 @@ std::optional<fs::path> findWholeCopy(const HubCache &cache, const HubId &id, bo
     return std::nullopt;
   fs::path folder = cache.snapshot(*commit);
   std::error_code ignored;
-  if (!fs::exists(folder / kConfig, ignored) || (needWeights && !Checkpoint::open(folder).ok()))
+  if (!fs::exists(folder / kConfigFile, ignored) || (needWeights && !Checkpoint::open(folder).ok()))
     return std::nullopt;
   return folder;
 }

@@ -4,12 +4,11 @@
 #include "models/Presets.h"
 #include "models/ReadConfig.h"
 #include "runtime/weights/Checkpoint.h"
+#include "runtime/weights/CompanionFiles.h"
 
 namespace llmc {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr char kConfig[] = "config.json";
 
 void warn(const ImportOptions &options, const std::string &message) {
   if (options.warn)
@@ -31,14 +30,14 @@ Status explainMissingConfig(const fs::path &folder) {
                 folder.string());
   if (Checkpoint::isIn(folder))
     LLMC_TRY(Checkpoint::open(folder).status());
-  return fail("{} has no {}", folder.string(), kConfig);
+  return fail("{} has no {}", folder.string(), kConfigFile);
 }
 
 Result<Source> fromFolder(const fs::path &folder, const ImportOptions &options) {
   std::error_code error;
-  if (!fs::exists(folder / kConfig, error) && !error)
+  if (!fs::exists(folder / kConfigFile, error) && !error)
     return explainMissingConfig(folder);
-  LLMC_ASSIGN(models::ParsedConfig config, readConfig(folder / kConfig, options));
+  LLMC_ASSIGN(models::ParsedConfig config, readConfig(folder / kConfigFile, options));
   const fs::path absolute = fs::canonical(folder, error);
   Source source{absolute.filename(), std::move(config.decoder), std::move(config.json)};
   if (!Checkpoint::isIn(folder)) {
@@ -66,7 +65,7 @@ Result<Source> fromFile(const fs::path &path, const ImportOptions &options) {
   const fs::path extension = path.extension();
   if (extension == ".safetensors" || path.filename() == "model.safetensors.index.json")
     return fail("{} holds weights alone; name its folder, which needs a {}", path.string(),
-                kConfig);
+                kConfigFile);
   if (extension == ".gguf")
     return fail("{} is a GGUF file, llama.cpp's format; name the original model, which has "
                 "safetensors weights",
@@ -78,7 +77,7 @@ Result<Source> fromFile(const fs::path &path, const ImportOptions &options) {
   if (extension == ".mlir" || extension == ".llmc")
     return fail("{} is already imported; name a folder, a config file, a preset or a hub id",
                 path.string());
-  if (path.filename() == kConfig && Checkpoint::isIn(folder))
+  if (path.filename() == kConfigFile && Checkpoint::isIn(folder))
     return fromFolder(folder, options);
   LLMC_ASSIGN(models::ParsedConfig config, readConfig(path, options));
   return Source{path.stem(), std::move(config.decoder), std::move(config.json)};

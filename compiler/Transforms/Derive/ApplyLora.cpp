@@ -1,5 +1,7 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
+#include "compiler/Analysis/StoredTensors.h"
+#include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
 #include "dialects/Transformer/Formula.h"
 
@@ -16,6 +18,19 @@ namespace {
 
 constexpr StringLiteral kAllLinear = "all-linear", kWeightSuffix = ".weight";
 
+bool isHead(Operation *product) {
+  return product->getParentOfType<func::FuncOp>().isPublic() &&
+         llvm::any_of(usesUpToProducts(product->getResult(0)),
+                      [](OpOperand *use) { return isa<func::ReturnOp>(use->getOwner()); });
+}
+
+bool feedsQueryOrValue(Operation *product) {
+  return llvm::any_of(usesUpToProducts(product->getResult(0)), [](OpOperand *use) {
+    auto attention = dyn_cast<AttentionOp>(use->getOwner());
+    return attention && use != &attention.getKeyMutable();
+  });
+}
+
 /// A product with a stored weight, which PEFT would call a module.
 struct Module {
   Operation *product;
@@ -25,7 +40,7 @@ struct Module {
   StringRef lastPart() const { return path.substr(path.rfind('.') + 1); }
   bool matches(StringRef target) const {
     if (target == kAllLinear)
-      return isa<LinearOp>(product) && product->getParentOfType<func::FuncOp>().isPrivate();
+      return isa<LinearOp>(product) && !isHead(product);
     return path == target || path.ends_with(("." + target).str());
   }
 };
@@ -34,8 +49,7 @@ SmallVector<Module> findModules(ModuleOp root) {
   SmallVector<Module> modules;
   for (auto function : root.getOps<func::FuncOp>())
     for (Operation &op : function.getOps())
-      if (auto weight = isProduct(&op) ? op.getOperand(1).getDefiningOp<WeightOp>() : WeightOp();
-          weight && isTraining(function)) {
+      if (WeightOp weight = storedMatrixOf(&op); weight && isTraining(function)) {
         StringRef path = weight.getName();
         path.consume_back(kWeightSuffix);
         modules.push_back({&op, weight, path});
@@ -43,8 +57,22 @@ SmallVector<Module> findModules(ModuleOp root) {
   return modules;
 }
 
+/// By weight op, all those that read one of its stored tensors, itself included.
+using Ties = DenseMap<Operation *, SetVector<Operation *>>;
+
+Ties findTies(func::FuncOp train) {
+  llvm::StringMap<SetVector<Operation *>> readers;
+  for (const TensorRead &read : tensorsReadBy(train))
+    readers[read.storedName].insert(read.weight);
+  Ties ties;
+  for (const auto &entry : readers)
+    for (Operation *weight : entry.second)
+      ties[weight].insert_range(entry.second);
+  return ties;
+}
+
 /// Why a matching module cannot have an adapter, or nothing.
-StringRef obstacle(Module module, ModuleOp root) {
+StringRef obstacle(Module module, const Ties &ties) {
   auto linear = dyn_cast<LinearOp>(module.product);
   if (!linear)
     return "it is a stack of experts";
@@ -53,17 +81,15 @@ StringRef obstacle(Module module, ModuleOp root) {
   if (!module.weight.getName().ends_with(kWeightSuffix))
     return "an adapter can only name a weight that ends in .weight";
   // Serving merges the adapter into the stored matrix, and so into every use of it.
-  StringRef reason;
-  root.walk([&](WeightOp weight) {
-    if (weight.getName() != module.weight.getName())
-      return;
-    for (OpOperand &use : weight->getUses())
-      if (isa<EmbeddingOp>(use.getOwner()))
-        reason = "it is tied to an embedding table";
-      else if (!isa<LinearOp>(use.getOwner()))
-        reason = "the matrix has a use that is no product";
-  });
-  return reason;
+  for (Operation *tied : ties.lookup(module.weight)) {
+    if (cast<WeightOp>(tied).getTransposed() != module.weight.getTransposed())
+      return "the matrix is also read with its axes swapped";
+    for (Operation *user : tied->getUsers())
+      if (!isa<LinearOp>(user))
+        return isa<EmbeddingOp>(user) ? "it is tied to an embedding table"
+                                      : "the matrix has a use that is no product";
+  }
+  return "";
 }
 
 /// y = W x + B (scale * A x). The full-size difference B A is never formed.
@@ -94,27 +120,21 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
       return {targets.begin(), targets.end()};
     std::set<std::string> parts;
     for (const Module &module : modules)
-      if (isa<LinearOp>(module.product) && feedsQueryOrValue(module.product->getResult(0)))
+      if (isa<LinearOp>(module.product) && feedsQueryOrValue(module.product))
         parts.insert(module.lastPart().str());
     return {parts.begin(), parts.end()};
   }
 
-  static bool feedsQueryOrValue(Value value) {
-    return llvm::any_of(value.getUses(), [](OpOperand &use) {
-      Operation *user = use.getOwner();
-      if (auto attention = dyn_cast<AttentionOp>(user))
-        return &use != &attention.getKeyMutable();
-      return isa<BiasOp, ReshapeOp, SliceOp, RopeOp, RmsNormOp, LayerNormOp>(user) &&
-             feedsQueryOrValue(user->getResult(0));
-    });
-  }
-
   LogicalResult run(ModuleOp root) {
+    auto train = root.lookupSymbol<func::FuncOp>(kTrain);
+    if (!train)
+      return emitError(root.getLoc()) << "run -transformer-copy-for-training first";
+    const Ties ties = findTies(train);
     const SmallVector<Module> modules = findModules(root);
     const SmallVector<std::string> chosen = chooseTargets(modules);
     std::set<StringRef> known, adapted;
     for (const Module &module : modules)
-      if (obstacle(module, root).empty())
+      if (obstacle(module, ties).empty())
         known.insert(module.lastPart());
     const auto refuse = [&](const Twine &problem) {
       return emitError(root.getLoc())
@@ -128,15 +148,22 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
       if (llvm::none_of(modules, [&](const Module &module) { return module.matches(target); }))
         return refuse("no product's weight matches the LoRA target '" + target + "'");
 
+    // Training must adapt every use of a matrix, as serving will.
+    DenseSet<Operation *> weights;
     for (const Module &module : modules) {
       const auto *target =
           llvm::find_if(chosen, [&](StringRef each) { return module.matches(each); });
       if (target == chosen.end())
         continue;
-      if (const StringRef reason = obstacle(module, root); !reason.empty())
+      weights.insert_range(ties.lookup(module.weight));
+      adapted.insert(*target == kAllLinear ? module.lastPart() : StringRef(*target));
+    }
+    for (const Module &module : modules) {
+      if (!weights.contains(module.weight))
+        continue;
+      if (const StringRef reason = obstacle(module, ties); !reason.empty())
         return refuse("cannot adapt " + module.path + ": " + reason);
       adapt(module, rank);
-      adapted.insert(*target == kAllLinear ? module.lastPart() : StringRef(*target));
     }
     root->setAttr(kLoraTargets, Builder(root).getStrArrayAttr(llvm::to_vector(adapted)));
     return success();

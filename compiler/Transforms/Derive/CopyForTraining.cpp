@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/StoredTensors.h"
 #include "compiler/Passes.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -13,17 +14,17 @@ using namespace transformer;
 namespace {
 
 /// A stored tensor that is read in two ways would become two weights that drift apart.
-LogicalResult trainEveryWeight(ArrayRef<func::FuncOp> functions) {
-  llvm::StringMap<WeightOp> byName;
-  for (func::FuncOp function : functions)
-    for (WeightOp weight : function.getOps<WeightOp>()) {
-      WeightOp first = byName.try_emplace(weight.getName(), weight).first->second;
-      if (weight.getStoredRows() || first.getType() != weight.getType() ||
-          first.getTransposed() != weight.getTransposed())
-        return weight.emitOpError() << "cannot be trained: every use of " << weight.getNameAttr()
-                                    << " must read all of it, in the same shape";
-      weight.setRole(Role::Trained);
-    }
+LogicalResult trainEveryWeight(func::FuncOp train) {
+  llvm::StringMap<TensorRead> firstReads;
+  for (TensorRead &read : tensorsReadBy(train)) {
+    TensorRead &first = firstReads.try_emplace(read.storedName, read).first->second;
+    if (read.weight.getStoredRows() || first.weightName != read.weightName ||
+        first.weight.getType() != read.weight.getType() ||
+        first.weight.getTransposed() != read.weight.getTransposed())
+      return read.weight.emitOpError() << "cannot be trained: every use of \"" << read.storedName
+                                       << "\" must read all of it, in the same shape";
+    read.weight.setRole(Role::Trained);
+  }
   return success();
 }
 
@@ -43,7 +44,7 @@ struct CopyForTraining : impl::CopyForTrainingBase<CopyForTraining> {
     for (func::FuncOp copy : copies)
       for (LayerOp layer : copy.getOps<LayerOp>())
         layer.setCallee(names.lookup(layer.getCallee()));
-    if (allWeights && failed(trainEveryWeight(copies)))
+    if (allWeights && failed(trainEveryWeight(symbols.lookup<func::FuncOp>(kTrain))))
       signalPassFailure();
   }
 };

@@ -17,15 +17,14 @@ namespace {
 
 constexpr StringLiteral kMerged = "merged projections";
 
-WeightOp weightOf(Operation *product) { return product->getOperand(1).getDefiningOp<WeightOp>(); }
-
 Status checkTuned(Operation *product, const KernelLibrary &library) {
-  if (!weightOf(product))
+  if (!storedMatrixOf(product))
     return fail("its matrix is not a `transformer.weight` of the same function");
   const int64_t depth = lastSize(product->getOperand(0));
   if ((!isTransposed(product) || isShallowProduct(product)) && !library.takesDepth(depth))
     return fail("this target's kernels do not take an inner size of {}", depth);
-  if (weightOf(product).getQuantized() != Quantization::None && !library.takesQuantizedDepth(depth))
+  if (storedMatrixOf(product).getQuantized() != Quantization::None &&
+      !library.takesQuantizedDepth(depth))
     return fail("this target's 8-bit kernels do not take an inner size of {}", depth);
   return {};
 }
@@ -51,9 +50,9 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
       return fail("its switch is off");
     if (isTraining(left) || isTransposed(left) || isTransposed(right))
       return fail("each weight is kept as it is stored");
-    if (holdersOf(weightOf(left)) != holdersOf(weightOf(right)))
+    if (holdersOf(storedMatrixOf(left)) != holdersOf(storedMatrixOf(right)))
       return fail("the replicas divide only one of their weights");
-    if (weightOf(left).getQuantized() != weightOf(right).getQuantized())
+    if (storedMatrixOf(left).getQuantized() != storedMatrixOf(right).getQuantized())
       return fail("their weights are kept in different types");
     for (Operation *product : {left, right})
       if (const int64_t width = lastSize(product->getResult(0)); width % 2 != 0)

@@ -5,7 +5,6 @@
 #include "compiler/Transforms/Fusion/Regions.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -144,10 +143,7 @@ private:
   }
 
   Operation *nextProducer(FusionOp region) const {
-
-    SetVector<Value> inputs;
-    getUsedValuesDefinedAbove(region.getRegion(), inputs);
-    for (const Value input : inputs)
+    for (const Value input : inputsOf(region))
       if (Operation *producer = input.getDefiningOp(); producer && canJoin(producer, region))
         return producer;
     return nullptr;

@@ -1,6 +1,7 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
+#include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
 #include "compiler/Target/CudaPrinter.h"
 #include "compiler/Transforms/Fusion/Regions.h"
@@ -31,9 +32,10 @@ bool isResidualAdd(Operation *op, FusionOp projection) {
 
 /// Whether all that `op` gives is computed anyway by kernels that reduce rows or sum tokens.
 bool onlyFeedsReductions(Operation *op) {
-  return isElementwise(op) && llvm::all_of(op->getUsers(), [](Operation *user) {
-           return user->hasTrait<RowReduction>() || isa<SumTokensOp>(user) ||
-                  onlyFeedsReductions(user);
+  return isElementwise(op) &&
+         llvm::all_of(usesThrough(op->getResult(0), isElementwise), [](OpOperand *use) {
+           Operation *user = use->getOwner();
+           return user->hasTrait<RowReduction>() || isa<SumTokensOp>(user) || isElementwise(user);
          });
 }
 

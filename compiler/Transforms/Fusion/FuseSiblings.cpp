@@ -3,8 +3,6 @@
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Fusion/Regions.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 
 namespace llmc {
@@ -20,12 +18,6 @@ bool reducesRows(FusionOp region) {
   return region.getKind() == FusionKind::Generated &&
          llvm::any_of(ops, [](Operation &op) { return op.hasTrait<RowReduction>(); }) &&
          llvm::none_of(ops, [](Operation &op) { return op.hasAttr(kUnfused); });
-}
-
-SetVector<Value> inputsOf(FusionOp region) {
-  SetVector<Value> inputs;
-  getUsedValuesDefinedAbove(region.getRegion(), inputs);
-  return inputs;
 }
 
 bool areSiblings(FusionOp earlier, FusionOp later) {

@@ -1,5 +1,7 @@
 #include "compiler/Transforms/Fusion/Regions.h"
 
+#include "mlir/Transforms/RegionUtils.h"
+
 using namespace mlir;
 
 namespace llmc {
@@ -23,6 +25,12 @@ void moveUsersBehind(FusionOp region) {
 }
 
 } // namespace
+
+SetVector<Value> inputsOf(FusionOp region) {
+  SetVector<Value> inputs;
+  getUsedValuesDefinedAbove(region.getRegion(), inputs);
+  return inputs;
+}
 
 void sortByPlace(MutableArrayRef<Operation *> ops) {
   llvm::sort(ops, [](Operation *left, Operation *right) { return left->isBeforeInBlock(right); });

@@ -11,6 +11,9 @@ inline constexpr llvm::StringLiteral kUnfused = "transformer.unfused";
 /// The op in a function's own block that is `op` or holds it.
 mlir::Operation *outermost(mlir::Operation *op);
 
+/// The values that the region reads from outside, in the order of their first use.
+llvm::SetVector<mlir::Value> inputsOf(transformer::FusionOp region);
+
 /// Sorts ops of one block by their order in it.
 void sortByPlace(llvm::MutableArrayRef<mlir::Operation *> ops);
 

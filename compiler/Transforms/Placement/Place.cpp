@@ -1,7 +1,7 @@
 #include "compiler/Passes.h"
 #include "compiler/Target/Architecture.h"
 #include "compiler/Transforms/Placement/Rewriting.h"
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/base/Quantities.h"
 
 using namespace mlir;
 
@@ -57,7 +57,8 @@ struct Place : impl::PlaceBase<Place> {
                           use == Use::Training ? "a train step's activations"
                                                : "activations and one sequence's cache");
     return fail("--device-memory is {}, but the least that works with --placement {} is {}B ({}){}",
-                describeBytes(budget), policy.getValue(), bytes, describeBytes(bytes), share);
+                describeBytes(budget.getValue()), policy.getValue(), bytes, describeBytes(bytes),
+                share);
   }
 
   Status place(ModuleOp module) const {

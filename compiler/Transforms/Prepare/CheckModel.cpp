@@ -3,6 +3,7 @@
 #include "kernels/plan/KernelLibrary.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
@@ -49,6 +50,9 @@ public:
     if (!isModelOp(op))
       return op->emitOpError() << "cannot be part of a model, which is made of `transformer` ops "
                                   "and elementwise `arith` and `math` ops";
+    // Upstream lowers these for one target at most, and a model should compile for both.
+    if (isa<math::IPowIOp, math::IsInfOp, math::IsNormalOp>(op))
+      return op->emitOpError() << "is not supported; spell it with other elementwise ops";
     for (const Type type : op->getResultTypes())
       if (!isModelType(type))
         return op->emitOpError() << "has type " << type << ", but a model's values are activations "
@@ -56,18 +60,11 @@ public:
     const bool inLayer = op->getParentOp() != forward_;
     if (auto layer = dyn_cast<LayerOp>(op); layer && (inLayer || layer.getCallee() == kForward))
       return op->emitOpError() << "cannot be inside another layer; use func.call there";
-    if (auto weight = dyn_cast<WeightOp>(op);
-        weight && !inLayer && weight.getName().contains(kLayerPlaceholder))
-      return op->emitOpError() << "has " << kLayerPlaceholder << " in its name outside a layer";
     if (isa<AttentionOp>(op) && lastSize(op->getResult(0)) > kMaxHeadDim)
       return op->emitOpError() << "has heads of size " << lastSize(op->getResult(0))
                                << "; the limit is " << kMaxHeadDim;
-    if (auto weight = dyn_cast<WeightOp>(op); weight && weight.getRole() != Role::Frozen)
-      return op->emitOpError() << "cannot state a role; --train decides what is trained";
-    if (auto weight = dyn_cast<WeightOp>(op);
-        weight && (weight.getQuantized() != Quantization::None ||
-                   weight.getReading() != WeightReading::Values))
-      return op->emitOpError() << "cannot state how it is kept; --quantize decides that";
+    if (auto weight = dyn_cast<WeightOp>(op))
+      return checkWeight(weight, inLayer);
     if (auto product = dyn_cast<ExpertLinearOp>(op))
       return checkExperts(product);
     if (auto embedding = dyn_cast<EmbeddingOp>(op))
@@ -76,6 +73,22 @@ public:
   }
 
 private:
+  static LogicalResult checkWeight(WeightOp op, bool inLayer) {
+    if (!inLayer && op.getName().contains(kLayerPlaceholder))
+      return op.emitOpError() << "has " << kLayerPlaceholder << " in its name outside a layer";
+    const std::string stored =
+        substitute(substitute(op.getName().str(), kLayerPlaceholder, 0), kExpertPlaceholder, 0);
+    if (stored.find_first_of("{}") != std::string::npos)
+      return op.emitOpError() << "has braces in its name that are neither " << kLayerPlaceholder
+                              << " nor " << kExpertPlaceholder;
+    if (op.getRole() != Role::Frozen)
+      return op.emitOpError() << "cannot state a role; --train decides what is trained";
+    if (op.getQuantized() != Quantization::None || op.getReading() != WeightReading::Values ||
+        op.getUnitsOf() != 0)
+      return op.emitOpError() << "cannot state how it is kept; --quantize decides that";
+    return success();
+  }
+
   /// Kernels trust the ids, so they must be a router's, over just the experts that there are.
   static LogicalResult checkExperts(ExpertLinearOp op) {
     auto route = op.getExperts().getDefiningOp<RouteOp>();
@@ -104,12 +117,20 @@ private:
   func::FuncOp forward_;
 };
 
-/// Passes leave notes for each other under the dialect's name, and trust what they find there.
+/// MLIR keeps any attribute that an op does not know, so a misspelt one would go unnoticed. Names
+/// with another prefix are left to other tools.
 WalkResult checkAttributes(Operation *op) {
-  for (const NamedAttribute attribute : op->getDiscardableAttrs())
-    if (attribute.getName().getValue().starts_with("transformer."))
-      return op->emitOpError() << "cannot state " << attribute.getName().getValue()
-                               << ", which the compiler sets";
+  for (const NamedAttribute attribute : op->getDiscardableAttrs()) {
+    const StringRef name = attribute.getName();
+    // Passes leave notes for each other under these prefixes, and trust what they find there.
+    if (name.starts_with("transformer.") || name.starts_with("exec."))
+      return op->emitOpError() << "cannot state " << name << ", which the compiler sets";
+    if (name != kScopeAttribute && !name.contains('.'))
+      return op->emitOpError() << "has the unknown attribute '" << name << "'";
+    if (name == kScopeAttribute && !isa<StringAttr>(attribute.getValue()))
+      return op->emitOpError() << "has the scope " << attribute.getValue()
+                               << ", which is not a string";
+  }
   return WalkResult::advance();
 }
 
@@ -119,6 +140,9 @@ LogicalResult checkModule(ModuleOp module) {
   const ModelOp model = findModel(module);
   if (!model)
     return failure();
+  if (const auto checkpoints = llvm::to_vector(module.getOps<CheckpointOp>());
+      checkpoints.size() > 1)
+    return checkpoints[1]->emitOpError() << "is the second, but a model has only one";
   auto forward = module.lookupSymbol<func::FuncOp>(kForward);
   if (!forward)
     return emitError(module.getLoc()) << "a model needs a function named @" << kForward;

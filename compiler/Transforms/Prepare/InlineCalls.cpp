@@ -13,6 +13,8 @@ namespace {
 
 /// Nested calls multiply, so a short file could otherwise ask for any number of ops.
 constexpr size_t kMaxOpsInFunction = 100'000;
+/// Flattening recurses on calls.
+constexpr size_t kMaxCallDepth = 256;
 
 class Inliner {
 public:
@@ -26,6 +28,8 @@ public:
       auto callee = symbols_.lookup<func::FuncOp>(call.getCallee());
       if (open_.contains(callee))
         return call.emitOpError() << "calls " << call.getCalleeAttr() << " recursively";
+      if (open_.size() > kMaxCallDepth)
+        return call.emitOpError() << "nests calls deeper than the limit of " << kMaxCallDepth;
       if (failed(flatten(callee)))
         return failure();
       replace(call, callee.front());
@@ -70,13 +74,17 @@ struct InlineCalls : impl::InlineCallsBase<InlineCalls> {
     auto forward = module.lookupSymbol<func::FuncOp>(transformer::kForward);
     if (!forward)
       return;
-    DenseSet<StringRef> applied;
-    module.walk([&](transformer::LayerOp layer) { applied.insert(layer.getCallee()); });
+    const SymbolTable symbols(module);
+    SetVector<Operation *> applied;
+    applied.insert(forward);
+    for (size_t next = 0; next < applied.size(); ++next)
+      applied[next]->walk(
+          [&](transformer::LayerOp layer) { applied.insert(symbols.lookup(layer.getCallee())); });
     // From here on, a private function is a layer's and a public one is a step's.
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
       if (function == forward)
         function.setPublic();
-      else if (applied.contains(function.getName()))
+      else if (applied.contains(function))
         function.setPrivate();
       else
         function.erase();

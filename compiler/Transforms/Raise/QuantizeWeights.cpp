@@ -1,6 +1,7 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
 #include "compiler/Analysis/Sharding.h"
+#include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -16,10 +17,12 @@ using namespace transformer;
 namespace {
 
 /// A router is tiny, and a small error in it can swap a token's experts.
-bool feedsRouter(Operation *op) {
-  return llvm::any_of(op->getUsers(), [](Operation *user) {
-    return isa<RouteOp>(user) || (user->hasTrait<Columnwise>() && feedsRouter(user));
-  });
+bool feedsRouter(Operation *product) {
+  const auto keepsColumns = [](Operation *user) {
+    return user->hasTrait<Columnwise>() || isElementwise(user) || isa<ShardOp>(user);
+  };
+  return llvm::any_of(usesThrough(product->getResult(0), keepsColumns),
+                      [](OpOperand *use) { return isa<RouteOp>(use->getOwner()); });
 }
 
 bool allowsEightBits(OpOperand &use) {

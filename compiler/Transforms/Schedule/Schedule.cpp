@@ -3,10 +3,9 @@
 #include "compiler/Analysis/Storage.h"
 #include "compiler/Passes.h"
 #include "compiler/Target/Architecture.h"
+#include "compiler/Transforms/Fusion/Regions.h"
 #include "compiler/Transforms/Schedule/Routines.h"
 #include "compiler/Transforms/Schedule/WeightRecipes.h"
-
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -157,14 +156,12 @@ private:
   }
 
   void dispatch(FusionOp region) {
-    SetVector<Value> inputs;
-    getUsedValuesDefinedAbove(region.getRegion(), inputs);
+    const SetVector<Value> inputs = inputsOf(region);
     DenseMap<Value, Buffer> merged;
     if (region.getKind() == FusionKind::Projection) {
       const Projection projection = *analyseProjection(*region.getBody());
-      const Buffer weight =
-          gathered(loadMergedWeight(builder_, projection, weightContext()),
-                   projection.segments[0].products[0]->getOperand(1).getDefiningOp<WeightOp>());
+      const Buffer weight = gathered(loadMergedWeight(builder_, projection, weightContext()),
+                                     storedMatrixOf(projection.segments[0].products[0]));
       for (const Segment &segment : projection.segments)
         for (Operation *product : segment.products)
           merged[product->getOperand(1)] = weight;

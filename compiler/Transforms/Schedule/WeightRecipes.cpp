@@ -90,13 +90,10 @@ exec::WeightOp loadWeight(ImplicitLocOpBuilder &builder, WeightOp weight,
 
 exec::WeightOp loadMergedWeight(ImplicitLocOpBuilder &builder, const Projection &projection,
                                 const WeightContext &context) {
-  const auto weightOf = [](Operation *product) {
-    return product->getOperand(1).getDefiningOp<WeightOp>();
-  };
   const Segment &first = projection.segments[0];
   if (projection.segments.size() == 1 && first.products.size() == 1 && first.pairing.distance == 1)
-    return loadWeight(builder, weightOf(first.products[0]), context);
-  const int64_t experts = expertsOf(weightOf(first.products[0]));
+    return loadWeight(builder, storedMatrixOf(first.products[0]), context);
+  const int64_t experts = expertsOf(storedMatrixOf(first.products[0]));
   SmallVector<Attribute> pieces;
   std::map<Operation *, WeightShares> shares;
   for (int64_t expert = 0; expert < experts; ++expert)
@@ -104,10 +101,11 @@ exec::WeightOp loadMergedWeight(ImplicitLocOpBuilder &builder, const Projection 
       for (const auto [index, product] : llvm::enumerate(segment.products))
         for (const RowRun &run :
              runsOf(segment, index, expert * projection.columns() + segment.firstColumn))
-          addPieces(weightOf(product), shares.try_emplace(product, weightOf(product)).first->second,
-                    context, expert, run, pieces);
+          addPieces(storedMatrixOf(product),
+                    shares.try_emplace(product, storedMatrixOf(product)).first->second, context,
+                    expert, run, pieces);
   return create(builder, experts * projection.columns(), lastSize(projection.input),
-                weightOf(first.products[0]), context, pieces);
+                storedMatrixOf(first.products[0]), context, pieces);
 }
 
 } // namespace llmc

@@ -154,3 +154,40 @@ func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
 
 // expected-error @+1 {{cannot state transformer.mesh, which the compiler sets}}
 module attributes {transformer.mesh = "model=2"} {}
+
+// -----
+
+transformer.model "m" max_positions 16 dtype f32
+func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
+  %z = transformer.splat 0.0 : tensor<?x?x8xf32>
+  // expected-error @+1 {{has braces in its name that are neither}}
+  %w = transformer.weight "h.{layers}.w" : tensor<4xf32>
+  return %z : tensor<?x?x8xf32>
+}
+
+// -----
+
+// expected-error @+1 {{has the unknown attribute 'relativepath'}}
+transformer.checkpoint {relativepath = "weights"}
+
+// -----
+
+// expected-error @+1 {{has the scope 3 : i64, which is not a string}}
+%w = transformer.weight "w" {scope = 3, other_tool.note} : tensor<4xf32>
+
+// -----
+
+transformer.model "m" max_positions 16 dtype f32
+transformer.checkpoint {path = "a"}
+// expected-error @+1 {{is the second, but a model has only one}}
+transformer.checkpoint {path = "b"}
+
+// -----
+
+transformer.model "m" max_positions 16 dtype f32
+func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
+  %z = transformer.splat 0.0 : tensor<?x?x8xf32>
+  // expected-error @+1 {{is not supported; spell it with other elementwise ops}}
+  %0 = math.isinf %z : tensor<?x?x8xf32>
+  return %z : tensor<?x?x8xf32>
+}

@@ -8,6 +8,15 @@ func.func @square(%x: !x) -> !x {
   return %y : !x
 }
 
+// CHECK-NOT: @retired
+func.func @retired_block(%x: !x) -> !x {
+  return %x : !x
+}
+func.func @retired(%x: !x) -> !x {
+  %y = transformer.layer 0 @retired_block(%x) : (!x) -> !x
+  return %y : !x
+}
+
 // CHECK-LABEL: func.func private @block
 // CHECK-NEXT: arith.mulf %arg0, %arg0 {scope = "mlp"}
 func.func @block(%x: !x) -> !x {

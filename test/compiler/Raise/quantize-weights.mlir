@@ -54,3 +54,14 @@ func.func @another_use_keeps_every_op_of_the_tensor(%x: !x) -> !x {
   %2 = transformer.linear %1, %alone : !x, !square
   return %2 : !x
 }
+
+// CHECK-LABEL: func.func @router_with_a_temperature
+// CHECK: transformer.weight "cooled" : tensor<8x8xf32>
+func.func @router_with_a_temperature(%x: !x) -> tensor<?x?x2xf32> {
+  %router = transformer.weight "cooled" : !square
+  %temperature = transformer.splat 0.5 : !x
+  %logits = transformer.linear %x, %router : !x, !square
+  %cooled = arith.divf %logits, %temperature : !x
+  %weights, %experts = transformer.route %cooled top 2 : !x
+  return %weights : tensor<?x?x2xf32>
+}

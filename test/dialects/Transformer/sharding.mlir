@@ -34,6 +34,13 @@ func.func @collectives(%x: !x) {
   return
 }
 
+// CHECK-LABEL: @gradient_norm
+func.func @gradient_norm(%optimizer: !transformer.state) {
+  // CHECK: transformer.total_squares %arg0 axes 3
+  transformer.total_squares %optimizer axes 3
+  return
+}
+
 // CHECK-LABEL: @by_rank
 func.func @by_rank(%x: !x, %ids: !ids, %place: !place) {
   // CHECK: transformer.keep_share %arg0 at %arg2 [#transformer.cut<dimension = 0, axis = 1, ranks = 2, run = 4>]

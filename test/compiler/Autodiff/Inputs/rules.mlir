@@ -180,3 +180,16 @@ func.func private @powers_and_waves(%x: !x) -> !x {
   %6 = arith.addf %4, %5 : !x
   return %6 : !x
 }
+
+// Half of the bases are 0, whose logarithm must not reach the exponent's gradient.
+func.func private @power_of_zero(%x: !x) -> !x {
+  %w = transformer.weight "w" : !w
+  %two = transformer.splat 2.5 : !x
+  %0 = transformer.linear %x, %w : !x, !w
+  %1 = math.tanh %0 : !x
+  %exponent = arith.addf %1, %two : !x
+  %base = transformer.activation relu %x : !x
+  %2 = math.powf %base, %exponent : !x
+  %3 = arith.addf %x, %2 : !x
+  return %3 : !x
+}
