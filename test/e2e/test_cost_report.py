@@ -163,6 +163,9 @@ class CostReport(LlmcTest):
             self.assertEqual(again, [number < chosen[-1] for number in range(LAYERS)])
             capacity = report["memory"]["total_bytes"] - 1
         self.assertEqual(chosen, list(range(LAYERS)))
+        # As in a compile, a budget takes the place of the device's memory.
+        report = self.report(self.small(), *flags, "--device-memory", f"{capacity + 1}B")
+        self.assertEqual(report["recomputed_layers"], chosen[-1])
 
     def test_a_partly_recomputed_step_trains_alike_and_reports_its_flops(self) -> None:
         flags = ("--train", "full", "--max-batch", 4, "--max-seq-len", 64, "--dtype", "f32")

@@ -1,6 +1,7 @@
 """Meshes and layouts as a user gives them, and what the reports say of them."""
 
 import json
+import re
 
 from harness import EXAMPLE, Fixture, LlmcTest
 
@@ -63,6 +64,11 @@ class Layouts(LlmcTest):
         done = self.attempt("flops", GEMMA.folder, "--mesh", "model=2", "--layout", "gemma-before")
         self.assertEqual(done.returncode, 0)
         self.assertRegex(done.stderr, "warning: .*gathering 48 elements.*rms_norm")
+
+    def test_a_rank_may_hold_fewer_experts_than_a_token_chooses(self):
+        fixture = Fixture("mixtral")
+        layout = self.layout({r".*experts\..*": ["model", None, None]})
+        self.assert_scores(self.compile(fixture, "--mesh", "model=4", "--layout", layout), fixture)
 
     def test_both_gemma_layouts_give_the_same_model(self):
         for layout in ("gemma-before", "gemma-after"):
@@ -146,3 +152,15 @@ class Layouts(LlmcTest):
         self.assertEqual(fitting, sorted(fitting, key=lambda plan: plan["predicted_step_s"]))
         self.assertEqual(plans[0]["mesh"], "batch=3,model=2")
         self.assertIn("32 attention heads", plans[-1]["impossible"])
+
+    def test_plan_and_auto_assume_the_same_of_a_cpu(self):
+        work = (GEMMA.folder, "--target", "cpu", "--phase", "decode", "--batch", 2, "--json")
+        for stated, assumed in (((), "bandwidth 20 "), (("--peak-bandwidth", 1), "bandwidth 1 ")):
+            done = self.attempt("plan", *work, "--devices", 2, *stated)
+            self.assertIn("assuming --peak-tflops 0.2 --peak-" + assumed, done.stderr)
+            best = next(p for p in json.loads(done.stdout)["plans"] if "model=2" in p["mesh"])
+            auto = self.attempt("flops", *work, "--mesh", "model=2", "--layout", "auto", *stated)
+            said = re.search(r"layout: (\S+); a step is predicted to take (\S+) us", auto.stderr)
+            assert said, auto.stderr
+            self.assertEqual(said[1], best["layout"])
+            self.assertAlmostEqual(float(said[2]) / best["predicted_step_s"] / 1e6, 1, delta=0.01)

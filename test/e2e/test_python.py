@@ -18,6 +18,7 @@ LLAMA = Fixture("llama")
 TEXT = LLAMA.expected["text"]
 ROWS = LLAMA.expected["generate"]
 LIMITS = {"target": "cpu", "max_batch": 4, "max_seq_len": 72}
+TWO_RANKS = ("mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
 
 
 class Package(LlmcTest):
@@ -163,6 +164,26 @@ class Package(LlmcTest):
                 for answer in model.generate_batch([{TEXT["prompt"]!r}], max_new_tokens=24):
                     print(answer.text)
             """,
-            *("mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
+            *TWO_RANKS,
         )
         self.assertEqual(printed.splitlines(), ["refused on 0", TEXT["text"]])
+
+    def test_a_program_may_start_and_end_mpi_itself(self) -> None:
+        path = self.scratch / "sharded.llmc"
+        llmc.compile(LLAMA.folder, path, dtype="f32", mesh={"model": 2}, **LIMITS)
+        printed = self.script(
+            f"""
+            import ctypes, time
+            mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
+            thread_multiple = 3
+            mpi.MPI_Init_thread(None, None, thread_multiple, ctypes.byref(ctypes.c_int()))
+            with llmc.Model({str(path)!r}) as model:
+                answers = model.generate_batch([{TEXT["prompt"]!r}], max_new_tokens=24)
+            mpi.MPI_Finalize()
+            time.sleep(0.5)  # Several heartbeats would be due.
+            for answer in answers:
+                print(answer.text)
+            """,
+            *TWO_RANKS,
+        )
+        self.assertEqual(printed.splitlines(), [TEXT["text"]])

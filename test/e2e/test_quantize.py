@@ -1,6 +1,9 @@
 """--quantize gives the answers of a model whose matrices PyTorch rounded to 8 bits."""
 
+import array
+import json
 import math
+import struct
 
 from harness import EXAMPLE, ROOT, Fixture, LlmcTest, Word, for_each
 
@@ -33,6 +36,23 @@ class Combinations(QuantizeTest):
 
     def test_hand_written_model(self) -> None:
         artifact = self.compile(EXAMPLE, "--weights", Fixture("parallel-block").folder, *INT8)
+        self.assert_scores(artifact, rounded("parallel-block"))
+
+    def test_a_head_that_is_stored_transposed(self) -> None:
+        weights = self.copy(Fixture("parallel-block")) / "model.safetensors"
+        stored = weights.read_bytes()
+        start = 8 + struct.unpack("<Q", stored[:8])[0]
+        header, data = json.loads(stored[8:start]), bytearray(stored[start:])
+        head = header["head.weight"]
+        place, columns = slice(*head["data_offsets"]), head["shape"][1]
+        halves = array.array("H", data[place])
+        data[place] = b"".join(halves[column::columns].tobytes() for column in range(columns))
+        head["shape"].reverse()
+        text = json.dumps(header).encode()
+        weights.write_bytes(struct.pack("<Q", len(text)) + text + data)
+        model = self.scratch / "transposed.mlir"
+        model.write_text(EXAMPLE.read_text().replace('"head.weight"', '"head.weight" transposed'))
+        artifact = self.compile(model, "--weights", weights.parent, *INT8)
         self.assert_scores(artifact, rounded("parallel-block"))
 
     def test_an_adapter_is_merged_before_rounding(self) -> None:

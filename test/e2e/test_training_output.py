@@ -1,6 +1,7 @@
 """A run survives interruption, and never destroys what it was not asked to."""
 
 import json
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -75,6 +76,43 @@ class Output(TrainingTest):
         self.assertEqual(contents(self.output), before)
         self.llmc(*self.command(artifact, "--resume", "--steps", 3))
         self.assertEqual((self.saved_step(), (self.output / "notes.txt").read_text()), (3, "mine"))
+
+    def test_a_save_keeps_the_users_links_and_pipes(self) -> None:
+        words = self.command(self.compile_for("lora", LLAMA), "--resume")
+        self.llmc(*words, "--steps", 1)
+        (self.output / "logs").mkdir()
+        (self.output / "logs/latest").symlink_to("gone")
+        self.llmc(*words, "--steps", 2)
+        os.mkfifo(self.output / "logs/pipe")
+        self.llmc(*words, "--steps", 3)
+        self.assertEqual(self.saved_step(), 3)
+        self.assertEqual((self.output / "logs/latest").readlink(), Path("gone"))
+        self.assertTrue((self.output / "logs/pipe").is_fifo())
+
+    def test_a_mount_point_is_refused_before_the_first_step(self) -> None:
+        self.output.mkdir()
+        mount = 'mount -t tmpfs volume "$0" && exec "$@"'
+        mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(self.output)]
+        if subprocess.run([*mounted, "true"], capture_output=True, check=False).returncode:
+            self.skipTest("this user cannot mount in a namespace of their own")
+        words = [BIN / "llmc", *self.command(self.compile_for("lora", LLAMA), "--json")]
+        done = subprocess.run(
+            [*mounted, *map(str, words)], capture_output=True, text=True, check=False
+        )
+        self.assertEqual((done.returncode, done.stdout), (1, ""))
+        self.assertIn("tuned is a mount point", done.stderr)
+
+    def test_a_later_releases_save_is_not_misread(self) -> None:
+        words = self.command(self.compile_for("lora", LLAMA), "--resume")
+        self.llmc(*words, "--steps", 1)
+        record = self.output / "training_state/run.json"
+        run = json.loads(record.read_text())["run"]
+        self.edit_json(record, run=run | {"--beta1": "0.8"})
+        self.assert_refused(["--beta1 was 0.8 and is now not set"], *words)
+        self.edit_json(record, run={name: run[name] for name in run if name != "--seed"})
+        self.assert_refused(["--seed was not set"], *words)
+        self.edit_json(record, run=run, format=2)
+        self.assert_refused(["run.json", "format version 2", "upgrade"], *words)
 
     def test_resuming_an_adapter_refuses_other_base_weights_but_not_moved_ones(self) -> None:
         artifact, moved = self.compile_for("lora", LLAMA), self.copy(LLAMA)
@@ -154,3 +192,7 @@ class Output(TrainingTest):
     def test_dropout_is_mentioned_once(self) -> None:
         done = self.attempt(*self.command(self.compile_for("full", Fixture("gpt2"))))
         self.assertEqual((done.returncode, done.stderr.count("dropout is off")), (0, 1))
+        self.assertIn("attn_pdrop 0.1", done.stderr)
+        self.assertNotIn("summary_first_dropout", done.stderr)
+        plain = self.attempt(*self.command(self.compile_for("full", LLAMA), "--overwrite"))
+        self.assertEqual((plain.returncode, plain.stderr.count("dropout")), (0, 0))

@@ -16,18 +16,19 @@ def losses(lines: list[Json]) -> list[float]:
     return [line["loss"] for line in lines if "loss" in line]
 
 
+def lora_flags(fixture: Fixture) -> tuple[Word, ...]:
+    """The rank and the targets of the fixture's adapter."""
+    config = json.loads((REFERENCE.folder / fixture.name / "adapter_config.json").read_text())
+    return ("--lora-rank", config["r"], "--lora-targets", ",".join(config["target_modules"]))
+
+
 class TrainingTest(LlmcTest):
     def setUp(self) -> None:
         super().setUp()
         self.output = self.scratch / "tuned"
 
     def compile_for(self, kind: str, fixture: Fixture, *flags: Word, **how: str) -> Path:
-        """With LoRA, the rank and the targets are those of the fixture's adapter."""
-        if kind == "lora":
-            path = REFERENCE.folder / fixture.name / "adapter_config.json"
-            config = json.loads(path.read_text())
-            targets = ",".join(config["target_modules"])
-            flags += ("--lora-rank", config["r"], "--lora-targets", targets)
+        flags += lora_flags(fixture) if kind == "lora" else ()
         return self.compile(fixture, "--train", kind, "--max-seq-len", 32, *flags, **how)
 
     def command(self, artifact: Path, *flags: Word) -> list[Word]:
@@ -36,16 +37,20 @@ class TrainingTest(LlmcTest):
         return ["train", artifact, "--data", data, "-o", self.output, *flags]
 
     def run_recipe(self, kind: str, fixture: Fixture, *flags: Word, **how: str) -> list[Json]:
+        return self.follow_recipe(self.compile_for(kind, fixture, *flags, **how), kind, fixture)
+
+    def follow_recipe(self, artifact: Path, kind: str, fixture: Fixture) -> list[Json]:
         recipe = REFERENCE.expected["recipe"] | {"lr": REFERENCE.expected["rates"][kind]}
         if kind == "lora":
             recipe["adapter"] = REFERENCE.folder / fixture.name
         words = [word for key, value in recipe.items() for word in (f"--{key}", value)]
-        artifact = self.compile_for(kind, fixture, *flags, **how)
         return self.lines(*self.command(artifact, "--no-shuffle", "--overwrite", *words))
 
     def assert_trains(self, kind: str, fixture: Fixture, *flags: Word, **how: str) -> None:
+        self.assert_follows(kind, fixture, self.run_recipe(kind, fixture, *flags, **how))
+
+    def assert_follows(self, kind: str, fixture: Fixture, lines: list[Json]) -> None:
         """AdamW hides a gradient's scale, so its norm is compared too."""
-        lines = self.run_recipe(kind, fixture, *flags, **how)
         wanted = REFERENCE.expected[f"{kind} {fixture.name}"]
         steps = zip(lines, wanted["loss"], wanted["grad_norm"], wanted["lr"], strict=True)
         for line, loss, norm, rate in steps:

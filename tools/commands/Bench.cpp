@@ -1,5 +1,6 @@
 #include "tools/commands/Bench.h"
 
+#include "runtime/base/Stopwatch.h"
 #include "tools/commands/BenchReport.h"
 #include "tools/commands/Output.h"
 #include "tools/commands/ProgressBar.h"
@@ -11,13 +12,7 @@
 namespace llmc {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr int64_t kDefaultLength = 128;
-
-double secondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 /// Sends random prompts, and charges the time between the ends of two steps to the second.
 class StepTimer : public GenerationClient {
@@ -45,7 +40,7 @@ public:
   bool cancelled() override { return !failure_.ok(); }
 
   void stepped(const StepReport &step) override {
-    const double seconds = secondsSince(started_) - measured_.totalSeconds;
+    const double seconds = watch_.seconds() - measured_.totalSeconds;
     measured_.totalSeconds += seconds;
     if (step.promptTokens > 0) {
       measured_.prefill.promptTokens += step.promptTokens;
@@ -53,7 +48,7 @@ public:
     } else {
       countDecode(step, seconds);
     }
-    const Workload &workload = measured_.workload;
+    const ServingWorkload &workload = measured_.workload;
     const int64_t perRequest =
         workload.promptLength + (workload.newTokens - 1) * measured_.settings.numBeams;
     progress_.update(tokens_ += step.tokens, workload.batch * perRequest);
@@ -79,7 +74,7 @@ private:
   ProgressBar progress_;
   int64_t sent_ = 0, tokens_ = 0;
   Status failure_;
-  Clock::time_point started_ = Clock::now();
+  Stopwatch watch_;
 };
 
 Status timeSteps(const Model &model, Measurements &measured, std::string label) {
@@ -88,12 +83,12 @@ Status timeSteps(const Model &model, Measurements &measured, std::string label) 
   return timer.failure();
 }
 
-Result<Workload> chooseWorkload(const BenchOptions &options, const Artifact &artifact) {
+Result<ServingWorkload> chooseWorkload(const BenchOptions &options, const Artifact &artifact) {
   const int64_t limit = artifact.maxSequenceLength;
   const auto orDefault = [](int64_t given, int64_t room) {
     return given > 0 ? given : std::clamp<int64_t>(room, 1, kDefaultLength);
   };
-  Workload workload{std::max<int64_t>(options.batch, 1)};
+  ServingWorkload workload{std::max<int64_t>(options.batch, 1)};
   workload.promptLength = orDefault(options.promptLength,
                                     options.newTokens > 0 ? limit - options.newTokens : limit / 2);
   workload.newTokens = orDefault(options.newTokens, limit - workload.promptLength);
@@ -110,7 +105,7 @@ Result<Workload> chooseWorkload(const BenchOptions &options, const Artifact &art
 }
 
 /// A device with fixed sizes prepares each bucket on its first use, so it rehearses everything.
-Workload warmUpFor(const Workload &workload, const Device &device) {
+ServingWorkload warmUpFor(const ServingWorkload &workload, const Device &device) {
   if (device.needsFixedSizes())
     return workload;
   return {workload.batch, std::min<int64_t>(workload.promptLength, 8),
@@ -151,11 +146,11 @@ Status bench(const BenchOptions &options) {
   }
   measured.randomWeights = source.randomWeights;
 
-  const Clock::time_point loadStart = Clock::now();
+  const Stopwatch loading;
   LLMC_ASSIGN(const Model model, loadModel(source));
   Device &device = model.executor->device();
   LLMC_TRY(device.synchronize());
-  measured.loadSeconds = secondsSince(loadStart);
+  measured.loadSeconds = loading.seconds();
   LLMC_ASSIGN(measured.settings, resolveSettings(model, options.settings));
 
   Measurements warmUp{warmUpFor(measured.workload, device), measured.settings};
@@ -168,7 +163,7 @@ Status bench(const BenchOptions &options) {
   measured.peakResidentBytes = peakResidentBytes();
   measured.roofline = {peakFlopsOf(*model.executor), readBandwidthOf(device)};
   if (options.profile) {
-    const Workload &workload = measured.workload;
+    const ServingWorkload &workload = measured.workload;
     Measurements slowed{workload, measured.settings};
     LLMC_ASSIGN(measured.profile,
                 profile(*model.executor, measured.roofline,

@@ -1,7 +1,7 @@
 #include "tools/commands/BenchReport.h"
 
 #include "kernels/abi/Step.h"
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/base/Quantities.h"
 #include "runtime/format/ModelFlops.h"
 #include "tools/commands/BenchTable.h"
 #include "tools/commands/CollectiveReport.h"
@@ -22,7 +22,7 @@ std::string modeOf(const GenerationSettings &settings) {
 
 BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   const Artifact &artifact = executor.artifact();
-  const Workload &workload = measured.workload;
+  const ServingWorkload &workload = measured.workload;
   const DecodeTotals &decode = measured.decode;
   const auto perSecond = [](int64_t amount, double seconds) {
     return seconds > 0 ? static_cast<double>(amount) / seconds : NAN;

@@ -7,7 +7,7 @@
 
 namespace llmc {
 
-struct Workload {
+struct ServingWorkload {
   int64_t batch = 1, promptLength = 1, newTokens = 1;
 };
 
@@ -26,7 +26,7 @@ struct DecodeTotals {
 };
 
 struct Measurements {
-  Workload workload;
+  ServingWorkload workload;
   GenerationSettings settings;
   bool randomWeights = false;
   PrefillTotals prefill;

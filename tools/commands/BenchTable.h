@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/base/Json.h"
+#include "runtime/base/Printable.h"
 
 namespace llmc {
 
@@ -29,8 +30,8 @@ public:
   double number(const char *key) const { return figures_[key].get<double>(); }
   bool flag(const char *key) const { return figures_[key].get<bool>(); }
 
-  void add(std::string_view label, std::string_view value) {
-    rows_ += fmt::format("{:<11}{}\n", label, value);
+  void add(std::string_view label, const std::string &value) {
+    rows_ += fmt::format("{:<11}{}\n", label, printable(value));
   }
   const std::string &rows() const { return rows_; }
 

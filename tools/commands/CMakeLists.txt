@@ -2,4 +2,4 @@ find_package(CLI11 REQUIRED)
 
 llmc_library(llmc_commands llmc_generate llmc_train llmc_tune llmc_executor llmc_models CLI11::CLI11)
 # Parsing flags takes no time at run time, and optimising CLI11 doubles the time to build it.
-set_source_files_properties(Commands.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(ArtifactCommands.cpp CommandLine.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,6 +1,6 @@
 #include "tools/commands/CollectiveReport.h"
 
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/base/Quantities.h"
 
 #include <nlohmann/json.hpp>
 

@@ -158,9 +158,9 @@ std::string describeAsJson(const Artifact &artifact) {
   return report.dump(-1, ' ', false, Report::error_handler_t::replace) + "\n";
 }
 
-Status inspect(const std::filesystem::path &artifact, bool json) {
-  LLMC_ASSIGN(const Artifact contents, readArtifact(artifact));
-  printResult(json ? describeAsJson(contents) : describeAsText(contents));
+Status inspect(const InspectOptions &options) {
+  LLMC_ASSIGN(const Artifact contents, readArtifact(options.artifact));
+  printResult(options.json ? describeAsJson(contents) : describeAsText(contents));
   return {};
 }
 

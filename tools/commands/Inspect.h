@@ -5,8 +5,13 @@
 
 namespace llmc {
 
+struct InspectOptions {
+  std::string artifact;
+  bool json = false;
+};
+
 /// Prints one of the reports below to stdout.
-Status inspect(const std::filesystem::path &artifact, bool json);
+Status inspect(const InspectOptions &options);
 
 std::string describeAsText(const Artifact &artifact);
 /// One line.

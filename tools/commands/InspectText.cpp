@@ -1,5 +1,8 @@
 // The report that `llmc inspect` prints for people.
 #include "kernels/abi/Step.h"
+#include "runtime/base/Printable.h"
+#include "runtime/base/Quantities.h"
+#include "runtime/base/Scope.h"
 #include "runtime/base/Sparkline.h"
 #include "runtime/format/MemoryPlan.h"
 #include "tools/commands/CollectiveReport.h"
@@ -22,10 +25,10 @@ std::string section(std::string_view title, const std::vector<Row> &rows) {
     for (size_t column = 0; column + 1 < row.size(); ++column)
       widths[column] = std::max(widths[column], row[column].size());
   }
-  std::string text = fmt::format("{}\n", title);
+  std::string text = printable(std::string(title)) + "\n";
   for (const Row &row : rows) {
     for (size_t column = 0; column < row.size(); ++column)
-      text += fmt::format("  {:{}}", row[column], widths[column]);
+      text += fmt::format("  {:{}}", printable(row[column]), widths[column]);
     text.erase(text.find_last_not_of(' ') + 1);
     text += '\n';
   }
@@ -57,13 +60,6 @@ std::string listNumbers(const std::vector<int64_t> &numbers) {
   return joined(words);
 }
 
-std::string withSeparators(int64_t count) {
-  std::string digits = std::to_string(count);
-  for (int64_t place = std::ssize(digits) - 3; place > 0; place -= 3)
-    digits.insert(place, ",");
-  return digits;
-}
-
 std::string weightsOrigin(const Artifact &artifact) {
   if (artifact.randomWeights)
     return "random";
@@ -84,8 +80,8 @@ std::string modelSection(const Artifact &artifact) {
     codeBytes += std::ssize(module.binary) + std::ssize(module.ptx);
   return section(
       artifact.modelName.empty() ? "Model" : artifact.modelName,
-      {{"parameters", withSeparators(artifact.parameters) + " in " + storageOf(artifact)},
-       {"vocabulary", withSeparators(artifact.vocabulary)},
+      {{"parameters", withCommas(artifact.parameters) + " in " + storageOf(artifact)},
+       {"vocabulary", withCommas(artifact.vocabulary)},
        {"weights", weightsOrigin(artifact)},
        {"target",
         fmt::format("{} ({}), {} of code", artifact.target == Target::Cuda ? "cuda" : "cpu",
@@ -126,7 +122,7 @@ std::string collectiveSection(const Artifact &artifact) {
 std::string bucketSection(const Artifact &artifact) {
   std::vector<Row> rows;
   for (const Program &program : artifact.programs) {
-    if (program.phase >= Phase::Update)
+    if (takesNoTokens(program.phase))
       continue;
     rows.push_back(
         {std::string(nameOf(program.phase)), "sequences", listNumbers(program.sequenceBuckets)});
@@ -184,7 +180,7 @@ std::string trainingSection(const Artifact &artifact) {
           ? "all weights"
           : fmt::format("LoRA of rank {} on {}", training.loraRank, joined(training.loraTargets));
   std::vector<Row> rows = {
-      {"trained", withSeparators(artifact.trainedParameters()), what},
+      {"trained", withCommas(artifact.trainedParameters()), what},
       {"weights", describeBytes(plan.weights.bytes)},
       {"state", describeBytes(plan.stateBytes()), "gradients, moments and master weights"},
       {"arena", describeBytes(plan.arenaBytes), training.recompute ? "layers are recomputed" : ""},

@@ -68,8 +68,6 @@ bool holdsBase(const fs::path &folder, const Checkpoint &base) {
 Status checkOutput(const MergeOptions &options, const Checkpoint &base) {
   const std::string &output = options.output;
   std::error_code error;
-  if (output.empty())
-    return fail("-o is empty; name a folder");
   if (!fs::exists(output, error))
     return {};
   if (!fs::is_directory(output, error))

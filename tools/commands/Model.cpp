@@ -63,6 +63,8 @@ Result<GenerationSettings> resolveSettings(const Model &model, const SettingFlag
   if (!settings.samples() && (settings.topK != defaults.topK || settings.topP != defaults.topP ||
                               settings.minP != defaults.minP))
     printWarning("--top-k, --top-p and --min-p apply only with a temperature above 0");
+  if (settings.numBeams == 1 && settings.lengthPenalty != defaults.lengthPenalty)
+    printWarning("--length-penalty applies only with more than one beam");
   return settings;
 }
 

@@ -1,6 +1,7 @@
 #include "tools/commands/Output.h"
 
 #include "runtime/base/Json.h"
+#include "runtime/base/Printable.h"
 
 #include <cerrno>
 #include <cstdio>
@@ -15,7 +16,8 @@ bool silenced = false;
 void printDiagnostic(std::string_view kind, std::string_view message) {
   if (silenced)
     return;
-  const std::string line = fmt::format("{}: {}\n", kind, message);
+  // A message may quote a compiler's log.
+  const std::string line = printable(fmt::format("{}: {}\n", kind, message), "\n\t");
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

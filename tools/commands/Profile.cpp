@@ -1,5 +1,7 @@
 #include "tools/commands/Profile.h"
 
+#include "runtime/base/Printable.h"
+#include "runtime/base/Scope.h"
 #include "tools/commands/Output.h"
 
 #include <cmath>
@@ -39,13 +41,11 @@ Tally predict(const RoutineCost &cost, int64_t rows, Phase phase, const Profiled
   return tally;
 }
 
-/// Splits "layers.3.mlp" into "layers.3" and "mlp". Any other scope stands for both.
-std::pair<std::string, std::string> splitScope(const std::string &scope) {
-  constexpr std::string_view kLayers = "layers.";
-  if (!scope.starts_with(kLayers))
-    return {scope.empty() ? "input" : scope, scope};
-  const size_t dot = scope.find('.', kLayers.size());
-  return {scope.substr(0, dot), dot == std::string::npos ? "" : scope.substr(dot + 1)};
+/// The scope itself, outside any layer.
+std::string layerOf(const ScopeParts &scope) {
+  if (scope.layer)
+    return fmt::format("{}.{}", scope.stem, *scope.layer);
+  return scope.rest.empty() ? "input" : scope.rest;
 }
 
 /// Tallies by name, in the order in which the names come.
@@ -88,9 +88,9 @@ Figures summarize(const Artifact &artifact, const Program &program, const PhaseT
     const Command &command = program.commands[index];
     if (command.kind == Command::Kind::Record || command.kind == Command::Kind::Wait)
       continue;
-    const auto [layer, place] = splitScope(command.scope);
-    layers.add(layer, tally.commands[index]);
-    kernels.add((place.empty() ? "" : place + ": ") +
+    const ScopeParts scope = splitScope(command.scope);
+    layers.add(layerOf(scope), tally.commands[index]);
+    kernels.add((scope.rest.empty() ? "" : scope.rest + ": ") +
                     (command.runsRoutine() ? artifact.routines[command.routine].name : "copy"),
                 tally.commands[index]);
     all.add("total", tally.commands[index]);
@@ -111,10 +111,11 @@ std::string formatRows(std::string_view title, const Figures &rows) {
       fmt::format(kLine, "calls", "measured ms", "predicted ms", "ratio", "GFLOP/s", "GB/s", title);
   for (const Figures &row : rows) {
     const double measured = row["measured_ms"], predicted = row["predicted_ms"];
-    text += fmt::format(
-        kLine, row["calls"].get<int64_t>(), number(measured, 3), number(predicted, 3),
-        number(measured / predicted, 1), number(row["flops"].get<double>() / measured / 1e6, 1),
-        number(row["bytes"].get<double>() / measured / 1e6, 1), row["name"].get<std::string>());
+    text += fmt::format(kLine, row["calls"].get<int64_t>(), number(measured, 3),
+                        number(predicted, 3), number(measured / predicted, 1),
+                        number(row["flops"].get<double>() / measured / 1e6, 1),
+                        number(row["bytes"].get<double>() / measured / 1e6, 1),
+                        printable(row["name"].get<std::string>()));
   }
   return text;
 }

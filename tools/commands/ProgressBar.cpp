@@ -1,6 +1,6 @@
 #include "tools/commands/ProgressBar.h"
 
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/base/Quantities.h"
 #include "tools/commands/Output.h"
 
 #include <algorithm>
@@ -12,8 +12,7 @@
 namespace llmc {
 namespace {
 
-constexpr auto kQuietStart = std::chrono::milliseconds(300);
-constexpr auto kRedrawPeriod = std::chrono::milliseconds(100);
+constexpr double kQuietSeconds = 0.3, kSecondsBetweenDrawings = 0.1;
 constexpr int kBarColumns = 24;
 
 bool stderrIsTerminal() {
@@ -35,8 +34,8 @@ ProgressBar::ProgressBar(std::string label, Unit unit)
 void ProgressBar::update(int64_t done, int64_t total, std::string_view detail) {
   if (!onTerminal_)
     return;
-  const Clock::time_point now = Clock::now();
-  if (now - started_ < kQuietStart || (visible_ && now - drawn_ < kRedrawPeriod))
+  const double elapsed = sinceStart_.seconds();
+  if (elapsed < kQuietSeconds || (visible_ && sinceDrawing_.seconds() < kSecondsBetweenDrawings))
     return;
 
   const auto amount = [&](int64_t count) {
@@ -51,7 +50,6 @@ void ProgressBar::update(int64_t done, int64_t total, std::string_view detail) {
     if (!detail.empty())
       line.append(", ").append(detail);
     if (done > doneBefore_) {
-      const double elapsed = std::chrono::duration<double>(now - started_).count();
       const auto left =
           static_cast<int64_t>(elapsed * std::max<int64_t>(total - done, 0) / (done - doneBefore_));
       line += fmt::format(", {}:{:02} left", left / 60, left % 60);
@@ -63,7 +61,7 @@ void ProgressBar::update(int64_t done, int64_t total, std::string_view detail) {
   line.resize(std::min(line.size(), terminalColumns() - 1));
   std::fprintf(stderr, "\r%s\x1b[K", line.c_str());
   visible_ = true;
-  drawn_ = now;
+  sinceDrawing_ = {};
 }
 
 void ProgressBar::clear() {

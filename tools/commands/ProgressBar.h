@@ -1,7 +1,8 @@
 // A one-line progress bar on stderr. It shows only on a terminal, and only once work is slow.
 #pragma once
 
-#include <chrono>
+#include "runtime/base/Stopwatch.h"
+
 #include <cstdint>
 #include <string>
 
@@ -25,14 +26,12 @@ public:
   void clear();
 
 private:
-  using Clock = std::chrono::steady_clock;
-
   std::string label_;
   Unit unit_;
   bool onTerminal_;
   bool visible_ = false;
   int64_t doneBefore_ = 0;
-  Clock::time_point started_ = Clock::now(), drawn_ = started_;
+  Stopwatch sinceStart_, sinceDrawing_;
 };
 
 } // namespace llmc

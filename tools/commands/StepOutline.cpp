@@ -1,27 +1,9 @@
 #include "tools/commands/StepOutline.h"
 
-#include <charconv>
+#include "runtime/base/Scope.h"
 
 namespace llmc {
 namespace {
-
-/// A scope, cut at its first part that is a number.
-struct ScopeParts {
-  std::string stem;
-  std::vector<int64_t> layers; ///< That number, if there is one.
-  std::string rest;
-};
-
-ScopeParts splitScope(const std::string &scope) {
-  for (size_t dot = scope.find('.'); dot != std::string::npos; dot = scope.find('.', dot + 1)) {
-    const size_t end = std::min(scope.find('.', dot + 1), scope.size());
-    uint32_t layer = 0;
-    const auto [stop, error] = std::from_chars(scope.data() + dot + 1, scope.data() + end, layer);
-    if (error == std::errc() && stop == scope.data() + end)
-      return {scope.substr(0, dot), {layer}, scope.substr(std::min(end + 1, scope.size()))};
-  }
-  return {.rest = scope};
-}
 
 StepOutline::Entry entryFor(const Artifact &artifact, const Program &program,
                             const Command &command) {
@@ -66,8 +48,9 @@ void appendProgram(const Artifact &artifact, const Program &program, StepOutline
     if (offloads && (!command.runsRoutine() || command.when != When::Always))
       continue;
     const ScopeParts scope = splitScope(command.scope);
-    if (groups.empty() || groups.back().stem != scope.stem || groups.back().layers != scope.layers)
-      groups.push_back({scope.stem, scope.layers});
+    const std::vector<int64_t> layers(scope.layer ? 1 : 0, scope.layer.value_or(0));
+    if (groups.empty() || groups.back().stem != scope.stem || groups.back().layers != layers)
+      groups.push_back({scope.stem, layers});
     entry.scope = scope.rest;
     groups.back().entries.push_back(std::move(entry));
   }
@@ -83,13 +66,6 @@ StepOutline outlineLargestStep(const Artifact &artifact) {
     if (const Program *program = artifact.program(phase))
       appendProgram(artifact, *program, outline);
   return outline;
-}
-
-std::string scopeInAnyLayer(const std::string &scope) {
-  const ScopeParts parts = splitScope(scope);
-  if (parts.layers.empty())
-    return scope;
-  return parts.stem + (parts.rest.empty() ? ".*" : ".*." + parts.rest);
 }
 
 std::vector<std::string> kernelsOf(const Variant &variant) {

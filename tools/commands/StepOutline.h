@@ -28,9 +28,6 @@ struct StepOutline {
 /// sizes. Placement's copies and updates differ from layer to layer, and have no entries.
 StepOutline outlineLargestStep(const Artifact &artifact);
 
-/// Such as "layers.*.mlp".
-std::string scopeInAnyLayer(const std::string &scope);
-
 std::vector<std::string> kernelsOf(const Variant &variant);
 
 } // namespace llmc

@@ -162,6 +162,8 @@ void printPlan(const Trainer &trainer, const Dataset &dataset, const TrainOption
 
 Status train(const TrainOptions &options) {
   LLMC_TRY(options.settings.check());
+  if (options.intervals.evaluate > 0 && options.settings.evalFraction == 0)
+    return fail("--eval-every needs an --eval-fraction above 0");
   LLMC_ASSIGN(const Artifact artifact, readArtifact(options.model.artifact));
   LLMC_TRY(checkAgainst(artifact, options));
   LLMC_ASSIGN(const Ranks ranks, Ranks::join(artifact.mesh).within(options.model.artifact));

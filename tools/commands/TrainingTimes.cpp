@@ -1,10 +1,10 @@
 #include "tools/commands/TrainingTimes.h"
 
+#include "runtime/base/Stopwatch.h"
 #include "runtime/train/Stepper.h"
 #include "runtime/train/TrainingSettings.h"
 #include "tools/commands/ProgressBar.h"
 
-#include <chrono>
 #include <cmath>
 #include <random>
 
@@ -21,9 +21,9 @@ double medianOf(std::vector<double> values) {
 
 template <typename Work>
 Result<double> secondsOf(Work work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   LLMC_TRY(work());
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return watch.seconds();
 }
 
 class Timer {

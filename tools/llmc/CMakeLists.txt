@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
 add_subdirectory(commands)
-add_executable(llmc Main.cpp)
+add_executable(llmc Main.cpp CompileFlags.cpp)
 target_compile_options(llmc PRIVATE -O0)
 target_link_libraries(llmc PRIVATE llmc_compiler_commands llmc_commands CLI11::CLI11)

@@ -6,9 +6,8 @@
 
 namespace llmc {
 
-inline constexpr std::string_view kAutoLayout = "auto";
-
 /// Sets the layout with the least predicted time for `scenario` that fits, or else the smallest.
+/// Of the scenario's device, only the memory counts; the rates are limitsForRanking().
 /// Under `--recompute auto`, a layout also fits if it does with every layer recomputed.
 Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, cost::Scenario scenario,
                     CompileOptions &options);

@@ -17,7 +17,16 @@ struct ImportCommand {
   Status run() const;
 };
 
-/// An empty string or a zero stands for a flag that was not given.
+// Below, an empty string or a zero stands for a flag that was not given.
+
+/// The device that is planned for. Only `flops` and `plan` have flags for its rates.
+struct DeviceFlags {
+  std::string name;
+  int64_t capacityBytes = 0;
+  double peakTeraflops = 0, peakGigabytesPerSecond = 0;
+  double peerGigabytesPerSecond = 0, peerMicroseconds = 0;
+};
+
 struct CompileCommand {
   std::string input, output;
   std::string target, architecture, dataType;
@@ -33,13 +42,18 @@ struct CompileCommand {
   std::string train, recompute;
   int64_t loraRank = 0;
   std::vector<std::string> loraTargets;
-  std::string device;
-  int64_t deviceCapacity = 0; ///< In bytes.
+  DeviceFlags device;
   std::string placement, offloadedUpdate;
-  std::string deviceMemory; ///< A number of bytes, or one that ends in '%'.
+  int64_t budgetBytes = 0; ///< --device-memory sets this or the next.
+  double budgetPercent = 0;
   double linkGigabytesPerSecond = 0, hostGigabytesPerSecond = 0;
   std::string mesh, layout;
   std::string compileTo;
+
+  bool recomputes() const { return recompute == "full" || recompute == "auto"; }
+  bool steersUpdate() const {
+    return offloadedUpdate == "host" || offloadedUpdate == "device" || hostGigabytesPerSecond > 0;
+  }
 
   Status run() const;
 };
@@ -48,8 +62,7 @@ struct FlopsCommand {
   CompileCommand compile; ///< Its output is the report's file, or empty for stdout.
   std::string phase, attention = "causal", format;
   int64_t batch = 0, length = 0, devices = 0;
-  double peakTeraflops = 0, peakGigabytesPerSecond = 0, stepSeconds = 0;
-  double peerGigabytesPerSecond = 0, peerMicroseconds = 0;
+  double stepSeconds = 0;
 
   Status run() const;
   /// `llmc plan`: ranks the meshes of `devices` ranks.

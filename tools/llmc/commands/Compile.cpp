@@ -2,21 +2,22 @@
 #include "compiler/Analysis/ModelSize.h"
 #include "compiler/Cost/Analyze.h"
 #include "compiler/Pipeline/ModelFile.h"
-#include "runtime/base/Files.h"
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/base/Quantities.h"
 #include "tools/commands/Output.h"
 #include "tools/llmc/commands/AutoLayout.h"
+#include "tools/llmc/commands/FitBuckets.h"
 #include "tools/llmc/commands/MeasuredChoices.h"
 #include "tools/llmc/commands/Options.h"
+#include "tools/llmc/commands/OutputFile.h"
+#include "tools/llmc/commands/PlannedDevice.h"
 #include "tools/llmc/commands/Session.h"
-#include "tools/llmc/commands/Workload.h"
 
 namespace llmc {
 namespace {
 
 Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command,
                         CompileOptions &options) {
-  LLMC_ASSIGN(const int64_t capacity, capacityFor(command, options.target));
+  LLMC_ASSIGN(const int64_t capacity, capacityFor(command.device, options));
   LLMC_ASSIGN(const cost::Recomputation least, cost::leastRecomputation(module, options, capacity));
   // What does not fit even so is for placement to move, or to refuse.
   if (least.neededBytes > capacity && options.placement.mayOffload() &&
@@ -36,19 +37,22 @@ Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command,
   return {};
 }
 
-Status printStage(mlir::ModuleOp module, const CompileCommand &command,
-                  const CompileOptions &options) {
+Result<std::optional<Stage>> lastStageOf(const CompileCommand &command) {
+  if (command.compileTo.empty())
+    return std::optional<Stage>();
   const auto *name = std::ranges::find(kStageNames, command.compileTo);
   if (name == kStageNames.end())
     return fail("unknown stage '{}'; choose from {}", command.compileTo,
                 llvm::join(kStageNames, ", "));
-  LLMC_TRY(
-      runStages(module, Stage::Raise, static_cast<Stage>(name - kStageNames.begin()), options));
-  const std::string text = printModel(module, command.output);
-  if (!command.output.empty())
-    return writeFileAtomically(command.output, text);
-  printResult(text);
-  return {};
+  return std::optional(static_cast<Stage>(name - kStageNames.begin()));
+}
+
+/// Its name is easily taken for that of the budget.
+void warnOfIdleCapacity(const CompileCommand &command) {
+  if (command.device.capacityBytes > 0 && command.recompute != "auto" &&
+      command.layout != kAutoLayout && command.budgetPercent == 0)
+    printWarning("--device-capacity counts only for --recompute auto, --layout auto and a share in "
+                 "--device-memory; the budget is --device-memory");
 }
 
 Status compile(Session &session, const CompileCommand &command) {
@@ -58,7 +62,9 @@ Status compile(Session &session, const CompileCommand &command) {
   if (std::error_code ignored;
       !command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
     return fail("--weights {} does not exist", command.weights);
+  LLMC_ASSIGN(const std::optional<Stage> lastStage, lastStageOf(command));
   LLMC_ASSIGN(CompileOptions options, optionsFor(command));
+  warnOfIdleCapacity(command);
   LLMC_ASSIGN(options.tuning, loadMeasuredChoices(command.tuningFile));
   LLMC_ASSIGN(const auto module,
               session.load(command.input, command.randomWeights || !command.weights.empty()));
@@ -71,11 +77,12 @@ Status compile(Session &session, const CompileCommand &command) {
                         options));
   if (options.layout == kAutoLayout)
     LLMC_TRY(chooseLayout(*module, command, options));
-  if (!command.train.empty() && command.recompute == "auto")
+  if (command.recompute == "auto")
     LLMC_TRY(fitRecomputation(*module, command, options));
-  if (!command.compileTo.empty()) {
+  if (lastStage) {
     LLMC_TRY(measureMemoryBesideModel(*module, options));
-    return printStage(*module, command, options);
+    LLMC_TRY(runStages(*module, Stage::Raise, *lastStage, options));
+    return writeOutput(output, printModel(*module, fileOf(output)));
   }
 
   LLMC_ASSIGN(Artifact artifact, compilePrepared(*module, options));
@@ -86,7 +93,7 @@ Status compile(Session &session, const CompileCommand &command) {
   const std::string bytes = serializeArtifact(artifact);
   // The format has limits of its own. It is better to hear of them now than when loading.
   LLMC_TRY(parseArtifact(bytes).status().within("the model does not fit an artifact"));
-  return writeFileAtomically(output, bytes);
+  return writeOutput(output, bytes);
 }
 
 } // namespace

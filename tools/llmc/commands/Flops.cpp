@@ -1,11 +1,14 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Cost/Layouts.h"
 #include "compiler/Pipeline/Compile.h"
+#include "compiler/Pipeline/Placement.h"
 #include "runtime/base/Files.h"
 #include "runtime/format/Limits.h"
 #include "tools/commands/Output.h"
 #include "tools/llmc/commands/AutoLayout.h"
 #include "tools/llmc/commands/Options.h"
+#include "tools/llmc/commands/OutputFile.h"
+#include "tools/llmc/commands/PlannedDevice.h"
 #include "tools/llmc/commands/Session.h"
 
 namespace llmc {
@@ -23,36 +26,20 @@ Enum named(const std::array<std::string_view, N> &names, std::string_view name) 
 CompileCommand compileFlags(const FlopsCommand &command, bool trains) {
   CompileCommand flags = command.compile;
   if (!trains) {
-    flags.train = "";
+    if (!flags.train.empty() || flags.loraRank > 0 || !flags.loraTargets.empty() ||
+        flags.recomputes() || flags.steersUpdate())
+      printWarning("the flags of training count only in --phase train");
+    flags.train = flags.recompute = flags.offloadedUpdate = "";
     flags.loraRank = 0;
     flags.loraTargets.clear();
+    flags.hostGigabytesPerSecond = 0;
   } else if (flags.train.empty()) {
     flags.train = "full";
   }
   // The report does not depend on the machine that prints it.
-  if (flags.target.empty() && flags.architecture.empty() && flags.device.empty())
+  if (flags.target != "cpu" && flags.architecture.empty() && flags.device.name.empty())
     flags.architecture = fmt::format("sm_{}", datasheetNamed(kDefaultDevice)->computeCapability);
   return flags;
-}
-
-cost::DeviceLimits limitsOf(const FlopsCommand &command, const Architecture &target, bool isF32) {
-  const bool statesPeaks = command.peakTeraflops > 0 || command.peakGigabytesPerSecond > 0;
-  cost::DeviceLimits limits{command.compile.device};
-  if (limits.name.empty())
-    limits.name = statesPeaks ? "as stated" : target.isCuda() ? kDefaultDevice : "cpu";
-  if (const Datasheet *sheet = datasheetNamed(limits.name))
-    limits = cost::limitsOf(*sheet, isF32);
-  if (command.peerGigabytesPerSecond > 0)
-    limits.interconnect.bytesPerSecond = 1e9 * command.peerGigabytesPerSecond;
-  if (command.peerMicroseconds > 0)
-    limits.interconnect.latency = 1e-6 * command.peerMicroseconds;
-  if (command.peakTeraflops > 0)
-    limits.roofline.flopsPerSecond = 1e12 * command.peakTeraflops;
-  if (command.peakGigabytesPerSecond > 0)
-    limits.roofline.bytesPerSecond = 1e9 * command.peakGigabytesPerSecond;
-  if (command.compile.deviceCapacity > 0)
-    limits.memoryBytes = command.compile.deviceCapacity;
-  return limits;
 }
 
 /// Sets the scenario's length and the compile's limit, each from the other where not given.
@@ -91,6 +78,7 @@ Status chooseBatch(const FlopsCommand &command, const cost::Scenario &scenario,
 /// A model, and what is asked about it.
 struct Question {
   mlir::OwningOpRef<mlir::ModuleOp> model;
+  CompileCommand flags;
   CompileOptions options;
   cost::Scenario scenario;
 };
@@ -113,40 +101,47 @@ Result<Question> readQuestion(Session &session, const FlopsCommand &command) {
   // Asking what a longer context would cost is no error.
   options.maxSequenceLength = 0;
   LLMC_TRY(prepareModel(*module, options));
-  transformer::ModelOp model = findModel(*module);
-  LLMC_TRY(chooseLength(command, model.getMaxPositions(), scenario, options));
-  scenario.device = limitsOf(command, options.target, model.getDtype().isF32());
-
-  return Question{std::move(module), std::move(options), std::move(scenario)};
+  LLMC_TRY(chooseLength(command, findModel(*module).getMaxPositions(), scenario, options));
+  return Question{std::move(module), flags, std::move(options), std::move(scenario)};
 }
 
 Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
   LLMC_ASSIGN(Question question, readQuestion(session, command));
-  auto &[module, options, scenario] = question;
+  auto &[module, flags, options, scenario] = question;
   LLMC_TRY(chooseBatch(command, scenario, options));
+  scenario.device = limitsOf(flags.device, options);
+  // As in a compile, choices are made to fit a budget if there is one.
+  cost::Scenario toFit = scenario;
+  if (boundsAllMemory(options.placement))
+    toFit.device.memoryBytes = options.placement.budgetBytes;
   if (options.layout == kAutoLayout)
-    LLMC_TRY(chooseLayout(*module, command.compile, scenario, options));
-  if (options.training != TrainingKind::None && command.compile.recompute == "auto") {
-    if (scenario.device.memoryBytes == 0)
+    LLMC_TRY(chooseLayout(*module, flags, toFit, options));
+  if (flags.recompute == "auto") {
+    if (toFit.device.memoryBytes == 0)
       return fail("--recompute auto needs --device NAME or --device-capacity SIZE");
     LLMC_ASSIGN(const cost::Recomputation least,
-                cost::leastRecomputation(*module, options, scenario.device.memoryBytes));
+                cost::leastRecomputation(*module, options, toFit.device.memoryBytes));
     options.recomputedLayers = least.layers;
   }
-  return cost::analyze(*module, options, scenario);
+  return cost::Analyzer(*module, scenario).report(options);
 }
 
 Result<std::vector<cost::Candidate>> rankMeshes(Session &session, FlopsCommand command) {
+  if (command.compile.recompute == "auto")
+    return fail("plan takes --recompute none or full, not auto");
   if (command.phase.empty() && command.compile.train.empty())
     command.phase = cost::nameOf(cost::Phase::Decode);
   command.batch = command.batch > 0 ? command.batch : command.devices;
   LLMC_ASSIGN(Question question, readQuestion(session, command));
-  auto &[module, options, scenario] = question;
-  if (!scenario.device.roofline.isKnown() || scenario.device.interconnect.bytesPerSecond == 0)
-    return fail("ranking needs the device's limits: pass --device NAME, or --peak-tflops, "
-                "--peak-bandwidth and --peer-bandwidth");
-  if (command.compile.recompute == "auto")
-    return fail("plan takes --recompute none or full, not auto");
+  auto &[module, flags, options, scenario] = question;
+  scenario.device = limitsForRanking(flags.device, options);
+  if (const cost::DeviceLimits known = limitsOf(flags.device, options);
+      !known.roofline.isKnown() || known.interconnect.bytesPerSecond == 0)
+    printNote(fmt::format("assuming --peak-tflops {:g} --peak-bandwidth {:g} --peer-bandwidth {:g}",
+                          scenario.device.roofline.flopsPerSecond / 1e12,
+                          scenario.device.roofline.bytesPerSecond / 1e9,
+                          scenario.device.interconnect.bytesPerSecond / 1e9));
+  cost::Analyzer analyzer(*module, scenario);
   std::vector<cost::Candidate> candidates;
   for (int64_t replicas = command.devices; replicas > 0; --replicas) {
     if (command.devices % replicas != 0)
@@ -154,7 +149,7 @@ Result<std::vector<cost::Candidate>> rankMeshes(Session &session, FlopsCommand c
     LLMC_ASSIGN(options.mesh, Mesh::parse(fmt::format("{}={},{}={}", kBatchAxis, replicas,
                                                       kModelAxis, command.devices / replicas)));
     LLMC_TRY(chooseBatch(command, scenario, options));
-    std::ranges::move(cost::tryLayouts(*module, options, scenario), std::back_inserter(candidates));
+    std::ranges::move(cost::tryLayouts(analyzer, options), std::back_inserter(candidates));
   }
   cost::rank(candidates);
   // Even plain replicas failed, so the cause is no mesh.
@@ -191,10 +186,7 @@ Status FlopsCommand::run() const {
   const std::string extension = llvm::StringRef(compile.output).rsplit('.').second.lower();
   const std::string text = cost::write(
       *report, named<cost::Format>(cost::kFormatNames, format.empty() ? extension : format));
-  if (!compile.output.empty())
-    return writeFileAtomically(compile.output, text);
-  printResult(text);
-  return {};
+  return writeOutput(compile.output, text);
 }
 
 } // namespace llmc

@@ -3,6 +3,7 @@
 #include "runtime/base/Datasheet.h"
 #include "runtime/device/Device.h"
 #include "tools/commands/Output.h"
+#include "tools/llmc/commands/PlannedDevice.h"
 
 namespace llmc {
 namespace {
@@ -21,7 +22,7 @@ Result<Architecture> chooseArchitecture(const CompileCommand &command) {
   }
   if (command.target == "cpu")
     return Architecture::parse("native");
-  if (const Datasheet *sheet = datasheetNamed(command.device))
+  if (const Datasheet *sheet = datasheetNamed(command.device.name))
     return Architecture::parse(fmt::format("sm_{}", sheet->computeCapability));
   const std::optional<int> gpu = cudaComputeCapability();
   if (command.target.empty() && gpu.value_or(0) < kOldestComputeCapability) {
@@ -38,25 +39,23 @@ Result<Architecture> chooseArchitecture(const CompileCommand &command) {
 
 /// Of what --device-capacity or --device says, or else of what is free on this machine's GPU.
 Result<int64_t> budgetFor(const CompileCommand &command, const Architecture &target) {
-  if (!command.deviceMemory.ends_with('%'))
-    return command.deviceMemory.empty() ? 0 : std::stoll(command.deviceMemory);
-  int64_t whole = command.deviceCapacity;
-  if (const Datasheet *sheet = datasheetNamed(command.device); sheet && whole == 0)
-    whole = sheet->usableBytes();
+  if (command.budgetPercent == 0)
+    return command.budgetBytes;
+  int64_t whole = statedCapacity(command.device);
   if (whole == 0) {
     if (!target.isCuda() || !cudaComputeCapability())
-      return fail("--device-memory {} is a share of a GPU's memory, and {}; give a size such as "
+      return fail("--device-memory {}% is a share of a GPU's memory, and {}; give a size such as "
                   "2GiB, or pass --device NAME or --device-capacity SIZE",
-                  command.deviceMemory,
+                  command.budgetPercent,
                   target.isCuda() ? "this machine has none" : "the target is the CPU");
     LLMC_ASSIGN(const auto device, openCudaDevice());
     LLMC_ASSIGN(whole, device->freeBytes());
   }
-  return std::max<int64_t>(1, std::llround(std::stod(command.deviceMemory) / 100 * whole));
+  return std::max<int64_t>(1, std::llround(command.budgetPercent / 100 * whole));
 }
 
 Result<PlacementOptions> placementFor(const CompileCommand &command, const Architecture &target) {
-  PlacementOptions placement{.device = command.device,
+  PlacementOptions placement{.device = command.device.name,
                              .linkRate = 1e9 * command.linkGigabytesPerSecond,
                              .hostRate = 1e9 * command.hostGigabytesPerSecond};
   if (!command.placement.empty())
@@ -65,14 +64,37 @@ Result<PlacementOptions> placementFor(const CompileCommand &command, const Archi
   if (!command.offloadedUpdate.empty())
     placement.update = command.offloadedUpdate;
   LLMC_ASSIGN(placement.budgetBytes, budgetFor(command, target));
+  return placement;
+}
+
+Status checkTrainingFlags(const CompileCommand &command) {
+  if (command.train != "lora" && (command.loraRank > 0 || !command.loraTargets.empty()))
+    return fail("--lora-rank and --lora-targets need --train lora");
+  if (!command.train.empty())
+    return {};
+  if (command.recomputes())
+    return fail("--recompute {} needs --train", command.recompute);
+  if (command.steersUpdate())
+    return fail("--offloaded-update and --host-bandwidth need --train");
+  return {};
+}
+
+void warnOfIdleFlags(const CompileCommand &command, const CompileOptions &options) {
+  const PlacementOptions &placement = options.placement;
   if (placement.policy == PlacementPolicy::Const && placement.budgetBytes == 0)
     printWarning("--placement const has no --device-memory, so everything stays on the device");
-  return placement;
+  if ((command.steersUpdate() || command.linkGigabytesPerSecond > 0) &&
+      (!placement.mayOffload() || placement.policy == PlacementPolicy::Cuda))
+    printWarning("--offloaded-update, --link-bandwidth and --host-bandwidth have no effect while "
+                 "everything stays on the device");
+  if (!command.layout.empty() && options.mesh.ranks() == 1)
+    printWarning(fmt::format("--layout {} has no effect on one rank; see --mesh", command.layout));
 }
 
 } // namespace
 
 Result<CompileOptions> optionsFor(const CompileCommand &command) {
+  LLMC_TRY(checkTrainingFlags(command));
   CompileOptions options{.dataType = command.dataType,
                          .quantize = command.quantize,
                          .maxSequenceLength = command.maxSequenceLength,
@@ -90,30 +112,13 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   options.layout = command.layout;
   if (!command.train.empty())
     options.training = command.train == "full" ? TrainingKind::Full : TrainingKind::Lora;
-  if (command.train != "lora" && (command.loraRank > 0 || !command.loraTargets.empty()))
-    return fail("--lora-rank and --lora-targets need --train lora");
   options.loraRank = command.loraRank > 0 ? command.loraRank : options.loraRank;
   options.loraTargets = command.loraTargets;
-  if (!command.train.empty() && command.recompute == "full")
+  if (command.recompute == "full")
     options.recomputedLayers = kAllLayers;
   options.bucketSize = command.bucketSize.value_or(options.bucketSize);
+  warnOfIdleFlags(command, options);
   return options;
-}
-
-Result<int64_t> capacityFor(const CompileCommand &command, const Architecture &target) {
-  if (!command.deviceMemory.empty() && command.placement != "const")
-    return budgetFor(command, target);
-  if (command.deviceCapacity > 0)
-    return command.deviceCapacity;
-  if (const Datasheet *sheet = datasheetNamed(command.device))
-    return sheet->usableBytes();
-  if (target.isCuda() && !cudaComputeCapability())
-    return fail("--recompute auto needs to know the GPU's memory, and this machine has none; pass "
-                "--device NAME or --device-capacity SIZE");
-  LLMC_ASSIGN(const auto device, target.isCuda() ? openCudaDevice() : openCpuDevice(1));
-  LLMC_ASSIGN(const int64_t free, device->freeBytes());
-  // The rest is for kernels' scratch memory, which is planned later.
-  return free / 10 * 9;
 }
 
 } // namespace llmc

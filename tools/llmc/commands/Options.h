@@ -6,13 +6,10 @@
 
 namespace llmc {
 
-/// The GPU that is planned for when none is named.
-inline constexpr std::string_view kDefaultDevice = "h100";
+inline constexpr std::string_view kAutoLayout = "auto";
 
-/// `--recompute auto` is left at none: choosing needs the model.
+/// `--recompute auto` is left at none, and `--layout auto` as it is: choosing needs the model.
+/// A flag that would have no effect gets a warning.
 Result<CompileOptions> optionsFor(const CompileCommand &command);
-
-/// The memory that a train step may fill: what is stated, or else what is free on this machine.
-Result<int64_t> capacityFor(const CompileCommand &command, const Architecture &target);
 
 } // namespace llmc

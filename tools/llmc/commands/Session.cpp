@@ -67,15 +67,4 @@ Status Session::explain(Status status) const {
   return status.ok() || firstError_.empty() ? std::move(status) : Status::failure(firstError_);
 }
 
-Status checkOutput(const std::string &output, const std::string &input) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(output, input, ignored))
-    return fail("the output {} is the input; choose another name", output);
-  const std::filesystem::path extension = std::filesystem::path(output).extension();
-  if (std::filesystem::exists(output, ignored) &&
-      (extension == ".safetensors" || extension == ".json"))
-    return fail("the output {} looks like part of a checkpoint; choose another name", output);
-  return {};
-}
-
 } // namespace llmc

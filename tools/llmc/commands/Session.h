@@ -26,7 +26,4 @@ private:
   std::set<std::string> warnings_;
 };
 
-/// Refuses to write over the input, or over a file of the checkpoint's kind.
-Status checkOutput(const std::string &output, const std::string &input);
-
 } // namespace llmc

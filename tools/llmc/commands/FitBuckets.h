@@ -7,7 +7,7 @@
 
 namespace llmc {
 
-struct Workload {
+struct ExpectedWorkload {
   std::string requests;             ///< JSON Lines, as `llmc run` takes them.
   std::filesystem::path checkpoint; ///< For its tokenizer and generation defaults; may be empty.
   int64_t vocabulary = 0;
@@ -15,6 +15,6 @@ struct Workload {
 };
 
 /// Sets `options.contextBuckets`, and reports the padding before and after on stderr.
-Status fitBuckets(const Workload &workload, CompileOptions &options);
+Status fitBuckets(const ExpectedWorkload &workload, CompileOptions &options);
 
 } // namespace llmc

@@ -1,4 +1,4 @@
-#include "tools/llmc/commands/Workload.h"
+#include "tools/llmc/commands/FitBuckets.h"
 
 #include "compiler/Analysis/WorkloadBuckets.h"
 #include "runtime/generate/RequestParser.h"
@@ -12,7 +12,7 @@ namespace {
 
 /// For each length, the decode steps that see that many positions if every request runs to its
 /// limit.
-Result<std::vector<int64_t>> countSteps(const Workload &workload, int64_t maxLength) {
+Result<std::vector<int64_t>> countSteps(const ExpectedWorkload &workload, int64_t maxLength) {
   LLMC_ASSIGN(GenerationSettings defaults,
               readGenerationDefaults(workload.checkpoint, printWarning));
   RequestParser parser(workload.checkpoint, workload.vocabulary, std::move(defaults), {},
@@ -57,7 +57,7 @@ void report(std::string_view label, std::span<const int64_t> steps,
 
 } // namespace
 
-Status fitBuckets(const Workload &workload, CompileOptions &options) {
+Status fitBuckets(const ExpectedWorkload &workload, CompileOptions &options) {
   const int64_t maxLength = options.maxSequenceLength;
   LLMC_ASSIGN(const std::vector<int64_t> steps, countSteps(workload, maxLength));
   options.contextBuckets = bestBuckets(steps, workload.maxBuckets);

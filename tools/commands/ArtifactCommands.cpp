@@ -1,45 +1,17 @@
-#include "tools/commands/Commands.h"
-
+// The flags of the commands that llmc and llmc-run share.
 #include "tools/commands/Bench.h"
+#include "tools/commands/CommandLine.h"
+#include "tools/commands/Flags.h"
 #include "tools/commands/Inspect.h"
 #include "tools/commands/Merge.h"
-#include "tools/commands/Output.h"
 #include "tools/commands/RankProcess.h"
 #include "tools/commands/Run.h"
 #include "tools/commands/Score.h"
 #include "tools/commands/Train.h"
 #include "tools/commands/Tune.h"
 
-#include <CLI/CLI.hpp>
-
-#include <charconv>
-#include <csignal>
-
 namespace llmc {
 namespace {
-
-constexpr int kCommandFailed = 1, kBadArguments = 2;
-
-/// Stricter than CLI11, which reads 010 as octal and wraps a negative seed around.
-template <typename T>
-T parseNumber(const std::string &flag, const std::string &text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error == std::errc::result_out_of_range)
-    throw CLI::ValidationError(flag, text + " is out of range");
-  if (error != std::errc() || end != text.data() + text.size())
-    throw CLI::ValidationError(flag, fmt::format("expected {}, found '{}'",
-                                                 std::is_floating_point_v<T> ? "a number"
-                                                 : std::is_signed_v<T>       ? "an integer"
-                                                                             : "an integer from 0",
-                                                 text));
-  return value;
-}
-
-void addValue(CLI::App &command, const std::string &flag, const std::string &typeName,
-              const std::string &help, const std::function<void(const std::string &)> &take) {
-  command.add_option_function<std::string>(flag, take, help)->type_name(typeName);
-}
 
 /// A flag that may be repeated, with one value each time.
 CLI::Option *addRepeated(CLI::App &command, const std::string &flag, const std::string &help,
@@ -51,41 +23,37 @@ CLI::Option *addRepeated(CLI::App &command, const std::string &flag, const std::
   return command.add_option(flag, callback, help)->take_all()->type_name("TEXT");
 }
 
-template <typename T>
-void addCount(CLI::App &command, const std::string &flag, T &count, const std::string &help) {
-  addValue(command, flag, "N", help, [flag, &count](const std::string &text) {
-    count = parseNumber<T>(flag, text);
-    if (count < 1)
-      throw CLI::ValidationError(fmt::format("{} is {}; it must be at least 1", flag, count));
-  });
-}
-
-/// A number whose range is checked later.
-template <typename T, typename Place>
-void addNumber(CLI::App &command, const std::string &flag, Place &place, const std::string &help) {
-  addValue(command, flag, std::is_integral_v<T> ? "N" : "X", help,
-           [flag, &place](const std::string &text) { place = parseNumber<T>(flag, text); });
-}
-
 template <typename T, typename Member>
 void addSetting(CLI::App &command, SettingFlags &flags, const std::string &flag,
                 Member GenerationSettings::*member, const std::string &help) {
-  addValue(command, flag, std::is_integral_v<T> ? "N" : "X", help,
-           [flag, member, &flags](const std::string &text) {
-             flags.edits.emplace_back([member, value = parseNumber<T>(flag, text)](
-                                          GenerationSettings &to) { to.*member = value; });
-           });
+  addNumber<T>(command, flag, help, [member, &flags](T value) {
+    flags.edits.emplace_back([member, value](GenerationSettings &to) { to.*member = value; });
+  });
+}
+
+void addArtifact(CLI::App &command, std::string &path) {
+  addName(command, "artifact", path, "FILE", "A compiled model")->required();
+}
+
+void addThreads(CLI::App &command, int &threads) {
+  addCount(command, "--threads", threads, "CPU threads (default: every core)");
+}
+
+void addChatFlags(CLI::App &command, ChatOptions &chat, const std::string &help) {
+  command.add_flag("--chat", chat.wrapsPrompts, help);
+  command.add_option_function<std::string>(
+      "--system", [&chat](const std::string &text) { chat = {true, text}; },
+      "A system message; implies --chat");
 }
 
 void addLoadingFlags(CLI::App &command, ModelOptions &model) {
-  command.add_option("artifact", model.artifact, "A compiled model")->required()->type_name("FILE");
+  addArtifact(command, model.artifact);
   CLI::Option *weights =
-      command.add_option("--weights", model.weights, "The checkpoint, if it has moved")
-          ->type_name("DIR");
+      addName(command, "--weights", model.weights, "DIR", "The checkpoint, if it has moved");
   command.add_flag("--random-weights", model.randomWeights, "Use seeded random weights")
       ->excludes(weights);
-  command.add_option("--adapter", model.adapter, "A PEFT LoRA adapter to apply")->type_name("DIR");
-  addCount(command, "--threads", model.threads, "CPU threads (default: every core)");
+  addName(command, "--adapter", model.adapter, "DIR", "A PEFT LoRA adapter to apply");
+  addThreads(command, model.threads);
 }
 
 void addModelFlags(CLI::App &command, ModelOptions &model) {
@@ -97,13 +65,10 @@ void addModelFlags(CLI::App &command, ModelOptions &model) {
 void addInputFlags(CLI::App &command, InputOptions &input) {
   CLI::Option *prompt = addRepeated(command, "--prompt", "A prompt; repeat it for several",
                                     [&input](const auto &texts) { input.prompts = texts; });
-  command.add_option("--input", input.file, "JSON Lines of requests, or - for standard input")
-      ->type_name("FILE")
+  addName(command, "--input", input.file, "FILE", "JSON Lines of requests, or - for standard input")
       ->excludes(prompt);
-  command.add_flag("--chat", input.chat.wrapsPrompts,
-                   "Treat text as a user's message, in the checkpoint's chat template");
-  addValue(command, "--system", "TEXT", "A system message; implies --chat",
-           [&input](const std::string &text) { input.chat = {true, text}; });
+  addChatFlags(command, input.chat,
+               "Treat text as a user's message, in the checkpoint's chat template");
   command.add_flag("--json", input.json, "Print a line of JSON for each request");
 }
 
@@ -184,11 +149,9 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
   addNumber<double>(command, "--lr", settings.learningRate,
                     "Learning rate (default: 2e-4 with LoRA, else 5e-5)");
   addValue(command, "--schedule", "constant|cosine", "The rate after warm-up (default: constant)",
-           [&settings](const std::string &name) {
-             if (name != "constant" && name != "cosine")
-               throw CLI::ValidationError("--schedule",
-                                          "expected constant or cosine, found '" + name + "'");
+           "constant or cosine", [&settings](const std::string &name) {
              settings.schedule = name == "cosine" ? Schedule::Cosine : Schedule::Constant;
+             return name == "constant" || name == "cosine";
            });
   addNumber<int64_t>(command, "--warmup-steps", settings.warmupSteps,
                      "Steps in which the rate rises from 0 (default: 0)");
@@ -200,13 +163,11 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
 }
 
 void addDataFlags(CLI::App &command, TrainOptions &options) {
-  command.add_option("--data", options.data, "Plain text or JSON Lines, or - for standard input")
-      ->required()
-      ->type_name("FILE");
-  command.add_flag("--chat", options.chat.wrapsPrompts,
-                   "Put each prompt and completion in the checkpoint's chat template");
-  addValue(command, "--system", "TEXT", "A system message; implies --chat",
-           [&options](const std::string &text) { options.chat = {true, text}; });
+  addName(command, "--data", options.data, "FILE",
+          "Plain text or JSON Lines, or - for standard input")
+      ->required();
+  addChatFlags(command, options.chat,
+               "Put each prompt and completion in the checkpoint's chat template");
   addCount(command, "--seq-len", options.sequenceLength,
            "The longest row (default: compile's --max-seq-len)");
   command.add_flag("--skip-long-rows", options.skipLongRows,
@@ -227,9 +188,8 @@ void addTrain(CLI::App &app, Status &outcome) {
   TrainOptions &options = runsWith(command, train, outcome);
   addDataFlags(command, options);
   addOptimizerFlags(command, options.settings);
-  command.add_option("-o,--output", options.output, "The trained model or adapter")
-      ->required()
-      ->type_name("DIR");
+  addName(command, "-o,--output", options.output, "DIR", "The trained model or adapter")
+      ->required();
   addCount(command, "--save-every", options.intervals.save,
            "Steps between saves (default: every 10 minutes)");
   command.add_flag("--resume", options.resume, "Go on from the output's last save");
@@ -259,18 +219,14 @@ void addTune(CLI::App &app, Status &outcome) {
   CLI::App &command =
       *app.add_subcommand("tune", "Measure candidate kernels on this device, for later compiles");
   TuneOptions &options = runsWith(command, tune, outcome);
-  command.add_option("artifact", options.artifact, "A compiled model")
-      ->required()
-      ->type_name("FILE");
-  command
-      .add_option("-o,--output", options.output,
-                  "The file to add the winners to (default: tuning.json in the cache folder)")
-      ->type_name("FILE");
+  addArtifact(command, options.artifact);
+  addName(command, "-o,--output", options.output, "FILE",
+          "The file to add the winners to (default: tuning.json in the cache folder)");
   command.add_option("--only", options.only, "Take the problems whose description has this text")
       ->type_name("TEXT");
   addCount(command, "--milliseconds", options.milliseconds,
            "Time for each candidate at each size (default: 50)");
-  addCount(command, "--threads", options.threads, "CPU threads (default: every core)");
+  addThreads(command, options.threads);
   command.add_flag("--json", options.json, "Print a line of JSON for each choice");
 }
 
@@ -278,65 +234,23 @@ void addMerge(CLI::App &app, Status &outcome) {
   CLI::App &command =
       *app.add_subcommand("merge", "Write a model and an adapter as one checkpoint");
   MergeOptions &options = runsWith(command, merge, outcome);
-  command.add_option("base", options.base, "A checkpoint, or an artifact compiled from it")
-      ->required()
-      ->type_name("PATH");
-  command.add_option("--adapter", options.adapter, "A PEFT LoRA adapter")
-      ->required()
-      ->type_name("DIR");
-  command.add_option("-o,--output", options.output, "The new checkpoint")
-      ->required()
-      ->type_name("DIR");
+  addName(command, "base", options.base, "PATH", "A checkpoint, or an artifact compiled from it")
+      ->required();
+  addName(command, "--adapter", options.adapter, "DIR", "A PEFT LoRA adapter")->required();
+  addName(command, "-o,--output", options.output, "DIR", "The new checkpoint")->required();
   addValue(command, "--dtype", "f32|bf16|f16", "Storage type (default: the checkpoint's)",
-           [&options](const std::string &name) {
+           "f32, bf16 or f16", [&options](const std::string &name) {
              options.type = floatTypeNamed(name);
-             if (!options.type)
-               throw CLI::ValidationError("--dtype",
-                                          "expected f32, bf16 or f16, found '" + name + "'");
+             return options.type.has_value();
            });
   command.add_flag("--overwrite", options.overwrite, "Replace an earlier result");
 }
 
-struct InspectOptions {
-  std::string artifact;
-  bool json = false;
-};
-
 void addInspect(CLI::App &app, Status &outcome) {
   CLI::App &command = *app.add_subcommand("inspect", "Show buckets, kernels, fusions and memory");
-  InspectOptions &options = runsWith<InspectOptions>(
-      command, [](const InspectOptions &given) { return inspect(given.artifact, given.json); },
-      outcome);
-  command.add_option("artifact", options.artifact, "A compiled model")
-      ->required()
-      ->type_name("FILE");
+  InspectOptions &options = runsWith(command, inspect, outcome);
+  addArtifact(command, options.artifact);
   command.add_flag("--json", options.json, "Print the report as JSON");
-}
-
-/// Returns an exit code.
-Result<int> parseAndRun(CLI::App &app, int argc, char **argv) {
-  LLMC_TRY(beginProcess(argc, argv));
-  try {
-    app.parse(argc, argv);
-    if (!app.get_subcommands().empty())
-      return 0;
-    std::cerr << app.help();
-    return kBadArguments;
-  } catch (const CLI::Success &helpOrVersion) {
-    return app.exit(helpOrVersion);
-  } catch (const CLI::RuntimeError &ranksHaveRun) {
-    return ranksHaveRun.get_exit_code();
-  } catch (const CLI::ParseError &error) {
-    printError(fmt::format("{} (see --help)", error.what()));
-    return kBadArguments;
-  } catch (const std::bad_alloc &) {
-    return fail("out of memory");
-  } catch (const std::exception &error) {
-    // fmt throws when it cannot write to stdout, which finishOutput reports better.
-    if (std::ferror(stdout))
-      return 0;
-    return Status::failure(error.what());
-  }
 }
 
 } // namespace
@@ -349,33 +263,6 @@ void addArtifactCommands(CLI::App &app, Status &outcome) {
   addTune(app, outcome);
   addMerge(app, outcome);
   addInspect(app, outcome);
-}
-
-int runCommandLine(CLI::App &app, int argc, char **argv, const Status &outcome) {
-  // These would kill the process; ignored, they become errors from `write`.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  app.set_version_flag("--version", fmt::format("llmc {} (artifact format {})", LLMC_VERSION,
-                                                kArtifactFormatVersion));
-  app.require_subcommand(0, 1);
-  const Result<int> code = parseAndRun(app, argc, argv);
-  Status failure;
-  for (const Status &status : {code.status(), outcome, finishOutput()}) {
-    if (status.ok())
-      continue;
-    if (!failure.ok())
-      printError(failure.message());
-    failure = status;
-  }
-  endProcess(failure);
-  return std::max(code.ok() ? *code : 0, failure.ok() ? 0 : kCommandFailed);
-}
-
-int runArtifactCommands(int argc, char **argv) {
-  Status outcome;
-  CLI::App app("Runs models that llmc compiled.", "llmc-run");
-  addArtifactCommands(app, outcome);
-  return runCommandLine(app, argc, argv, outcome);
 }
 
 } // namespace llmc

@@ -1,0 +1,170 @@
+#include "tools/llmc/CompileFlags.h"
+
+#include "runtime/base/Datasheet.h"
+#include "runtime/format/Artifact.h"
+#include "runtime/format/Limits.h"
+#include "tools/commands/Flags.h"
+
+#include <cstring>
+
+namespace llmc {
+namespace {
+
+constexpr char kSizeWithUnit[] = "a size with a unit, from 1B to 1024TiB";
+
+/// The bytes in a size such as 24GiB, or 0 if it is none. A bare number is none, as its unit would
+/// be a guess.
+int64_t parseSize(const std::string &text) {
+  constexpr std::pair<const char *, double> kUnits[] = {
+      {"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
+      {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+  const size_t end = text.find_last_of("0123456789.") + 1;
+  const double number = parseNumber<double>(text.substr(0, end)).value_or(0);
+  const std::string unit = CLI::detail::trim_copy(text.substr(end));
+  for (const auto &[name, factor] : kUnits)
+    if (const double bytes = number * factor;
+        strcasecmp(unit.c_str(), name) == 0 && bytes >= 1 && bytes <= 0x1p50)
+      return static_cast<int64_t>(bytes);
+  return 0;
+}
+
+void addSizeFlags(CLI::App &command, CompileCommand &compile) {
+  addInRange<int64_t>(command, "--max-batch", compile.maxBatch, 1, limits::kBatch,
+                      "Sequences in flight; a beam is one (default: 16, or 4 with --train)");
+  addInRange<int64_t>(
+      command, "--max-seq-len", compile.maxSequenceLength, 1, limits::kLength,
+      "Prompt plus output (default: the model's, up to 8192, or 1024 with --train)");
+  CLI::Option *size =
+      addInRange<int64_t>(command, "--bucket-size", compile.bucketSize, 0, limits::kLength,
+                          "Step between length buckets; 0 is one bucket (default: 256)");
+  CLI::Option *workload = addName(command, "--buckets-from", compile.bucketsFrom, "FILE",
+                                  "Fit the length buckets to these JSON Lines of requests")
+                              ->excludes(size);
+  addInRange<int64_t>(command, "--max-buckets", compile.maxBuckets, 1, 1024,
+                      "How many to fit (default: 8)")
+      ->needs(workload);
+  addInRange<int64_t>(command, "--prefill-chunk", compile.prefillChunk, 1, 1 << 16,
+                      "Most prompt tokens in one step (default: 2048 on CUDA, 512 on the CPU)");
+}
+
+void addFusionFlags(CLI::App &command, CompileCommand &compile) {
+  const auto add = [&](const char *flag, bool &off, const char *help) {
+    command.add_flag(flag, off, help)->group("Fusion");
+  };
+  add("--no-rope-fusion", compile.noRopeFusion, "Run RoPE as separate kernels");
+  add("--no-bias-activation-fusion", compile.noBiasActivationFusion,
+      "Run bias+GELU, SwiGLU and GeGLU as separate kernels");
+  add("--no-projection-merging", compile.noProjectionMerging, "Keep Q, K, V and gate, up apart");
+  add("--no-residual-norm-fusion", compile.noResidualNormFusion,
+      "Run residual additions and norms as separate kernels");
+  add("--no-fusion", compile.noFusion, "All of the above, and every other op alone");
+  add("--no-tuned-products", compile.noTunedProducts,
+      "Generate plain loops for matrix products: slow, for cross-checks");
+}
+
+void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
+  command
+      .add_option("--train", compile.train, "Add a train step, for all weights or for an adapter")
+      ->check(oneOf({"full", "lora"}))
+      ->group("Training");
+  addInRange<int64_t>(command, "--lora-rank", compile.loraRank, 1, 4096, "Default: 8")
+      ->group("Training");
+  command
+      .add_option("--lora-targets", compile.loraTargets,
+                  "Such as q_proj,v_proj, or all-linear (default: the query and value projections)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAMES")
+      ->group("Training");
+  command
+      .add_option("--recompute", compile.recompute,
+                  "Layers that keep only their input for the backward pass; auto is the fewest "
+                  "that fit the device (default: none)")
+      ->check(oneOf({"none", "full", "auto"}))
+      ->group("Training");
+}
+
+void addShardingFlags(CLI::App &command, CompileCommand &compile) {
+  command.add_option("--mesh", compile.mesh, "The ranks, by axis, such as batch=2,model=4")
+      ->type_name("AXES")
+      ->group("Sharding");
+  addName(command, "--layout", compile.layout, "LAYOUT",
+          "Where the weights go: tensor, fsdp, auto, gemma-before, gemma-after or a JSON "
+          "file (default: the model's own annotations, or else tensor)")
+      ->group("Sharding");
+}
+
+void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
+  const auto takeBudget = [&compile](const std::string &text) {
+    if (text.ends_with('%'))
+      compile.budgetPercent = parseNumber<double>(text.substr(0, text.size() - 1)).value_or(0);
+    else
+      compile.budgetBytes = parseSize(text);
+    return compile.budgetBytes > 0 || (compile.budgetPercent > 0 && compile.budgetPercent <= 100);
+  };
+  command
+      .add_option("--placement", compile.placement,
+                  "What stays on the device. auto: all that fits beside activations and the cache; "
+                  "const: what fits in a budget for model data alone; cpu: only what is in use; "
+                  "cuda: everything (default: auto)")
+      ->check(oneOf(kPlacementNames))
+      ->group("Placement");
+  addValue(command, "--device-memory", "SIZE",
+           "The budget of each rank, such as 2GiB or 25% (default: no limit)",
+           fmt::format("{}, or a share above 0% and up to 100%", kSizeWithUnit), takeBudget)
+      ->group("Placement");
+  command
+      .add_option("--offloaded-update", compile.offloadedUpdate,
+                  "Where AdamW runs on offloaded state (default: auto, each chunk where it is "
+                  "ready sooner)")
+      ->check(oneOf({"auto", "host", "device"}))
+      ->group("Placement");
+  addAmount(command, "--link-bandwidth", compile.linkGigabytesPerSecond,
+            "GB/s each way to the host (default: 50 from sm_90 on, else 25), or for the CPU to the "
+            "file (default: 2)")
+      ->group("Placement");
+  addAmount(command, "--host-bandwidth", compile.hostGigabytesPerSecond,
+            "GB/s of host memory that a rank's AdamW gets (default: 100)")
+      ->group("Placement");
+}
+
+} // namespace
+
+void addDeviceFlags(CLI::App &command, DeviceFlags &device, const std::string &otherwise) {
+  std::vector<std::string_view> names;
+  for (const Datasheet &sheet : kDatasheets)
+    names.push_back(sheet.name);
+  command.add_option("--device", device.name, "The GPU to plan for (default: " + otherwise + ")")
+      ->check(oneOf(names))
+      ->group("Device");
+  addValue(command, "--device-capacity", "SIZE", "Its memory, such as 24GiB", kSizeWithUnit,
+           [&device](const std::string &text) {
+             device.capacityBytes = parseSize(text);
+             return device.capacityBytes > 0;
+           })
+      ->group("Device");
+}
+
+void addCompileFlags(CLI::App &command, CompileCommand &compile) {
+  addName(command, "input", compile.input, "TEXT", "A .mlir file, or any source that import takes")
+      ->required();
+  command.add_option("--target", compile.target, "Default: cuda where there is a GPU, else cpu")
+      ->check(oneOf({"cuda", "cpu"}));
+  command.add_option("--arch", compile.architecture,
+                     "Such as sm_90 or x86-64-v3 (default: this machine's)");
+  command.add_option("--dtype", compile.dataType, "Storage type (default: the checkpoint's)")
+      ->check(oneOf({"f32", "bf16", "f16"}));
+  command.add_option("--quantize", compile.quantize, "Keep matrices in 8 bits; fp8 needs sm_90")
+      ->check(oneOf({"int8", "fp8"}));
+  CLI::Option *weights =
+      addName(command, "--weights", compile.weights, "DIR", "The checkpoint to use");
+  command.add_flag("--random-weights", compile.randomWeights, "Run with seeded random weights")
+      ->excludes(weights);
+  addSizeFlags(command, compile);
+  addFusionFlags(command, compile);
+  addTrainingFlags(command, compile);
+  addShardingFlags(command, compile);
+  addPlacementFlags(command, compile);
+}
+
+} // namespace llmc

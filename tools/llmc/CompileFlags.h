@@ -1,0 +1,17 @@
+// The flags that `compile`, `flops` and `plan` share.
+#pragma once
+
+#include "tools/llmc/commands/Commands.h"
+
+namespace CLI {
+class App;
+} // namespace CLI
+
+namespace llmc {
+
+void addCompileFlags(CLI::App &command, CompileCommand &compile);
+
+/// `otherwise` tells the help which device is meant when none is named.
+void addDeviceFlags(CLI::App &command, DeviceFlags &device, const std::string &otherwise);
+
+} // namespace llmc
