@@ -56,6 +56,8 @@ Result<Architecture> Architecture::parse(std::string_view name) {
     if (name == spelling || name == spelling + "a")
       return Architecture{name == kHopperArchitecture ? std::string(name) : spelling, capability};
     known += ", " + spelling;
+    if (spelling + "a" == kHopperArchitecture)
+      known += fmt::format(", {}", kHopperArchitecture);
   }
   return fail("unknown architecture '{}'; choose from {}", name, known);
 }

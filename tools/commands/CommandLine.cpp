@@ -6,18 +6,47 @@
 
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <csignal>
+#include <span>
 
 namespace llmc {
 namespace {
 
 constexpr int kCommandFailed = 1, kBadArguments = 2;
 
+bool takesValue(const CLI::App &app, const std::string &flag) {
+  const CLI::Option *option = flag.starts_with('-') ? app.get_option_no_throw(flag) : nullptr;
+  if (option)
+    return option->get_items_expected_min() > 0;
+  return std::ranges::any_of(app.get_subcommands({}),
+                             [&](const CLI::App *command) { return takesValue(*command, flag); });
+}
+
+/// The arguments, last first, as CLI11 takes them. It would read `--flag=` as `--flag` and take the
+/// next word for the value, so the empty value becomes a word of its own.
+std::vector<std::string> wordsToParse(const CLI::App &app, std::span<char *> arguments) {
+  std::vector<std::string> words;
+  bool isValue = false, flagsEnded = false;
+  for (const std::string word : arguments) {
+    const bool mayBeFlag = !isValue && !flagsEnded;
+    const std::string beforeEquals = word.substr(0, word.size() - 1);
+    if (mayBeFlag && word.ends_with('=') && takesValue(app, beforeEquals))
+      words.insert(words.end(), {beforeEquals, ""});
+    else
+      words.push_back(word);
+    isValue = mayBeFlag && takesValue(app, word);
+    flagsEnded |= mayBeFlag && word == "--";
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
 /// Returns an exit code.
 Result<int> parseAndRun(CLI::App &app, int argc, char **argv) {
   LLMC_TRY(beginProcess(argc, argv));
   try {
-    app.parse(argc, argv);
+    app.parse(wordsToParse(app, std::span(argv, argc).subspan(1)));
     if (!app.get_subcommands().empty())
       return 0;
     std::cerr << app.help();
