@@ -48,6 +48,8 @@ def _words(flags: Mapping[str, Flag]) -> Iterator[str]:
             yield flag
         elif isinstance(value, str | os.PathLike):
             yield f"{flag}={os.fspath(value)}"
+        elif value in ([], (), {}):
+            continue
         elif isinstance(value, Mapping):
             yield f"{flag}=" + ",".join(f"{key}={size}" for key, size in value.items())
         elif isinstance(value, Sequence):

@@ -45,7 +45,8 @@ class Model:
         self._handle = ctypes.c_void_p()
         c.check(c.load().llmc_model_load(_path(path), options, self._handle))
         self._lock = threading.Lock()  # Keeps the handle from being freed during a call.
-        self._free = weakref.finalize(self, c.load().llmc_model_free, self._handle)
+        self._process = os.getpid()
+        self._free = weakref.finalize(self, _free_in, self._process, self._handle)
         self._free.atexit = False  # A stream that was left open may still be running then.
         for message in heard:
             warnings.warn(message.decode(errors="replace"), stacklevel=2)
@@ -64,8 +65,9 @@ class Model:
 
     def close(self) -> None:
         """Frees the model's memory, once a running call has ended."""
-        with self._lock:
-            self._free()
+        if self._process == os.getpid():
+            with self._lock:
+                self._free()
 
     def __enter__(self) -> Self:
         return self
@@ -107,6 +109,8 @@ class Model:
         read: Callable[[c.Result], Answer],
         streams: bool = False,
     ) -> Call[list[Answer]]:
+        if self._process != os.getpid():
+            raise Error("a model does not survive fork; load it in the child")
         if isinstance(prompts, str):
             raise TypeError("expected a list of prompts, not one str")
         requests = [request_of(prompt) for prompt in prompts]
@@ -130,6 +134,12 @@ class Model:
                 library.llmc_results_free(results)
 
         return Call(run, streams)
+
+
+def _free_in(process: int, handle: ctypes.c_void_p) -> None:
+    # A forked child has the model's memory but not its threads, which freeing would wait for.
+    if process == os.getpid():
+        c.load().llmc_model_free(handle)
 
 
 def _path(path: PathLike | None) -> bytes | None:

@@ -73,6 +73,12 @@ def apply_settings(settings: c.Settings, changes: Settings) -> None:
         settings.eos_token_count = 0
 
 
+def _message(turn: Mapping[str, Any]) -> c.Message:
+    if set(turn) != {"role", "content"}:
+        raise TypeError(f"a message has the keys role and content, not {', '.join(map(str, turn))}")
+    return c.Message(_text("role", turn["role"]), _text("content", turn["content"]))
+
+
 def request_of(prompt: Any) -> c.Request:
     request = c.Request()
     if isinstance(prompt, str | bytes):
@@ -82,9 +88,7 @@ def request_of(prompt: Any) -> c.Request:
     if any(isinstance(item, str) for item in items):
         raise TypeError("a prompt is text, ids or messages; for a list of prompts use a batch call")
     if items and isinstance(items[0], Mapping):
-        turns = [
-            c.Message(*(_text(key, turn[key]) for key in ("role", "content"))) for turn in items
-        ]
+        turns = [_message(turn) for turn in items]
         request.messages, request.message_count = _array(c.Message, turns)
     else:
         request.tokens, request.token_count = _ids("a token id", items)

@@ -76,4 +76,7 @@ class Score:
     @property
     def perplexity(self) -> float:
         """NaN for a prompt of one token."""
-        return math.exp(-sum(self.logprobs) / len(self.logprobs)) if self.logprobs else math.nan
+        try:
+            return math.exp(-sum(self.logprobs) / len(self.logprobs)) if self.logprobs else math.nan
+        except OverflowError:
+            return math.inf

@@ -7,6 +7,7 @@
  * Threads. Any thread may call any function. A model runs one call at a time, and other calls on it
  * wait. Different models run at once. Callbacks run on the thread that made the call, must return
  * normally, and get LLMC_ERROR_USAGE if they generate or score with their own model.
+ * A child of fork must neither use nor free its parent's models.
  *
  * Ranks. A sharded artifact joins the processes that mpirun or srun started, and each of them must
  * make the same calls in the same order. Only rank 0's requests and callbacks count, and the others

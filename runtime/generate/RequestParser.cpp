@@ -27,7 +27,12 @@ RequestParser::RequestParser(std::filesystem::path checkpoint, int64_t vocabular
                              GenerationSettings defaults, ChatOptions chat,
                              const std::function<void(const std::string &)> &warn)
     : checkpoint_(std::move(checkpoint)), vocabulary_(vocabulary), defaults_(std::move(defaults)),
-      chat_(std::move(chat)), tokenizer_(findTokenizer(checkpoint_, warn)) {}
+      chat_(std::move(chat)), tokenizer_(findTokenizer(checkpoint_, warn)) {
+  // The template is read later, when the program may be in another folder.
+  std::error_code failed;
+  if (std::filesystem::path whole = std::filesystem::absolute(checkpoint_, failed); !failed)
+    checkpoint_ = std::move(whole);
+}
 
 Result<Request> RequestParser::fromText(std::string_view text) {
   // A tokenizer that adds a BOS, or a chat template, would hide the mistake.

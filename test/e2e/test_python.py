@@ -1,8 +1,10 @@
 """The Python package, as pip installs it."""
 
+import contextlib
 import importlib
 import itertools
 import json
+import math
 import os
 import subprocess
 import sys
@@ -69,7 +71,9 @@ class Package(LlmcTest):
     def test_chats(self) -> None:
         folder = self.copy(LLAMA)
         (folder / "chat_template.jinja").write_text("{{ messages[0].content }} the mat")
-        with llmc.Model(self.artifact, weights=folder) as model:
+        with contextlib.chdir(folder.parent):
+            model = llmc.Model(self.artifact, weights=folder.name)
+        with model:
             turn = {"role": "user", "content": TEXT["prompt"].removesuffix(" the mat")}
             self.assertEqual(model.generate([turn], max_new_tokens=24).tokens, TEXT["greedy"])
         with self.assertRaisesRegex(llmc.Error, "closed"):
@@ -112,6 +116,26 @@ class Package(LlmcTest):
             )
             self.assertEqual([each.tokens for each in answers], [row["greedy"] for row in ROWS])
 
+    def test_a_forked_child_is_refused_and_may_drop_the_model(self) -> None:
+        printed = self.script(f"""
+            import os
+            model = llmc.Model({str(self.artifact)!r}, threads=2)
+            before = model.score([1, 2, 3])
+            if os.fork() == 0:
+                try:
+                    model.score([1, 2, 3])
+                except llmc.Error as error:
+                    print(error, flush=True)
+                model.close()
+                del model
+                os._exit(0)
+            print(os.wait()[1], model.score([1, 2, 3]) == before)
+        """)
+        self.assertEqual(printed, "a model does not survive fork; load it in the child\n0 True\n")
+
+    def test_a_perplexity_too_large_for_a_float_is_infinite(self) -> None:
+        self.assertEqual(llmc.Score([1, 2], [-800.0]).perplexity, math.inf)
+
     def test_code_for_old_processors_finds_its_helpers(self) -> None:
         """Python does not put the library's own dependencies in the global scope."""
         for dtype in ("f16", "bf16"):
@@ -128,7 +152,9 @@ class Package(LlmcTest):
         )
 
     def test_refusals(self) -> None:
+        named = {"role": "user", "name": "Ann", "content": "a"}
         for kind, cause, call in (
+            (TypeError, "not role, name, content", lambda: self.model.generate([named])),
             (llmc.Error, "absent.llmc", lambda: llmc.Model("absent.llmc")),
             (llmc.Error, "f64", lambda: llmc.compile(LLAMA.folder, dtype="f64")),
             (llmc.Error, "73 tokens", lambda: list(self.model.stream([1] * 73))),
@@ -144,7 +170,7 @@ class Package(LlmcTest):
                 call()
 
     def test_flops(self) -> None:
-        report = llmc.flops("gpt2", phase="train", seq_len=64)
+        report = llmc.flops("gpt2", phase="train", seq_len=64, lora_targets=[], mesh={})
         self.assertEqual(report["parameters"], 124_439_808)
         printed = self.llmc("flops", "gpt2", "--phase", "train", "--seq-len", 64, "--json")
         self.assertEqual(report, json.loads(printed))
