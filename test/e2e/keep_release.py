@@ -3,12 +3,14 @@
 usage: python3 test/e2e/keep_release.py      (needs a build with the CUDA Toolkit)
 """
 
+import ast
 import json
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness import BIN, EXAMPLE, LIMITS, ROOT, Fixture, Json, Word
@@ -39,6 +41,25 @@ def llmc(*words: Word, cwd: Path = ROOT) -> str:
     return subprocess.check_output([BIN / "llmc", *map(str, words)], cwd=cwd, encoding="utf-8")
 
 
+def python_names(path: Path) -> Iterator[str]:
+    """Of what the package exports from this file: the members, fields and parameters too."""
+
+    def within(prefix: str, node: ast.AST) -> Iterator[str]:
+        match node:
+            case ast.AnnAssign(target=ast.Name(id=name)):
+                yield prefix + name
+            case ast.FunctionDef(name=name, args=args) if not re.match("_[a-z]", name):
+                yield from (f"{prefix}{name}({each.arg})" for each in args.args + args.kwonlyargs)
+            case ast.ClassDef(name=name, body=body):
+                yield name
+                yield from (found for member in body for found in within(f"{name}.", member))
+
+    exported = re.findall(r'"(\w+)",', path.with_name("__init__.py").read_text(encoding="utf-8"))
+    for node in ast.parse(path.read_text(encoding="utf-8")).body:
+        if getattr(node, "name", None) in exported and path.name != "_library.py":
+            yield from within("", node)
+
+
 def interface() -> dict[str, list[str]]:
     """The names that users' programs rely on."""
     commands = re.findall(r"^  (\S+) ", llmc("--help").partition("Subcommands:")[2], re.MULTILINE)
@@ -48,8 +69,14 @@ def interface() -> dict[str, list[str]]:
     }
     header = (ROOT / "runtime/api/llmc.h").read_text(encoding="utf-8")
     found["llmc.h"] = re.findall(r"\b(?:llmc|LLMC)_\w+", header)
-    reference = (ROOT / "docs/reference/transformer.md").read_text(encoding="utf-8")
-    found["ops"] = re.findall(r"^### `(transformer\.\w+)`", reference, re.MULTILINE)
+    ops = (ROOT / "docs/writing-models.md").read_text(encoding="utf-8").partition("| Ops |")[2]
+    cells = " ".join(row.split("|")[1] for row in ops.partition("\n\n")[0].splitlines()[2:])
+    defined = (ROOT / "docs/reference/transformer.md").read_text(encoding="utf-8")
+    names = (f"transformer.{name}" for name in re.findall(r"`(\w+)`", cells))
+    found["ops"] = [name for name in names if f"### `{name}`" in defined]
+    found["python"] = [
+        name for path in (ROOT / "python/llmc").glob("*.py") for name in python_names(path)
+    ]
     return {key: sorted(set(names)) for key, names in found.items()}
 
 
