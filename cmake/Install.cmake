@@ -50,5 +50,9 @@ if(LLMC_COMPILER)
   install(FILES README.md DESTINATION ${documents} COMPONENT compiler)
   install(DIRECTORY docs examples DESTINATION ${documents} COMPONENT compiler)
   install(DIRECTORY models/examples DESTINATION ${documents}/models COMPONENT compiler)
+  # The manual links to these.
+  install(FILES runtime/api/llmc.h DESTINATION ${documents}/runtime/api COMPONENT compiler)
+  install(FILES runtime/format/artifact.fbs DESTINATION ${documents}/runtime/format
+          COMPONENT compiler)
   llmc_install_licences(compiler llvm-22-dev)
 endif()

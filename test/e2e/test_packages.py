@@ -65,6 +65,13 @@ class Packages(LlmcTest):
                 bundled = Path(path).resolve().is_relative_to(self.whole.resolve())
                 self.assertTrue(bundled or SYSTEM_LIBRARIES.fullmatch(name), f"{file}: {path}")
 
+    def test_the_manuals_links_lead_to_files(self) -> None:
+        pages = list((self.whole / "share/doc/llmc").rglob("*.md"))
+        self.assertTrue(pages)
+        for page in pages:
+            for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8")):
+                self.assertTrue((page.parent / target).exists(), f"{page.name}: {target}")
+
     def test_the_runtime_is_small(self) -> None:
         files = [path for path in self.runtime.rglob("*") if not path.is_symlink()]
         self.assertLess(sum(path.stat().st_size for path in files), MAX_RUNTIME_BYTES)
