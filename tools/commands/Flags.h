@@ -63,9 +63,12 @@ CLI::Option *addInRange(CLI::App &command, const std::string &flag, Place &place
       fmt::format("{} from {} to {}", kIsWhole ? "an integer" : "a number", least, most),
       [&place, least, most](const std::string &text) {
         const std::optional<T> value = parseNumber<T>(text);
-        const bool isInRange = value && *value >= least && *value <= most;
+        if (!value)
+          return false;
+        const T number = *value;
+        const bool isInRange = number >= least && number <= most;
         if (isInRange)
-          place = *value;
+          place = number;
         return isInRange;
       });
 }
