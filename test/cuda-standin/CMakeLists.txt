@@ -25,6 +25,10 @@ set_target_properties(llmc_standin_cublas PROPERTIES OUTPUT_NAME cublasLt SOVERS
 file(GLOB nccl_sources CONFIGURE_DEPENDS nccl/*.cpp)
 add_library(llmc_standin_nccl SHARED ${nccl_sources})
 target_link_libraries(llmc_standin_nccl PRIVATE llmc_standin_driver llmc_collectives)
+if(LLMC_SANITIZE MATCHES "undefined" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # The runtime declares NCCL's C structs under its own names, which this check takes for a mismatch.
+  target_compile_options(llmc_standin_nccl PRIVATE -fno-sanitize=function)
+endif()
 set_target_properties(llmc_standin_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 
 add_custom_target(llmc_cuda_standin DEPENDS llmc_standin_nccl llmc_standin_driver llmc_standin_cublas)
