@@ -14,10 +14,13 @@ function(llmc_test_on_ranks name count program filter)
   endif()
   set_tests_properties(${name} PROPERTIES TIMEOUT 600
                                           SKIP_REGULAR_EXPRESSION "there is no (mpirun|GPU)")
-  if(LLMC_SANITIZE MATCHES "address")
-    # Open MPI has no frame pointers, so only the slow unwinder can tell its leaks from ours.
-    set(known ${PROJECT_SOURCE_DIR}/test/runtime/open-mpi.lsan)
+  set(known ${PROJECT_SOURCE_DIR}/test/runtime/open-mpi)
+  if(LLMC_SANITIZE MATCHES "thread")
     set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
-                 "LSAN_OPTIONS=set:fast_unwind_on_malloc=0:suppressions='${known}'")
+                 "TSAN_OPTIONS=set:suppressions='${known}.tsan'")
+  elseif(LLMC_SANITIZE MATCHES "address")
+    # Open MPI has no frame pointers, so only the slow unwinder can tell its leaks from ours.
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
+                 "LSAN_OPTIONS=set:fast_unwind_on_malloc=0:suppressions='${known}.lsan'")
   endif()
 endfunction()
