@@ -90,9 +90,12 @@ inline CLI::Option *addAmount(CLI::App &command, const std::string &flag, double
   return addInRange<double>(command, flag, amount, 1e-9, 1e12, help);
 }
 
+/// One of `names`, which the help lists.
 template <typename Names = std::initializer_list<std::string_view>>
-CLI::IsMember oneOf(const Names &names) {
-  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
+CLI::Option *addChoice(CLI::App &command, const std::string &flag, std::string &choice,
+                       const Names &names, const std::string &help) {
+  return command.add_option(flag, choice, help)
+      ->check(CLI::IsMember(std::vector<std::string>(names.begin(), names.end())));
 }
 
 /// A path or another name. An empty one, as from a shell variable that is not set, would pass for a

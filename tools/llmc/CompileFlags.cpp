@@ -63,9 +63,8 @@ void addFusionFlags(CLI::App &command, CompileCommand &compile) {
 }
 
 void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
-  command
-      .add_option("--train", compile.train, "Add a train step, for all weights or for an adapter")
-      ->check(oneOf({"full", "lora"}))
+  addChoice(command, "--train", compile.train, {"full", "lora"},
+            "Add a train step, for all weights or for an adapter")
       ->group("Training");
   addInRange<int64_t>(command, "--lora-rank", compile.loraRank, 1, 4096, "Default: 8")
       ->group("Training");
@@ -76,11 +75,9 @@ void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
       ->allow_extra_args(false)
       ->type_name("NAMES")
       ->group("Training");
-  command
-      .add_option("--recompute", compile.recompute,
-                  "Layers that keep only their input for the backward pass; auto is the fewest "
-                  "that fit the device (default: none)")
-      ->check(oneOf({"none", "full", "auto"}))
+  addChoice(command, "--recompute", compile.recompute, {"none", "full", "auto"},
+            "Layers that keep only their input for the backward pass; auto is the fewest "
+            "that fit the device (default: none)")
       ->group("Training");
 }
 
@@ -102,22 +99,18 @@ void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
       compile.budgetBytes = parseSize(text);
     return compile.budgetBytes > 0 || (compile.budgetPercent > 0 && compile.budgetPercent <= 100);
   };
-  command
-      .add_option("--placement", compile.placement,
-                  "What stays on the device. auto: all that fits beside activations and the cache; "
-                  "const: what fits in a budget for model data alone; cpu: only what is in use; "
-                  "cuda: everything (default: auto)")
-      ->check(oneOf(kPlacementNames))
+  addChoice(command, "--placement", compile.placement, kPlacementNames,
+            "What stays on the device. auto: all that fits beside activations and the cache; "
+            "const: what fits in a budget for model data alone; cpu: only what is in use; "
+            "cuda: everything (default: auto)")
       ->group("Placement");
   addValue(command, "--device-memory", "SIZE",
            "The budget of each rank, such as 2GiB or 25% (default: no limit)",
            fmt::format("{}, or a share above 0% and up to 100%", kSizeWithUnit), takeBudget)
       ->group("Placement");
-  command
-      .add_option("--offloaded-update", compile.offloadedUpdate,
-                  "Where AdamW runs on offloaded state (default: auto, each chunk where it is "
-                  "ready sooner)")
-      ->check(oneOf({"auto", "host", "device"}))
+  addChoice(command, "--offloaded-update", compile.offloadedUpdate, {"auto", "host", "device"},
+            "Where AdamW runs on offloaded state (default: auto, each chunk where it is "
+            "ready sooner)")
       ->group("Placement");
   addAmount(command, "--link-bandwidth", compile.linkGigabytesPerSecond,
             "GB/s each way to the host (default: 50 from sm_90 on, else 25), or for the CPU to the "
@@ -134,8 +127,8 @@ void addDeviceFlags(CLI::App &command, DeviceFlags &device, const std::string &o
   std::vector<std::string_view> names;
   for (const Datasheet &sheet : kDatasheets)
     names.push_back(sheet.name);
-  command.add_option("--device", device.name, "The GPU to plan for (default: " + otherwise + ")")
-      ->check(oneOf(names))
+  addChoice(command, "--device", device.name, names,
+            "The GPU to plan for (default: " + otherwise + ")")
       ->group("Device");
   addValue(command, "--device-capacity", "SIZE", "Its memory, such as 24GiB", kSizeWithUnit,
            [&device](const std::string &text) {
@@ -148,14 +141,14 @@ void addDeviceFlags(CLI::App &command, DeviceFlags &device, const std::string &o
 void addCompileFlags(CLI::App &command, CompileCommand &compile) {
   addName(command, "input", compile.input, "TEXT", "A .mlir file, or any source that import takes")
       ->required();
-  command.add_option("--target", compile.target, "Default: cuda where there is a GPU, else cpu")
-      ->check(oneOf({"cuda", "cpu"}));
+  addChoice(command, "--target", compile.target, {"cuda", "cpu"},
+            "Default: cuda where there is a GPU, else cpu");
   command.add_option("--arch", compile.architecture,
                      "Such as sm_90 or x86-64-v3 (default: this machine's)");
-  command.add_option("--dtype", compile.dataType, "Storage type (default: the checkpoint's)")
-      ->check(oneOf({"f32", "bf16", "f16"}));
-  command.add_option("--quantize", compile.quantize, "Keep matrices in 8 bits; fp8 needs sm_90")
-      ->check(oneOf({"int8", "fp8"}));
+  addChoice(command, "--dtype", compile.dataType, {"f32", "bf16", "f16"},
+            "Storage type (default: the checkpoint's)");
+  addChoice(command, "--quantize", compile.quantize, {"int8", "fp8"},
+            "Keep matrices in 8 bits; fp8 needs sm_90");
   CLI::Option *weights =
       addName(command, "--weights", compile.weights, "DIR", "The checkpoint to use");
   command.add_flag("--random-weights", compile.randomWeights, "Run with seeded random weights")

@@ -36,8 +36,8 @@ void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
 
 /// The flags that `flops` and `plan` share.
 void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
-  command.add_option("--phase", flops.phase, "Default: forward, or train with --train")
-      ->check(oneOf(cost::kPhaseNames));
+  addChoice(command, "--phase", flops.phase, cost::kPhaseNames,
+            "Default: forward, or train with --train");
   addInRange<int64_t>(command, "--batch", flops.batch, 1, cost::kMaxBatch,
                       "Sequences (default: 1)");
   addInRange<int64_t>(command, "--seq-len", flops.length, 1, limits::kLength,
@@ -68,8 +68,8 @@ void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
 void addFlops(CLI::App &app, FlopsCommand &flops, Status &outcome) {
   CLI::App &command = *app.add_subcommand("flops", "Report FLOPs, memory and time, layer by layer");
   addScenarioFlags(command, flops);
-  command.add_option("--attention", flops.attention, "The pairs that count (default: causal)")
-      ->check(oneOf(cost::kPairsNames));
+  addChoice(command, "--attention", flops.attention, cost::kPairsNames,
+            "The pairs that count (default: causal)");
   addAmount(command, "--step-time", flops.stepSeconds, "Measured seconds for the batch; gives MFU");
   addInRange<int64_t>(command, "--devices", flops.devices, 1, kMaxDevices,
                       "That share the batch (default: the mesh's ranks)");
