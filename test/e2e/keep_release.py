@@ -41,8 +41,11 @@ def llmc(*words: Word, cwd: Path = ROOT) -> str:
     return subprocess.check_output([BIN / "llmc", *map(str, words)], cwd=cwd, encoding="utf-8")
 
 
-def python_names(path: Path) -> Iterator[str]:
-    """Of what the package exports from this file: the members, fields and parameters too."""
+def python_names() -> Iterator[str]:
+    """What the package exports, with the members, fields and parameters."""
+
+    def statements(module: str) -> list[ast.stmt]:
+        return ast.parse((ROOT / f"python/llmc/{module}.py").read_text(encoding="utf-8")).body
 
     def within(prefix: str, node: ast.AST) -> Iterator[str]:
         match node:
@@ -54,10 +57,12 @@ def python_names(path: Path) -> Iterator[str]:
                 yield name
                 yield from (found for member in body for found in within(f"{name}.", member))
 
-    exported = re.findall(r'"(\w+)",', path.with_name("__init__.py").read_text(encoding="utf-8"))
-    for node in ast.parse(path.read_text(encoding="utf-8")).body:
-        if getattr(node, "name", None) in exported and path.name != "_library.py":
-            yield from within("", node)
+    for line in statements("__init__"):
+        if isinstance(line, ast.ImportFrom) and line.level == 1 and line.module:
+            exported = {alias.name for alias in line.names}
+            for node in statements(line.module):
+                if getattr(node, "name", None) in exported:
+                    yield from within("", node)
 
 
 def interface() -> dict[str, list[str]]:
@@ -74,9 +79,7 @@ def interface() -> dict[str, list[str]]:
     defined = (ROOT / "docs/reference/transformer.md").read_text(encoding="utf-8")
     names = (f"transformer.{name}" for name in re.findall(r"`(\w+)`", cells))
     found["ops"] = [name for name in names if f"### `{name}`" in defined]
-    found["python"] = [
-        name for path in (ROOT / "python/llmc").glob("*.py") for name in python_names(path)
-    ]
+    found["python"] = list(python_names())
     return {key: sorted(set(names)) for key, names in found.items()}
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import python_package
 import small_chat_model
 from harness import BIN, ROOT, cmake_setting
+from markdown_links import broken_links
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(
@@ -147,10 +148,4 @@ class Pages(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
 
     def test_links_lead_to_files(self) -> None:
-        broken = [
-            f"{page.name}: {target}"
-            for page in PAGES
-            for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
-            if not (page.parent / target).exists()
-        ]
-        self.assertEqual(broken, [])
+        self.assertEqual(broken_links(PAGES), [])

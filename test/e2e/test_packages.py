@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from harness import BIN, ROOT, Fixture, LlmcTest, Word, cmake_setting
+from markdown_links import broken_links
 
 LLAMA = Fixture("llama")
 # What a bare Debian has.
@@ -68,9 +69,7 @@ class Packages(LlmcTest):
     def test_the_manuals_links_lead_to_files(self) -> None:
         pages = list((self.whole / "share/doc/llmc").rglob("*.md"))
         self.assertTrue(pages)
-        for page in pages:
-            for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8")):
-                self.assertTrue((page.parent / target).exists(), f"{page.name}: {target}")
+        self.assertEqual(broken_links(pages), [])
 
     def test_the_runtime_is_small(self) -> None:
         files = [path for path in self.runtime.rglob("*") if not path.is_symlink()]
