@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from frame import LIMIT_UNITS, LLMC, Row, format_value, read_rows
+from frame import LLMC, Row, format_value, read_rows
 
 RESULTS = Path(__file__).resolve().parents[2] / "docs/performance"
 WIDTH, LEFT, FULL, BAR = 920, 350, 400, 13
@@ -87,11 +87,7 @@ def tabulate(rows: Sequence[Row]) -> Iterator[str]:
     yield "| Row | Work | llmc | Share of the limit | Others, and llmc's lead | Rounds |"
     yield "|---|---|---|---|---|---|"
     for row in rows:
-        share = ""
-        if limit := row.limit:
-            share = (
-                f"{limit.share:.0%} of {format_value(limit.rate / 1e9)} {LIMIT_UNITS[limit.kind]}"
-            )
+        share = str(row.limit or "")
         peers = "<br>".join(
             f"{name}: {describe(row, name)} ({row.lead_over(name):.2f} x)"
             for name in row.figures

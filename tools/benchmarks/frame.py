@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 LLMC = "llmc"
-LIMIT_UNITS = {"read": "GB/s", "matrix": "GFLOP/s"}
+LIMIT_UNITS = {"read": (1e9, "GB/s"), "matrix": (1e9, "GFLOP/s"), "floor": (1, "tokens/s")}
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,13 @@ class Figure:
 
 @dataclass(frozen=True)
 class Limit:
-    kind: Literal["read", "matrix"]
-    rate: float  # Bytes or FLOPs a second, measured in the same run.
+    kind: Literal["read", "matrix", "floor"]  # The last is for work that meets both in turn.
+    rate: float  # Bytes, FLOPs or tokens a second, from limits measured in the same run.
     share: float  # What llmc reached of it.
+
+    def __str__(self) -> str:
+        scale, unit = LIMIT_UNITS[self.kind]
+        return f"{self.share:.0%} of {format_value(self.rate / scale)} {unit}"
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,8 @@ def format_row(row: Row) -> str:
         memory = f"{figure.peak_bytes / 2**20:,.0f} MiB" if figure.peak_bytes else ""
         if name != LLMC:
             remark = f"llmc is {row.lead_over(name):.2f} times as fast"
-        elif limit := row.limit:
-            remark = f"{limit.share:.0%} of {format_value(limit.rate / 1e9)}"
-            remark += f" {LIMIT_UNITS[limit.kind]}"
         else:
-            remark = ""
+            remark = str(row.limit or "")
         value = format_value(figure.value)
         lines.append(f"  {name:<34}{value:>9} {row.unit:<9}{memory:>11}  {remark}".rstrip())
     return "\n".join(lines)

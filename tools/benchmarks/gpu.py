@@ -10,119 +10,156 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
-from frame import format_row, record_rows
+from frame import LLMC, format_row, record_rows
+from gpu_rows.artifacts import PACKED_ARCHITECTURES, Artifacts
 from gpu_rows.serving import SERVING
 from gpu_rows.training import TRAINING
-from gpu_rows.workload import Artifact, Bench, Workload
+from gpu_rows.workload import Bench, Workload
 from processes import Peer
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKED = ROOT / "benchmark-artifacts"
 WORKLOADS = {workload.name: workload for workload in (*SERVING, *TRAINING)}
+REHEARSAL = "A rehearsal, with no GPU's figures"
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: %(default)s")
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, but 1 for mixed-8b")
     parser.add_argument("--json", type=Path, metavar="FILE", help="record the rows here")
     parser.add_argument("--no-peers", action="store_true", help="time llmc alone")
-    parser.add_argument("--arch", help="to compile for, such as sm_90a (default: the GPU's)")
+    parser.add_argument(
+        "--arch", action="append", help="such as sm_90a; repeat it to compare (default: the GPU's)"
+    )
+    parser.add_argument(
+        "--patience", type=float, metavar="SECONDS", help="give up on a program after this long"
+    )
+    parser.add_argument(
+        "--rehearse", action="store_true", help="small models, with the peers on the CPU"
+    )
     default = ROOT if PACKED.exists() else ROOT / "build"
     parser.add_argument("--build", type=Path, default=default, metavar="DIR")
-    parser.add_argument(
-        "--pack", type=Path, metavar="DIR", help="only compile the models for sm_90, into DIR"
-    )
+    parser.add_argument("--pack", type=Path, metavar="DIR", help="only compile, into DIR")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in WORKLOADS]:
         parser.error(f"there is no row {unknown[0]}")
-    if options.rounds < 1:
+    if options.rounds is not None and options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; the least is 1")
-    if options.arch and PACKED.exists():
-        parser.error("--arch needs a checkout: this archive's models are already compiled")
+    options.device = "cpu" if options.rehearse else "cuda"
     return options
 
 
-def place_artifacts(workloads: Sequence[Workload], folder: Path) -> dict[Artifact, Path]:
-    return {each: folder / f"{each.name}.llmc" for row in workloads for each in row.artifacts}
+def choose_architectures(workload: Workload, options: argparse.Namespace) -> Sequence[str]:
+    """The row's figure is the first one's. An empty name leaves the choice to the compiler."""
+    if options.arch:
+        return list(dict.fromkeys(options.arch))
+    if options.pack or (PACKED.exists() and workload.compares_hopper):
+        return PACKED_ARCHITECTURES
+    return [PACKED_ARCHITECTURES[0] if PACKED.exists() else ""]
 
 
-def compile_artifacts(paths: Mapping[Artifact, Path], build: Path, *flags: str) -> None:
-    for artifact, path in paths.items():
-        print(f"compiling {artifact.name}", file=sys.stderr, flush=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        words = (artifact.preset, "-o", str(path), "--target", "cuda", *flags, *artifact.flags)
-        subprocess.run(
-            [build / "bin/llmc", "compile", *words], check=True, stdout=subprocess.DEVNULL
-        )
+def find_contenders(
+    workload: Workload, artifacts: Artifacts, options: argparse.Namespace
+) -> dict[str, Path]:
+    first, *others = choose_architectures(workload, options)
+    names = {first: LLMC} | {each: f"{LLMC} for {each}" for each in others}
+    return {name: artifacts.get(workload.artifact(), each) for each, name in names.items()}
 
 
-def warm_peers(workloads: Sequence[Workload], cleanup: ExitStack) -> dict[str, Peer]:
-    """A peer that fails has printed why, and its row goes without it."""
-    peers = {
-        workload.name: cleanup.enter_context(closing(peer))
-        for workload in workloads
-        if (peer := workload.start_peer())
-    }
+def warm_peers(
+    workloads: Sequence[Workload], options: argparse.Namespace, cleanup: ExitStack
+) -> dict[str, Peer]:
+    """They start together, since compiling takes them longer than being measured."""
+    peers = {}
+    for workload in workloads:
+        if wanted := workload.peer():
+            script, settings = wanted
+            peer = Peer(script, settings | {"device": options.device}, options.patience)
+            peers[workload.name] = cleanup.enter_context(closing(peer))
     for name in list(peers):
         try:
             peers[name].wait_until_warm()
-        except subprocess.CalledProcessError:
-            print(f"warning: the peer of {name} failed", file=sys.stderr)
+        except subprocess.SubprocessError as error:
+            print(f"error: {name} goes without its peer: {error}", file=sys.stderr, flush=True)
             del peers[name]
     return peers
 
 
-def measure(
-    workloads: Sequence[Workload], paths: Mapping[Artifact, Path], options: argparse.Namespace
+def measure_row(
+    workload: Workload, bench: Bench, peer: Peer | None, options: argparse.Namespace
 ) -> bool:
-    """Returns whether every row was measured."""
-    complete = True
+    """Returns whether every contender was measured."""
+    try:
+        row = workload.measure(bench, peer)
+    except subprocess.SubprocessError as error:
+        print(f"error: {workload.name} was not measured: {error}", file=sys.stderr, flush=True)
+        return False
+    if options.rehearse:
+        row = replace(row, title=REHEARSAL, hardware=REHEARSAL)
+    print(format_row(row), flush=True)
+    if options.json:
+        record_rows(options.json, [row])
+    for reason in bench.dropped:
+        print(f"error: {workload.name} goes without {reason}", file=sys.stderr, flush=True)
+    return not bench.dropped and bool(peer or options.no_peers or not workload.peer())
+
+
+def measure(
+    workloads: Sequence[Workload], artifacts: Artifacts, options: argparse.Namespace
+) -> bool:
+    """Returns whether every row was measured in full."""
+    contenders = [find_contenders(workload, artifacts, options) for workload in workloads]
     with ExitStack() as cleanup:
-        gauge = cleanup.enter_context(closing(Peer("gpu_limits.py", {})))
-        peers = {} if options.no_peers else warm_peers(workloads, cleanup)
+        gauge = Peer("gpu_limits.py", {"device": options.device}, options.patience)
+        cleanup.enter_context(closing(gauge))
+        peers = {} if options.no_peers else warm_peers(workloads, options, cleanup)
         gauge.wait_until_warm()
-        llmc_run = options.build / "bin/llmc-run"
-        bench = Bench(llmc_run, paths, options.rounds, not options.no_peers, **gauge.measure())
+        limits = gauge.measure()
         print(
-            f"{bench.hardware} reads {bench.read_rate / 1e9:,.0f} GB/s, "
-            f"and multiplies at {bench.matrix_rate / 1e12:,.0f} TFLOP/s in bf16"
+            f"{limits['hardware']} reads {limits['read_rate'] / 1e9:,.0f} GB/s, "
+            f"and multiplies at {limits['matrix_rate'] / 1e12:,.0f} TFLOP/s in bf16",
+            flush=True,
         )
-        for workload in workloads:
-            try:
-                row = workload.measure(bench, peers.get(workload.name))
-            except subprocess.CalledProcessError as error:
-                print(f"{workload.name}: not measured: {error}", flush=True)
-                complete = False
-                continue
-            print(format_row(row), flush=True)
-            if options.json:
-                record_rows(options.json, [row])
+        complete = True
+        for workload, paths in zip(workloads, contenders, strict=True):
+            bench = Bench(
+                llmc_run=options.build / "bin/llmc-run",
+                artifacts=paths,
+                rounds=options.rounds or (1 if options.rehearse else workload.usual_rounds),
+                with_peers=not options.no_peers,
+                device=options.device,
+                patience=options.patience,
+                **limits,
+            )
+            complete &= measure_row(workload, bench, peers.get(workload.name), options)
     return complete
 
 
 def main() -> int:
     options = parse_arguments()
     workloads = [WORKLOADS[name] for name in options.rows or WORKLOADS]
+    if options.rehearse:
+        workloads = [workload.shrunk() for workload in workloads]
+    compiler = options.build / "bin/llmc"
     try:
         if options.pack:
-            paths = place_artifacts(workloads, options.pack / PACKED.name)
-            compile_artifacts(paths, options.build, "--arch", options.arch or "sm_90")
+            artifacts = Artifacts(options.pack / PACKED.name, compiler)
+            for workload in workloads:
+                find_contenders(workload, artifacts, options)
             return 0
+        if PACKED.exists():
+            libraries = (os.environ.get("LD_LIBRARY_PATH"), str(ROOT / "lib"))
+            os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, libraries))
+            return 0 if measure(workloads, Artifacts(PACKED), options) else 1
         with tempfile.TemporaryDirectory() as scratch:
-            paths = place_artifacts(workloads, PACKED if PACKED.exists() else Path(scratch))
-            if PACKED.exists():
-                libraries = (os.environ.get("LD_LIBRARY_PATH"), str(ROOT / "lib"))
-                os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, libraries))
-            else:
-                flags = ("--arch", options.arch) if options.arch else ()
-                compile_artifacts(paths, options.build, *flags)
-            return 0 if measure(workloads, paths, options) else 1
-    except (OSError, subprocess.CalledProcessError) as error:
+            return 0 if measure(workloads, Artifacts(Path(scratch), compiler), options) else 1
+    except (OSError, subprocess.SubprocessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 

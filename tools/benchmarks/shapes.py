@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def llama_tensors(model: Shape) -> dict[str, list[int]]:
     return {f"model.{name}.weight": shape for name, shape in shapes.items()}
 
 
-def write_llama_checkpoint(model: Shape, folder: Path) -> None:
-    """With a tied head, and small random numbers in bf16."""
+def config_of(model: Shape) -> dict[str, Any]:
+    """As a Llama with a tied head."""
     config = {
         "model_type": "llama",
         "dtype": "bfloat16",
@@ -52,11 +53,20 @@ def write_llama_checkpoint(model: Shape, folder: Path) -> None:
         "hidden_size": model.hidden,
         "num_attention_heads": model.heads,
         "num_key_value_heads": model.kv_heads,
+        "head_dim": model.head_size,
         "intermediate_size": model.mlp,
         "vocab_size": model.vocabulary,
         "tie_word_embeddings": True,
     }
-    (folder / "config.json").write_text(json.dumps(config))
+    if model.experts:
+        config |= {"num_experts": model.experts, "num_experts_per_tok": model.chosen}
+        config |= {"moe_intermediate_size": model.mlp}
+    return config
+
+
+def write_llama_checkpoint(model: Shape, folder: Path) -> None:
+    """With small random numbers in bf16."""
+    (folder / "config.json").write_text(json.dumps(config_of(model)))
 
     header, size = {}, 0
     for name, shape in llama_tensors(model).items():

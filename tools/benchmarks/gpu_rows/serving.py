@@ -1,39 +1,23 @@
-"""Decode, prefill, and the time from starting a process to its first token."""
+"""Decode, prefill, mixed traffic, and the time from starting a process to its first token."""
 
 import json
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from frame import LLMC, Limit, Row, Sample, take_turns
+from frame import LLMC, Limit, Row
 from processes import PEERS, Peer, time_process
 from shapes import write_llama_checkpoint
 
 from gpu_rows import models
 from gpu_rows.models import Model
-from gpu_rows.workload import Bench, Workload
+from gpu_rows.workload import Artifact, Bench, Workload
 
-DECODE_STEPS = 64
-
-
-def race(
-    bench: Bench, peer: Peer | None, run_llmc: Callable[[], dict[str, Any]], rate: str
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Each contender's tokens a second, and all that llmc reported in each round."""
-    reports = []
-
-    def sample_llmc() -> Sample:
-        reports.append(run_llmc())
-        return Sample(reports[-1][rate])
-
-    contenders = {LLMC: sample_llmc}
-    if peer:
-        contenders[peer.name] = lambda: Sample(peer.measure()["tokens_per_s"])
-    return take_turns(contenders, bench.rounds), reports
+PEER = "pytorch_gpu_serving.py"
 
 
 @dataclass
@@ -43,30 +27,32 @@ class Decode(Workload):
     batch: int = 1
     context: int = 256  # llmc's mean over the steps, and the size of the peer's cache.
     quantize: str | None = None
+    steps: int = 64
 
-    def __post_init__(self) -> None:
-        self.artifacts = [self.model.artifact(self.quantize)]
+    def artifact(self) -> Artifact:
+        if self.quantize:
+            return self.model.artifact(f"-{self.quantize}", f"--quantize {self.quantize}")
+        return self.model.artifact()
 
-    def start_peer(self) -> Peer | None:
+    def shrunk(self) -> "Decode":
+        batch = min(self.batch, 2)
+        return replace(self, model=self.model.shrunk(), batch=batch, context=16, steps=4)
+
+    def peer(self) -> tuple[str, dict[str, Any]] | None:
         if self.quantize:  # Its yardstick is llmc's own 16-bit row.
             return None
-        sizes = {"batch": self.batch, "tokens": 1, "context": self.context}
-        return Peer("pytorch_gpu_serving.py", asdict(self.model) | sizes)
+        sizes = {"batch": self.batch, "tokens": 1, "context": self.context, "steps": self.steps}
+        return PEER, asdict(self.model) | sizes
 
     def measure(self, bench: Bench, peer: Peer | None) -> Row:
         # Requests that are prefilled first start to decode while the rest wait.
-        steps = DECODE_STEPS + self.batch
+        steps = self.steps + self.batch
         words = (
             *("--batch", self.batch, "--temperature", 0),
             *("--prompt-len", self.context - steps // 2, "--new-tokens", steps),
             *("--cache-tokens", max(8192, self.batch * (self.context + steps))),
         )
-        figures, reports = race(
-            bench,
-            peer,
-            lambda: bench.llmc("bench", self.artifacts[0], *words),
-            "decode_tokens_per_s",
-        )
+        figures, reports = bench.race(words, "decode_tokens_per_s", peer)
         rate = max(bench.read_rate, *(report["read_bandwidth"] for report in reports))
         share = median(report["decode_bandwidth"] for report in reports) / rate
         weights = f" in {self.quantize}" if self.quantize else ""
@@ -81,13 +67,17 @@ class Prefill(Workload):
     model: Model
     tokens: int = 2048
     prompts: int = 8  # A step each, so that the card's clock settles as it does for the peer.
+    compares_hopper = True
 
-    def __post_init__(self) -> None:
-        self.artifacts = [self.model.artifact()]
+    def artifact(self) -> Artifact:
+        return self.model.artifact()
 
-    def start_peer(self) -> Peer:
-        sizes = {"batch": 1, "tokens": self.tokens, "context": self.tokens}
-        return Peer("pytorch_gpu_serving.py", asdict(self.model) | sizes | {"steps": self.prompts})
+    def shrunk(self) -> "Prefill":
+        return replace(self, model=self.model.shrunk(), tokens=16, prompts=2)
+
+    def peer(self) -> tuple[str, dict[str, Any]]:
+        sizes = {"batch": 1, "tokens": self.tokens, "context": self.tokens, "steps": self.prompts}
+        return PEER, asdict(self.model) | sizes
 
     def measure(self, bench: Bench, peer: Peer | None) -> Row:
         words = (
@@ -95,15 +85,54 @@ class Prefill(Workload):
             *("--prompt-len", self.tokens, "--new-tokens", 1),
             *("--cache-tokens", self.prompts * 2 * self.tokens),
         )
-        figures, reports = race(
-            bench,
-            peer,
-            lambda: bench.llmc("bench", self.artifacts[0], *words),
-            "prefill_tokens_per_s",
-        )
+        figures, reports = bench.race(words, "prefill_tokens_per_s", peer)
         share = median(report["prefill_flops_per_s"] for report in reports) / bench.matrix_rate
         title = f"{self.model.title}, prefill of {self.tokens:,}"
         limit = Limit("matrix", bench.matrix_rate, share)
+        return Row(self.name, title, bench.hardware, figures, limit=limit)
+
+
+@dataclass
+class Mixed(Workload):
+    """Prompts of all lengths, and a request joins whenever one ends.
+
+    PyTorch has no such loop, so the yardstick is the floor: the prompts at the matrix rate, and
+    then decoding at the read bandwidth.
+    """
+
+    name: str
+    model: Model
+    batch: int = 64
+    requests: int = 256
+    shortest: int = 64
+    longest: int = 32256
+    new_tokens: int = 512
+    usual_rounds = 1  # One takes minutes.
+
+    def artifact(self) -> Artifact:
+        length = self.longest + self.new_tokens
+        return self.model.artifact(f"-{length}", f"--max-seq-len {length}")
+
+    def shrunk(self) -> "Mixed":
+        model = self.model.shrunk()
+        return Mixed(self.name, model, batch=2, requests=4, shortest=2, longest=40, new_tokens=8)
+
+    def measure(self, bench: Bench, peer: Peer | None) -> Row:
+        words = (
+            *("--batch", self.batch, "--requests", self.requests, "--temperature", 0),
+            *("--shortest-prompt", self.shortest, "--prompt-len", self.longest),
+            *("--new-tokens", self.new_tokens),
+        )
+        figures, reports = bench.race(words, "tokens_per_s", peer)
+        read_rate = max(bench.read_rate, *(report["read_bandwidth"] for report in reports))
+        share = median(
+            (each["prompt_flops"] / bench.matrix_rate + each["decode_bytes"] / read_rate)
+            / each["seconds"]
+            for each in reports
+        )
+        title = f"{self.model.title}, {self.requests} requests at batch {self.batch}"
+        title += f", prompts of {self.shortest} to {self.longest:,}"
+        limit = Limit("floor", figures[LLMC].value / share, share)
         return Row(self.name, title, bench.hardware, figures, limit=limit)
 
 
@@ -115,20 +144,30 @@ class FirstToken(Workload):
     model: Model
     tokens: int = 128
 
-    def __post_init__(self) -> None:
-        self.artifacts = [self.model.artifact()]
+    def artifact(self) -> Artifact:
+        return self.model.artifact()
+
+    def shrunk(self) -> "FirstToken":
+        return replace(self, model=self.model.shrunk(), tokens=8)
 
     def measure(self, bench: Bench, peer: Peer | None) -> Row:
         request = json.dumps({"tokens": list(range(self.tokens))}) + "\n"
         with tempfile.TemporaryDirectory() as folder:
             write_llama_checkpoint(self.model, Path(folder))
-            llmc: list[str | Path] = [bench.llmc_run, "run", bench.artifacts[self.artifacts[0]]]
-            llmc += ["--weights", folder, "--input", "-", "--max-new-tokens", "1", "--json"]
-            contenders = {LLMC: lambda: time_process(llmc, request)}
+            flags = ("--weights", folder, "--input", "-", "--max-new-tokens", "1", "--json")
+            commands: dict[str, list[str | Path]] = {
+                name: [bench.llmc_run, "run", artifact, *flags]
+                for name, artifact in bench.artifacts.items()
+            }
             if bench.with_peers:
-                eager: list[str | Path] = [sys.executable, PEERS / "first_token.py", folder]
-                contenders["transformers, eager"] = lambda: time_process(eager, request)
-            figures = take_turns(contenders, bench.rounds)
+                script = PEERS / "first_token.py"
+                commands["transformers, eager"] = [sys.executable, script, folder, bench.device]
+            figures = bench.take_turns(
+                {
+                    name: partial(time_process, command, request, bench.patience)
+                    for name, command in commands.items()
+                }
+            )
         title = f"{self.model.title}, start to first token"
         return Row(self.name, title, bench.hardware, figures, unit="s")
 
@@ -138,6 +177,7 @@ SERVING: list[Workload] = [
     Decode("decode-1b", models.LLAMA_1B),
     Decode("batch-8b", models.LLAMA_8B, batch=64, context=1024),
     Prefill("prefill-8b", models.LLAMA_8B),
+    Mixed("mixed-8b", models.LLAMA_8B),
     FirstToken("start-1b", models.LLAMA_1B),
     Decode("decode-8b-int8", models.LLAMA_8B, quantize="int8"),
     Decode("decode-8b-fp8", models.LLAMA_8B, quantize="fp8"),

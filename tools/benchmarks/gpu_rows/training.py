@@ -1,15 +1,23 @@
 """Whole train steps: forward, backward, clipping and AdamW."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from frame import LLMC, Limit, Row, Sample, take_turns
+from frame import Limit, Row
 from processes import Peer
 
 from gpu_rows.workload import Artifact, Bench, Workload
 
 LORA_TARGETS = ("q_proj", "v_proj")
+SMALL = {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "num_attention_heads": 1,
+    "intermediate_size": 256,
+    "vocab_size": 256,
+}
 
 
 @dataclass
@@ -21,35 +29,29 @@ class TrainStep(Workload):
     batch: int
     length: int
     lora_rank: int = 0  # 0 trains every weight.
+    is_shrunk: bool = False
+    compares_hopper = True
 
-    def __post_init__(self) -> None:
+    def artifact(self) -> Artifact:
         flags = f"--random-weights --dtype bf16 --max-batch {self.batch}"
         flags += f" --max-seq-len {self.length} --train {'lora' if self.lora_rank else 'full'}"
         if self.lora_rank:
             flags += f" --lora-rank {self.lora_rank} --lora-targets {','.join(LORA_TARGETS)}"
-        self.artifacts = [Artifact(self.name, self.preset, tuple(flags.split()))]
+        config = json.dumps(self.config) if self.is_shrunk else ""
+        return Artifact(self.name, self.preset, tuple(flags.split()), config)
 
-    def start_peer(self) -> Peer:
+    def shrunk(self) -> "TrainStep":
+        return replace(self, config=self.config | SMALL, batch=2, length=16, is_shrunk=True)
+
+    def peer(self) -> tuple[str, dict[str, Any]]:
         sizes = {"batch": self.batch, "length": self.length}
         lora = {"lora_rank": self.lora_rank, "lora_targets": LORA_TARGETS}
-        return Peer("pytorch_gpu_training.py", {"config": self.config} | sizes | lora)
+        return "pytorch_gpu_training.py", {"config": self.config} | sizes | lora
 
     def measure(self, bench: Bench, peer: Peer | None) -> Row:
-        flop_rates = []
-
-        def sample(figures: dict[str, Any]) -> Sample:
-            return Sample(figures["train_tokens_per_s"], figures["device_bytes"])
-
-        def sample_llmc() -> Sample:
-            report = bench.llmc("bench", self.artifacts[0])
-            flop_rates.append(report["train_flops_per_s"])
-            return sample(report)
-
-        contenders = {LLMC: sample_llmc}
-        if peer:
-            contenders[peer.name] = lambda: sample(peer.measure())
-        figures = take_turns(contenders, bench.rounds)
-        limit = Limit("matrix", bench.matrix_rate, median(flop_rates) / bench.matrix_rate)
+        figures, reports = bench.race((), "train_tokens_per_s", peer)
+        share = median(report["train_flops_per_s"] for report in reports) / bench.matrix_rate
+        limit = Limit("matrix", bench.matrix_rate, share)
         title = f"{self.title} of {self.batch} x {self.length:,}"
         return Row(self.name, title, bench.hardware, figures, limit=limit)
 

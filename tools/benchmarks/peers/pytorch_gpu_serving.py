@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-SIZES = SimpleNamespace(**{"steps": 64, "device": "cuda"} | protocol.settings())
+SIZES = SimpleNamespace(**protocol.settings())
 Weights = dict[str, Tensor]
 
 
@@ -126,11 +126,8 @@ def make_step(layer_count: int) -> Callable[[], None]:
 
 
 def measure() -> dict[str, Any]:
-    step, graph = make_step(SIZES.layers), torch.cuda.CUDAGraph()
-    step()
-    with torch.cuda.graph(graph):
-        step()
-    seconds = turns.seconds_for(graph.replay, SIZES.steps)
+    step = make_step(SIZES.layers)  # It owns the memory that the graph uses.
+    seconds = turns.seconds_for(turns.as_graph(step), SIZES.steps)
     return {"tokens_per_s": SIZES.batch * SIZES.tokens / seconds}
 
 

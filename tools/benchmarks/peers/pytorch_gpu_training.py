@@ -13,7 +13,7 @@ from peft import LoraConfig, get_peft_model
 from protocol import settings
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from turns import pytorch_name, serve
+from turns import DEVICE, ON_GPU, pytorch_name, serve
 
 WARM_UP_STEPS, TIMED_STEPS = 3, 10
 
@@ -23,7 +23,7 @@ def build_model(given: dict[str, Any]) -> Any:
     rank = given["lora_rank"]
     # Under its own name it may be handed a mask, which would keep it from the flash kernels.
     AttentionInterface.register("causal", sdpa_attention_forward)
-    with torch.device("cuda"):
+    with torch.device(DEVICE):
         model = AutoModelForCausalLM.from_config(
             config, dtype=torch.bfloat16 if rank else torch.float32, attn_implementation="causal"
         )
@@ -45,8 +45,8 @@ class Trainer:
     def time_step(self) -> float:
         rows = torch.randint(self.vocabulary, self.shape)
         start = time.perf_counter()
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = self.loss(rows.cuda())
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = self.loss(rows.to(DEVICE))
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.trained, 1.0)
         self.optimizer.step()
@@ -57,12 +57,13 @@ class Trainer:
         return time.perf_counter() - start
 
     def measure(self) -> dict[str, Any]:
-        torch.cuda.reset_peak_memory_stats()
+        if ON_GPU:
+            torch.cuda.reset_peak_memory_stats()
         times = [self.time_step() for _ in range(WARM_UP_STEPS + TIMED_STEPS)]
         seconds = statistics.median(times[WARM_UP_STEPS:])
         return {
-            "train_tokens_per_s": self.shape[0] * self.shape[1] / seconds,
-            "device_bytes": torch.cuda.max_memory_allocated(),
+            "tokens_per_s": self.shape[0] * self.shape[1] / seconds,
+            "device_bytes": torch.cuda.max_memory_allocated() if ON_GPU else None,
         }
 
 

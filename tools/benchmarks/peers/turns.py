@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,9 @@ from typing import Any
 import protocol
 import torch
 from torch._inductor.runtime.benchmarking import benchmarker
+
+DEVICE = protocol.settings()["device"]
+ON_GPU = DEVICE == "cuda"  # Only a rehearsal is not.
 
 
 @contextmanager
@@ -31,11 +35,23 @@ def tune_undisturbed() -> None:
     benchmarker.benchmark_gpu = time_kernel_alone
 
 
+def as_graph(step: Callable[[], None]) -> Callable[[], None]:
+    step()
+    if not ON_GPU:
+        return step
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
 def seconds_for(work: Callable[[], object], repeats: int) -> float:
     """The mean, after as many runs to warm up."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for _ in range(repeats):
         work()
+    if not ON_GPU:
+        return timeit.timeit(work, number=repeats) / repeats
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     for _ in range(repeats):
         work()
