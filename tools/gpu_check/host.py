@@ -1,131 +1,155 @@
 """The machine that runs the checks: its GPU, and the unpacked programs on it."""
 
 import contextlib
-import ctypes
 import json
+import math
 import os
 import re
 import shlex
 import signal
 import subprocess
+import sys
+import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
-from gpu_check.model import CAPABILITIES, CannotCheck, Failed, Skipped
+from gpu_check.gpu import Gpu
+from gpu_check.model import Failed, Skipped
 
 LLMC_RUN = "bin/llmc-run"
 CUDA_HOME = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+# Each process holds a CUDA context, and they take turns on the GPU.
+JOBS = min(len(os.sched_getaffinity(0)), 8)
 # How llmc-run refuses a model before it loads it. To run out of memory after that is a fault.
-TOO_LARGE = re.compile(r"the (model|offloaded model data) needs \d+ bytes")
+TOO_LARGE = re.compile(r"(the model|the offloaded model data|training) needs \d+ bytes")
 
 Word = str | int | Path
-Done = subprocess.CompletedProcess[str]
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
-class Gpu:
-    name: str
-    capability: int
+class Done:
+    command: Sequence[str]
+    status: int
+    output: str
+    errors: str
+    stopped: str = ""  # Why it was killed, if it was.
 
     @property
-    def is_standin(self) -> bool:
-        return self.name == "CUDA stand-in"
+    def cause(self) -> str:
+        last_words = self.errors.strip().splitlines()[-1:]
+        return self.stopped or "".join(last_words) or f"exit status {self.status}"
+
+    def failure(self, cause: str = "") -> Failed:
+        """The cause first, and then what is needed to repeat it."""
+        text = (self.output + self.errors).strip()
+        if len(text) > 3000:
+            text = f"{text[:1500]}\n[...]\n{text[-1500:]}"
+        return Failed(f"{cause or self.cause}\n$ {shlex.join(self.command)}\n{text}")
+
+    def checked(self) -> "Done":
+        if self.status != 0:
+            raise self.failure()
+        return self
 
 
-def find_gpu() -> Gpu:
-    """Asks the driver that the programs will load about the GPU that they will use."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError as error:
-        raise CannotCheck(f"this host has no NVIDIA driver: {error}") from error
-
-    def call(function: str, *arguments: Any) -> None:
-        if status := getattr(driver, function)(*arguments):
-            raise CannotCheck(f"the driver finds no usable GPU: {function} returned {status}")
-
-    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    name = ctypes.create_string_buffer(256)
-    call("cuInit", 0)
-    call("cuDeviceGet", ctypes.byref(device), 0)
-    call("cuDeviceGetName", name, len(name), device)
-    # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
-    call("cuDeviceGetAttribute", ctypes.byref(major), 75, device)
-    call("cuDeviceGetAttribute", ctypes.byref(minor), 76, device)
-    gpu = Gpu(name.value.decode(), major.value * 10 + minor.value)
-    if gpu.capability < min(CAPABILITIES):
-        raise CannotCheck(f"{gpu.name} is sm_{gpu.capability}; llmc needs sm_{min(CAPABILITIES)}")
-    return gpu
-
-
-def describe_failure(done: Done) -> str:
-    """The program's last word first, and then what is needed to repeat it."""
-    errors = done.stderr.strip().splitlines()
-    cause = errors[-1] if errors else f"exit status {done.returncode}"
-    output = (done.stdout + done.stderr).strip()
-    if len(output) > 3000:
-        output = f"{output[:2000]}\n[...]\n{output[-1000:]}"
-    return f"{cause}\n$ {shlex.join(done.args)}\n{output}"
-
-
+@dataclass(frozen=True)
 class Host:
-    def __init__(self, gpu: Gpu, root: Path, scratch: Path) -> None:
-        self.gpu = gpu
-        self.root = root
-        self.scratch = scratch
-        self.deadline = time.monotonic()
-        # Each process holds a CUDA context, and they take turns on the GPU.
-        self.jobs = min(len(os.sched_getaffinity(0)), 8)
-        libraries = (os.environ.get("LD_LIBRARY_PATH"), root / "lib", CUDA_HOME / "lib64")
-        self.environment = os.environ | {
-            "LD_LIBRARY_PATH": ":".join(str(folder) for folder in libraries if folder)
-        }
+    gpu: Gpu
+    root: Path
+    scratch: Path
+    rehearsal: bool
+    rows_file: Path  # Where the benchmark records its rows.
+    deadline: float = 0  # Of the check, by time.monotonic.
+    patience: float = math.inf  # Seconds of silence after which a program counts as hung.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    interrupted: threading.Event = field(default_factory=threading.Event)
 
-    def best_capability(self) -> int:
-        """Of those that artifacts are packed for."""
-        return max(each for each in CAPABILITIES if each <= self.gpu.capability)
+    @property
+    def seconds_left(self) -> float:
+        return 0 if self.interrupted.is_set() else self.deadline - time.monotonic()
 
-    def attempt(self, words: Sequence[Word], environment: Mapping[str, str] | None = None) -> Done:
-        """Runs a command in the archive's folder, until the check's deadline at most."""
+    def setting(self, **variables: str) -> "Host":
+        return replace(self, variables={**self.variables, **variables})
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def write_lines(self, objects: Iterable[Mapping[str, Any]]) -> Path:
+        path = self.new_folder() / "lines.jsonl"
+        path.write_text("".join(json.dumps(each) + "\n" for each in objects))
+        return path
+
+    def require(self, architecture: str) -> None:
+        if not self.gpu.runs(architecture):
+            raise Skipped(f"the GPU is sm_{self.gpu.capability}")
+
+    def require_real_size(self) -> None:
+        if self.gpu.is_standin and not self.rehearsal:
+            raise Skipped("the stand-in is too slow for real sizes; pack with --rehearse")
+
+    def require_packages(self, *names: str) -> None:
+        if missing := [name for name in names if not find_spec(name)]:
+            raise Skipped(f"{sys.executable} lacks {', '.join(missing)}")
+
+    def attempt(self, words: Sequence[Word]) -> Done:
+        """Runs a command in the archive's folder, until it ends, hangs or is out of time."""
         command = [str(word) for word in words]
-        # A group of its own lets a launcher be ended together with the program under it.
-        with subprocess.Popen(
-            command,
-            cwd=self.root,
-            env={**self.environment, **(environment or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        ) as process:
+        if self.seconds_left <= 0:
+            return Done(command, 1, "", "", "out of time")
+        folders = (os.environ.get("LD_LIBRARY_PATH"), self.root / "lib", CUDA_HOME / "lib64")
+        libraries = {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
+        with (
+            tempfile.TemporaryFile("a+", errors="replace") as output,
+            tempfile.TemporaryFile("a+", errors="replace") as errors,
+        ):
+            # A group of its own lets a launcher be ended together with the program under it.
+            process = subprocess.Popen(
+                command,
+                cwd=self.root,
+                env={**os.environ, **libraries, **self.variables},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                start_new_session=True,
+            )
             try:
-                while time.monotonic() < self.deadline:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        output, errors = process.communicate(timeout=0.5)
-                        return Done(command, process.returncode, output, errors)
-                raise Failed(f"out of time\n$ {shlex.join(command)}")
+                stopped = self.watch(process, output)
             finally:
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)
+            status = process.wait()
+            output.seek(0)
+            errors.seek(0)
+            return Done(command, status, output.read(), errors.read(), stopped)
+
+    def watch(self, process: subprocess.Popen[bytes], output: IO[str]) -> str:
+        """Returns why the process must be killed, unless it ends by itself."""
+        printed, heard = 0, time.monotonic()
+        while self.seconds_left > 0:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=0.2)
+                return ""
+            if (size := os.fstat(output.fileno()).st_size) > printed:
+                printed, heard = size, time.monotonic()
+            if time.monotonic() - heard > self.patience:
+                return f"hung: silent for {self.patience:.0f} s"
+        return "out of time"
 
     def llmc(self, *words: Word) -> list[dict[str, Any]]:
         """Requires llmc-run to succeed, and returns its lines of JSON."""
-        done = self.attempt([self.root / LLMC_RUN, *words, "--json"])
-        if done.returncode != 0:
-            raise Failed(describe_failure(done))
-        return [json.loads(line) for line in done.stdout.splitlines()]
+        done = self.attempt([self.root / LLMC_RUN, *words, "--json"]).checked()
+        return [json.loads(line) for line in done.output.splitlines()]
 
     def bench(self, artifact: str, *flags: Word) -> dict[str, Any]:
-        """Skips the check on a host that has no speed to measure, or no room for the model."""
-        if self.gpu.is_standin:
-            raise Skipped("the stand-in has no speed")
+        """Skips the check on a host that has no room for the model."""
         try:
             [figures] = self.llmc("bench", artifact, *flags)
         except Failed as failure:
@@ -134,15 +158,18 @@ class Host:
             raise
         return figures
 
+    def python(self, script: str, *words: Word) -> Done:
+        """Runs a script that uses PyTorch, which may be silent for long."""
+        # PyTorch brings its own CUDA libraries, which the Toolkit's must not hide.
+        plain = self.setting(LD_LIBRARY_PATH=os.environ.get("LD_LIBRARY_PATH", ""))
+        plain = plain.setting(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+        command = [sys.executable, "-B", self.root / script, *words]
+        return replace(plain, patience=math.inf).attempt(command)
+
     def in_parallel(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-        """Goes on after a failure, and then raises all of them as one."""
-        with ThreadPoolExecutor(self.jobs) as pool:
-            futures = [pool.submit(work, item) for item in items]
+        with ThreadPoolExecutor(JOBS) as pool:
             try:
-                errors = [future.exception() for future in futures]
+                return list(pool.map(work, items))
             except KeyboardInterrupt:
-                self.deadline = 0  # Ends the commands that are still running.
+                self.interrupted.set()  # Ends the commands that are still running.
                 raise
-        if failures := [str(error) for error in errors if isinstance(error, Failed)]:
-            raise Failed(f"in {len(failures)} of {len(futures)} runs: " + "\n\n".join(failures))
-        return [future.result() for future in futures]

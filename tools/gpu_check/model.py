@@ -1,7 +1,7 @@
 """What a check is: the things that must be packed for it, and what it reports."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from gpu_check.host import Host
 
 MANIFEST = "gpu-check.json"
-CAPABILITIES = (80, 90)
+# Those that `llmc compile` chooses by itself, oldest first.
+USUAL_ARCHITECTURES = ("sm_80", "sm_90")
+HOPPER = "sm_90a"
+
+Config = Mapping[str, Any]  # A model's config.json.
 
 
 class CannotCheck(Exception):
@@ -30,17 +34,22 @@ class Verdict(Enum):
     FAILED = "FAILED"
     BELOW_GOAL = "BELOW GOAL"
     SKIPPED = "skipped"
+    REHEARSED = "rehearsed"
 
 
 @dataclass(frozen=True)
 class Outcome:
     verdict: Verdict
     summary: str
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: Mapping[str, Any] = field(default_factory=dict)
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def capability_of(architecture: str) -> int:
+    return int(architecture.removeprefix("sm_").removesuffix("a"))
 
 
 @dataclass(frozen=True)
@@ -48,13 +57,13 @@ class Artifact:
     """Compiled when packing, since the GPU's host has no compiler."""
 
     name: str
-    source: str  # A preset, or a path from the root of the checkout.
-    capability: int
+    source: str | Config  # The first is a preset, or a path from the root of the checkout.
+    architecture: str
     flags: tuple[str, ...]
 
     @property
     def path(self) -> str:
-        return f"artifacts/{self.name}-sm_{self.capability}.llmc"
+        return f"artifacts/{self.name}-{self.architecture}.llmc"
 
 
 class Check(ABC):
@@ -63,8 +72,20 @@ class Check(ABC):
     built_files: Sequence[str] = ()
     source_folders: Sequence[str] = ()
     artifacts: Sequence[Artifact] = ()
-    # The most of the whole run's time that this check may take, as a share.
-    time_share: float = 0.25
+    # Of tools/benchmarks/gpu.py, which compiles its own artifacts.
+    benchmark_rows: Sequence[str] = ()
+    # A program hangs once it has printed nothing for this share of its part's time limit.
+    patience: float = 1 / 8
+    # Whether its figures are times, which only a GPU at full size may report.
+    is_timed: bool = False
 
     @abstractmethod
     def run(self, host: "Host") -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Part:
+    """Checks that run within one time limit."""
+
+    name: str
+    checks: Sequence[Check]

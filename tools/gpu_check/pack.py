@@ -13,7 +13,9 @@ from pathlib import Path
 from gpu_check.host import LLMC_RUN
 from gpu_check.model import MANIFEST, Artifact, CannotCheck, Check
 
-MAX_ARCHIVE_BYTES = 60_000_000
+# A way to a GPU's host may take only this much, for the archive and the checkout together.
+MOST_BYTES = 64 << 20
+TAR_BYTES_PER_FILE = 1024
 # Every host has these, and its CUDA libraries may need its own newer versions of them.
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
 
@@ -36,23 +38,34 @@ def copy_programs(paths: Iterable[str], build: Path, stage: Path) -> None:
                 shutil.copy(library, stage / "lib" / name)
 
 
-def compile_artifacts(artifacts: Sequence[Artifact], llmc: Path, root: Path, stage: Path) -> None:
-    # One at a time: the compiler uses every core itself.
-    for number, artifact in enumerate(artifacts, start=1):
-        print(f"[{number}/{len(artifacts)}] {artifact.path}", file=sys.stderr, flush=True)
-        output = stage / artifact.path
-        output.parent.mkdir(exist_ok=True)
-        target = ("--target", "cuda", "--arch", f"sm_{artifact.capability}")
-        output_of(
-            llmc, "compile", artifact.source, "-o", output, *target, *artifact.flags, cwd=root
-        )
+def compile_artifact(artifact: Artifact, llmc: Path, root: Path, stage: Path) -> None:
+    output = stage / artifact.path
+    output.parent.mkdir(exist_ok=True)
+    flags = ("--target", "cuda", "--arch", artifact.architecture, *artifact.flags)
+    with tempfile.TemporaryDirectory() as scratch:
+        source = artifact.source
+        if not isinstance(source, str):
+            config = Path(scratch) / f"{artifact.name}.json"
+            config.write_text(json.dumps(source))
+            source = str(config)
+        output_of(llmc, "compile", source, "-o", output, *flags, cwd=root)
 
 
-def add_benchmark(rows: Sequence[str], root: Path, build: Path, stage: Path) -> None:
+def add_benchmark(words: Sequence[str], root: Path, build: Path, stage: Path) -> None:
     print("the benchmark's models", file=sys.stderr, flush=True)
     folder = "tools/benchmarks"
     shutil.copytree(root / folder, stage / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    output_of(sys.executable, root / folder / "gpu.py", *rows, "--build", build, "--pack", stage)
+    output_of(sys.executable, root / folder / "gpu.py", *words, "--build", build, "--pack", stage)
+
+
+def measure_checkout(root: Path) -> int:
+    """The bytes of what git tracks or would track, and none outside a repository."""
+    try:
+        names = output_of("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=root)
+    except (CannotCheck, OSError):
+        return 0
+    files = (root / name for name in names.split("\0"))
+    return sum(file.stat().st_size + TAR_BYTES_PER_FILE for file in files if file.is_file())
 
 
 def describe_sources(root: Path) -> str:
@@ -62,15 +75,16 @@ def describe_sources(root: Path) -> str:
         return "an unknown commit"
 
 
-def write_archive(stage: Path, archive: Path) -> None:
+def write_archive(stage: Path, archive: Path, checkout_bytes: int) -> None:
     """A failure leaves an earlier archive as it was."""
     partial = archive.with_name(archive.name + ".partial")
     try:
         with tarfile.open(partial, "w:xz") as tar:
             tar.add(stage, arcname="gpu-check")
-        if (size := partial.stat().st_size) > MAX_ARCHIVE_BYTES:
+        if (size := partial.stat().st_size) + checkout_bytes >= MOST_BYTES:
             raise CannotCheck(
-                f"{archive} would have {size} bytes; the limit is {MAX_ARCHIVE_BYTES}"
+                f"{archive} would have {size} bytes and the checkout has {checkout_bytes}, "
+                f"but together they must stay under {MOST_BYTES}: pack fewer parts"
             )
         partial.replace(archive)
     finally:
@@ -78,13 +92,19 @@ def write_archive(stage: Path, archive: Path) -> None:
 
 
 def pack(
-    checks: Sequence[Check], root: Path, build: Path, archive: Path, benchmark: Sequence[str] | None
+    checks: Sequence[Check],
+    more_rows: Sequence[str],
+    rehearsal: bool,
+    root: Path,
+    build: Path,
+    archive: Path,
 ) -> None:
-    """`benchmark` names the rows of tools/benchmarks/gpu.py to take along; empty is all."""
+    """`more_rows` are rows of tools/benchmarks/gpu.py to take along, beside those of the checks."""
+    rows = [*(row for check in checks for row in check.benchmark_rows), *more_rows]
     programs = sorted({LLMC_RUN, *(path for check in checks for path in check.built_files)})
     folders = {"tools/gpu_check", *(path for check in checks for path in check.source_folders)}
-    artifacts = list(dict.fromkeys(each for check in checks for each in check.artifacts))
-    for path in [*programs, *(["bin/llmc"] if artifacts else [])]:
+    artifacts = {each.path: each for check in checks for each in check.artifacts}
+    for path in [*programs, *(["bin/llmc"] if artifacts or rows else [])]:
         if not (build / path).exists():
             raise CannotCheck(f"{build / path} is missing: build llmc and its tests first")
     archive.parent.mkdir(parents=True, exist_ok=True)
@@ -97,10 +117,22 @@ def pack(
             )
         shutil.copy(root / "tools/gpu-check", stage / "tools")
         copy_programs(programs, build, stage)
-        compile_artifacts(artifacts, build / "bin/llmc", root, stage)
-        if benchmark is not None:
-            add_benchmark(benchmark, root, build, stage)
-        manifest = {"commit": describe_sources(root), "checks": [check.name for check in checks]}
+        # One at a time: the compiler uses every core itself.
+        for number, artifact in enumerate(artifacts.values(), start=1):
+            print(f"[{number}/{len(artifacts)}] {artifact.path}", file=sys.stderr, flush=True)
+            compile_artifact(artifact, build / "bin/llmc", root, stage)
+        if rows:
+            add_benchmark([*rows, *["--rehearse"] * rehearsal], root, build, stage)
+        manifest = {
+            "commit": describe_sources(root),
+            "rehearsal": rehearsal,
+            "checks": [check.name for check in checks],
+        }
         (stage / MANIFEST).write_text(json.dumps(manifest, indent=1))
-        write_archive(stage, archive)
-    print(f"{archive}: {archive.stat().st_size / 1e6:.1f} MB")
+        checkout_bytes = measure_checkout(root)
+        write_archive(stage, archive, checkout_bytes)
+    size = archive.stat().st_size
+    print(
+        f"{archive}: {size / 2**20:.1f} MiB; with the checkout, "
+        f"{(size + checkout_bytes) / 2**20:.1f} of {MOST_BYTES >> 20} MiB"
+    )

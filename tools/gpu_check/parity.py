@@ -2,14 +2,14 @@
 
 import json
 import math
-import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from gpu_check.host import LLMC_RUN, Host, Word
-from gpu_check.model import Artifact, Check, Failed, Outcome, Skipped, Verdict, counted
+from gpu_check.host import Host, Word
+from gpu_check.model import Artifact, Check, Failed, Outcome
+from gpu_check.trials import try_models
 
 F32_TOLERANCE = 1e-4
 # The fixtures' prompts end just before, at and just after these buckets' edges.
@@ -39,57 +39,47 @@ class Case:
         rounded = f"test/fixtures/quantized/{self.quantize}-{self.fixture}"
         return rounded if self.quantize else self.folder
 
-    def artifact(self, capability: int) -> Artifact:
+    def artifact(self, architecture: str) -> Artifact:
         flags = ("--dtype", self.dtype, *LIMITS, *self.flags)
         flags += ("--quantize", self.quantize) if self.quantize else ()
-        return Artifact(self.name, self.module or self.folder, capability, flags)
+        return Artifact(self.name, self.module or self.folder, architecture, flags)
 
     def expected(self, host: Host) -> dict[str, Any]:
         return dict(json.loads((host.root / self.answers / "expected.json").read_text()))
 
-    def arguments(self, host: Host, capability: int, rows: Iterable[list[int]]) -> list[Word]:
+    def arguments(self, host: Host, architecture: str, rows: Iterable[list[int]]) -> list[Word]:
         """For a command of llmc-run that takes `rows` as its requests."""
-        requests = Path(tempfile.mkdtemp(dir=host.scratch)) / "requests.jsonl"
-        requests.write_text("".join(json.dumps({"tokens": row}) + "\n" for row in rows))
-        return [self.artifact(capability).path, "--weights", self.folder, "--input", requests]
+        requests = host.write_lines({"tokens": row} for row in rows)
+        return [self.artifact(architecture).path, "--weights", self.folder, "--input", requests]
 
-    def generation(self, host: Host, capability: int) -> list[Word]:
+    def generation(self, host: Host, architecture: str) -> list[Word]:
         rows = self.expected(host)["generate"]
-        arguments = self.arguments(host, capability, (row["prompt"] for row in rows))
+        arguments = self.arguments(host, architecture, (row["prompt"] for row in rows))
         return ["run", *arguments, "--max-new-tokens", len(rows[0]["greedy"])]
 
 
 @dataclass
 class Parity(Check):
     name: str
-    capability: int
+    architecture: str
     cases: Sequence[Case]
 
     def __post_init__(self) -> None:
-        self.built_files = [LLMC_RUN]
         self.source_folders = [each for case in self.cases for each in (case.folder, case.answers)]
-        self.artifacts = [case.artifact(self.capability) for case in self.cases]
+        self.artifacts = [case.artifact(self.architecture) for case in self.cases]
 
     def run(self, host: Host) -> Outcome:
-        # Code for an older GPU does run, since the driver compiles its PTX.
-        if host.gpu.capability < self.capability:
-            raise Skipped(f"the GPU is sm_{host.gpu.capability}")
+        host.require(self.architecture)
+        return try_models(host, self.models())
 
-        def check(case: Case) -> tuple[str, float]:
-            try:
-                return case.name, self.compare(host, case)
-            except Failed as failure:
-                raise Failed(f"{case.name}: {failure}") from failure
-
-        shares = dict(host.in_parallel(check, self.cases))
-        summary = f"the largest error is {max(shares.values()):.0%} of its bound"
-        return Outcome(Verdict.PASSED, f"{counted(len(shares), 'model')}; {summary}", shares)
+    def models(self) -> dict[str, Callable[[Host], float]]:
+        return {case.name: partial(self.compare, case=case) for case in self.cases}
 
     def compare(self, host: Host, case: Case) -> float:
         """Returns the error of the log-probabilities, as a share of what is allowed."""
         expected = case.expected(host)
         rows = expected["score"]
-        arguments = case.arguments(host, self.capability, (row["tokens"] for row in rows))
+        arguments = case.arguments(host, self.architecture, (row["tokens"] for row in rows))
         errors = [
             abs(got - wanted)
             for answer, row in zip(host.llmc("score", *arguments), rows, strict=True)
@@ -114,7 +104,7 @@ class Parity(Check):
 
     def compare_tokens(self, host: Host, case: Case, answer: str, *flags: Word) -> None:
         got = [
-            line["tokens"] for line in host.llmc(*case.generation(host, self.capability), *flags)
+            line["tokens"] for line in host.llmc(*case.generation(host, self.architecture), *flags)
         ]
         wanted = [row[answer] for row in case.expected(host)["generate"]]
         if got != wanted:
@@ -125,7 +115,7 @@ class Parity(Check):
 
         Where it does, the score program, which has just been checked, must see such a tie.
         """
-        answers = host.llmc(*case.generation(host, self.capability))
+        answers = host.llmc(*case.generation(host, self.architecture))
         forks = []
         for answer, row in zip(answers, case.expected(host)["generate"], strict=True):
             for place, pair in enumerate(zip(answer["tokens"], row["greedy"], strict=True)):
@@ -134,7 +124,7 @@ class Parity(Check):
                     break
         if not forks:
             return
-        scores = host.llmc("score", *case.arguments(host, self.capability, forks))
+        scores = host.llmc("score", *case.arguments(host, self.architecture, forks))
         last = [line["logprobs"][-1] for line in scores]
         gap = max(wanted - got for got, wanted in zip(last[::2], last[1::2], strict=True))
         # Two programs each round two tokens' scores, and one error can be well above the mean.

@@ -1,101 +1,77 @@
 """A model that is larger than its budget: its step time beside the least that is possible."""
 
-import ctypes
-import time
 from dataclasses import dataclass
-from typing import Any
 
-from gpu_check.host import LLMC_RUN, Host
-from gpu_check.model import Artifact, Check, Failed, Outcome, Skipped, Verdict
+from gpu_check.gpu import measure_link
+from gpu_check.host import Host
+from gpu_check.model import Artifact, Check, Config, Outcome, Verdict
+from gpu_check.shapes import gpt2
+from gpu_check.speed import measure
 
-BUDGET = 2 << 30
-STEP = (
-    "--random-weights --train full --dtype bf16 --recompute full --max-batch 32 --max-seq-len 1024"
-)
-CAPABILITY = 90
+ARCHITECTURE = "sm_90"
 
 
-def offloaded(preset: str) -> Artifact:
-    flags = f"{STEP} --placement const --device-memory {BUDGET}B"
-    return Artifact(f"{preset}-offloaded", preset, CAPABILITY, tuple(flags.split()))
+@dataclass(frozen=True)
+class Offloaded:
+    """A GPT-2 that trains with recomputation, and with a budget for its model data."""
 
+    name: str
+    config: Config
+    limits: str = "--max-batch 32 --max-seq-len 1024"
+    budget: int = 2 << 30
 
-def bench(host: Host, artifact: Artifact) -> dict[str, Any]:
-    if host.gpu.capability < CAPABILITY:
-        raise Skipped(f"the GPU is sm_{host.gpu.capability}")
-    return host.bench(artifact.path)
+    def shrunk(self) -> "Offloaded":
+        config = gpt2(4, 64, 1, vocabulary=256)
+        return Offloaded("small-gpt2", config, "--max-batch 1 --max-seq-len 16", 1 << 20)
 
+    def compiled(self, name: str, config: Config, flags: str = "") -> Artifact:
+        flags += f" --random-weights --train full --dtype bf16 --recompute full {self.limits}"
+        return Artifact(f"{self.name}-{name}", config, ARCHITECTURE, tuple(flags.split()))
 
-def measure_link() -> dict[str, float]:
-    """Bytes a second between pinned host memory and the GPU, one way at a time."""
-    driver = ctypes.CDLL("libcuda.so.1")
+    def artifact(self) -> Artifact:
+        flags = f"--placement const --device-memory {self.budget}B"
+        return self.compiled("offloaded", self.config, flags)
 
-    def call(function: str, *arguments: Any) -> None:
-        if status := getattr(driver, function)(*arguments):
-            raise Failed(f"{function} returned {status}")
-
-    def rate(function: str, destination: Any, source: Any) -> float:
-        start = time.perf_counter()
-        call(function, destination, source, size)
-        return size.value / (time.perf_counter() - start)
-
-    size = ctypes.c_size_t(1 << 29)
-    context, pinned, device = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_uint64()
-    call("cuInit", 0)
-    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-    try:
-        call("cuCtxSetCurrent", context)
-        call("cuMemHostAlloc", ctypes.byref(pinned), size, 0)
-        call("cuMemAlloc_v2", ctypes.byref(device), size)
-        return {
-            "in": max(rate("cuMemcpyHtoD_v2", device, pinned) for _ in range(5)),
-            "out": max(rate("cuMemcpyDtoH_v2", pinned, device) for _ in range(5)),
-        }
-    finally:
-        # The last release frees the memory too.
-        call("cuDevicePrimaryCtxRelease_v2", 0)
+    def resident(self, depth: int) -> Artifact:
+        return self.compiled(f"depth-{depth}", {**self.config, "n_layer": depth})
 
 
 @dataclass
 class OffloadedStep(Check):
-    """gpt2_4b. No step can beat the slowest of its compute, its copies and its update."""
+    """No step can beat the slowest of its compute, its copies and its update."""
 
     name: str
+    model: Offloaded
     goal: float
-    time_share: float = 0.3
-
-    PARAMETERS = 4_196_936_448
-    DEPTH = 64
-    # Whole, it does not fit an H100. Its layers are equal, so two depths give its compute time.
-    DEPTHS = (1, 32)
+    patience = 1 / 2
+    is_timed = True
 
     def __post_init__(self) -> None:
-        self.built_files = [LLMC_RUN]
-        self.artifacts = [offloaded("gpt2_4b"), *map(self.resident, self.DEPTHS)]
-
-    def resident(self, depth: int) -> Artifact:
-        name = f"gpt2_4b-depth-{depth}"
-        config = f"tools/gpu_check/configs/{name}.json"
-        return Artifact(name, config, CAPABILITY, tuple(STEP.split()))
+        # Whole, it does not fit an H100. Its layers are equal, so two depths give its compute time.
+        self.depths = (1, self.model.config["n_layer"] // 2)
+        self.artifacts = [self.model.artifact(), *map(self.model.resident, self.depths)]
 
     def compute_ms(self, host: Host) -> float:
-        few, many = self.DEPTHS
+        few, many = self.depths
         short, long = (
-            float(bench(host, self.resident(depth))["forward_backward_ms"]) for depth in self.DEPTHS
+            measure(host, self.model.resident(depth))["forward_backward_ms"]
+            for depth in self.depths
         )
-        return long + (long - short) / (many - few) * (self.DEPTH - many)
+        return float(long + (long - short) / (many - few) * (self.model.config["n_layer"] - many))
 
-    def link_ms(self, rates: dict[str, float]) -> float:
+    def link_ms(self, host: Host, rates: dict[str, float]) -> float:
         """Weights in bf16 come in for each pass and f32 gradients go out, less what can stay."""
-        weights, gradients = 2 * self.PARAMETERS - BUDGET, 4 * self.PARAMETERS - BUDGET
-        return 1000 * max(2 * weights / rates["in"], gradients / rates["out"])
+        [plan] = host.llmc("inspect", self.model.artifact().path)
+        weights, gradients = (size * plan["parameters"] - self.model.budget for size in (2, 4))
+        return float(1000 * max(2 * weights / rates["in"], gradients / rates["out"]))
 
     def run(self, host: Host) -> Outcome:
-        figures = bench(host, offloaded("gpt2_4b"))
-        rates = measure_link()
+        host.require(ARCHITECTURE)
+        figures = measure(host, self.model.artifact())
+        rates = measure_link(self.model.budget // 4)
         terms = {
             "compute": self.compute_ms(host),
-            "link": self.link_ms(rates),
+            "link": self.link_ms(host, rates),
             "update": figures["update_alone_ms"],
         }
         step = figures["train_step_ms"]
@@ -111,14 +87,15 @@ class OffloadedStep(Check):
 @dataclass
 class OffloadedModelTrains(Check):
     name: str
-    preset: str
-    time_share: float = 0.3
+    model: Offloaded
+    patience = 1 / 2
+    is_timed = True
 
     def __post_init__(self) -> None:
-        self.built_files = [LLMC_RUN]
-        self.artifacts = [offloaded(self.preset)]
+        self.artifacts = [self.model.artifact()]
 
     def run(self, host: Host) -> Outcome:
-        figures = bench(host, offloaded(self.preset))
+        host.require(ARCHITECTURE)
+        figures = measure(host, self.model.artifact())
         memory = f"{figures['peak_rss_bytes'] / 2**30:.1f} GiB of host memory"
         return Outcome(Verdict.PASSED, f"{figures['train_step_ms']:,.0f} ms in {memory}", figures)

@@ -1,18 +1,21 @@
-"""Runs an archive's checks within a time limit, and prints their table."""
+"""Runs an archive's checks, each part within a time limit."""
 
 import json
 import lzma
 import shutil
-import sys
 import tarfile
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gpu_check.host import Host, find_gpu
-from gpu_check.model import MANIFEST, CannotCheck, Check, Failed, Outcome, Skipped, Verdict
+from gpu_check.gpu import find_gpu
+from gpu_check.host import Host
+from gpu_check.model import MANIFEST, CannotCheck, Check, Failed, Outcome, Part, Skipped, Verdict
+from gpu_check.parts import keep_checks, select_parts
+from gpu_check.report import Report
+from gpu_check.trials import catching
 
 
 def unpack(archive: Path, scratch: Path) -> Path:
@@ -33,61 +36,56 @@ def unpack(archive: Path, scratch: Path) -> Path:
 
 def attempt(check: Check, host: Host) -> Outcome:
     try:
-        return check.run(host)
+        outcome = catching(check.run, host)
     except Skipped as reason:
         return Outcome(Verdict.SKIPPED, str(reason))
-    except Failed as failure:
-        return Outcome(Verdict.FAILED, str(failure))
-    except (KeyError, OSError, TypeError, ValueError) as error:
-        # Such as a NaN, which JSON carries as null. The other checks still say something.
-        return Outcome(Verdict.FAILED, f"unexpected output or file: {error!r}")
+    if isinstance(outcome, Failed):
+        return Outcome(Verdict.FAILED, str(outcome))
+    if check.is_timed and (host.rehearsal or host.gpu.is_standin):
+        if outcome.verdict is Verdict.FAILED:
+            return Outcome(Verdict.FAILED, outcome.summary)
+        return Outcome(Verdict.REHEARSED, "it ran; its times mean nothing here")
+    return outcome
 
 
-def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:
-    widths = [max(len(row[key]) for row in rows) for key in ("check", "verdict")]
-    print(f"\n{title}")
-    for row in rows:
-        print(
-            f"  {row['check']:{widths[0]}}  {row['verdict']:{widths[1]}}  {row['seconds']:4.0f} s"
-            f"  {row['summary'].splitlines()[0][:120]}"
-        )
+def run_part(part: Part, host: Host, time_limit: float, report: Report) -> None:
+    end = time.monotonic() + time_limit
+    # A check that overruns must leave each later one half of an even share.
+    reserve = time_limit / len(part.checks) / 2
+    for done, check in enumerate(part.checks, start=1):
+        report.begin(check.name)
+        began, deadline = time.monotonic(), end - reserve * (len(part.checks) - done)
+        limited = replace(host, deadline=deadline, patience=check.patience * time_limit)
+        report.add(part.name, check.name, attempt(check, limited), time.monotonic() - began)
 
 
-def run(checks: Sequence[Check], archive: Path, time_limit: float, report: Path | None) -> bool:
-    """Returns whether no check failed or missed its goal."""
+def run(
+    archive: Path, names: Sequence[str], texts: Sequence[str], time_limit: float, path: Path | None
+) -> bool:
+    """`path` is the report's. Returns whether no check failed or missed its goal."""
     start = time.monotonic()
     gpu = find_gpu()
-    rows: list[dict[str, Any]] = []
-    with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
-        host = Host(gpu, unpack(archive, Path(scratch)), Path(scratch))
-        manifest = json.loads((host.root / MANIFEST).read_text())
-        for check in checks:
-            if check.name not in manifest["checks"]:
-                continue
-            print(f"{check.name} ...", file=sys.stderr, flush=True)
-            began = time.monotonic()
-            # A check that hangs must leave time for the others.
-            host.deadline = min(began + check.time_share * time_limit, start + time_limit)
-            outcome = attempt(check, host)
-            if outcome.verdict is Verdict.FAILED:
-                print(outcome.summary, file=sys.stderr, flush=True)
-            rows.append(
-                {
-                    "check": check.name,
-                    "verdict": outcome.verdict.value,
-                    "seconds": round(time.monotonic() - began, 1),
-                    "summary": outcome.summary,
-                    "figures": outcome.figures,
-                }
-            )
-    if not rows:
-        raise CannotCheck(f"{archive} was packed without these checks")
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
+        scratch = Path(folder)
+        root = unpack(archive, scratch)
+        manifest = json.loads((root / MANIFEST).read_text())
+        commit, rehearsal = manifest["commit"], manifest["rehearsal"]
+        parts = keep_checks(select_parts(names, texts, rehearsal), manifest["checks"])
+        if absent := [name for name in names if name not in (part.name for part in parts)]:
+            raise CannotCheck(f"{archive} has none of these checks in the part {absent[0]}")
+        if not parts:
+            raise CannotCheck(f"{archive} was packed without these checks")
 
-    print_table(f"llmc at {manifest['commit']} on {gpu.name} (sm_{gpu.capability})", rows)
-    verdicts = [row["verdict"] for row in rows]
-    counts = [f"{verdicts.count(each.value)} {each.value.lower()}" for each in Verdict]
-    print(f"{', '.join(counts)}, in {time.monotonic() - start:.0f} s")
-    if report:
-        whole = {"commit": manifest["commit"], "gpu": gpu.name, "checks": rows}
-        report.write_text(json.dumps(whole, indent=1) + "\n")
-    return set(verdicts) <= {Verdict.PASSED.value, Verdict.SKIPPED.value}
+        # Beside the report, rows outlive a run that is killed among them.
+        rows_file = scratch / "rows.json"
+        if path and not rehearsal:
+            rows_file = path.resolve().with_name(f"{path.stem}-rows.json")
+            rows_file.unlink(missing_ok=True)
+        host = Host(gpu, root, scratch, rehearsal, rows_file)
+        report = Report(path, {"commit": commit, "gpu": gpu.name, "rehearsal": rehearsal})
+        for part in parts:
+            run_part(part, host, time_limit, report)
+
+    title = f"llmc at {commit} on {gpu.name} (sm_{gpu.capability})"
+    report.print_table(f"A rehearsal of {title}" if rehearsal else title, time.monotonic() - start)
+    return report.is_clean

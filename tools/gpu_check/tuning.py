@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_check.host import LLMC_RUN, Host
-from gpu_check.model import CAPABILITIES, Artifact, Check, Failed, Outcome, Skipped, Verdict
+from gpu_check.host import Host
+from gpu_check.model import USUAL_ARCHITECTURES, Artifact, Check, Config, Failed, Outcome, Verdict
+from gpu_check.trials import trial
 
 
 def gain(choice: dict[str, Any]) -> float:
@@ -15,21 +16,23 @@ def gain(choice: dict[str, Any]) -> float:
 @dataclass
 class Tuning(Check):
     name: str
-    preset: str
+    source: str | Config
+    limits: str
+    patience = 1 / 4
+    is_timed = True
 
     def __post_init__(self) -> None:
-        self.built_files = [LLMC_RUN]
-        self.artifacts = [self.artifact(capability) for capability in CAPABILITIES]
+        self.artifacts = [self.artifact(each) for each in USUAL_ARCHITECTURES]
 
-    def artifact(self, capability: int) -> Artifact:
-        flags = ("--random-weights", "--dtype", "bf16", "--max-batch", "64", "--tuning", "none")
-        return Artifact(f"tune-{self.preset}", self.preset, capability, flags)
+    def artifact(self, architecture: str) -> Artifact:
+        flags = f"--random-weights --dtype bf16 --tuning none {self.limits}"
+        return Artifact("tune", self.source, architecture, tuple(flags.split()))
 
     def run(self, host: Host) -> Outcome:
-        if host.gpu.is_standin:
-            raise Skipped("the stand-in is too slow for a real model's sizes")
-        artifact, winners = self.artifact(host.best_capability()), host.scratch / "tuning.json"
-        choices = host.llmc("tune", artifact.path, "-o", winners, "--milliseconds", 10)
+        host.require_real_size()
+        artifact = self.artifact(host.gpu.usual_architecture).path
+        flags = ("-o", host.new_folder() / "tuning.json", "--milliseconds", "10")
+        choices = trial(host, artifact, lambda host: host.llmc("tune", artifact, *flags))
         if not choices:
             raise Failed("the planners left no choice open")
         gains = [gain(choice) for choice in choices]

@@ -1,14 +1,20 @@
-"""Speed on the shapes of real models, with random weights."""
+"""`llmc-run bench` on the shapes of real models, with random weights and no peer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpu_check.host import LLMC_RUN, Host
-from gpu_check.model import CAPABILITIES, Artifact, Check, Outcome, Verdict
+from gpu_check.host import Host
+from gpu_check.model import USUAL_ARCHITECTURES, Artifact, Check, Config, Outcome, Verdict
+from gpu_check.shapes import SMALL_LLAMA
+from gpu_check.trials import trial
 
-# The goals were set on the H100 and H200.
+# The goals were set for the H100 and H200.
 GOAL_CAPABILITY = 90
 SAMPLING = "--temperature 0.8 --top-p 0.9"
+
+
+def measure(host: Host, artifact: Artifact, flags: str = "") -> dict[str, Any]:
+    return trial(host, artifact.name, lambda host: host.bench(artifact.path, *flags.split()))
 
 
 @dataclass(frozen=True)
@@ -20,34 +26,36 @@ class Workload:
     max_batch: int = 64
     max_length: int = 8192
     sampling: str = "--temperature 0"
+    config: Config | None = None  # In place of the preset's.
 
-    def artifact(self, capability: int) -> Artifact:
+    def shrunk(self) -> "Workload":
+        small = Workload("small", min(self.batch, 2), 8, 4, 2, 32, config=SMALL_LLAMA)
+        return replace(small, sampling=self.sampling)
+
+    def artifact(self, architecture: str) -> Artifact:
         flags = (
             "--random-weights --dtype bf16 --bucket-size 256 "
             f"--max-batch {self.max_batch} --max-seq-len {self.max_length}"
         )
         name = f"{self.preset}-{self.max_batch}x{self.max_length}"
-        return Artifact(name, self.preset, capability, tuple(flags.split()))
+        return Artifact(name, self.config or self.preset, architecture, tuple(flags.split()))
 
     def measure(self, host: Host) -> dict[str, Any]:
-        return host.bench(
-            self.artifact(host.best_capability()).path,
-            *("--batch", self.batch),
-            *("--prompt-len", self.prompt_length),
-            *("--new-tokens", self.new_tokens),
-            *self.sampling.split(),
-        )
+        flags = f"--batch {self.batch} --prompt-len {self.prompt_length}"
+        flags += f" --new-tokens {self.new_tokens} {self.sampling}"
+        return measure(host, self.artifact(host.gpu.usual_architecture), flags)
 
 
 @dataclass
-class Benchmark(Check):
+class Speed(Check):
     name: str
     workload: Workload
     goal: float | None = None  # Decode's share of the read bandwidth measured in the same run.
+    patience = 1 / 4
+    is_timed = True
 
     def __post_init__(self) -> None:
-        self.built_files = [LLMC_RUN]
-        self.artifacts = [self.workload.artifact(capability) for capability in CAPABILITIES]
+        self.artifacts = [self.workload.artifact(each) for each in USUAL_ARCHITECTURES]
 
     def run(self, host: Host) -> Outcome:
         figures = self.workload.measure(host)
@@ -60,7 +68,7 @@ class Benchmark(Check):
         if self.goal is None or host.gpu.capability != GOAL_CAPABILITY:
             return Outcome(Verdict.PASSED, summary, figures)
         verdict = Verdict.PASSED if share >= self.goal else Verdict.BELOW_GOAL
-        return Outcome(verdict, f"{summary}; the goal is {self.goal:.0%}", figures)
+        return Outcome(verdict, f"{summary}; the pass mark is {self.goal:.0%}", figures)
 
 
 @dataclass
@@ -71,13 +79,14 @@ class StepTimeRatio(Check):
     base: Workload
     other: Workload
     goal: float
+    patience = 1 / 4
+    is_timed = True
 
     def __post_init__(self) -> None:
-        self.built_files = [LLMC_RUN]
         self.artifacts = [
-            workload.artifact(capability)
+            workload.artifact(architecture)
             for workload in (self.base, self.other)
-            for capability in CAPABILITIES
+            for architecture in USUAL_ARCHITECTURES
         ]
 
     def run(self, host: Host) -> Outcome:

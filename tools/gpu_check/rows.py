@@ -1,0 +1,46 @@
+"""Rows of tools/benchmarks/gpu.py, which times llmc beside PyTorch."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_check.host import Host, Word
+from gpu_check.model import Check, Outcome, Verdict
+
+ARCHITECTURE = "sm_90"
+
+
+def summarize(row: dict[str, Any]) -> str:
+    values = " | ".join(f"{figure['value']:,.5g}" for figure in row["figures"].values())
+    return f"{row['name']} {values} {row['unit']}"
+
+
+@dataclass
+class Rows(Check):
+    """One command measures them all, so that their peers compile side by side."""
+
+    benchmark_rows: Sequence[str]
+    is_timed = True
+
+    def __post_init__(self) -> None:
+        self.name = ", ".join(self.benchmark_rows)
+
+    def run(self, host: Host) -> Outcome:
+        host.require(ARCHITECTURE)
+        host.require_real_size()
+        host.require_packages("torch", "transformers", "peft")
+        # A row that hangs must leave time for the others.
+        patience = int(host.seconds_left / min(2, len(self.benchmark_rows)))
+        flags: list[Word] = ["--json", host.rows_file, "--patience", patience]
+        flags += ["--rehearse"] if host.rehearsal else []
+        done = host.python("tools/benchmarks/gpu.py", *self.benchmark_rows, *flags)
+
+        recorded = json.loads(host.rows_file.read_text())["rows"] if host.rows_file.exists() else []
+        rows = {row["name"]: row for row in recorded if row["name"] in self.benchmark_rows}
+        if done.status != 0:
+            missing = ", ".join(name for name in self.benchmark_rows if name not in rows)
+            cause = f"not measured: {missing}; {done.cause}" if missing else done.cause
+            return Outcome(Verdict.FAILED, str(done.failure(cause)), rows)
+        summary = "; ".join(summarize(rows[name]) for name in self.benchmark_rows)
+        return Outcome(Verdict.PASSED, f"{summary}\n{done.output}", rows)
