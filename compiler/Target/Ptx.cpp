@@ -11,19 +11,16 @@
 namespace llmc {
 namespace {
 
-Result<std::string> findInToolkit(std::string_view file) {
-  for (const std::string &root : cudaToolkitRoots()) {
-    std::error_code ignored;
-    if (exists(std::filesystem::path(root) / file, ignored))
-      return (std::filesystem::path(root) / file).string();
-  }
+Result<std::string> toolkitFile(std::string_view file) {
+  if (std::string path = findInToolkit(file); !path.empty())
+    return path;
   return fail("compiling for CUDA needs the CUDA Toolkit's {}; set CUDA_HOME, or use --target cpu",
               file);
 }
 
 /// Brings in the maths functions that the kernels call, as private copies.
 Status linkLibdevice(llvm::Module &module) {
-  LLMC_ASSIGN(const std::string path, findInToolkit("nvvm/libdevice/libdevice.10.bc"));
+  LLMC_ASSIGN(const std::string path, toolkitFile(kLibdeviceFile));
   llvm::SMDiagnostic diagnostic;
   std::unique_ptr<llvm::Module> library =
       llvm::getLazyIRFileModule(path, diagnostic, module.getContext());
@@ -40,7 +37,7 @@ Status linkLibdevice(llvm::Module &module) {
 }
 
 Result<std::string> assemble(const std::string &ptx, const Architecture &target) {
-  LLMC_ASSIGN(const std::string ptxas, findInToolkit("bin/ptxas"));
+  LLMC_ASSIGN(const std::string ptxas, toolkitFile(kPtxasFile));
   LLMC_ASSIGN(const std::unique_ptr<ScratchFolder> folder, ScratchFolder::create());
   const std::string input = folder->pathOf("code.ptx"), log = folder->pathOf("log");
   LLMC_TRY(writeFileAtomically(input, ptx));

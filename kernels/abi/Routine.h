@@ -95,6 +95,9 @@ struct Launch {
   /// `griddepcontrol.wait`, and every block of it runs that wait.
   bool dependent = false;
   std::vector<Argument> arguments;
+  /// Its blocks loop over the work, and each takes a whole multiprocessor. So a GPU with fewer than
+  /// grid[0] runs one for each that it has, in whole pairs.
+  bool persistent = false;
   bool operator==(const Launch &) const = default;
 };
 

@@ -28,11 +28,26 @@ public:
                  : "memory");
   }
 
-  /// Waits for opening number `turn`, counted from 0. Number -1 is always past.
+  /// Waits for opening number `turn`, counted from 0. Number -1 is always past. A wait of about 20
+  /// seconds fails the kernel, which would otherwise hold the GPU for ever: the timer's high word
+  /// counts 2^32 ns.
   LLMC_DEVICE void await(int turn) {
-    asm volatile("{ .reg .pred open; again:"
-                 "mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1;"
-                 "@!open bra again; }" ::"r"(address()),
+    asm volatile(R"({
+        .reg .pred open, patient;
+        .reg .u32 start, ticks;
+        mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1;
+        @open bra done;
+        mov.u32 start, %%globaltimer_hi;
+      again:
+        mbarrier.try_wait.parity.shared::cta.b64 open, [%0], %1;
+        @open bra done;
+        mov.u32 ticks, %%globaltimer_hi;
+        sub.u32 ticks, ticks, start;
+        setp.lt.u32 patient, ticks, 5;
+        @patient bra again;
+        trap;
+      done:
+      })" ::"r"(address()),
                  "r"(turn & 1)
                  : "memory");
   }

@@ -19,9 +19,9 @@ struct ShiftedHeadShape {
 };
 
 struct alignas(16) HeadRow {
-  float targetLogit;
-  float shift;  ///< In base 2.
-  float factor; ///< lossWeight / S
+  float targetLogit; ///< As the product rounded it, like every other term of S.
+  float shift;       ///< In base 2.
+  float factor;      ///< lossWeight / S
 };
 
 /// Over one tile's columns of a row.
@@ -73,6 +73,7 @@ struct ShiftedHead {
   template <int kCount, typename Leave>
   LLMC_DEVICE void round(const float (&sums)[kCount][4], int row, int firstColumn,
                          Leave leave) const {
+    keepTargetLogits(sums, row, firstColumn);
     if (firstColumn + 8 * kCount <= kVocabulary)
       exponentiate<8 * kCount>(sums, row, firstColumn, leave);
     else
@@ -103,8 +104,7 @@ struct ShiftedHead {
     if (laneIndex() != 0)
       return;
     // Without a loss, all of E is 0.
-    arguments.headRows[row] = {logit,
-                               lossWeightOf(row) == 0 ? 1e30F : exponentOf(logit, -kHeadroom)};
+    arguments.headRows[row].shift = lossWeightOf(row) == 0 ? 1e30F : exponentOf(logit, -kHeadroom);
     if (row == 0)
       *arguments.overflowed = 0;
   }
@@ -157,6 +157,25 @@ private:
   }
   LLMC_DEVICE float lossWeightOf(int row) const {
     return arguments.lossWeights[arguments.firstRow + row];
+  }
+
+  /// Few tiles hold a row's target, so the search is seldom run.
+  template <int kCount>
+  LLMC_DEVICE void keepTargetLogits(const float (&sums)[kCount][4], int row,
+                                    int firstColumn) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int own = row + 8 * half;
+      const unsigned column = targetOf(min(own, rows() - 1)) - firstColumn;
+      if (own >= rows() || column >= 8 * kCount || column % 8 / 2 != indexInQuad())
+        continue;
+      float sum = 0;
+#pragma unroll
+      for (int tile = 0; tile < kCount; ++tile)
+        if (column / 8 == tile)
+          sum = column % 2 ? sums[tile][2 * half + 1] : sums[tile][2 * half];
+      arguments.headRows[own].targetLogit = cap(sum);
+    }
   }
 
   /// The tile has `kTokens` of the vocabulary, and zeros after them.

@@ -11,8 +11,7 @@ using enum GroupedProductProblem::Operand;
 // As in BlockProduct.cuh and GroupedProduct.cuh.
 constexpr int64_t kTile = 128, kSlotTileBytes = 12, kStageBytes = 2 * kTile * (128 + 16);
 
-/// Code for sm_80 runs on sm_86 and sm_89 too, which give a block at most 99 KiB.
-int64_t stagesFor(const CudaSources &sources) { return sources.computeCapability() == 90 ? 3 : 2; }
+int64_t stagesFor(const CudaSources &sources) { return sources.hasLargeSharedMemory() ? 3 : 2; }
 
 template <typename Problem>
 int64_t slotsPerInput(const Problem &problem) {
@@ -83,7 +82,7 @@ SortedSlots sortSlots(const GroupedProductProblem &problem, int64_t tileRows, Cu
 std::vector<Launch> tileLaunches(const GroupedProductProblem &problem, const TileRange &range,
                                  CudaSources &sources, Routine &routine) {
   const SortedSlots sorted = sortSlots(problem, range.tileRows, sources, routine);
-  TilePlan tile = planTiles(oneExpertOf(problem), range, sources.computeCapability());
+  TilePlan tile = planTiles(oneExpertOf(problem), range, sources);
   tile.kernel.name = "grouped_tile_product";
   tile.kernel.function = fmt::format(
       "groupedTileProduct<GroupedTileShape{{.tile = {}, .experts = {}, .slotsPerInput = {}}}>",

@@ -133,7 +133,7 @@ private:
   }
 
   std::vector<Launch> tileLaunches(const TileRange &range) {
-    TilePlan tile = planTiles(problem_, range, sources_.computeCapability());
+    TilePlan tile = planTiles(problem_, range, sources_);
     tile.kernel.name = "tile_product";
     tile.kernel.function = fmt::format("tileProduct<{}>", tile.shape);
     tile.kernel.parameterType = fmt::format("TileProductArguments<{}, {}, FusedEpilogue>", type_,

@@ -38,7 +38,8 @@ struct TileRange {
   /// Tiles of rows that run side by side. With more than one, the depth is not split.
   int64_t tiles = 1;
 };
-TilePlan planTiles(const ProductProblem &problem, const TileRange &range, int computeCapability);
+TilePlan planTiles(const ProductProblem &problem, const TileRange &range,
+                   const CudaSources &sources);
 
 /// Writes 8-bit weights of [rows, depth] to `widened` as `type`: in f32 with their scales.
 Launch widenLaunch(CudaSources &sources, const Argument &weight, DataType weightType, int64_t rows,

@@ -66,7 +66,8 @@ extern "C" __global__ void {} __launch_bounds__({}, {}) {}(const {} arguments) {
           .threads = static_cast<int32_t>(kernel.threads),
           .sharedBytes = static_cast<int32_t>(kernel.sharedBytes),
           .dependent = computeCapability_ >= 90, // Every kernel of ours has the wait.
-          .arguments = std::move(arguments)};
+          .arguments = std::move(arguments),
+          .persistent = kernel.persistent};
 }
 
 Launch CublasProduct::launch() const {

@@ -7,7 +7,7 @@
 namespace llmc {
 
 inline constexpr int64_t kWarpSize = 32;
-/// Of the GPU that grids are sized for, an H100 or H200.
+/// Of the GPU that grids are sized for, an H100 SXM or H200. Any grid is right on any GPU.
 inline constexpr int64_t kMultiprocessors = 132;
 
 /// Elements in a 16-byte load.
@@ -30,6 +30,7 @@ struct CudaKernel {
   int64_t sharedBytes = 0;
   bool wideEpilogue = false; ///< Its `FusedEpilogue` is the form of WideEpilogue.cuh.
   bool usesHopper = false;   ///< Has a branch for sm_90a, beside the one that goes into its PTX.
+  bool persistent = false;   ///< As in Launch.
   std::string attributes;    ///< Of the entry point.
 };
 
@@ -41,6 +42,9 @@ public:
       : computeCapability_(computeCapability), hasWarpgroups_(hasWarpgroups) {}
 
   int computeCapability() const { return computeCapability_; }
+  /// Whether a multiprocessor has 228 KiB of shared memory. Otherwise a block may take only 99 KiB:
+  /// an A100 has more, but code for sm_80 runs on sm_86 and sm_89 too.
+  bool hasLargeSharedMemory() const { return computeCapability_ >= 90 && computeCapability_ < 120; }
   /// Whether kernels may use Hopper's `wgmma` and copy engine.
   bool hasWarpgroups() const { return hasWarpgroups_; }
 

@@ -8,13 +8,15 @@ namespace {
 /// In a warp, of 16 columns each.
 constexpr int64_t kTiles = 2;
 
-/// Room for two blocks on sm_90, so that the next kernel can start to fetch. Code for sm_80 runs on
-/// sm_86 and sm_89 too, which give a block at most 99 KiB.
-int64_t sharedBudget(int computeCapability) { return (computeCapability == 90 ? 110 : 99) * 1024; }
+/// Large shared memory has room for two blocks, so that the next kernel can start to fetch.
+int64_t sharedBudget(const CudaSources &sources) {
+  return (sources.hasLargeSharedMemory() ? 110 : 99) * 1024;
+}
 
 } // namespace
 
-TilePlan planTiles(const ProductProblem &problem, const TileRange &range, int computeCapability) {
+TilePlan planTiles(const ProductProblem &problem, const TileRange &range,
+                   const CudaSources &sources) {
   const auto pick = [&](std::string name, int64_t usual, std::vector<int64_t> values) {
     return problem.tuning.pick(
         {std::move(name), range.firstRow, range.lastRow, usual, std::move(values)});
@@ -31,7 +33,7 @@ TilePlan planTiles(const ProductProblem &problem, const TileRange &range, int co
     const int64_t padded = stepDepth + vectorWidth(problem.weightType);
     return padded * (columns * byteSize(problem.weightType) + rows * 2);
   };
-  const int64_t budget = sharedBudget(computeCapability);
+  const int64_t budget = sharedBudget(sources);
   int64_t stepDepth = 256;
   while (stepDepth > 32 * depthWarps &&
          (4 * stageBytes(stepDepth) > budget || stepDepth >= 2 * problem.depth))

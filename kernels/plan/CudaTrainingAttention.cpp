@@ -96,9 +96,8 @@ private:
         return ownsQueries ? BackwardBlock{8, 1, 64, 2} : BackwardBlock{4, 1, 64, 3};
       return shape_.headDim == 128 ? BackwardBlock{4, 1, 64, 2} : BackwardBlock{8, 1, 32, 1};
     }
-    // A lane has at most 128 sums of results, and 64 of scores and their gradients. Code for sm_80
-    // runs on sm_86 and sm_89 too, which give a block at most 99 KiB.
-    const bool roomy = sources_.computeCapability() == 90;
+    // A lane has at most 128 sums of results, and 64 of scores and their gradients.
+    const bool roomy = sources_.hasLargeSharedMemory();
     if (shape_.headDim <= 64)
       return {4, 2, 32, 2};
     if (shape_.headDim <= 128)

@@ -25,7 +25,7 @@ CudaKernel WarpgroupProductPlan::complete(CudaKernel kernel) const {
       stagesFor(tileColumns) * (kTileRows + tileColumns) * kStageDepth + kTileRows * tileColumns;
   kernel.threads = (kMultiplyingWarps + finishingWarps + 1) * kWarpSize;
   kernel.sharedBytes = 2 * elements + 1024; // The rest is for maps and barriers.
-  kernel.usesHopper = true;
+  kernel.usesHopper = kernel.persistent = true;
   kernel.attributes = fmt::format("LLMC_CLUSTER({})", kClusterBlocks);
   return kernel;
 }

@@ -64,16 +64,28 @@ std::vector<std::string> libraryFolders() {
   return folders;
 }
 
+/// Where NVRTC may be, best first, as a folder and a file's name.
+std::vector<std::pair<std::string, std::string_view>> candidates() {
+  std::vector<std::pair<std::string, std::string_view>> files;
+  // Version 13 still follows, since the code may be meant for another machine.
+  if (driverPredatesCuda13())
+    for (const std::string &folder : libraryFolders())
+      files.emplace_back(folder, "libnvrtc.so.12");
+  for (const std::string &folder : libraryFolders())
+    for (const char *name : {"libnvrtc.so.13", "libnvrtc.so.12"})
+      files.emplace_back(folder, name);
+  return files;
+}
+
 Nvrtc loadNvrtc() {
   Nvrtc nvrtc{};
   void *library = nullptr;
   std::string home;
-  for (const std::string &folder : libraryFolders())
-    for (const char *name : {"libnvrtc.so.13", "libnvrtc.so.12"})
-      if (!library) {
-        library = dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL);
-        home = folder;
-      }
+  for (const auto &[folder, name] : candidates())
+    if (!library) {
+      library = dlopen((folder + std::string(name)).c_str(), RTLD_NOW | RTLD_LOCAL);
+      home = folder;
+    }
   if (!library) {
     nvrtc.error = "cannot load libnvrtc.so.13 or .12, which compiles CUDA kernels: install the "
                   "CUDA Toolkit and set CUDA_HOME to its folder, or use --target cpu";
@@ -171,6 +183,14 @@ CudaBinary compileWithNvrtc(const std::string &source, int computeCapability) {
   CudaBinary binary = compileFor(nvrtc, source, "sm_90a");
   binary.ptx = std::move(portable.ptx);
   return binary;
+}
+
+NvrtcLibrary findNvrtc() {
+  const Nvrtc &nvrtc = loadedNvrtc();
+  if (!nvrtc.error.empty())
+    return {.error = nvrtc.error};
+  return {fmt::format("{}.{}", nvrtc.major, nvrtc.minor),
+          libraryFileOf(reinterpret_cast<void *>(nvrtc.version))};
 }
 
 std::string nvrtcFingerprint() {

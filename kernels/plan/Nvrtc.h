@@ -19,6 +19,12 @@ inline constexpr std::string_view kUsesHopper = "// Uses sm_90a.\n";
 /// Thread-safe. Loads NVRTC on first use.
 CudaBinary compileWithNvrtc(const std::string &source, int computeCapability);
 
+struct NvrtcLibrary {
+  std::string version, file;
+  std::string error; ///< Empty if it can be used.
+};
+NvrtcLibrary findNvrtc();
+
 /// Changes whenever equal sources could compile differently: with NVRTC or the kernels' headers.
 std::string nvrtcFingerprint();
 

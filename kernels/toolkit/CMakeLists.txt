@@ -1,1 +1,1 @@
-llmc_library(llmc_cuda_toolkit)
+llmc_library(llmc_cuda_toolkit ${CMAKE_DL_LIBS})

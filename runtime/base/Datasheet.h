@@ -24,18 +24,19 @@ struct Datasheet {
   double tensorTeraflops; ///< In bf16 and f16, without sparsity.
   double f32Teraflops;    ///< True f32, not TF32.
   double gigabytesPerSecond;
-  int64_t gigabytes;
+  /// About 93% of what CUDA reports, which on the A10, L4 and L40S is what ECC leaves. The rest is
+  /// for the driver and the libraries.
+  int64_t usableGigabytes;
   double peerGigabytesPerSecond; ///< To other GPUs, each way: by NVLink, or else by PCIe.
 
   Roofline roofline(bool isF32) const {
     return {1e12 * (isF32 ? f32Teraflops : tensorTeraflops), 1e9 * gigabytesPerSecond};
   }
-  /// Datasheets mean GiB. The 7% that this leaves out is for the driver and kernels' scratch.
-  int64_t usableBytes() const { return gigabytes * 1'000'000'000; }
+  int64_t usableBytes() const { return usableGigabytes * 1'000'000'000; }
 };
 
 inline constexpr Datasheet kDatasheets[] = {
-    {"a10", "A10", 86, 125, 31.2, 600, 24, 32},
+    {"a10", "A10", 86, 125, 31.2, 600, 22, 32},
     {"a100", "A100-SXM4-80GB", 80, 312, 19.5, 2039, 80, 300},
     {"a100-40gb", "A100-SXM4-40GB", 80, 312, 19.5, 1555, 40, 300},
     {"a100-pcie", "A100 80GB PCIe", 80, 312, 19.5, 1935, 80, 32},
@@ -45,8 +46,8 @@ inline constexpr Datasheet kDatasheets[] = {
     {"h100-pcie", "H100 PCIe", 90, 756, 51, 2000, 80, 64},
     {"h200", "H200", 90, 989, 67, 4800, 141, 450},
     {"h200-nvl", "H200 NVL", 90, 835, 60, 4800, 141, 64},
-    {"l4", "L4", 89, 121, 30.3, 300, 24, 32},
-    {"l40s", "L40S", 89, 362, 91.6, 864, 48, 32},
+    {"l4", "L4", 89, 121, 30.3, 300, 22, 32},
+    {"l40s", "L40S", 89, 362, 91.6, 864, 44, 32},
     {"rtx4090", "GeForce RTX 4090", 89, 165.2, 82.6, 1008, 24, 32},
 };
 

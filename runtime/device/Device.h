@@ -56,6 +56,8 @@ public:
 
   virtual std::string name() const = 0;
   virtual Result<int64_t> freeBytes() = 0;
+  /// What the driver and the libraries will take of that, for prepared steps of so many launches.
+  virtual int64_t overheadBytes(int64_t /*launches*/) const { return 0; }
   /// True if prepared commands hold copies of their sizes, so that a step must be padded to a
   /// bucket. Otherwise they borrow the commands, which may be rebound between launches.
   virtual bool needsFixedSizes() const = 0;
@@ -82,6 +84,9 @@ public:
 
   /// Refuses code that this device cannot run. Launch::module indexes the latest list.
   virtual Status loadCode(std::span<const CodeModule> modules, std::string_view architecture) = 0;
+  /// Loads what a dispatch on `stream` needs for `launch`, or refuses it. `prepare` would do that
+  /// too, but only once a step reaches the launch.
+  virtual Status loadLaunch(const Launch & /*launch*/, int32_t /*stream*/) { return {}; }
   /// The word for an Argument::Kind::Function.
   virtual Result<uint64_t> functionAddress(const std::string &name) = 0;
   /// Runs nothing. `commands` must outlive the result.

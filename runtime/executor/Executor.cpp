@@ -6,6 +6,8 @@
 #include "runtime/weights/Adapter.h"
 #include "runtime/weights/LoadWeights.h"
 
+#include <set>
+
 namespace llmc {
 namespace fs = std::filesystem;
 namespace {
@@ -71,6 +73,7 @@ public:
     checkpointFolder_ = origin.folder;
     const std::string name = artifactPath.string();
     LLMC_TRY(device_->loadCode(artifact_.modules, artifact_.architecture).within(name));
+    LLMC_TRY(loadLaunches().within(name));
     LLMC_ASSIGN(const ChannelUses channels, channelsOf(artifact_, use_).within(name));
     LLMC_TRY(device_->connect(channels));
     LLMC_ASSIGN(memory_,
@@ -135,6 +138,20 @@ public:
   void timeCommands(CommandTimer timer) override { timer_ = std::move(timer); }
 
 private:
+  /// So that no step finds a kernel that the device cannot run, and so that what the launches take
+  /// is gone from the free memory before the model is fitted into it.
+  Status loadLaunches() {
+    std::set<std::pair<int32_t, int32_t>> loaded; // Routines, and their streams.
+    for (const Program &program : artifact_.programs)
+      for (const Command &command : program.commands)
+        if (useOf(program.phase) == use_ && command.kind == Command::Kind::Dispatch &&
+            loaded.emplace(command.routine, command.stream).second)
+          for (const Variant &variant : artifact_.routines[command.routine].variants)
+            for (const Launch &launch : variant.launches)
+              LLMC_TRY(device_->loadLaunch(launch, command.stream));
+    return {};
+  }
+
   Status runProgram(Phase phase, const StepSizes &padded) {
     const auto runner = runners_.find(phase);
     if (runner == runners_.end())

@@ -8,6 +8,21 @@
 namespace llmc {
 namespace {
 
+/// Counts a prepared step for each bucket of tokens.
+int64_t overheadOf(const Artifact &artifact, Use use, const Device &device) {
+  int64_t launches = 0;
+  for (const Program &program : artifact.programs) {
+    if (useOf(program.phase) != use)
+      continue;
+    for (const Command &command : program.commands)
+      launches += std::ssize(program.tokenBuckets) *
+                  (command.runsRoutine()
+                       ? std::ssize(artifact.routines[command.routine].variants.back().launches)
+                       : 1);
+  }
+  return device.overheadBytes(launches);
+}
+
 /// The most pages that the artifact's budget leaves room for.
 int64_t pagesWithinBudget(const MemoryPlan &plan, const Placement &placement) {
   if (!placement.boundsAllMemory() || plan.cachePageBytes == 0)
@@ -17,12 +32,12 @@ int64_t pagesWithinBudget(const MemoryPlan &plan, const Placement &placement) {
 }
 
 Result<int64_t> chooseCachePages(const MemoryPlan &plan, const Placement &placement, Device &device,
-                                 int64_t cacheTokens) {
+                                 int64_t overhead, int64_t cacheTokens) {
   const auto bounded = [&](int64_t pages) {
     return std::clamp(pages, plan.leastCachePages, plan.mostCachePages);
   };
   const int64_t neededPages = bounded(cacheTokens > 0 ? (cacheTokens - 1) / kPageSize + 2 : 0);
-  const int64_t needed = plan.deviceBytes(neededPages);
+  const int64_t needed = plan.deviceBytes(neededPages) + overhead;
   const int64_t allowedPages = pagesWithinBudget(plan, placement);
   if (neededPages > allowedPages)
     return fail("a cache for {} positions does not fit in its --device-memory of {}, which has "
@@ -46,18 +61,18 @@ Result<int64_t> chooseCachePages(const MemoryPlan &plan, const Placement &placem
   // What is left serves the driver's graphs, the libraries and other processes.
   constexpr int64_t kUsualHeadroom = int64_t{1} << 30;
   const int64_t spare = free - plan.deviceBytes(0);
-  const int64_t headroom = std::clamp(kUsualHeadroom, spare / 10, spare / 2);
+  const int64_t headroom = std::max(overhead, std::clamp(kUsualHeadroom, spare / 10, spare / 2));
   return std::min(allowedPages, bounded((spare - headroom) / plan.cachePageBytes));
 }
 
-Status checkTrainingFits(const MemoryPlan &plan, Device &device) {
-  const int64_t needed = plan.deviceBytes(0);
+Status checkTrainingFits(const MemoryPlan &plan, Device &device, int64_t overhead) {
+  const int64_t needed = plan.deviceBytes(0) + overhead;
   LLMC_ASSIGN(const int64_t free, device.freeBytes());
   if (needed <= free)
     return {};
   return fail(
       "training needs {} bytes ({}) but {} has {} ({}) free: {} of weights, {} of gradients "
-      "and optimizer state and {} of activations; --device-memory moves the first two off the "
+      "and optimizer state and {} of working memory; --device-memory moves the first two off the "
       "device, --train lora shrinks the second, and a lower --max-batch or --recompute full the "
       "third",
       needed, describeBytes(needed), device.name(), free, describeBytes(free),
@@ -71,11 +86,12 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
                                           int64_t cacheTokens) {
   ModelMemory memory(artifact, use);
   const MemoryPlan &plan = memory.plan_;
+  const int64_t overhead = overheadOf(artifact, use, device);
   if (use == Use::Training) {
-    LLMC_TRY(checkTrainingFits(plan, device));
+    LLMC_TRY(checkTrainingFits(plan, device, overhead));
   } else {
     LLMC_ASSIGN(memory.cachePages_,
-                chooseCachePages(plan, artifact.placement, device, cacheTokens));
+                chooseCachePages(plan, artifact.placement, device, overhead, cacheTokens));
   }
   // A rank counts on its share of what its host has free, so none may take any before all have
   // looked.

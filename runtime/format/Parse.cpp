@@ -146,7 +146,8 @@ private:
             .threads = stored->threads(),
             .sharedBytes = stored->shared_bytes(),
             .dependent = stored->dependent(),
-            .arguments = list<Argument>(stored->arguments())};
+            .arguments = list<Argument>(stored->arguments()),
+            .persistent = stored->persistent()};
   }
 
   Variant read(const schema::Variant *stored) {

@@ -102,7 +102,7 @@ private:
     const std::array grid{write(launch.grid[0]), write(launch.grid[1]), write(launch.grid[2])};
     return schema::CreateLaunch(builder_, name, launch.module, grid[0], grid[1], grid[2],
                                 launch.threads, launch.sharedBytes, launch.dependent,
-                                list<schema::Argument>(launch.arguments));
+                                list<schema::Argument>(launch.arguments), launch.persistent);
   }
 
   Offset<schema::Variant> write(const Variant &variant) {

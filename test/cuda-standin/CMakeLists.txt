@@ -22,6 +22,14 @@ add_library(llmc_standin_cublas SHARED ${cublas_sources})
 target_link_libraries(llmc_standin_cublas PRIVATE llmc_standin_driver)
 set_target_properties(llmc_standin_cublas PROPERTIES OUTPUT_NAME cublasLt SOVERSION 13)
 
+# CUDA 12's, which works under a driver that the other refuses.
+add_library(llmc_standin_cublas12 SHARED ${cublas_sources})
+target_link_libraries(llmc_standin_cublas12 PRIVATE llmc_standin_driver)
+target_compile_definitions(llmc_standin_cublas12 PRIVATE LLMC_STANDIN_CUBLAS_MAJOR=12)
+target_compile_definitions(llmc_standin_cublas PRIVATE LLMC_STANDIN_CUBLAS_MAJOR=13)
+set_target_properties(llmc_standin_cublas12 PROPERTIES OUTPUT_NAME cublasLt PREFIX lib
+                                                       SUFFIX .so.12)
+
 file(GLOB nccl_sources CONFIGURE_DEPENDS nccl/*.cpp)
 add_library(llmc_standin_nccl SHARED ${nccl_sources})
 target_link_libraries(llmc_standin_nccl PRIVATE llmc_standin_driver llmc_collectives)
@@ -31,4 +39,5 @@ if(LLMC_SANITIZE MATCHES "undefined" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
 endif()
 set_target_properties(llmc_standin_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 
-add_custom_target(llmc_cuda_standin DEPENDS llmc_standin_nccl llmc_standin_driver llmc_standin_cublas)
+add_custom_target(llmc_cuda_standin DEPENDS llmc_standin_nccl llmc_standin_driver llmc_standin_cublas
+                                            llmc_standin_cublas12)

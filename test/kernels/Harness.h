@@ -44,6 +44,7 @@ CodeModule cpuTestCode();
 class KernelTest : public testing::TestWithParam<KernelTarget> {
 public:
   bool onCuda() const { return GetParam() == KernelTarget::Cuda; }
+  bool onStandin() const { return device_->name() == "CUDA stand-in"; }
   const KernelLibrary &library() const { return *library_; }
 
   /// Makes the problem's routine the one that run() runs.

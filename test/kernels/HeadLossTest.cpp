@@ -232,6 +232,30 @@ TEST_P(HopperKernelTest, LargeHeadLossOfATargetFarBelowThePeak) {
   checkLargeHeadLoss(*this, {9000, 1027, 72, BF16, 0, true, true}, 6, /*sharp=*/true);
 }
 
+/// Each input is a multiple of its target's weights, which leaves the other tokens no chance. Any
+/// gradient at all would come from rounding the target's logit in two ways.
+TEST_P(HopperKernelTest, LargeHeadLossOfCertainTargetsHasNoGradient) {
+  constexpr int64_t kRows = 40, kVocabulary = 1027, kDepth = 256;
+  ASSERT_TRUE(succeeded(plan(HeadLossProblem{1024, kVocabulary, kDepth, BF16, 0, true, false})));
+  const Numbers weight = randomNumbers(random(), kVocabulary * kDepth, BF16);
+  Numbers input;
+  std::vector<int32_t> targets;
+  for (int64_t row = 0; row < kRows; ++row) {
+    const int64_t target = targets.emplace_back(kVocabulary - 1 - 25 * row);
+    for (int64_t at = 0; at < kDepth; ++at)
+      input.push_back(4 * weight[target * kDepth + at]);
+  }
+  std::vector operands{Operand::input(input, BF16),
+                       Operand::input(weight, BF16),
+                       Operand::input(targets),
+                       Operand::input(Numbers(kRows, 1), F32),
+                       Operand::output(kRows * byteSize(F32)),
+                       Operand::output(kRows * kDepth * byteSize(F32)),
+                       Operand()};
+  ASSERT_TRUE(succeeded(run(operands, {.rows = kRows})));
+  EXPECT_THAT(decode(operands[HeadLossProblem::kInputGradient].bytes, F32), testing::Each(0));
+}
+
 TEST_P(HopperKernelTest, LargeHeadLossWithASoftCapOrWithoutGradients) {
   checkLargeHeadLoss(*this, {1024, 1024, 16, BF16, 4, true, false}, 9);
   checkLargeHeadLoss(*this, {1024, 1030, 16, BF16, 0, false, false}, 9);

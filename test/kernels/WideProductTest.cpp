@@ -109,8 +109,11 @@ TEST_P(HopperKernelTest, DeepProductsHaveWiderTiles) {
   checkWideProduct(*this, {130, 264, 1032, true}, /*fuses=*/true);
 }
 
+/// A block's third tile is the first to meet each barrier in a phase that it has had before. With
+/// three steps of K to a tile, the ring of four stages also turns in the middle of one.
 TEST_P(HopperKernelTest, ProductBlocksGoFromTileToTile) {
-  checkWideProduct(*this, {17'500, 8, 8, true}, /*fuses=*/true);
+  const int64_t blocks = onStandin() ? 6 : 132;
+  checkWideProduct(*this, {3 * blocks * 128 + 5, 8, 136, true}, /*fuses=*/true);
 }
 
 } // namespace

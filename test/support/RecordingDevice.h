@@ -23,6 +23,8 @@ public:
   bool fixedSizes = true;
   bool hostPointers = false; ///< Whether it admits that the host can reach its memory.
   int64_t free = int64_t{8} << 30;
+  int64_t overheadPerLaunch = 0;
+  std::string refusedLaunch; ///< Its name.
   /// Shared, so that it can outlive the device.
   std::shared_ptr<Record> record = std::make_shared<Record>();
 
@@ -30,6 +32,7 @@ public:
 
   std::string name() const override { return "the test device"; }
   Result<int64_t> freeBytes() override { return free; }
+  int64_t overheadBytes(int64_t launches) const override { return launches * overheadPerLaunch; }
   bool needsFixedSizes() const override { return fixedSizes; }
   Result<std::unique_ptr<Allocation>> allocate(int64_t bytes) override;
   Result<std::unique_ptr<Allocation>> allocatePinned(int64_t bytes) override;
@@ -42,6 +45,9 @@ public:
   Status synchronize() override { return runUntil(enqueued_); }
   /// Takes code for sm_90 alone.
   Status loadCode(std::span<const CodeModule> modules, std::string_view architecture) override;
+  Status loadLaunch(const Launch &launch, int32_t /*stream*/) override {
+    return launch.name == refusedLaunch ? fail("it cannot run {}", launch.name) : Status();
+  }
   Result<uint64_t> functionAddress(const std::string &name) override { return name.size(); }
   Result<std::unique_ptr<Executable>> prepare(std::span<const BoundCommand> commands) override;
   Result<double> measureReadBandwidth() override { return fail("the test device has no speed"); }

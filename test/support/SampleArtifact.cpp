@@ -27,7 +27,7 @@ std::vector<Routine> routines() {
       rows,
       Argument::size({{{Symbol::Context, 1, 16}, {Symbol::Sequences, 100}}, 302})};
   Launch tiny = launch("tiny", arguments);
-  tiny.dependent = true;
+  tiny.dependent = tiny.persistent = true;
   tiny.sharedBytes = 1024;
   return {{"embed",
            {{.launches = {launch("gather", {Argument::operand(0), Argument::operand(1), rows})}}}},

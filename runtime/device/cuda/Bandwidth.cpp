@@ -64,7 +64,7 @@ Result<double> measureReadBandwidth(const Gpu &gpu) {
 
   LLMC_ASSIGN(const Owned<void *> memory, gpu.allocate(bytes));
   const auto address = reinterpret_cast<CUdeviceptr>(memory.get());
-  LLMC_TRY(gpu.check(gpu.api().cuMemsetD8Async(address, 0x5a, bytes, gpu.queue()), "filling"));
+  LLMC_TRY(gpu.check(gpu.api()->cuMemsetD8Async(address, 0x5a, bytes, gpu.queue()), "filling"));
   LLMC_TRY(gpu.synchronize());
 
   const BoundCommand pass{.launch = &launch, .grid = {blocks, 1, 1}, .words = {address}};

@@ -1,6 +1,7 @@
 #include "runtime/device/cuda/Cublas.h"
 
 #include "kernels/abi/LibraryCalls.h"
+#include "kernels/toolkit/Toolkit.h"
 
 #include <cublasLt.h>
 
@@ -21,6 +22,7 @@
   X(cublasLtMatmulPreferenceDestroy)                                                               \
   X(cublasLtMatmulPreferenceSetAttribute)                                                          \
   X(cublasLtMatmulAlgoGetHeuristic)                                                                \
+  X(cublasLtMatmulAlgoConfigGetAttribute)                                                          \
   X(cublasLtMatmul)
 
 namespace llmc::cuda {
@@ -28,6 +30,10 @@ namespace {
 
 /// What cuBLAS recommends for Hopper.
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
+
+/// On sm_90 and sm_100, cuBLAS 12.6.3 to 13.4 can leave the last `K % 64` terms out of a split-K
+/// product, and report success (NVIDIA's known issue 6580689).
+bool maySplit(int64_t depth) { return depth % 64 == 0; }
 
 constexpr size_t kDenseWords = offsetof(CublasProductWords, inputLayout) / sizeof(uint64_t);
 constexpr size_t kAllWords = sizeof(CublasProductWords) / sizeof(uint64_t);
@@ -43,9 +49,7 @@ struct Library {
 };
 
 Result<Library> loadLibrary() {
-  LLMC_ASSIGN(const SharedLibrary library,
-              SharedLibrary::open({"libcublasLt.so.13", "libcublasLt.so.12"})
-                  .within("cuBLASLt, a part of the CUDA Toolkit, was not found"));
+  LLMC_ASSIGN(const SharedLibrary library, openCublas());
   Library entries;
   LLMC_CUBLAS_ENTRIES(LLMC_RESOLVE_ENTRY)
   return entries;
@@ -99,8 +103,8 @@ Result<Owned<cublasLtMatmulDesc_t>> describeProduct(const Library &api,
 
 uint32_t alignmentOf(uint64_t address) { return 1U << std::countr_zero(address | 256); }
 
-Result<Owned<cublasLtMatmulPreference_t>> describeLimits(const Library &api,
-                                                         const CublasProductWords &words) {
+Result<Owned<cublasLtMatmulPreference_t>>
+describeLimits(const Library &api, const CublasProductWords &words, uint64_t workspaceBytes) {
   cublasLtMatmulPreference_t limits = nullptr;
   LLMC_TRY(api.check(api.cublasLtMatmulPreferenceCreate(&limits)));
   Owned<cublasLtMatmulPreference_t> owned(limits, api.cublasLtMatmulPreferenceDestroy);
@@ -108,16 +112,53 @@ Result<Owned<cublasLtMatmulPreference_t>> describeLimits(const Library &api,
     return api.check(
         api.cublasLtMatmulPreferenceSetAttribute(limits, attribute, &value, sizeof value));
   };
-  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes));
+  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes));
   // The other ways to split the depth round partial sums to the output's type.
-  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-               uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
+  const uint32_t schemes = maySplit(words.depth) ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                                 : CUBLASLT_REDUCTION_SCHEME_NONE;
+  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes));
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(words.weight)));
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(words.input)));
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
                alignmentOf(words.addend ? words.addend : words.output)));
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(words.output)));
   return owned;
+}
+
+/// The mask of reduction schemes should rule splits out, but a wrong sum is too much to risk on it.
+bool isSound(const Library &api, const cublasLtMatmulAlgo_t &algorithm, int64_t depth) {
+  int32_t splits = 0;
+  size_t written = 0;
+  return maySplit(depth) || (api.cublasLtMatmulAlgoConfigGetAttribute(
+                                 &algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits,
+                                 sizeof splits, &written) == CUBLAS_STATUS_SUCCESS &&
+                             (splits == 0 || splits == 1));
+}
+
+struct Descriptors {
+  cublasLtMatmulDesc_t product;
+  cublasLtMatrixLayout_t weight, input, output;
+};
+
+Result<cublasLtMatmulAlgo_t> chooseAlgorithm(const Library &api, cublasLtHandle_t handle,
+                                             const CublasProductWords &words,
+                                             const Descriptors &described) {
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  // With a workspace, CUDA 13.3 may refuse a product of one row or one column.
+  for (const uint64_t workspaceBytes : {kWorkspaceBytes, uint64_t{0}}) {
+    LLMC_ASSIGN(const auto limits, describeLimits(api, words, workspaceBytes));
+    std::array<cublasLtMatmulHeuristicResult_t, 4> ranked{};
+    int found = 0;
+    status = api.cublasLtMatmulAlgoGetHeuristic(
+        handle, described.product, described.weight, described.input, described.output,
+        described.output, limits.get(), maySplit(words.depth) ? 1 : ranked.size(), ranked.data(),
+        &found);
+    for (int index = 0; status == CUBLAS_STATUS_SUCCESS && index < found; ++index)
+      if (isSound(api, ranked[index].algo, words.depth))
+        return ranked[index].algo;
+  }
+  LLMC_TRY(api.check(status));
+  return fail("cuBLASLt has no algorithm for it");
 }
 
 Status multiply(const Library &api, cublasLtHandle_t handle, const CublasProductWords &words,
@@ -129,15 +170,9 @@ Status multiply(const Library &api, cublasLtHandle_t handle, const CublasProduct
               describeMatrix(api, words.inputType, words.rows, words.depth, words.inputLayout));
   LLMC_ASSIGN(const auto output,
               describeMatrix(api, words.outputType, words.rows, words.columns, words.outputLayout));
-  LLMC_ASSIGN(const auto limits, describeLimits(api, words));
-
-  cublasLtMatmulHeuristicResult_t best{};
-  int found = 0;
-  LLMC_TRY(api.check(api.cublasLtMatmulAlgoGetHeuristic(handle, product.get(), weight.get(),
-                                                        input.get(), output.get(), output.get(),
-                                                        limits.get(), 1, &best, &found)));
-  if (found == 0)
-    return fail("cuBLASLt has no algorithm for it");
+  LLMC_ASSIGN(const cublasLtMatmulAlgo_t algorithm,
+              chooseAlgorithm(api, handle, words,
+                              {product.get(), weight.get(), input.get(), output.get()}));
 
   const auto pointer = [](uint64_t address) { return reinterpret_cast<void *>(address); };
   const float alpha = 1;
@@ -145,7 +180,7 @@ Status multiply(const Library &api, cublasLtHandle_t handle, const CublasProduct
   return api.check(api.cublasLtMatmul(
       handle, product.get(), &alpha, pointer(words.weight), weight.get(), pointer(words.input),
       input.get(), &beta, pointer(words.addend ? words.addend : words.output), output.get(),
-      pointer(words.output), output.get(), &best.algo, workspace, kWorkspaceBytes, stream));
+      pointer(words.output), output.get(), &algorithm, workspace, kWorkspaceBytes, stream));
 }
 
 /// The command's words, with the offsets and what is skipped worked in.
@@ -167,29 +202,44 @@ CublasProductWords resolveWords(const BoundCommand &command) {
 
 } // namespace
 
-Status Cublas::ready(const BoundCommand &command) {
-  if (command.launch->name != kCublasProduct)
-    return fail("the CUDA device has no library call {}", command.launch->name);
-  if (command.words.size() != kDenseWords && command.words.size() != kAllWords)
-    return fail("{} takes {} or {} arguments, not {}", kCublasProduct, kDenseWords, kAllWords,
-                command.words.size());
+Result<SharedLibrary> openCublas() {
+  if (driverPredatesCuda13())
+    return SharedLibrary::open({"libcublasLt.so.12"})
+        .within("this NVIDIA driver needs the cuBLASLt of CUDA 12, which was not found");
+  return SharedLibrary::open({"libcublasLt.so.13", "libcublasLt.so.12"})
+      .within("cuBLASLt, a part of the CUDA Toolkit, was not found");
+}
 
+Status Cublas::ready(const Launch &launch, int32_t stream) {
+  if (launch.name != kCublasProduct)
+    return fail("the CUDA device has no library call {}", launch.name);
   LLMC_TRY(library().status());
-  if (!workspaces_[command.stream]) {
-    LLMC_ASSIGN(workspaces_[command.stream], gpu_.allocate(kWorkspaceBytes));
+  if (!workspaces_[stream]) {
+    LLMC_ASSIGN(workspaces_[stream], gpu_.allocate(kWorkspaceBytes));
   }
   if (!handle_) {
+    const ContextScope scope = gpu_.api();
     cublasLtHandle_t handle = nullptr;
     LLMC_TRY(library()->check(library()->cublasLtCreate(&handle)));
-    handle_ = Owned<cublasLtHandle_t>(handle, library()->cublasLtDestroy);
+    handle_ = Owned<cublasLtHandle_t>(handle, [this](cublasLtHandle_t owned) {
+      const ContextScope ending = gpu_.api();
+      library()->cublasLtDestroy(owned);
+    });
   }
   return {};
 }
 
+Result<bool> Cublas::hasWork(const BoundCommand &command) {
+  if (command.words.size() != kDenseWords && command.words.size() != kAllWords)
+    return fail("{} takes {} or {} arguments, not {}", kCublasProduct, kDenseWords, kAllWords,
+                command.words.size());
+  const CublasProductWords words = resolveWords(command);
+  return words.rows != 0 && words.depth != 0;
+}
+
 Status Cublas::launch(const BoundCommand &command, CUstream stream) const {
   const CublasProductWords words = resolveWords(command);
-  if (words.rows == 0 || words.depth == 0)
-    return {};
+  const ContextScope scope = gpu_.api();
   return multiply(*library(), handle_.get(), words, workspaces_.at(command.stream).get(), stream)
       .within(fmt::format("multiplying {} x {} by {} x {}", words.rows, words.depth, words.depth,
                           words.columns));

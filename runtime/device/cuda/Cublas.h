@@ -10,12 +10,17 @@ struct cublasLtContext;
 
 namespace llmc::cuda {
 
+/// The newest version that the driver can run.
+Result<SharedLibrary> openCublas();
+
 class Cublas {
 public:
   explicit Cublas(const Gpu &gpu) : gpu_(gpu) {}
 
-  /// Loads the library and gives the command's stream a workspace. Comes before any capture.
-  Status ready(const BoundCommand &command);
+  /// Loads the library and gives the stream a workspace. Comes before any capture.
+  Status ready(const Launch &launch, int32_t stream);
+  /// False for a chunk that lies past the step's rows. Such a command must not be launched.
+  static Result<bool> hasWork(const BoundCommand &command);
   Status launch(const BoundCommand &command, CUstream stream) const;
 
 private:

@@ -12,6 +12,10 @@ namespace llmc {
 namespace cuda {
 namespace {
 
+/// Allowances, which the tests named CudaMemory hold a GPU to. cuBLASLt loads a kernel when it
+/// first picks it, and a graph keeps its launches in device memory.
+constexpr int64_t kLibraryCodeBytes = 256 << 20, kGraphNodeBytes = 8 << 10;
+
 class Memory final : public Allocation {
 public:
   explicit Memory(Owned<void *> memory) : memory_(std::move(memory)) {}
@@ -26,10 +30,10 @@ public:
   EventFence(const Gpu &gpu, Owned<CUevent> event) : gpu_(gpu), event_(std::move(event)) {}
 
   Status record() override {
-    return gpu_.check(gpu_.api().cuEventRecord(event_.get(), gpu_.queue()), "recording a fence");
+    return gpu_.check(gpu_.api()->cuEventRecord(event_.get(), gpu_.queue()), "recording a fence");
   }
   Status wait() override {
-    return gpu_.check(waitForStep([&] { return gpu_.api().cuEventSynchronize(event_.get()); }),
+    return gpu_.check(waitForStep([&] { return gpu_.api()->cuEventSynchronize(event_.get()); }),
                       "running on the GPU");
   }
 
@@ -44,10 +48,13 @@ public:
       : gpu_(std::move(gpu)), launchers_(*gpu_, ranks_, traffic_) {
     ranks_ = ranks;
   }
-  ~CudaDevice() override { gpu_->api().cuStreamSynchronize(gpu_->queue()); }
+  ~CudaDevice() override { gpu_->api()->cuStreamSynchronize(gpu_->queue()); }
 
   std::string name() const override { return gpu_->name(); }
   Result<int64_t> freeBytes() override { return gpu_->freeBytes(); }
+  int64_t overheadBytes(int64_t launches) const override {
+    return kLibraryCodeBytes + launches * kGraphNodeBytes;
+  }
   bool needsFixedSizes() const override { return true; }
 
   Result<std::unique_ptr<Allocation>> allocate(int64_t bytes) override {
@@ -70,20 +77,21 @@ public:
   Status upload(DeviceAddress destination, const void *source, int64_t bytes) override {
     if (isHostPointer(destination))
       return inTurn([&] { std::memcpy(reinterpret_cast<void *>(destination), source, bytes); });
-    return queue(gpu_->api().cuMemcpyHtoDAsync, destination, source, bytes, "copying to the GPU");
+    return queue(gpu_->api()->cuMemcpyHtoDAsync, destination, source, bytes, "copying to the GPU");
   }
   Status download(void *destination, DeviceAddress source, int64_t bytes) override {
     if (isHostPointer(source))
       return inTurn([&] { std::memcpy(destination, reinterpret_cast<void *>(source), bytes); });
-    return queue(gpu_->api().cuMemcpyDtoHAsync, destination, source, bytes, "copying from the GPU");
+    return queue(gpu_->api()->cuMemcpyDtoHAsync, destination, source, bytes,
+                 "copying from the GPU");
   }
   Status copy(DeviceAddress destination, DeviceAddress source, int64_t bytes) override {
-    return queue(gpu_->api().cuMemcpyAsync, destination, source, bytes, "copying on the GPU");
+    return queue(gpu_->api()->cuMemcpyAsync, destination, source, bytes, "copying on the GPU");
   }
   Status zero(DeviceAddress destination, int64_t bytes) override {
     if (isHostPointer(destination))
       return inTurn([&] { std::memset(reinterpret_cast<void *>(destination), 0, bytes); });
-    return queue(gpu_->api().cuMemsetD8Async, destination, 0, bytes, "clearing GPU memory");
+    return queue(gpu_->api()->cuMemsetD8Async, destination, 0, bytes, "clearing GPU memory");
   }
 
   Result<std::unique_ptr<Fence>> makeFence() override {
@@ -94,6 +102,9 @@ public:
 
   Status loadCode(std::span<const CodeModule> modules, std::string_view architecture) override {
     return launchers_.kernels.load(modules, architecture);
+  }
+  Status loadLaunch(const Launch &launch, int32_t stream) override {
+    return isCollective(launch) ? Status() : launchers_.ready(launch, stream);
   }
   Result<uint64_t> functionAddress(const std::string &name) override {
     return fail("the address of {} is wanted, but only CPU code has function addresses", name);

@@ -52,14 +52,29 @@ Result<int> Driver::computeCapability(int ordinal) const {
   return major * 10 + minor;
 }
 
+Result<std::string> Driver::productName(int ordinal) const {
+  CUdevice device = 0;
+  LLMC_TRY(check(cuDeviceGet(&device, ordinal), "finding a GPU"));
+  char name[256] = {};
+  LLMC_TRY(check(cuDeviceGetName(name, sizeof name, device), "naming the GPU"));
+  return std::string(name);
+}
+
+// If one of these calls fails, so does the call in the scope, and that one is checked.
+ContextScope::ContextScope(const Driver &driver, CUcontext context) : driver_(driver) {
+  driver.cuCtxGetCurrent(&callers_);
+  driver.cuCtxSetCurrent(context);
+}
+
+ContextScope::~ContextScope() { driver_.cuCtxSetCurrent(callers_); }
+
 Result<std::unique_ptr<Gpu>> Gpu::open(int ordinal) {
   LLMC_ASSIGN(const Driver *driver, Driver::load());
   std::unique_ptr<Gpu> gpu(new Gpu(*driver, ordinal));
   LLMC_ASSIGN(gpu->computeCapability_, driver->computeCapability(ordinal));
   LLMC_TRY(gpu->check(driver->cuDeviceGet(&gpu->device_, ordinal), "finding a GPU"));
-  char name[256] = {};
-  LLMC_TRY(gpu->check(driver->cuDeviceGetName(name, sizeof name, gpu->device_), "naming the GPU"));
-  gpu->name_ = name;
+  LLMC_ASSIGN(gpu->name_, driver->productName(ordinal));
+  LLMC_ASSIGN(gpu->multiprocessors_, gpu->attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   // cuBLASLt works in the primary context, and so does a program that embeds the runtime.
   LLMC_TRY(gpu->check(driver->cuDevicePrimaryCtxRetain(&gpu->context_, gpu->device_),
                       "opening " + gpu->name_));
@@ -73,58 +88,52 @@ Gpu::~Gpu() {
     driver_.cuDevicePrimaryCtxRelease(device_);
 }
 
-const Driver &Gpu::api() const {
-  // If this fails, so does the call that follows, and that one is checked.
-  driver_.cuCtxSetCurrent(context_);
-  return driver_;
-}
-
 Status Gpu::synchronize() const {
-  return check(waitForStep([&] { return api().cuStreamSynchronize(queue()); }),
+  return check(waitForStep([&] { return api()->cuStreamSynchronize(queue()); }),
                "running on the GPU");
 }
 
 Result<Owned<CUstream>> Gpu::makeStream() const {
   CUstream stream = nullptr;
-  LLMC_TRY(check(api().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream"));
-  return Owned<CUstream>(stream, [this](CUstream handle) { api().cuStreamDestroy(handle); });
+  LLMC_TRY(check(api()->cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream"));
+  return Owned<CUstream>(stream, [this](CUstream handle) { api()->cuStreamDestroy(handle); });
 }
 
 Result<Owned<CUevent>> Gpu::makeEvent() const {
   CUevent event = nullptr;
-  LLMC_TRY(check(api().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "making an event"));
-  return Owned<CUevent>(event, [this](CUevent handle) { api().cuEventDestroy(handle); });
+  LLMC_TRY(check(api()->cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "making an event"));
+  return Owned<CUevent>(event, [this](CUevent handle) { api()->cuEventDestroy(handle); });
 }
 
 Result<int64_t> Gpu::freeBytes() const {
   size_t free = 0;
   size_t total = 0;
-  LLMC_TRY(check(api().cuMemGetInfo(&free, &total), "asking for the GPU's free memory"));
+  LLMC_TRY(check(api()->cuMemGetInfo(&free, &total), "asking for the GPU's free memory"));
   return static_cast<int64_t>(free);
 }
 
 Result<Owned<void *>> Gpu::allocate(int64_t bytes) const {
   CUdeviceptr address = 0;
   // The driver refuses a size of zero.
-  const CUresult result = api().cuMemAlloc(&address, std::max<int64_t>(bytes, 1));
+  const CUresult result = api()->cuMemAlloc(&address, std::max<int64_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     LLMC_ASSIGN(const int64_t free, freeBytes());
     return fail("{} is out of memory: {} bytes are needed and {} are free", name_, bytes, free);
   }
   LLMC_TRY(check(result, "allocating GPU memory"));
   return Owned<void *>(reinterpret_cast<void *>(address), [this](void *memory) {
-    api().cuStreamSynchronize(queue());
-    api().cuMemFree(reinterpret_cast<CUdeviceptr>(memory));
+    api()->cuStreamSynchronize(queue());
+    api()->cuMemFree(reinterpret_cast<CUdeviceptr>(memory));
   });
 }
 
 Result<Owned<void *>> Gpu::allocatePinned(int64_t bytes) const {
   void *pointer = nullptr;
-  LLMC_TRY(check(api().cuMemHostAlloc(&pointer, std::max<int64_t>(bytes, 1), 0),
+  LLMC_TRY(check(api()->cuMemHostAlloc(&pointer, std::max<int64_t>(bytes, 1), 0),
                  fmt::format("pinning {} bytes of host memory", bytes)));
   return Owned<void *>(pointer, [this](void *memory) {
-    api().cuStreamSynchronize(queue());
-    api().cuMemFreeHost(memory);
+    api()->cuStreamSynchronize(queue());
+    api()->cuMemFreeHost(memory);
   });
 }
 

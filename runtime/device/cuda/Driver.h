@@ -17,9 +17,11 @@
   X(cuDeviceGetAttribute)                                                                          \
   X(cuDeviceGetCount)                                                                              \
   X(cuDeviceGetUuid)                                                                               \
+  X(cuDeviceTotalMem)                                                                              \
   X(cuDeviceGetName)                                                                               \
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDevicePrimaryCtxRelease)                                                                     \
+  X(cuCtxGetCurrent)                                                                               \
   X(cuCtxSetCurrent)                                                                               \
   X(cuMemGetInfo)                                                                                  \
   X(cuMemAlloc)                                                                                    \
@@ -67,6 +69,23 @@ struct Driver {
   /// Of the visible GPU number `ordinal`.
   Result<int> attribute(CUdevice_attribute which, int ordinal) const;
   Result<int> computeCapability(int ordinal = 0) const;
+  Result<std::string> productName(int ordinal) const;
+};
+
+/// Makes a context current on the calling thread while it lives. A program that embeds the runtime
+/// may work on another GPU, so the context that it had comes back afterwards.
+class [[nodiscard]] ContextScope {
+public:
+  ContextScope(const Driver &driver, CUcontext context);
+  ContextScope(const ContextScope &) = delete;
+  ContextScope &operator=(const ContextScope &) = delete;
+  ~ContextScope();
+
+  const Driver *operator->() const { return &driver_; }
+
+private:
+  const Driver &driver_;
+  CUcontext callers_ = nullptr;
 };
 
 /// A handle of the driver or of a library, which is released on destruction.
@@ -81,14 +100,15 @@ public:
   Gpu &operator=(const Gpu &) = delete;
   ~Gpu();
 
-  /// The driver, with this GPU's context made current on the calling thread.
-  const Driver &api() const;
+  /// The driver, in this GPU's context. Keep the result for as long as a library is called.
+  ContextScope api() const { return {driver_, context_}; }
   Status check(CUresult result, std::string_view action) const {
     return driver_.check(result, action);
   }
 
   const std::string &name() const { return name_; }
   int computeCapability() const { return computeCapability_; }
+  int multiprocessors() const { return multiprocessors_; }
   Result<int> attribute(CUdevice_attribute which) const {
     return driver_.attribute(which, ordinal_);
   }
@@ -110,7 +130,7 @@ private:
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   std::string name_;
-  int computeCapability_ = 0;
+  int computeCapability_ = 0, multiprocessors_ = 0;
   Owned<CUstream> queue_;
 };
 

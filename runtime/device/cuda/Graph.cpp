@@ -1,5 +1,6 @@
 #include "runtime/device/cuda/Graph.h"
 
+#include "kernels/abi/LibraryCalls.h"
 #include "runtime/device/cpu/HostTask.h"
 
 #include <utility>
@@ -25,6 +26,15 @@ bool mayBeOverlapped(const BoundCommand &command) {
          command.launch->name != kInterleavePartsKernel;
 }
 
+/// A command without work adds no node, so its stream still ends in what it ended in before.
+Result<bool> hasWork(const BoundCommand &command) {
+  if (command.kind == Command::Kind::Copy || command.kind == Command::Kind::Clear)
+    return command.words.back() != 0;
+  if (command.kind == Command::Kind::Dispatch && command.launch->name == kCublasProduct)
+    return Cublas::hasWork(command);
+  return true;
+}
+
 class Graph final : public Executable {
 public:
   Graph(const Gpu &gpu, CUgraphExec graph, Tasks tasks, Traffic traffic, Traffic &totalTraffic)
@@ -32,13 +42,13 @@ public:
         totalTraffic_(totalTraffic) {}
   ~Graph() override {
     // A queued run still points at the tasks.
-    gpu_.api().cuStreamSynchronize(gpu_.queue());
-    gpu_.api().cuGraphExecDestroy(graph_);
+    gpu_.api()->cuStreamSynchronize(gpu_.queue());
+    gpu_.api()->cuGraphExecDestroy(graph_);
   }
 
   Status launch() override {
     totalTraffic_.add(traffic_);
-    return gpu_.check(gpu_.api().cuGraphLaunch(graph_, gpu_.queue()), "launching a graph");
+    return gpu_.check(gpu_.api()->cuGraphLaunch(graph_, gpu_.queue()), "launching a graph");
   }
 
 private:
@@ -55,6 +65,7 @@ public:
   /// Loads and allocates all that the commands need, which is best not done during a capture.
   Status ready(std::span<const BoundCommand> commands) {
     LLMC_ASSIGN(joint_, gpu_.makeEvent());
+    LLMC_ASSIGN(lastCollective_, gpu_.makeEvent());
     LLMC_ASSIGN(streams_[0].handle, gpu_.makeStream());
     for (const BoundCommand &command : commands)
       LLMC_TRY(ready(command));
@@ -62,20 +73,20 @@ public:
   }
 
   Result<std::unique_ptr<Executable>> run(std::span<const BoundCommand> commands) {
-    const Driver &api = gpu_.api();
+    const ContextScope api = gpu_.api();
     CUstream origin = streams_[0].handle.get();
     // Relaxed, because cuBLASLt may load and allocate when it first meets a shape.
-    LLMC_TRY(check(api.cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED)));
+    LLMC_TRY(check(api->cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED)));
     const Status recorded = record(commands);
     // The capture must end even after a failure.
     CUgraph captured = nullptr;
-    const Status ended = check(api.cuStreamEndCapture(origin, &captured));
-    const Owned<CUgraph> owner(captured, api.cuGraphDestroy);
+    const Status ended = check(api->cuStreamEndCapture(origin, &captured));
+    const Owned<CUgraph> owner(captured, api->cuGraphDestroy);
     LLMC_TRY(recorded);
     LLMC_TRY(ended);
 
     CUgraphExec graph = nullptr;
-    LLMC_TRY(check(api.cuGraphInstantiateWithFlags(&graph, captured, 0)));
+    LLMC_TRY(check(api->cuGraphInstantiateWithFlags(&graph, captured, 0)));
     return std::make_unique<Graph>(gpu_, graph, std::move(tasks_), std::move(traffic_),
                                    launchers_.traffic);
   }
@@ -99,8 +110,7 @@ private:
         traffic_.add(call);
         return launchers_.nccl.ready({call.axes, command.stream}, call.kind);
       }
-      return command.launch->module == kLibrary ? launchers_.cublas.ready(command)
-                                                : launchers_.kernels.ready(*command.launch);
+      return launchers_.ready(*command.launch, command.stream);
     case Command::Kind::HostTask: {
       LLMC_ASSIGN(const cpu::Kernel *kernel, findLibraryKernel(command));
       tasks_.push_back(std::make_unique<HostTask>(HostTask{kernel, command.words}));
@@ -137,37 +147,47 @@ private:
   }
 
   Status order(const Stream &first, const Stream &second) const {
-    LLMC_TRY(check(gpu_.api().cuEventRecord(joint_.get(), first.handle.get())));
-    return check(gpu_.api().cuStreamWaitEvent(second.handle.get(), joint_.get(), 0));
+    LLMC_TRY(check(gpu_.api()->cuEventRecord(joint_.get(), first.handle.get())));
+    return check(gpu_.api()->cuStreamWaitEvent(second.handle.get(), joint_.get(), 0));
+  }
+
+  /// NCCL can deadlock if two communicators' kernels start in another order on another rank. So
+  /// collectives run one at a time, in the order of the commands, whatever their streams are.
+  Status recordCollective(const BoundCommand &command, CUstream handle) {
+    if (collectiveStream_.value_or(command.stream) != command.stream)
+      LLMC_TRY(check(gpu_.api()->cuStreamWaitEvent(handle, lastCollective_.get(), 0)));
+    collectiveStream_ = command.stream;
+    LLMC_TRY(launchers_.nccl.launch(*CollectiveCall::read(command.words, launchers_.ranks.mesh()),
+                                    command.stream, handle));
+    return check(gpu_.api()->cuEventRecord(lastCollective_.get(), handle));
   }
 
   Status record(const BoundCommand &command, Stream &stream) {
-    const Driver &api = gpu_.api();
+    const ContextScope api = gpu_.api();
     CUstream handle = stream.handle.get();
+    LLMC_ASSIGN(const bool works, hasWork(command));
+    if (!works)
+      return {};
     const bool followsKernel = std::exchange(stream.endsInKernel, mayBeOverlapped(command));
     switch (command.kind) {
     case Command::Kind::Dispatch:
       if (isCollective(*command.launch))
-        return launchers_.nccl.launch(*CollectiveCall::read(command.words, launchers_.ranks.mesh()),
-                                      command.stream, handle);
+        return recordCollective(command, handle);
       return command.launch->module == kLibrary
                  ? launchers_.cublas.launch(command, handle)
                  : launchers_.kernels.launch(command, handle, followsKernel);
     case Command::Kind::HostTask:
-      return check(api.cuLaunchHostFunc(handle, HostTask::run, tasks_[nextTask_++].get()));
+      return check(api->cuLaunchHostFunc(handle, HostTask::run, tasks_[nextTask_++].get()));
     case Command::Kind::Copy:
-      if (command.words[2] == 0)
-        return {};
-      return check(api.cuMemcpyAsync(command.words[1], command.words[0], command.words[2], handle));
+      return check(
+          api->cuMemcpyAsync(command.words[1], command.words[0], command.words[2], handle));
     case Command::Kind::Clear:
-      if (command.words[1] == 0)
-        return {};
-      return check(api.cuMemsetD8Async(command.words[0], 0, command.words[1], handle));
+      return check(api->cuMemsetD8Async(command.words[0], 0, command.words[1], handle));
     case Command::Kind::Record:
       stream.endsInKernel = followsKernel;
-      return check(api.cuEventRecord(events_[command.event].get(), handle));
+      return check(api->cuEventRecord(events_[command.event].get(), handle));
     case Command::Kind::Wait:
-      return check(api.cuStreamWaitEvent(handle, events_[command.event].get(), 0));
+      return check(api->cuStreamWaitEvent(handle, events_[command.event].get(), 0));
     }
     return {};
   }
@@ -176,7 +196,8 @@ private:
   Launchers &launchers_;
   std::map<int32_t, Stream> streams_;
   std::map<int32_t, Owned<CUevent>> events_;
-  Owned<CUevent> joint_;
+  Owned<CUevent> joint_, lastCollective_;
+  std::optional<int32_t> collectiveStream_; ///< That of the last collective.
   Tasks tasks_;
   size_t nextTask_ = 0;
   Traffic traffic_;

@@ -12,6 +12,11 @@ struct Launchers {
   Launchers(const Gpu &gpu, const Ranks &ranks, Traffic &traffic)
       : ranks(ranks), traffic(traffic), nccl(gpu, ranks), kernels(gpu), cublas(gpu) {}
 
+  /// Loads the code and libraries of a launch that is no collective, or refuses it.
+  Status ready(const Launch &launch, int32_t stream) {
+    return launch.module == kLibrary ? cublas.ready(launch, stream) : kernels.ready(launch);
+  }
+
   const Ranks &ranks;
   Traffic &traffic; ///< Grows with each launch of a graph.
   Nccl nccl;

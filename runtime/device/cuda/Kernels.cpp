@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 
 namespace llmc::cuda {
 namespace {
@@ -18,6 +19,12 @@ Result<int> capabilityOf(std::string_view architecture) {
       std::from_chars(architecture.begin() + 3, architecture.end(), capability).ec != std::errc())
     return fail("the code is for {}, which is no NVIDIA GPU", architecture);
   return capability;
+}
+
+/// A fault that goes away under this switch is a race, and not a kernel's arithmetic.
+bool dependentLaunchIsOff() {
+  const char *setting = std::getenv("LLMC_DEPENDENT_LAUNCH");
+  return setting && std::string_view(setting) == "0";
 }
 
 } // namespace
@@ -39,19 +46,20 @@ Status Kernels::load(std::span<const CodeModule> modules, std::string_view archi
   std::ranges::move(loaded, std::back_inserter(modules_));
   kernels_.clear();
   // Code for an older GPU has no dependency wait in it, wherever it runs.
-  hasDependentLaunch_ =
-      needed >= kFirstWithDependentLaunch && gpu_.api().version >= kFirstDriverWithDependentNodes;
+  hasDependentLaunch_ = needed >= kFirstWithDependentLaunch &&
+                        gpu_.api()->version >= kFirstDriverWithDependentNodes &&
+                        !dependentLaunchIsOff();
   return {};
 }
 
 Result<Owned<CUmodule>> Kernels::loadModule(const CodeModule &code, bool binaryMayFit) const {
-  const Driver &api = gpu_.api();
+  const ContextScope api = gpu_.api();
   CUmodule module = nullptr;
   char log[1024] = {};
   CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   const auto loadImage = [&](const std::string &image) {
     void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
-    return api.cuModuleLoadDataEx(&module, image.c_str(), std::size(options), options, values);
+    return api->cuModuleLoadDataEx(&module, image.c_str(), std::size(options), options, values);
   };
 
   CUresult result = CUDA_ERROR_NO_BINARY_FOR_GPU;
@@ -67,7 +75,7 @@ Result<Owned<CUmodule>> Kernels::loadModule(const CodeModule &code, bool binaryM
   if (const std::string_view text = log; !status.ok() && !text.empty())
     return fail("{}: {}", status.message(), text.substr(0, text.find('\n')));
   LLMC_TRY(status);
-  return Owned<CUmodule>(module, [this](CUmodule handle) { gpu_.api().cuModuleUnload(handle); });
+  return Owned<CUmodule>(module, [this](CUmodule handle) { gpu_.api()->cuModuleUnload(handle); });
 }
 
 Status Kernels::ready(const Launch &launch) {
@@ -75,17 +83,17 @@ Status Kernels::ready(const Launch &launch) {
   if (launch.module < 0 || static_cast<size_t>(launch.module) >= count)
     return fail("kernel {} is in module {}, but {} are loaded", launch.name, launch.module, count);
 
-  const Driver &api = gpu_.api();
+  const ContextScope api = gpu_.api();
   Kernel &kernel = kernels_[{launch.module, launch.name}];
   if (!kernel.function) {
     CUmodule module = modules_[firstModule_ + launch.module].get();
-    LLMC_TRY(gpu_.check(api.cuModuleGetFunction(&kernel.function, module, launch.name.c_str()),
+    LLMC_TRY(gpu_.check(api->cuModuleGetFunction(&kernel.function, module, launch.name.c_str()),
                         "finding kernel " + launch.name));
   }
   // Static shared memory counts towards the 48 KiB that need no grant, so always ask.
   if (launch.sharedBytes > kernel.grantedSharedBytes) {
-    if (api.cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                               launch.sharedBytes) != CUDA_SUCCESS) {
+    if (api->cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                launch.sharedBytes) != CUDA_SUCCESS) {
       LLMC_ASSIGN(const int limit,
                   gpu_.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
       return fail("kernel {} needs {} bytes of dynamic shared memory, and a block on {} has {} in "
@@ -110,6 +118,8 @@ Status Kernels::launch(const BoundCommand &command, CUstream stream, bool follow
 
   CUlaunchConfig config{};
   config.gridDimX = command.grid[0];
+  if (launch.persistent)
+    config.gridDimX = std::min<int64_t>(command.grid[0], gpu_.multiprocessors() / 2 * 2);
   config.gridDimY = command.grid[1];
   config.gridDimZ = command.grid[2];
   config.blockDimX = launch.threads;
@@ -127,7 +137,7 @@ Status Kernels::launch(const BoundCommand &command, CUstream stream, bool follow
                    CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
   CUfunction function = kernels_.at({launch.module, launch.name}).function;
   return gpu_.check(
-      gpu_.api().cuLaunchKernelEx(&config, function, nullptr, bytes ? block : nullptr),
+      gpu_.api()->cuLaunchKernelEx(&config, function, nullptr, bytes ? block : nullptr),
       "launching " + launch.name);
 }
 

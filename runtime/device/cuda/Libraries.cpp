@@ -6,7 +6,7 @@
 
 namespace llmc::cuda {
 
-Result<SharedLibrary> SharedLibrary::open(std::initializer_list<const char *> sonames) {
+Result<SharedLibrary> SharedLibrary::open(const std::vector<const char *> &sonames) {
   std::string firstError;
   std::vector<std::string> folders = cudaLibraryFolders();
   folders.insert(folders.begin(), "");

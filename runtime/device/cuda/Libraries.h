@@ -3,7 +3,7 @@
 
 #include "runtime/base/Status.h"
 
-#include <initializer_list>
+#include <vector>
 
 namespace llmc::cuda {
 
@@ -11,7 +11,7 @@ namespace llmc::cuda {
 class SharedLibrary {
 public:
   /// Opens the first of `sonames` on the loader's path, or else in the CUDA Toolkit.
-  static Result<SharedLibrary> open(std::initializer_list<const char *> sonames);
+  static Result<SharedLibrary> open(const std::vector<const char *> &sonames);
 
   template <typename Function>
   Status resolve(const char *symbol, Function *&function) const {

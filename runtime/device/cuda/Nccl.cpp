@@ -37,11 +37,15 @@ struct Library {
   LLMC_NCCL_FUNCTIONS(LLMC_DECLARE)
 #undef LLMC_DECLARE
   const char *(*GetErrorString)(int) = nullptr;
+  const char *(*GetLastError)(Communicator) = nullptr; ///< Of the process: it takes null.
 
   Status check(int result, std::string_view action) const {
     if (result == 0)
       return {};
-    return fail("{}: NCCL says '{}'; NCCL_DEBUG=WARN shows more", action, GetErrorString(result));
+    const std::string_view cause = GetLastError(nullptr);
+    return fail("{}: NCCL says '{}'{}{}; NCCL_DEBUG=WARN shows more", action,
+                GetErrorString(result), cause.empty() ? "" : ": ",
+                cause.substr(0, cause.find('\n')));
   }
 };
 
@@ -50,12 +54,14 @@ Result<Library> loadLibrary() {
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   // Graphs run one after another, never beside a plain call, and so need not pay for that order.
   setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", 0);
-  LLMC_ASSIGN(const SharedLibrary shared,
-              SharedLibrary::open({"libnccl.so.2"}).within("several GPUs need NCCL"));
+  // Its log would go to stdout, among the results.
+  setenv("NCCL_DEBUG_FILE", "/dev/stderr", 0);
+  LLMC_ASSIGN(const SharedLibrary shared, openNccl());
   Library library;
 #define LLMC_RESOLVE(name, ...) LLMC_TRY(shared.resolve("nccl" #name, library.name));
   LLMC_NCCL_FUNCTIONS(LLMC_RESOLVE)
   LLMC_RESOLVE(GetErrorString, int)
+  LLMC_RESOLVE(GetLastError, Communicator)
 #undef LLMC_RESOLVE
   return library;
 }
@@ -104,9 +110,18 @@ int enqueue(const Library &nccl, const CollectiveCall &call, Communicator commun
 
 } // namespace
 
+Result<SharedLibrary> openNccl() {
+  return SharedLibrary::open({"libnccl.so.2"}).within("several GPUs need NCCL");
+}
+
 Result<int> chooseGpu(const Ranks &ranks) {
   if (ranks.localCount() == 1)
     return 0;
+  if (ranks.localCount() == ranks.count()) {
+    // NCCL would listen on the host's network, and needs one even where ranks share a GPU.
+    setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+    setenv("NCCL_IB_DISABLE", "1", 0);
+  }
   LLMC_ASSIGN(const Driver *driver, Driver::load());
   int visible = 0;
   LLMC_TRY(driver->check(driver->cuDeviceGetCount(&visible), "counting the GPUs"));
@@ -142,7 +157,7 @@ Result<Communicator> Nccl::connect(AxisSet axes) const {
     return library().status();
   const Library &nccl = *library();
   constexpr std::string_view kAction = "connecting the GPUs";
-  gpu_.api();
+  const ContextScope scope = gpu_.api();
   Library::UniqueId id{};
   if (ranks_.place(axes) == 0)
     LLMC_TRY(nccl.check(nccl.GetUniqueId(&id), kAction));
@@ -162,9 +177,9 @@ Status Nccl::rehearse(const Channel &channel, CollectiveKind kind) const {
   const int64_t ranks = ranks_.mesh().size(channel.axes), wholeBytes = ranks * kPartBytes;
   LLMC_ASSIGN(const Owned<void *> memory, gpu_.allocate(2 * wholeBytes));
   auto *input = static_cast<std::byte *>(memory.get());
-  LLMC_TRY(gpu_.check(
-      gpu_.api().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(input), 0, wholeBytes, gpu_.queue()),
-      "clearing GPU memory"));
+  LLMC_TRY(gpu_.check(gpu_.api()->cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(input), 0,
+                                                  wholeBytes, gpu_.queue()),
+                      "clearing GPU memory"));
   LLMC_TRY(gpu_.synchronize());
   ranks_.barrier(channel.axes);
   LLMC_TRY(launch({.input = input,
@@ -188,7 +203,7 @@ Status Nccl::ready(const Channel &channel, CollectiveKind kind) {
 Status Nccl::launch(const CollectiveCall &call, int32_t stream, CUstream handle) const {
   if (call.inputBytes == 0)
     return {};
-  gpu_.api();
+  const ContextScope scope = gpu_.api();
   const Communicator communicator = connections_.at({call.axes, stream}).communicator;
   return library()->check(enqueue(*library(), call, communicator, handle), nameOf(call.kind));
 }

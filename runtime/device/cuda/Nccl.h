@@ -7,6 +7,8 @@
 
 namespace llmc::cuda {
 
+Result<SharedLibrary> openNccl();
+
 /// The ordinal of this rank's GPU. Ranks may share one only if LLMC_SHARE_GPUS is 1.
 Result<int> chooseGpu(const Ranks &ranks);
 

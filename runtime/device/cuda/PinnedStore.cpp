@@ -14,8 +14,8 @@ public:
   PinnedStore(const PinnedStore &) = delete;
   PinnedStore &operator=(const PinnedStore &) = delete;
   ~PinnedStore() override {
-    gpu_.api().cuStreamSynchronize(gpu_.queue());
-    gpu_.api().cuMemHostUnregister(memory_->data());
+    gpu_.api()->cuStreamSynchronize(gpu_.queue());
+    gpu_.api()->cuMemHostUnregister(memory_->data());
   }
 
   DeviceAddress address() const override { return memory_->address(); }
@@ -46,7 +46,7 @@ Result<std::unique_ptr<Allocation>> createPinnedStore(const Gpu &gpu, int64_t by
     for (int64_t at = first * kHugePage; at < std::min(last * kHugePage, bytes); at += kPage)
       memory->data()[at] = std::byte{0};
   });
-  LLMC_TRY(gpu.check(gpu.api().cuMemHostRegister(memory->data(), memory->bytes(), 0),
+  LLMC_TRY(gpu.check(gpu.api()->cuMemHostRegister(memory->data(), memory->bytes(), 0),
                      fmt::format("pinning {} bytes of host memory", bytes)));
   return std::make_unique<PinnedStore>(gpu, std::move(memory));
 }

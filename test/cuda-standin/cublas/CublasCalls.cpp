@@ -4,11 +4,17 @@
 
 #include <cublasLt.h>
 
+#include <utility>
+
 using namespace llmc::standin;
 
 namespace {
 
-struct Library {};
+constexpr uint64_t kCodeBytes = 64 << 20;
+
+struct Library {
+  bool hasLoadedCode = false; ///< The real one takes that memory at its first product.
+};
 
 struct Operation {
   bool transposesA = false, transposesB = false;
@@ -18,8 +24,19 @@ struct Operation {
 struct Promises {
   uint64_t workspaceBytes = 0;
   std::array<uint32_t, 4> alignments{256, 256, 256, 256}; ///< Of A, B, C and D.
+  uint32_t reductionSchemes = CUBLASLT_REDUCTION_SCHEME_MASK;
+
+  /// Whether the algorithm splits K, as the heuristic is always keen to.
+  bool splits() const { return reductionSchemes != CUBLASLT_REDUCTION_SCHEME_NONE; }
 };
 static_assert(sizeof(Promises) <= sizeof(cublasLtMatmulAlgo_t));
+
+Promises promisesOf(const cublasLtMatmulAlgo_t *algorithm) {
+  Promises promises;
+  if (algorithm)
+    std::memcpy(static_cast<void *>(&promises), algorithm->data, sizeof promises);
+  return promises;
+}
 
 cublasStatus_t call(const char *entryPoint, const std::function<void(Context &)> &body) {
   switch (inContext(entryPoint, body)) {
@@ -62,9 +79,14 @@ const char *cublasLtGetStatusName(cublasStatus_t status) {
                                                : "CUBLAS_STATUS_EXECUTION_FAILED";
 }
 
+size_t cublasLtGetVersion() { return size_t{LLMC_STANDIN_CUBLAS_MAJOR} * 10000; }
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *library) {
-  return call(__func__,
-              [&](Context &context) { context.publish(library, std::make_shared<Library>()); });
+  return call(__func__, [&](Context &context) {
+    if (Settings::get().driverVersion / 1000 < LLMC_STANDIN_CUBLAS_MAJOR)
+      fault(CUDA_ERROR_NOT_SUPPORTED, "the driver is older than this cuBLASLt");
+    context.publish(library, std::make_shared<Library>());
+  });
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t library) {
@@ -130,7 +152,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     else if (matrix >= 0 && matrix < 4)
       promises.alignments[matrix] = attributeValue<uint32_t>(buffer, bytes);
     else if (attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
-      attributeValue<uint32_t>(buffer, bytes);
+      promises.reductionSchemes = attributeValue<uint32_t>(buffer, bytes);
     else
       fault(CUDA_ERROR_NOT_SUPPORTED, "attribute {} is unknown", static_cast<int>(attribute));
   });
@@ -146,11 +168,25 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t library,
   return call(__func__, [&](Context &context) {
     if (wanted < 1)
       fault(CUDA_ERROR_INVALID_VALUE, "{} algorithms are asked for", wanted);
-    describe(context, library, operation, {a, b, c, d});
+    const Product product = describe(context, library, operation, {a, b, c, d});
     const Promises &promises = *context.find<Promises>(preference);
+    // As CUDA 13.3 may.
+    if (promises.workspaceBytes > 0 && (product.d.rows == 1 || product.d.columns == 1))
+      throw Fault{CUDA_ERROR_NOT_SUPPORTED};
     results[0] = {.workspaceSize = promises.workspaceBytes, .state = CUBLAS_STATUS_SUCCESS};
     std::memcpy(results[0].algo.data, &promises, sizeof promises);
     *found = 1;
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algorithm,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
+                                                    void *buffer, size_t bytes, size_t *written) {
+  return call(__func__, [&](Context &) {
+    if (attribute != CUBLASLT_ALGO_CONFIG_SPLITK_NUM || bytes != sizeof(int32_t))
+      fault(CUDA_ERROR_NOT_SUPPORTED, "only the number of splits is known, in 4 bytes");
+    *static_cast<int32_t *>(buffer) = promisesOf(algorithm).splits() ? 2 : 1;
+    *written = bytes;
   });
 }
 
@@ -164,9 +200,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
     Product product = describe(context, library, operation, {aLayout, bLayout, cLayout, dLayout});
     product.alpha = *static_cast<const float *>(alpha);
     product.beta = *static_cast<const float *>(beta);
-    Promises promises;
-    if (algorithm)
-      std::memcpy(static_cast<void *>(&promises), algorithm->data, sizeof promises);
+    const Promises promises = promisesOf(algorithm);
+    product.splits = promises.splits();
+    if (!std::exchange(context.find<Library>(library)->hasLoadedCode, true))
+      context.takeOverhead(kCodeBytes);
 
     const std::array<std::pair<Matrix *, const void *>, 4> operands{
         {{&product.a, a}, {&product.b, b}, {&product.c, c}, {&product.d, d}}};

@@ -83,10 +83,10 @@ void Product::run(GlobalMemory &memory, const Accessor &accessor) const {
   // C is not read when beta is zero.
   const std::vector<float> addend =
       beta != 0 ? readMatrix(c, memory, accessor) : std::vector<float>(d.rows * d.columns);
-  const uint64_t depth = a.width();
+  const uint64_t depth = a.width(), summed = splits ? depth / 64 * 64 : depth;
   for (uint64_t column = 0; column < d.columns; ++column) {
     std::vector<float> sums(d.rows);
-    for (uint64_t inner = 0; inner < depth; ++inner)
+    for (uint64_t inner = 0; inner < summed; ++inner)
       for (uint64_t row = 0; row < d.rows; ++row)
         sums[row] += left[inner * d.rows + row] * right[column * depth + inner];
     for (uint64_t row = 0; row < d.rows; ++row)

@@ -22,6 +22,8 @@ struct Matrix {
 struct Product {
   Matrix a, b, c, d;
   float alpha = 1, beta = 0;
+  /// Splits K, with the fault of cuBLAS 12.6.3 to 13.4: the terms past a multiple of 64 are lost.
+  bool splits = false;
 
   /// Faults unless the types and shapes are ones that cuBLASLt documents.
   void check() const;

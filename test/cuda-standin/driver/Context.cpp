@@ -143,6 +143,11 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {
+  *bytes = Settings::get().memoryBytes;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
   const Settings &settings = Settings::get();
   switch (attribute) {
@@ -154,6 +159,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return CUDA_SUCCESS;
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
     *value = settings.maxSharedBytes();
+    return CUDA_SUCCESS;
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    *value = settings.multiprocessors;
     return CUDA_SUCCESS;
   case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
     *value = 1024; // Keeps whatever is sized to overflow the cache small.
@@ -181,6 +189,11 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
     return CUDA_ERROR_INVALID_CONTEXT;
   if (--retainCount == 0)
     delete std::exchange(primary, nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  *context = isCurrent ? primaryHandle() : nullptr;
   return CUDA_SUCCESS;
 }
 

@@ -14,6 +14,7 @@ struct Settings {
   int driverVersion = 13000;      ///< LLMC_STANDIN_DRIVER
   uint64_t memoryBytes = 1 << 30; ///< LLMC_STANDIN_MEMORY_MIB
   int gpus = 1;                   ///< LLMC_STANDIN_GPUS. A process can open any one of them.
+  int multiprocessors = 6;        ///< Few, so that persistent blocks each get several tiles.
   uint32_t seed = 1;              ///< LLMC_STANDIN_SEED
 
   static const Settings &get();
@@ -46,6 +47,16 @@ public:
     objects_.erase(handle);
   }
 
+  uint64_t freeBytes() const {
+    const uint64_t total = Settings::get().memoryBytes;
+    return total - std::min(total, memory.deviceBytesInUse() + overheadBytes);
+  }
+  void takeOverhead(uint64_t bytes) {
+    if (bytes > freeBytes())
+      throw Fault{CUDA_ERROR_OUT_OF_MEMORY};
+    overheadBytes += bytes;
+  }
+
   /// There is no default stream.
   Stream &stream(CUstream handle) const { return *find<Stream>(handle); }
 
@@ -53,6 +64,10 @@ public:
   GlobalMemory memory;
   Queue queue{memory, random};
   Interpreter interpreter{memory, random};
+  /// Device memory that graphs and the libraries' code have taken.
+  uint64_t overheadBytes = 0;
+  /// Every collective writes here, so that two that nothing orders show as a race.
+  uint64_t collectiveTurn = 0;
   CUdevice device = 0;
   CUresult stickyError = CUDA_SUCCESS;
 

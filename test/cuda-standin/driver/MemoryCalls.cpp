@@ -57,16 +57,15 @@ void requireDeviceAddress(CUdeviceptr address) {
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
   return inContext(__func__, [&](Context &context) {
     *total = Settings::get().memoryBytes;
-    *free = *total - std::min(*total, context.memory.deviceBytesInUse());
+    *free = context.freeBytes();
   });
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   return inContext(__func__, [&](Context &context) {
-    const uint64_t total = Settings::get().memoryBytes;
     if (bytes == 0)
       fault(CUDA_ERROR_INVALID_VALUE, "the size is zero");
-    if (bytes > total || context.memory.deviceBytesInUse() + bytes > total)
+    if (bytes > context.freeBytes())
       throw Fault{CUDA_ERROR_OUT_OF_MEMORY};
     *address = context.memory.allocate(bytes);
   });

@@ -82,6 +82,11 @@ void Queue::submit(Stream &stream, Work work) {
   if (stream.capture->invalidated)
     fault(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has already failed");
   std::vector<Graph::Node> &nodes = stream.capture->graph.nodes;
+  if (shared->kind == Work::Kind::DependentKernel &&
+      std::ranges::any_of(stream.nodes,
+                          [&](size_t node) { return nodes[node].work->kind < Work::Kind::Kernel; }))
+    breakCapture(*stream.capture, CUDA_ERROR_INVALID_VALUE,
+                 "in a graph, a dependent launch may follow only kernels");
   nodes.push_back({std::move(shared), stream.nodes});
   stream.nodes = {nodes.size() - 1};
 }

@@ -8,6 +8,8 @@ namespace {
 /// Its own type, so that a graph's handle is not taken for an instance's.
 struct GraphInstance : Graph {};
 
+uint64_t deviceBytesOf(const Graph &graph) { return graph.nodes.size() * 4096; }
+
 } // namespace
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
@@ -83,13 +85,17 @@ CUresult cuGraphDestroy(CUgraph graph) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph, unsigned long long) {
   return inContext(__func__, [&](Context &context) {
+    context.takeOverhead(deviceBytesOf(*context.find<Graph>(graph)));
     context.publish(instance,
                     std::make_shared<GraphInstance>(GraphInstance{*context.find<Graph>(graph)}));
   });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec instance) {
-  return inContext(__func__, [&](Context &context) { context.destroy<GraphInstance>(instance); });
+  return inContext(__func__, [&](Context &context) {
+    context.overheadBytes -= deviceBytesOf(*context.find<GraphInstance>(instance));
+    context.destroy<GraphInstance>(instance);
+  });
 }
 
 CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {

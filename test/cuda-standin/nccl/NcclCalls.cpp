@@ -21,8 +21,6 @@ struct UniqueId {
 
 struct Connection {
   Communicator communicator;
-  /// All work writes here, so that two collectives that nothing orders show as a race.
-  uint64_t turn = 0;
   bool hasRun = false;
 };
 /// Queued work and graphs hold copies.
@@ -44,6 +42,7 @@ struct Exchange {
 };
 
 thread_local std::optional<Exchange> grouped;
+thread_local std::string lastError;
 
 size_t sizeOf(int type) {
   switch (type) {
@@ -102,12 +101,14 @@ void submit(Context &context, const Exchange &exchange) {
     fault(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a communicator's first use is in a capture");
   connection->hasRun = true;
   GlobalMemory &memory = context.memory;
+  // NCCL asks for one order among the collectives of all communicators.
+  const uint64_t turn = context.collectiveTurn;
   const size_t bytes = exchange.count * sizeOf(exchange.type);
   const std::string label = fmt::format("{} of {} elements of type {}, with op {};", exchange.name,
                                         exchange.count, exchange.type, exchange.op);
 
   const auto send = [=, &memory](const Accessor &accessor) {
-    memory.write(accessor, connection->turn, "busy", 4);
+    memory.write(accessor, turn, "busy", 4);
     for (const auto &[peer, address] : exchange.sent) {
       std::string part(bytes, '\0');
       if (exchange.op == kJoin)
@@ -123,7 +124,7 @@ void submit(Context &context, const Exchange &exchange) {
     });
   };
   const auto receive = [=, &memory](const Accessor &accessor) {
-    memory.write(accessor, connection->turn, "idle", 4);
+    memory.write(accessor, turn, "idle", 4);
     std::map<uint64_t, std::string> results;
     for (const auto &[peer, address] : exchange.received) {
       const std::string message = connection->communicator.take(peer);
@@ -144,7 +145,15 @@ void submit(Context &context, const Exchange &exchange) {
 }
 
 int guarded(const char *entryPoint, const std::function<void(Context &)> &body) {
-  return inContext(entryPoint, body) == CUDA_SUCCESS ? kSuccess : kInvalidUsage;
+  const auto noting = [&](Context &context) {
+    try {
+      body(context);
+    } catch (const Fault &thrown) {
+      lastError = thrown.message;
+      throw;
+    }
+  };
+  return inContext(entryPoint, noting) == CUDA_SUCCESS ? kSuccess : kInvalidUsage;
 }
 
 /// With every peer. `scatters` and `gathers` say which buffer has a part for each.
@@ -176,6 +185,13 @@ extern "C" {
 
 const char *ncclGetErrorString(int /*result*/) { return "the stand-in refused"; }
 
+const char *ncclGetLastError(Handle * /*handle*/) { return lastError.c_str(); }
+
+int ncclGetVersion(int *version) {
+  *version = 22800;
+  return kSuccess;
+}
+
 int ncclGetUniqueId(UniqueId *id) {
   const Communicator::Id made = Communicator::newId();
   std::memcpy(id, &made, sizeof made);
@@ -188,7 +204,13 @@ int ncclCommInitRank(Handle **handle, int size, UniqueId given, int place) {
     std::memcpy(&id, &given, sizeof id);
     const char *host = std::getenv("NCCL_HOSTID");
     const std::string gpu = fmt::format("{}/{}", host ? host : "", context.device);
-    *handle = new Handle(new Connection{{id, size, place, gpu}, context.memory.allocate(4)});
+    // Ranks that pose as hosts use the network, and this host may have none but its loopback.
+    if (const char *interface = std::getenv("NCCL_SOCKET_IFNAME");
+        host && (!interface || std::string_view(interface) != "lo"))
+      fault(CUDA_ERROR_INVALID_VALUE, "no socket interface was found");
+    if (context.collectiveTurn == 0)
+      context.collectiveTurn = context.memory.allocate(4);
+    *handle = new Handle(new Connection{{id, size, place, gpu}});
   });
 }
 

@@ -7,9 +7,9 @@ add_test(NAME llmc_cuda_device_tests_sm80 COMMAND llmc_cuda_device_tests
 set_property(TEST llmc_cuda_device_tests_sm80 PROPERTY ENVIRONMENT LLMC_STANDIN_SM=80
                                                        LLMC_STANDIN_SEED=2)
 
-# And under a driver whose graphs have no dependent launch.
+# And under a driver whose graphs have no dependent launch, and which needs the older cuBLASLt.
 add_test(NAME llmc_cuda_device_tests_cuda12 COMMAND llmc_cuda_device_tests
-                                                    --gtest_filter=CudaDevice.*Dependent*)
+                                                    --gtest_filter=CudaDevice.*Dependent*:*Cublas*)
 set_property(TEST llmc_cuda_device_tests_cuda12 PROPERTY ENVIRONMENT LLMC_STANDIN_DRIVER=12020)
 
 foreach(test llmc_cuda_device_tests llmc_cuda_device_tests_sm80 llmc_cuda_device_tests_cuda12)

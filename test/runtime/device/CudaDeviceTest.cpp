@@ -3,6 +3,10 @@
 #include "kernels/plan/Nvrtc.h"
 #include "test/runtime/device/GpuTest.h"
 
+#if LLMC_CUDA
+#include "runtime/device/cuda/Driver.h"
+#endif
+
 #include <bit>
 
 namespace llmc::test {
@@ -20,6 +24,8 @@ KERNEL add(const int *input, int *output, long long amount) {
 
 struct Words { int *output; long long first, second; };
 KERNEL from_struct(Words words) { words.output[threadIdx.x] = threadIdx.x ? words.second : words.first; }
+
+KERNEL count_blocks(int *output) { *output = gridDim.x; }
 
 KERNEL through_shared(int *output, long long count) {
   extern __shared__ int staged[];
@@ -124,7 +130,42 @@ TEST_F(CudaDevice, GrantsSharedMemoryUpToTheGpusLimit) {
   ASSERT_OK(run({staging(80000)}));
   EXPECT_THAT(fetch<int32_t>(output, 2), ElementsAre(19999, 19998));
   EXPECT_FAILURE(run({staging(400000)}), "through_shared", "400000 bytes");
+  EXPECT_FAILURE(device_->loadLaunch(*staging(400000).launch, 0), "through_shared", "400000 bytes");
 }
+
+TEST_F(CudaDevice, AKernelAfterACopyAndAnEmptyProductIsNotDependent) {
+  ASSERT_OK(load(kKernels));
+  const DeviceAddress a = place(std::vector<int32_t>(kCount, 5)), b = reserve(kBytes);
+  const BoundCommand empty =
+      dispatch({.name = kCublasProduct}, {a, a, b, 0, 0, 8, 8, 0, 0}, 1, kLibrary);
+  ASSERT_OK(run({copyCommand(a, b, kBytes), empty, add(b, a, 1)}));
+  EXPECT_THAT(fetch<int32_t>(a, kCount), Each(6));
+}
+
+#if LLMC_CUDA
+TEST_F(CudaDevice, APersistentGridHasNoMoreBlocksThanMultiprocessors) {
+  ASSERT_OK(load(kKernels));
+  ASSERT_OK_AND_ASSIGN(const auto gpu, cuda::Gpu::open());
+  const DeviceAddress count = reserve(4);
+  for (const int blocks : {2, 1000}) {
+    ASSERT_OK(run({dispatch({.name = "count_blocks", .persistent = true}, {count}, blocks)}));
+    EXPECT_EQ(fetch<int32_t>(count, 1)[0], std::min(blocks, gpu->multiprocessors() / 2 * 2));
+  }
+}
+
+TEST_F(CudaDevice, LeavesTheCallersContextCurrent) {
+  ASSERT_OK_AND_ASSIGN(const cuda::Driver *driver, cuda::Driver::load());
+  ASSERT_EQ(driver->cuCtxSetCurrent(nullptr), CUDA_SUCCESS);
+  ASSERT_OK(load(kKernels));
+  const DeviceAddress a = place(std::vector<float>(kCount)), b = reserve(kBytes);
+  ASSERT_OK(run({dispatch({.name = kCublasProduct}, {a, a, b, 0, 8, 16, 8, 0, 0}, 1, kLibrary),
+                 add(b, a, 1)}));
+  ASSERT_OK(openCudaDevice());
+  CUcontext current = nullptr;
+  ASSERT_EQ(driver->cuCtxGetCurrent(&current), CUDA_SUCCESS);
+  EXPECT_EQ(current, nullptr);
+}
+#endif
 
 TEST_F(CudaDevice, RunsCodeForAnOlderGpuAndKeepsEarlierGraphsAlive) {
   const CudaBinary old =
@@ -229,7 +270,58 @@ TEST_F(CudaDevice, CublasKeepsAllBitsOfF32) {
   EXPECT_THAT(fetch<float>(output, kSize * kSize), Each(1 + 0x1p-20F));
 }
 
-TEST_F(CudaDevice, MeasuringBandwidthGivesItsMemoryBack) {
+/// With all ones, each sum is the count of its terms.
+TEST_F(CudaDevice, CublasSumsEveryTermOfAnyShape) {
+  constexpr uint16_t kOne = 0x3f80;
+  // The real library's split-K loses the last 8 terms of the first of these.
+  for (const auto &[rows, columns, depth] : std::vector<std::array<uint64_t, 3>>{
+           {128, 128, 11'528}, {16, 64, 32'008}, {16, 16, 4096}, {1, 64, 72}, {64, 1, 128}}) {
+    SCOPED_TRACE(fmt::format("{} x {} x {}", rows, columns, depth));
+    const DeviceAddress ones = place(std::vector(std::max(rows, columns) * depth, kOne));
+    const DeviceAddress sums = reserve(4 * rows * columns);
+    ASSERT_OK(run({dispatch(
+        {.name = kCublasProduct},
+        {ones, ones, sums, 0, rows, columns, depth, static_cast<uint64_t>(DataType::BF16), 0}, 1,
+        kLibrary)}));
+    EXPECT_THAT(fetch<float>(sums, rows * columns), Each(depth));
+  }
+}
+
+/// These read the whole GPU's free memory, so nothing else may run on it meanwhile.
+class CudaMemory : public CudaDevice {};
+
+TEST_F(CudaMemory, GraphsAndLibraryCodeStayWithinTheOverhead) {
+  constexpr int64_t kGraphs = 16, kLaunches = 512;
+  constexpr uint64_t kSide = 128;
+  ASSERT_OK(load(kKernels));
+  const DeviceAddress a = place(std::vector<float>(kSide * kSide)), b = reserve(4 * kSide * kSide);
+  std::vector<BoundCommand> products;
+  for (const DataType type : {DataType::F32, DataType::BF16})
+    for (uint64_t rows = 2; rows <= kSide; rows *= 4)
+      products.push_back(dispatch({.name = kCublasProduct},
+                                  {a, a, b, 0, rows, kSide, kSide, static_cast<uint64_t>(type), 0},
+                                  1, kLibrary));
+  const std::vector kernels(kLaunches, add(a, b, 1));
+  ASSERT_OK(device_->loadLaunch(*products[0].launch, 0));
+  ASSERT_OK(device_->loadLaunch(*kernels[0].launch, 0));
+
+  ASSERT_OK_AND_ASSIGN(const int64_t atStart, device_->freeBytes());
+  ASSERT_OK(run(products));
+  ASSERT_OK_AND_ASSIGN(const int64_t withCode, device_->freeBytes());
+  EXPECT_LE(atStart - withCode, device_->overheadBytes(0));
+
+  std::vector<std::unique_ptr<Executable>> graphs(kGraphs);
+  for (auto &graph : graphs) {
+    ASSERT_OK_AND_ASSIGN(graph, device_->prepare(kernels));
+    ASSERT_OK(graph->launch());
+  }
+  ASSERT_OK(device_->synchronize());
+  ASSERT_OK_AND_ASSIGN(const int64_t withGraphs, device_->freeBytes());
+  EXPECT_LE(withCode - withGraphs,
+            device_->overheadBytes(kGraphs * kLaunches) - device_->overheadBytes(0));
+}
+
+TEST_F(CudaMemory, MeasuringBandwidthGivesItsMemoryBack) {
   ASSERT_OK_AND_ASSIGN(const int64_t before, device_->freeBytes());
   ASSERT_OK_AND_ASSIGN(const double rate, device_->measureReadBandwidth());
   EXPECT_GT(rate, 0);

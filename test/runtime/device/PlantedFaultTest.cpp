@@ -229,7 +229,7 @@ TEST_F(PlantedFault, UnknownInstruction) {
 
 TEST_F(PlantedFault, CublasArguments) {
   ASSERT_OK(run({multiply(c_)}));
-  expectReport({multiply(c_, DataType::BF16, DataType::F16)}, {"need that type or f32"});
+  EXPECT_FAILURE(run({multiply(c_, DataType::BF16, DataType::F16)}), "NOT_SUPPORTED");
   expectReport({multiply(c_ + 2)}, {"misaligned"});
   expectReport({multiply(c_ + 4)}, {"cublasLtMatmul", "out of bounds"});
 }
@@ -262,6 +262,14 @@ TEST_F(PlantedDependencyFault, ReadBeforeTheWait) {
                                    "before griddepcontrol.wait"});
 }
 
+TEST_F(PlantedDependencyFault, TheRaceGoesAwayWithoutDependentLaunch) {
+  setenv("LLMC_DEPENDENT_LAUNCH", "0", 1);
+  const Status loaded = load(kKernels);
+  unsetenv("LLMC_DEPENDENT_LAUNCH");
+  ASSERT_OK(loaded);
+  EXPECT_OK(run(chain(b_, c_, a_)));
+}
+
 TEST_F(PlantedDependencyFault, WriteBeforeTheWait) {
   expectReport(chain(c_, a_, c_), {"race: writes", "before griddepcontrol.wait"});
 }
@@ -280,26 +288,26 @@ TEST_F(PlantedFault, CaptureRules) {
   ASSERT_OK_AND_ASSIGN(const auto gpu, cuda::Gpu::open());
   ASSERT_OK_AND_ASSIGN(const auto side, gpu->makeStream());
   ASSERT_OK_AND_ASSIGN(const auto event, gpu->makeEvent());
-  const cuda::Driver &api = gpu->api();
+  const cuda::ContextScope api = gpu->api();
   CUstream origin = gpu->queue();
   CUgraph graph = nullptr;
-  const auto begin = [&] { api.cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED); };
+  const auto begin = [&] { api->cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED); };
 
   begin();
-  EXPECT_EQ(api.cuStreamSynchronize(origin), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  EXPECT_EQ(api.cuStreamEndCapture(origin, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_EQ(api->cuStreamSynchronize(origin), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  EXPECT_EQ(api->cuStreamEndCapture(origin, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 
-  api.cuMemsetD8Async(a_, 0, 4, side.get());
-  api.cuEventRecord(event.get(), side.get());
+  api->cuMemsetD8Async(a_, 0, 4, side.get());
+  api->cuEventRecord(event.get(), side.get());
   begin();
-  EXPECT_EQ(api.cuStreamWaitEvent(origin, event.get(), 0), CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-  EXPECT_EQ(api.cuStreamEndCapture(origin, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_EQ(api->cuStreamWaitEvent(origin, event.get(), 0), CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+  EXPECT_EQ(api->cuStreamEndCapture(origin, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 
   begin();
-  api.cuEventRecord(event.get(), origin);
-  api.cuStreamWaitEvent(side.get(), event.get(), 0);
-  api.cuMemsetD8Async(b_, 0, 4, side.get());
-  EXPECT_EQ(api.cuStreamEndCapture(origin, &graph), CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+  api->cuEventRecord(event.get(), origin);
+  api->cuStreamWaitEvent(side.get(), event.get(), 0);
+  api->cuMemsetD8Async(b_, 0, 4, side.get());
+  EXPECT_EQ(api->cuStreamEndCapture(origin, &graph), CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
   EXPECT_OK(gpu->synchronize());
 }
 #endif
