@@ -15,6 +15,7 @@ template <typename T>
 struct FlashAttentionArguments {
   AttentionOperands<T> operands;
   long long rows, sequences;
+  long long fewTokens; ///< A sequence that brings no more is left to splitAttention.
 };
 
 /// Where a warp finds the keys and values of one sequence and KV head: in a paged cache.
@@ -133,7 +134,7 @@ LLMC_DEVICE void flashAttention(const FlashAttentionArguments<T> &arguments) {
   const auto run =
       QueryRun<kShape.attention>::find(operands.starts, arguments.sequences, arguments.rows,
                                        Tiles::kQueries, gridDim.y - 1 - blockIdx.y, blockIdx.x);
-  if (run.count <= 0)
+  if (run.count <= 0 || run.tokens <= arguments.fewTokens)
     return;
 
   FlashWarp<kShape, T> warp;

@@ -1,13 +1,15 @@
 // Attention for each token on its own, with its context split over many warps (Flash-Decoding).
 //
-// A block serves a few query heads of one KV head. The warps of all its splits deal the token's
-// pages among themselves. A block merges its warps' results, and the last to finish merges the
-// blocks'. Splits that the token's true length does not need leave at once.
+// A block serves a few query heads of one KV head. The warps of all a token's splits deal its pages
+// among themselves. A block merges its warps' results, and the last of a token's blocks to finish
+// merges theirs.
 //
 // A short context costs only latency. Positions, seats and the block table come from the host, and
-// a decoding token's earlier pages from earlier steps, so all are read before the dependency wait.
+// in a decode step a token's earlier pages come from earlier steps, so all are read before the
+// dependency wait. Any other step may write a page that two of its sequences share.
 #pragma once
 
+#include "kernels/cuda/ContextSplits.cuh"
 #include "kernels/cuda/PageReaders.cuh"
 
 namespace llmc {
@@ -15,15 +17,19 @@ namespace llmc {
 struct SplitAttentionShape {
   AttentionShape attention;
   int heads; ///< Query heads in a block.
-  int warps;
-  int unsplitPages; ///< A context of no more pages takes one block, and so no second merge.
+  SplitRule rule;
 };
+
+/// The most results that one block merges. More are merged in teams of this many, and then the
+/// teams' results are, so a token may have the square of it.
+inline constexpr int kMergedAtOnce = 16;
 
 template <typename T>
 struct SplitAttentionArguments {
   AttentionOperands<T> operands;
-  void *partials;     ///< [rows, blocks of heads, splits, heads] PartialAttention.
-  unsigned *arrivals; ///< [rows, blocks of heads], zero before and after.
+  StepExtent step;
+  void *partials;     ///< [blocks of heads, of splits or of teams, budget, heads] PartialAttention.
+  unsigned *arrivals; ///< [blocks of heads, budget], zero before and after.
 };
 
 /// Four dimensions of a head, merged from partial results by log-sum-exp.
@@ -62,49 +68,42 @@ struct MergedQuad {
   }
 };
 
-/// Grid: rows, blocks of heads, splits.
-template <template <AttentionShape, int, typename> class Reader, SplitAttentionShape kShape,
-          typename T>
-LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
-  constexpr AttentionShape kAttention = kShape.attention;
-  constexpr int kHeadDim = kAttention.headDim, kHeads = kShape.heads, kWarps = kShape.warps;
-  constexpr int kThreads = kWarps * kWarpSize, kBlocksPerGroup = ceilDiv(kAttention.group, kHeads);
-  using Partial = PartialAttention<kHeadDim>;
-
-  const AttentionOperands<T> &operands = arguments.operands;
-  const int row = blockIdx.x, split = blockIdx.z;
-  const int kvHead = blockIdx.y / kBlocksPerGroup,
-            firstHead = blockIdx.y % kBlocksPerGroup * kHeads;
-  const int heads = min(kHeads, kAttention.group - firstHead);
-  const size_t headsStart = headOffset<kAttention>(row, kvHead, firstHead);
-  T *output = operands.output + headsStart;
-  releaseNextKernel();
-
-  const int seat = operands.seats[row], last = operands.positions[row];
-  const int first = firstSeenBy(last, operands.window);
-  const int firstPage = first / kPageSize, lastPage = last / kPageSize;
-  const int pageCount = lastPage - firstPage + 1;
-  const int splits = pageCount <= kShape.unsplitPages
-                         ? 1
-                         : min(static_cast<int>(gridDim.z), ceilDiv(pageCount, kWarps));
-  if (seat < 0 || split >= splits) {
-    waitForEarlierKernels();
-    if (split == 0)
+/// Merges `count` results of each of a block's heads into `merged`, or if that is null into
+/// `output`.
+template <SplitAttentionShape kShape, typename Partial, typename T>
+LLMC_DEVICE void mergePartials(const Partial *partials, int count, int heads, Partial *merged,
+                               T *output) {
+  constexpr int kHeadDim = kShape.attention.headDim, kQuads = ceilDiv(kHeadDim, 4);
 #pragma unroll 1
-      for (int index = threadIndex(); index < heads * kHeadDim; index += kThreads)
-        output[index] = T{};
-    return;
+  for (int quad = threadIndex(); quad < heads * kQuads; quad += kShape.rule.warps * kWarpSize) {
+    const int head = quad / kQuads, dim = quad % kQuads * 4;
+    MergedQuad sum;
+#pragma unroll 8
+    for (int index = 0; index < count; ++index)
+      sum.absorb(partials[index * kShape.heads + head], dim);
+    if (merged)
+      sum.save(merged[head], dim);
+    else
+      sum.finish<kHeadDim>(output + head * kHeadDim, dim);
   }
+}
 
-  Reader<kAttention, kHeads, T> reader;
+/// Takes a warp through its pages of a token's context.
+template <SplitAttentionShape kShape, typename Reader, typename T>
+LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &operands,
+                               const ContextSplit &split, int seat, int kvHead, const T *query,
+                               int heads) {
+  constexpr int kHeadDim = kShape.attention.headDim, kWarps = kShape.rule.warps;
+  const int last = operands.positions[split.row], first = firstSeenBy(last, operands.window);
+  const int firstPage = first / kPageSize, lastPage = last / kPageSize;
   const int *pages = operands.pagesOf(seat);
-  const int stride = splits * kWarps;
-  int index = firstPage + split * kWarps + uniformWarpIndex();
+  const int stride = split.count * kWarps;
+  int index = firstPage + split.index * kWarps + uniformWarpIndex();
   int page = pages[min(index, lastPage)];
   const auto fetch = [&] {
     if (index > lastPage)
       return;
-    const size_t offset = pageOffset<kAttention>(page, kvHead);
+    const size_t offset = pageOffset<kShape.attention>(page, kvHead);
     const int start = index * kPageSize;
     reader.fetch({operands.keys + offset, operands.values + offset, max(first - start, 0),
                   min(last - start, kPageSize - 1)});
@@ -112,16 +111,16 @@ LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
   };
   const auto prefetch = [&](int wanted) {
     constexpr int kLine = kLineBytes / sizeof(T);
-    const size_t offset = pageOffset<kAttention>(pages[wanted], kvHead);
+    const size_t offset = pageOffset<kShape.attention>(pages[wanted], kvHead);
 #pragma unroll 1
     for (int at = laneIndex() * kLine; at < kPageSize * kHeadDim; at += kWarpSize * kLine) {
       prefetchLine(operands.keys + offset + at);
       prefetchLine(operands.values + offset + at);
     }
   };
-  // This step writes the last page. A reader that serves prefill too loads nothing in fetch().
-  const bool fetchesEarly = index < lastPage;
-  if (pageCount <= kShape.unsplitPages || !fetchesEarly)
+  // This step writes the last page.
+  const bool fetchesEarly = kShape.rule.decodes && index < lastPage;
+  if (kShape.rule.decodes && (lastPage - firstPage < kShape.rule.unsplitPages || !fetchesEarly))
 #pragma unroll 1
     for (int later = fetchesEarly ? index + stride : index; later <= lastPage; later += stride)
       prefetch(later);
@@ -129,7 +128,7 @@ LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
     waitForEarlierKernels();
   fetch();
   waitForEarlierKernels();
-  reader.loadQuery(operands.query + headsStart, heads);
+  reader.loadQuery(query, heads);
   // Fetching at the loop's end keeps ptxas from holding the values back until the keys are used.
 #pragma unroll 1
   while (index <= lastPage) {
@@ -137,38 +136,74 @@ LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
     index += stride;
     fetch();
   }
-  __shared__ Partial byWarp[kWarps][kHeads];
-  reader.save(byWarp[warpIndex()]);
+}
+
+template <template <AttentionShape, int, typename> class Reader, SplitAttentionShape kShape,
+          typename T>
+LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
+                               const ContextSplit &split) {
+  constexpr AttentionShape kAttention = kShape.attention;
+  constexpr int kHeads = kShape.heads, kWarps = kShape.rule.warps;
+  constexpr int kBlocksPerGroup = ceilDiv(kAttention.group, kHeads);
+  using Partial = PartialAttention<kAttention.headDim>;
+
+  const AttentionOperands<T> &operands = arguments.operands;
+  const int kvHead = blockIdx.x / kBlocksPerGroup,
+            firstHead = blockIdx.x % kBlocksPerGroup * kHeads;
+  const int heads = min(kHeads, kAttention.group - firstHead);
+  const size_t headsStart = headOffset<kAttention>(split.row, kvHead, firstHead);
+  T *output = operands.output + headsStart;
+  const int seat = operands.seats[split.row];
+  if (seat < 0) {
+    waitForEarlierKernels();
+#pragma unroll 1
+    for (int index = threadIndex(); index < heads * kAttention.headDim; index += kWarps * kWarpSize)
+      output[index] = T{};
+    return;
+  }
+
+  Reader<kAttention, kHeads, T> reader;
+  attendToPages<kShape>(reader, operands, split, seat, kvHead, operands.query + headsStart, heads);
+  __shared__ Partial byWarp[kWarps * kHeads];
+  reader.save(byWarp + warpIndex() * kHeads);
   __syncthreads();
 
-  const auto forEachQuad = [&](auto visit) {
-    constexpr int kQuads = ceilDiv(kHeadDim, 4);
-#pragma unroll 1
-    for (int quad = threadIndex(); quad < heads * kQuads; quad += kThreads)
-      visit(quad / kQuads, quad % kQuads * 4);
-  };
-  const size_t team = size_t(row) * gridDim.y + blockIdx.y;
-  Partial *bySplit = static_cast<Partial *>(arguments.partials) + team * gridDim.z * kHeads;
-  forEachQuad([&](int head, int dim) {
-    MergedQuad merged;
-#pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp)
-      merged.absorb(byWarp[warp][head], dim);
-    if (splits == 1)
-      merged.finish<kHeadDim>(output + head * kHeadDim, dim);
-    else
-      merged.save(bySplit[split * kHeads + head], dim);
-  });
-  if (splits == 1 || !arrivesLast(arguments.arrivals + team, splits))
+  const int budget = static_cast<int>(arguments.step.budget);
+  Partial *bySplit = static_cast<Partial *>(arguments.partials) +
+                     (size_t(2) * blockIdx.x * budget + split.firstSlot) * kHeads;
+  mergePartials<kShape>(byWarp, kWarps, heads,
+                        split.count > 1 ? bySplit + split.index * kHeads : nullptr, output);
+  if (split.count == 1)
     return;
 
-  forEachQuad([&](int head, int dim) {
-    MergedQuad merged;
-#pragma unroll 8
-    for (int other = 0; other < splits; ++other)
-      merged.absorb(bySplit[other * kHeads + head], dim);
-    merged.finish<kHeadDim>(output + head * kHeadDim, dim);
-  });
+  // A team counts its arrivals at its first slot, and the teams theirs at the token's second.
+  unsigned *arrivals = arguments.arrivals + blockIdx.x * budget + split.firstSlot;
+  Partial *byTeam = bySplit + budget * kHeads;
+  const int team = split.index / kMergedAtOnce, teams = ceilDiv(split.count, kMergedAtOnce);
+  const int first = team * kMergedAtOnce, members = min(split.count - first, kMergedAtOnce);
+  if (!arrivesLast(arrivals + first, members))
+    return;
+  mergePartials<kShape>(bySplit + first * kHeads, members, heads,
+                        teams > 1 ? byTeam + team * kHeads : nullptr, output);
+  if (teams > 1 && arrivesLast(arrivals + 1, teams))
+    mergePartials<kShape>(byTeam, teams, heads, static_cast<Partial *>(nullptr), output);
+}
+
+/// Grid: blocks of heads, splits. With too few of the latter, a block takes several in turn.
+template <template <AttentionShape, int, typename> class Reader, SplitAttentionShape kShape,
+          typename T>
+LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
+  static_assert(kShape.rule.mostSplits <= kMergedAtOnce * kMergedAtOnce);
+  releaseNextKernel();
+  const ContextSplitter<kShape.rule, T> splitter(arguments.operands, arguments.step);
+#pragma unroll 1
+  for (int item = blockIdx.y, items = item + 1; item < items; item += gridDim.y) {
+    ContextSplit split;
+    items = splitter.find(item, split);
+    if (item < items)
+      attendToSplit<Reader, kShape>(arguments, split);
+  }
+  waitForEarlierKernels();
 }
 
 } // namespace llmc

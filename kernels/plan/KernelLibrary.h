@@ -72,7 +72,7 @@ struct ProductProblem {
 /// Causal attention over a paged cache that already holds this step's keys and values.
 /// Slots past a token's position hold stale or unwritten data, and must not be read.
 /// No kernel writes positions, seats or the block table, so they may be read before a dependency
-/// wait. So may the pages before a decoding token's own.
+/// wait. In a decode step, so may the pages before a token's own.
 struct AttentionProblem {
   enum Operand {
     kQuery,      ///< [rows, heads, headDim] of activationType().

@@ -4,8 +4,6 @@
 #include "runtime/device/Binding.h"
 #include "runtime/executor/Conditions.h"
 
-#include <set>
-
 namespace llmc {
 namespace {
 
@@ -29,6 +27,29 @@ std::vector<int64_t> switchesOf(const Artifact &artifact, const Program &program
   return {switches.begin(), switches.end()};
 }
 
+template <typename Visit>
+void forEachContextExtent(const Variant &variant, Visit visit) {
+  const auto consider = [&](const Extent &extent) {
+    if (std::ranges::count(extent.terms, Symbol::Context, &Extent::Term::symbol) > 0)
+      visit(extent);
+  };
+  for (const Launch &launch : variant.launches) {
+    std::ranges::for_each(launch.grid, consider);
+    std::ranges::for_each(launch.arguments, consider, &Argument::extent);
+  }
+}
+
+std::set<std::pair<int32_t, RowKind>> contextUsersOf(const Artifact &artifact,
+                                                     const Program &program) {
+  std::set<std::pair<int32_t, RowKind>> users;
+  for (const Command &command : program.commands)
+    if (command.runsRoutine())
+      for (const Variant &variant : artifact.routines[command.routine].variants)
+        forEachContextExtent(variant,
+                             [&](const Extent &) { users.emplace(command.routine, command.rows); });
+  return users;
+}
+
 } // namespace
 
 ProgramRunner::ProgramRunner(const Artifact &artifact, const Program &program,
@@ -36,6 +57,7 @@ ProgramRunner::ProgramRunner(const Artifact &artifact, const Program &program,
     : artifact_(artifact), program_(program), memory_(memory), device_(device),
       tokenSwitches_(switchesOf(artifact, program, RowKind::Tokens)),
       sequenceSwitches_(switchesOf(artifact, program, RowKind::Sequences)),
+      contextUsers_(contextUsersOf(artifact, program)),
       conditional_(std::ranges::any_of(
           program.commands, [](const Command &command) { return command.when != When::Always; })) {}
 
@@ -108,9 +130,22 @@ Result<std::vector<double>> ProgramRunner::runTimed(const StepSizes &padded, Pas
   return seconds;
 }
 
+int64_t ProgramRunner::contextDependentSum(const StepSizes &sizes) const {
+  int64_t sum = 0;
+  for (const auto &[routine, rows] : contextUsers_) {
+    const SymbolValues symbols = symbolsFor(rows, sizes);
+    forEachContextExtent(
+        artifact_.routines[routine].select(symbols.rows, program_.phase == Phase::Decode),
+        [&](const Extent &extent) { sum += extent.evaluate(symbols); });
+  }
+  return sum;
+}
+
 StepSizes ProgramRunner::keyFor(const StepSizes &sizes) const {
+  // No size falls as the context grows. So contexts with equal sums have equal launches, and most
+  // do: a grid soon reaches its limit.
   if (device_.needsFixedSizes())
-    return sizes;
+    return {sizes.tokens, sizes.sequences, contextDependentSum(sizes)};
   return {boundFor(tokenSwitches_, sizes.tokens), boundFor(sequenceSwitches_, sizes.sequences),
           kUnbounded};
 }

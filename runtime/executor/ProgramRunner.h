@@ -5,6 +5,7 @@
 #include "runtime/executor/ModelMemory.h"
 
 #include <map>
+#include <set>
 
 namespace llmc {
 
@@ -33,6 +34,8 @@ private:
   };
 
   Status checkSizes(const StepSizes &padded) const;
+  /// The sum of the sizes that depend on the context, over one launch of each kind in the step.
+  int64_t contextDependentSum(const StepSizes &sizes) const;
   /// Sizes that can share one PreparedStep have equal keys.
   StepSizes keyFor(const StepSizes &sizes) const;
   Status bind(const Command &command, PreparedStep &step) const;
@@ -46,6 +49,8 @@ private:
   Device &device_;
   /// The ascending counts past which some dispatch changes its variant.
   std::vector<int64_t> tokenSwitches_, sequenceSwitches_;
+  /// The routines that mention the context, with the rows that they run on.
+  std::set<std::pair<int32_t, RowKind>> contextUsers_;
   bool conditional_; ///< Whether any command depends on the PassState.
   std::map<std::pair<StepSizes, PassState>, PreparedStep> steps_;
   std::vector<PreparedStep> timed_; ///< For each command, at the latest timed step's sizes.

@@ -18,19 +18,19 @@ struct Step {
   int64_t padding = 0; ///< Rows, and as many empty sequences.
 };
 
-constexpr int64_t kSeats = 8, kMaxRows = 160;
+constexpr int64_t kMaxRows = 160;
 
 /// A step's operands. Seats and pages are shuffled, and every slot without a token holds NaN.
 class AttentionData {
 public:
   AttentionData(KernelTest &test, const AttentionProblem &problem, const Step &step)
       : problem_(problem), activation_(test.library().activationType(problem.cacheType)),
-        blockTable_(kSeats * problem.pagesPerSeat, 0) {
+        blockTable_(problem.maxSequences * problem.pagesPerSeat, 0) {
     int64_t pageCount = 1;
     for (const auto [cached, fresh] : step.sequences)
       pageCount += ceilDiv(cached + fresh, kPageSize);
     std::vector<int32_t> freePages = shuffledRange(test, 1, pageCount);
-    const std::vector<int32_t> seats = shuffledRange(test, 0, kSeats);
+    const std::vector<int32_t> seats = shuffledRange(test, 0, problem.maxSequences);
     keys_.assign(pageCount * problem.kvHeads * kPageSize * problem.headDim, NAN);
     values_ = keys_;
 
@@ -166,6 +166,7 @@ struct AttentionCase {
   int64_t window = 0;
   float softCap = 0;
   int64_t maxContext = 208;
+  int64_t seats = 16;
 };
 
 /// A step of single tokens is run both as decoding and as prefill.
@@ -173,7 +174,7 @@ void checkAttention(KernelTest &test, const AttentionCase &given, const std::vec
   SCOPED_TRACE(fmt::format("{}, {} heads on {} of size {}, window {}", nameOf(given.cacheType),
                            given.heads, given.kvHeads, given.headDim, given.window));
   const AttentionProblem problem{.maxRows = kMaxRows,
-                                 .maxSequences = kSeats,
+                                 .maxSequences = given.seats,
                                  .maxContext = given.maxContext,
                                  .pagesPerSeat = ceilDiv(given.maxContext, kPageSize),
                                  .heads = given.heads,
@@ -248,6 +249,22 @@ TEST_P(KernelTest, AttentionWithRowsForEveryMultiprocessor) {
 TEST_P(KernelTest, AttentionSplitsALongContext) {
   checkAttention(*this, {BF16, 4, 1, 16, 0, 0, 1100},
                  {{{{1099, 1}}}, {{{3, 1}, {700, 1}}, 1}, {{{600, 5}}}});
+}
+
+TEST_P(KernelTest, AttentionSharesSplitsAmongLongAndShortSequences) {
+  // The first three decode beside a prompt, and the padding is short or long.
+  const std::vector<Sequence> mixed = {{1500, 1}, {150, 1}, {690, 8}, {300, 9}, {0, 20}};
+  for (const DataType type : {BF16, F32})
+    checkAttention(*this, {type, 2, 1, 8, 0, 0, 1600},
+                   {{{{1500, 1}, {150, 1}, {2, 1}, {1030, 1}}, 1}, {mixed, 2}, {{{1100, 7}}, 9}});
+}
+
+TEST_P(KernelTest, AttentionOfMoreSequencesThanABlockHasThreads) {
+  Step step{.padding = 2};
+  for (int32_t index = 0; index < 140; ++index)
+    step.sequences.push_back({index % 46 == 0 ? 200 : index % 5, 1});
+  checkAttention(*this, {.cacheType = BF16, .heads = 1, .kvHeads = 1, .headDim = 8, .seats = 144},
+                 {step});
 }
 
 TEST_P(HopperKernelTest, Prefill) {

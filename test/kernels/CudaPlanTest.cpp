@@ -121,18 +121,27 @@ TEST(CudaPlan, LimitsDoNotChangeTheSources) {
             planFor(SamplingProblem{64, 128256}).sources);
 }
 
-TEST(CudaPlan, AttentionSplitsByContextUntilRowsFillTheGpu) {
+int64_t splitBlocks(const RoutinePlan &plan, int64_t rows, int64_t context) {
+  return plan.routine.select(rows, true).launches.at(0).grid[1].evaluate({rows, rows, context});
+}
+
+TEST(CudaPlan, AttentionHasBlocksToSplitALongContextInAnyBatch) {
   const RoutinePlan plan = planFor(attention());
-  const auto splits = [&](int64_t rows, int64_t context) {
-    return plan.routine.select(rows, true).launches.at(0).grid[2].evaluate({rows, rows, context});
-  };
-  EXPECT_EQ(splits(1, 64), 1);
-  EXPECT_EQ(splits(1, 256), 4);
-  EXPECT_EQ(splits(1, 8192), 32);
-  EXPECT_EQ(splits(64, 8192), 2);
-  EXPECT_EQ(splits(256, 8192), 1);
+  EXPECT_EQ(splitBlocks(plan, 1, 64), 1);
+  EXPECT_EQ(splitBlocks(plan, 1, 256), 4);
+  EXPECT_EQ(splitBlocks(plan, 1, 8192), 33);
+  for (const int64_t rows : {72, 256})
+    for (const int64_t context : {256, 8192})
+      EXPECT_EQ(splitBlocks(plan, rows, context), rows + 132);
   EXPECT_THAT(launched(plan, 256, true), ElementsAre("split_attention"));
-  EXPECT_THAT(launched(plan, 2), ElementsAre("flash_attention"));
+  EXPECT_THAT(launched(plan, 2), ElementsAre("split_attention", "flash_attention"));
+}
+
+TEST(CudaPlan, AttentionWithOneKvHeadStillFillsTheGpu) {
+  AttentionProblem problem = attention();
+  problem.heads = 8;
+  problem.kvHeads = 1;
+  EXPECT_EQ(splitBlocks(planFor(problem), 1, 8192), 128);
 }
 
 TEST(CudaPlan, ExpertsAreSortedOnceSlotsWouldShareThem) {
@@ -164,6 +173,16 @@ TEST(CudaPlan, CodeForSm80FitsEveryAmpereGpu) {
         EXPECT_LE(launch.sharedBytes, 99 * 1024) << launch.name;
         EXPECT_FALSE(launch.dependent) << launch.name;
       }
+}
+
+TEST(CudaPlan, TilesFollowTheSharedMemoryOfTheArchitecture) {
+  const auto sharedBytes = [](int capability) {
+    return planFor(experts(), capability).routine.variants.back().launches.back().sharedBytes;
+  };
+  for (const int capability : {80, 86, 89, 120, 121})
+    EXPECT_LE(sharedBytes(capability), 99 * 1024) << capability;
+  for (const int capability : {90, 100, 103, 110})
+    EXPECT_GT(sharedBytes(capability), 99 * 1024) << capability;
 }
 
 TEST(CudaPlan, AttentionBackwardForSm80FitsEveryAmpereGpu) {

@@ -39,6 +39,8 @@ protected:
     auto device = std::make_unique<RecordingDevice>();
     device->fixedSizes = fixedSizes;
     device->free = freeBytes;
+    device->overheadPerLaunch = overheadPerLaunch;
+    device->refusedLaunch = refusedLaunch;
     record = device->record;
     LLMC_ASSIGN(executor, loadExecutor(artifact, std::move(device), artifactPath, options));
     return {};
@@ -64,7 +66,8 @@ protected:
   Artifact artifact = sampleArtifact();
   LoadOptions options;
   bool fixedSizes = true;
-  int64_t freeBytes = int64_t{8} << 30;
+  int64_t freeBytes = int64_t{8} << 30, overheadPerLaunch = 0;
+  std::string refusedLaunch;
   std::shared_ptr<RecordingDevice::Record> record;
   std::unique_ptr<Executor> executor;
 };
@@ -203,6 +206,25 @@ TEST_F(Executing, BindsOperandsScratchCountersAndSizes) {
   EXPECT_THAT(record->allocations, ::testing::Contains(4096));
 }
 
+TEST_F(Executing, RefusesALaunchThatOnlyALargeStepWouldReachBeforeAllocating) {
+  refusedLaunch = "finish";
+  EXPECT_FAILURE(load(), "model.llmc", "cannot run finish");
+  EXPECT_TRUE(record->allocations.empty());
+}
+
+TEST_F(Executing, LeavesRoomForTheDriversOwnUse) {
+  artifact = sampleTrainingArtifact(TrainingKind::Full);
+  freeBytes = 1 << 20;
+  for (const bool training : {false, true}) {
+    options.training = training;
+    overheadPerLaunch = 0;
+    ASSERT_OK(load());
+    overheadPerLaunch = freeBytes / 4;
+    EXPECT_FAILURE(load(), "needs", "working memory");
+    EXPECT_TRUE(record->allocations.empty());
+  }
+}
+
 TEST_F(Executing, PadsToBucketsOnAndBesideEachBoundary) {
   ASSERT_OK(load());
   const auto padded = [&](Phase phase, StepSizes live) {
@@ -228,8 +250,20 @@ TEST_F(Executing, PreparesEachBucketOnceOnFirstUse) {
   EXPECT_EQ(word(kSum), 1 + 100);
 }
 
+TEST_F(Executing, BucketsWithEqualLaunchesShareOneStep) {
+  ASSERT_OK(load());
+  // From 3 sequences on, the one argument that counts the context is at its limit.
+  for (const int64_t context : {3, 17, 40})
+    run(Phase::Decode, {4, 4, context});
+  EXPECT_EQ(record->prepared, 1);
+  run(Phase::Decode, {2, 2, 3});
+  run(Phase::Decode, {2, 2, 40});
+  EXPECT_EQ(record->prepared, 3);
+}
+
 TEST_F(Executing, DropsTheStepThatHasWaitedLongest) {
   constexpr int64_t kMost = ProgramRunner::kMaxPreparedSteps;
+  artifact.routines[0].variants[0].launches[0].grid[1] = Extent::of(Symbol::Context);
   artifact.maxSequenceLength = kMost + 10;
   for (Program &program : artifact.programs) {
     program.contextBuckets.clear();
