@@ -79,22 +79,21 @@ Job *GenerationLoop::pull() {
 Status GenerationLoop::collect() {
   LLMC_ASSIGN(const std::span<const StepResults> results, queue_.collect());
   StepReport total{.phase = Phase::Decode};
-  for (const Replica &replica : replicas_)
-    total.add(replica.inFlight.front().report);
-  client_.stepped(total);
   for (size_t index = 0; index < replicas_.size(); ++index) {
     Replica &replica = replicas_[index];
+    total.add(replica.inFlight.front().report);
     for (const Pick &pick : replica.inFlight.front().picks)
-      accept(pick, results[index], replica);
+      total.endedRequests += accept(pick, results[index], replica);
     replica.inFlight.pop_front();
   }
+  client_.stepped(total);
   return {};
 }
 
-void GenerationLoop::accept(const Pick &pick, const StepResults &results, Replica &replica) {
+bool GenerationLoop::accept(const Pick &pick, const StepResults &results, Replica &replica) {
   // A step that was queued before a stop was seen picks one token too many.
   if (pick.place < answered_ || !open_[pick.place - answered_].job)
-    return;
+    return false;
   OpenRequest &request = open_[pick.place - answered_];
   Job &job = *request.job;
   if (job.usesBeams())
@@ -103,11 +102,12 @@ void GenerationLoop::accept(const Pick &pick, const StepResults &results, Replic
   else
     job.acceptToken(results.picked[pick.row]);
   if (!job.finished())
-    return;
+    return false;
   request.answer.emplace(job.completion());
   replica.scheduler.remove(job);
   replica.load -= job.seatsNeeded();
   request.job.reset();
+  return true;
 }
 
 void GenerationLoop::deliver() {

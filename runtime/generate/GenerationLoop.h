@@ -36,7 +36,8 @@ private:
   Job *pull();
   Job *pullFor(Replica &replica);
   Status collect();
-  void accept(const Pick &pick, const StepResults &results, Replica &replica);
+  /// Says whether the pick ends its request.
+  bool accept(const Pick &pick, const StepResults &results, Replica &replica);
   void deliver();
   void stream(std::span<const int32_t> tokens, std::string_view text);
 

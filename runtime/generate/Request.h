@@ -37,6 +37,7 @@ struct StepReport {
   int64_t tokens = 0, sequences = 0;
   int64_t promptTokens = 0;      ///< Those of `tokens` that belong to prompts.
   int64_t attendedPositions = 0; ///< The sum of the sequences' lengths after the step.
+  int64_t endedRequests = 0;
 
   void add(const StepReport &other) {
     if (other.phase != Phase::Decode)
@@ -45,6 +46,7 @@ struct StepReport {
     sequences += other.sequences;
     promptTokens += other.promptTokens;
     attendedPositions += other.attendedPositions;
+    endedRequests += other.endedRequests;
   }
 };
 

@@ -208,6 +208,11 @@ void addBench(CLI::App &app, Status &outcome) {
   addCount(command, "--prompt-len", options.promptLength,
            "Tokens in each prompt (default: 128), or in each row (default: --max-seq-len)");
   addCount(command, "--new-tokens", options.newTokens, "Tokens in each answer (default: 128)");
+  addCount(command, "--requests", options.requests,
+           "Requests in all; one joins whenever another ends (default: --batch)");
+  addCount(
+      command, "--shortest-prompt", options.shortestPrompt,
+      "Mix the lengths: prompts from N to --prompt-len, answers from a quarter of --new-tokens");
   command.add_flag("--json", options.json, "Print the figures as JSON");
   command.add_flag("--profile", options.profile,
                    "Also time each layer and kernel, beside its roofline time");

@@ -6,26 +6,34 @@
 #include "tools/commands/ProgressBar.h"
 #include "tools/commands/TrainingBench.h"
 
+#include <cmath>
 #include <fstream>
+#include <numbers>
 #include <random>
 
 namespace llmc {
 namespace {
 
-constexpr int64_t kDefaultLength = 128;
+constexpr int64_t kDefaultLength = 128, kMostRequests = 1 << 24;
 
 /// Sends random prompts, and charges the time between the ends of two steps to the second.
 class StepTimer : public GenerationClient {
 public:
   StepTimer(Measurements &measured, int64_t vocabulary, std::string label)
       : measured_(measured), token_(0, vocabulary - 1),
-        progress_(std::move(label), ProgressBar::Unit::Items) {}
+        progress_(std::move(label), ProgressBar::Unit::Items) {
+    for (const auto [prompt, answer] : measured.workload.requests)
+      allTokens_ += prompt + (answer - 1) * measured.settings.numBeams;
+  }
+
+  bool ready() override { return sent_ - ended_ < measured_.workload.batch; }
 
   std::optional<Result<Request>> next() override {
-    if (sent_++ == measured_.workload.batch)
+    if (sent_ == std::ssize(measured_.workload.requests))
       return std::nullopt;
-    Request request{std::vector<int32_t>(measured_.workload.promptLength), measured_.settings};
-    request.settings.maxNewTokens = measured_.workload.newTokens;
+    const auto [prompt, answer] = measured_.workload.requests[sent_++];
+    Request request{std::vector<int32_t>(prompt), measured_.settings};
+    request.settings.maxNewTokens = answer;
     request.settings.ignoreEos = true;
     request.settings.stop.clear();
     for (int32_t &token : request.prompt)
@@ -42,16 +50,16 @@ public:
   void stepped(const StepReport &step) override {
     const double seconds = watch_.seconds() - measured_.totalSeconds;
     measured_.totalSeconds += seconds;
+    measured_.attendedPositions += step.attendedPositions;
     if (step.promptTokens > 0) {
       measured_.prefill.promptTokens += step.promptTokens;
       measured_.prefill.seconds += seconds;
     } else {
+      ++measured_.decodeSteps;
       countDecode(step, seconds);
     }
-    const ServingWorkload &workload = measured_.workload;
-    const int64_t perRequest =
-        workload.promptLength + (workload.newTokens - 1) * measured_.settings.numBeams;
-    progress_.update(tokens_ += step.tokens, workload.batch * perRequest);
+    ended_ += step.endedRequests;
+    progress_.update(tokens_ += step.tokens, allTokens_);
   }
 
   const Status &failure() const { return failure_; }
@@ -72,7 +80,7 @@ private:
   std::minstd_rand random_; // NOLINT(bugprone-random-generator-seed): every run is the same work.
   std::uniform_int_distribution<int32_t> token_;
   ProgressBar progress_;
-  int64_t sent_ = 0, tokens_ = 0;
+  int64_t sent_ = 0, ended_ = 0, tokens_ = 0, allTokens_ = 0;
   Status failure_;
   Stopwatch watch_;
 };
@@ -81,6 +89,21 @@ Status timeSteps(const Model &model, Measurements &measured, std::string label) 
   StepTimer timer(measured, model.executor->artifact().vocabulary, std::move(label));
   LLMC_TRY(model.engine->generate(timer, nullptr));
   return timer.failure();
+}
+
+/// Prompts are spread evenly in the logarithm of their length. Multiples of an irrational number
+/// cover a range evenly in any run of them, and are the same on every machine.
+std::vector<ServingWorkload::Lengths> mixLengths(const ServingWorkload &most, int64_t count,
+                                                 int64_t shortestPrompt) {
+  const double ratio = static_cast<double>(shortestPrompt) / most.promptLength;
+  std::vector<ServingWorkload::Lengths> requests;
+  for (int64_t index = 0; index < count; ++index) {
+    const double down = std::fmod(index * std::numbers::phi, 1);
+    const double cut = 0.75 * std::fmod(index * std::numbers::sqrt2, 1);
+    requests.push_back({std::llround(most.promptLength * std::pow(ratio, down)),
+                        most.newTokens - static_cast<int64_t>(cut * most.newTokens)});
+  }
+  return requests;
 }
 
 Result<ServingWorkload> chooseWorkload(const BenchOptions &options, const Artifact &artifact) {
@@ -101,15 +124,29 @@ Result<ServingWorkload> chooseWorkload(const BenchOptions &options, const Artifa
     return fail("--batch {}{} is over the limit of {} sequences (compile's --max-batch)",
                 workload.batch, beams > 1 ? fmt::format(" of {} beams", beams) : "",
                 artifact.maxBatch * replicas);
+  const int64_t count = options.requests > 0 ? options.requests : workload.batch;
+  if (count < workload.batch || count > kMostRequests)
+    return fail("--requests is {}; it must be from --batch, {}, to {}", count, workload.batch,
+                kMostRequests);
+  if (options.shortestPrompt > workload.promptLength)
+    return fail("--shortest-prompt {} is over the --prompt-len of {}", options.shortestPrompt,
+                workload.promptLength);
+  if (options.shortestPrompt > 0)
+    workload.requests = mixLengths(workload, count, options.shortestPrompt);
+  else
+    workload.requests.assign(count, {workload.promptLength, workload.newTokens});
   return workload;
 }
 
-/// A device with fixed sizes prepares each bucket on its first use, so it rehearses everything.
-ServingWorkload warmUpFor(const ServingWorkload &workload, const Device &device) {
-  if (device.needsFixedSizes())
-    return workload;
-  return {workload.batch, std::min<int64_t>(workload.promptLength, 8),
-          std::min<int64_t>(workload.newTokens, 4)};
+/// A device with fixed sizes prepares each bucket on its first use, so it rehearses a whole batch.
+/// Mixed traffic keeps meeting new buckets, and that cost is part of what it measures.
+ServingWorkload warmUpFor(const ServingWorkload &workload, const Device &device, bool mixed) {
+  ServingWorkload warmUp{workload.batch, workload.promptLength, workload.newTokens};
+  if (!device.needsFixedSizes() || mixed)
+    warmUp = {workload.batch, std::min<int64_t>(workload.promptLength, 8),
+              std::min<int64_t>(workload.newTokens, 4)};
+  warmUp.requests.assign(warmUp.batch, {warmUp.promptLength, warmUp.newTokens});
+  return warmUp;
 }
 
 } // namespace
@@ -153,7 +190,8 @@ Status bench(const BenchOptions &options) {
   measured.loadSeconds = loading.seconds();
   LLMC_ASSIGN(measured.settings, resolveSettings(model, options.settings));
 
-  Measurements warmUp{warmUpFor(measured.workload, device), measured.settings};
+  Measurements warmUp{warmUpFor(measured.workload, device, options.shortestPrompt > 0),
+                      measured.settings};
   LLMC_TRY(timeSteps(model, warmUp, "warming up"));
   measured.trafficBefore = device.traffic();
   LLMC_TRY(timeSteps(model, measured, "measuring"));

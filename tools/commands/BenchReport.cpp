@@ -38,13 +38,19 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
       std::accumulate(artifact.cachePageBytes.begin(), artifact.cachePageBytes.end(), int64_t{0});
   const double prefillRate = perSecond(measured.prefill.promptTokens, measured.prefill.seconds);
   const double stepRate = perSecond(decode.steps, decode.seconds);
+  const auto bytesRead = [&](int64_t steps, int64_t positions) {
+    return steps * artifact.streamedWeightBytes + positions * (pageBytes / kPageSize) / replicas;
+  };
   const double decodeBandwidth =
-      perSecond(decode.steps * artifact.streamedWeightBytes +
-                    decode.attendedPositions * (pageBytes / kPageSize) / replicas,
-                decode.seconds);
+      perSecond(bytesRead(decode.steps, decode.attendedPositions), decode.seconds);
   const double readBandwidth = measured.roofline.bytesPerSecond;
-  const double prefillFlopsRate = prefillRate * prefillFlops(artifact, workload.promptLength) /
-                                  workload.promptLength * ranks / replicas;
+  double promptFlops = 0;
+  int64_t newTokens = 0;
+  for (const auto [prompt, answer] : workload.requests) {
+    promptFlops += prefillFlops(artifact, prompt) * ranks / replicas;
+    newTokens += answer;
+  }
+  const double prefillFlopsRate = promptFlops / measured.prefill.seconds;
   const std::optional<DataType> quantized = quantizedTypeOf(artifact);
   const int64_t decodeBatch = decode.sequences / measured.settings.numBeams;
 
@@ -58,6 +64,10 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
           {"batch", workload.batch},
           {"prompt_len", workload.promptLength},
           {"new_tokens", workload.newTokens},
+          {"requests", workload.requests.size()},
+          {"seconds", measured.totalSeconds},
+          {"prompt_flops", promptFlops},
+          {"decode_bytes", bytesRead(measured.decodeSteps, measured.attendedPositions)},
           {"prefill_tokens_per_s", prefillRate},
           {"prefill_flops_per_s", prefillFlopsRate},
           {"peak_flops_per_s", peakFlops},
@@ -68,7 +78,7 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
           {"decode_bandwidth", decodeBandwidth},
           {"read_bandwidth", readBandwidth},
           {"decode_bandwidth_share", decodeBandwidth / readBandwidth},
-          {"tokens_per_s", perSecond(workload.batch * workload.newTokens, measured.totalSeconds)},
+          {"tokens_per_s", perSecond(newTokens, measured.totalSeconds)},
           {"collectives",
            describeTraffic(measured.trafficBefore, measured.trafficAfter, artifact.mesh)},
           {"load_s", measured.loadSeconds},
@@ -82,6 +92,9 @@ std::string formatTable(const BenchFigures &figures) {
   table.add("workload",
             fmt::format("batch {}, {} tokens in, {} out, {}", table.count("batch"),
                         table.count("prompt_len"), table.count("new_tokens"), table.text("mode")));
+  if (table.count("requests") != table.count("batch"))
+    table.add("requests",
+              fmt::format("{} in {:.2f} s", table.count("requests"), table.number("seconds")));
   table.add("prefill", fmt::format("{:.1f} tokens/s, {}", table.number("prefill_tokens_per_s"),
                                    formatFlopsRate(table.number("prefill_flops_per_s"),
                                                    table.number("peak_flops_per_s"))));

@@ -8,7 +8,13 @@
 namespace llmc {
 
 struct ServingWorkload {
-  int64_t batch = 1, promptLength = 1, newTokens = 1;
+  struct Lengths {
+    int64_t prompt, answer;
+  };
+
+  int64_t batch = 1;                       ///< Requests at a time.
+  int64_t promptLength = 1, newTokens = 1; ///< The most.
+  std::vector<Lengths> requests;
 };
 
 /// Steps that hold any prompt token.
@@ -31,6 +37,8 @@ struct Measurements {
   bool randomWeights = false;
   PrefillTotals prefill;
   DecodeTotals decode;
+  /// Over all steps: those that only decode, and the cached positions that all have attended to.
+  int64_t decodeSteps = 0, attendedPositions = 0;
   double totalSeconds = 0, loadSeconds = 0;
   Traffic trafficBefore, trafficAfter;
   Roofline roofline; ///< Of one rank.

@@ -83,10 +83,12 @@ Status benchTraining(const BenchOptions &options, const Artifact &artifact) {
   if (workload.length > artifact.maxSequenceLength)
     return fail("--prompt-len {} is over the limit of {} (compile's --max-seq-len)",
                 workload.length, artifact.maxSequenceLength);
-  if (options.newTokens > 0 || options.model.cacheTokens > 0 || !options.settings.edits.empty())
-    printWarning(fmt::format("{} trains, so its train step is timed; --new-tokens, --cache-tokens "
-                             "and the flags of sampling have no effect",
-                             options.model.artifact));
+  if (options.newTokens > 0 || options.requests > 0 || options.shortestPrompt > 0 ||
+      options.model.cacheTokens > 0 || !options.settings.edits.empty())
+    printWarning(
+        fmt::format("{} trains, so its train step is timed; --new-tokens, --requests, "
+                    "--shortest-prompt, --cache-tokens and the flags of sampling have no effect",
+                    options.model.artifact));
   const ModelOptions source = benchedWeights(options.model, artifact);
   LLMC_ASSIGN(const auto executor, loadFor(Use::Training, source));
   if (artifact.training.kind == TrainingKind::Lora)

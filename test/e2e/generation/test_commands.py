@@ -181,10 +181,25 @@ class Bench(GenerationTest):
         for key in ("prefill_tokens_per_s", "prefill_flops_per_s", "cache_bytes", "peak_rss_bytes"):
             self.assertGreater(got[key], 0, key)
 
+    def test_requests_of_mixed_lengths_join_as_others_end(self) -> None:
+        words = ("--batch", 2, "--requests", 9, "--prompt-len", 40, "--new-tokens", 20)
+        [even] = self.lines("bench", self.artifact, *words)
+        [mixed] = self.lines("bench", self.artifact, *words, "--shortest-prompt", 2)
+        self.assertEqual((mixed["requests"], mixed["decode_batch"]), (9, 2))
+        self.assertAlmostEqual(even["tokens_per_s"] * even["seconds"], 9 * 20)
+        self.assertTrue(9 * 5 <= mixed["tokens_per_s"] * mixed["seconds"] < 9 * 20)
+        self.assertTrue(1 / 9 < mixed["prompt_flops"] / even["prompt_flops"] < 1 / 2)
+
     def test_the_defaults_fit_a_small_artifact(self) -> None:
         self.assertIn("batch 1, 36 tokens in, 36 out, greedy", self.llmc("bench", self.artifact))
 
     def test_a_workload_beyond_the_artifact(self) -> None:
+        self.assert_refused(
+            ["--requests is 2"], "bench", self.artifact, "--batch=3", "--requests=2"
+        )
+        self.assert_refused(
+            ["--shortest-prompt 37"], "bench", self.artifact, "--shortest-prompt=37"
+        )
         self.assert_refused(["5", "limit of 4"], "bench", self.artifact, "--batch", 5)
         lengths = ("--prompt-len", 60, "--new-tokens", 13)
         self.assert_refused(["60", "13", "limit of 72"], "bench", self.artifact, *lengths)
