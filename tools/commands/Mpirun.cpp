@@ -26,19 +26,6 @@ constexpr std::pair<const char *, const char *> kSettings[] = {
     {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
     {"OMPI_MCA_opal_signal", ""}};
 
-Result<std::string> findMpirun() {
-  const char *path = std::getenv("PATH");
-  // Debian's plain mpirun may be another MPI's.
-  for (const char *name : {"mpirun.openmpi", "mpirun"}) {
-    std::istringstream folders(path ? path : "/usr/bin");
-    for (std::string folder; std::getline(folders, folder, ':');)
-      if (std::string file = fmt::format("{}/{}", folder, name); access(file.c_str(), X_OK) == 0)
-        return file;
-  }
-  return fail(
-      "several ranks need Open MPI (the package openmpi-bin), and no mpirun is on the PATH");
-}
-
 /// Inside a Slurm job, mpirun would otherwise keep to that job's hosts and slots.
 void forgetSchedulers() {
   std::vector<std::string> names;
@@ -74,6 +61,19 @@ void forgetSchedulers() {
 }
 
 } // namespace
+
+Result<std::string> findMpirun() {
+  const char *path = std::getenv("PATH");
+  // Debian's plain mpirun may be another MPI's.
+  for (const char *name : {"mpirun.openmpi", "mpirun"}) {
+    std::istringstream folders(path ? path : "/usr/bin");
+    for (std::string folder; std::getline(folders, folder, ':');)
+      if (std::string file = fmt::format("{}/{}", folder, name); access(file.c_str(), X_OK) == 0)
+        return file;
+  }
+  return fail(
+      "several ranks need Open MPI (the package openmpi-bin), and no mpirun is on the PATH");
+}
 
 Result<pid_t> startMpirun(int64_t count, const std::vector<std::string> &command, int output) {
   LLMC_ASSIGN(const std::string program, findMpirun());

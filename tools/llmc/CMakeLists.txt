@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 add_subdirectory(commands)
+add_subdirectory(doctor)
 add_executable(llmc Main.cpp CompileFlags.cpp)
 target_compile_options(llmc PRIVATE -O0)
-target_link_libraries(llmc PRIVATE llmc_compiler_commands llmc_commands CLI11::CLI11)
+target_link_libraries(llmc PRIVATE llmc_compiler_commands llmc_doctor llmc_commands CLI11::CLI11)

@@ -7,6 +7,7 @@
 #include "tools/commands/Flags.h"
 #include "tools/commands/Output.h"
 #include "tools/llmc/CompileFlags.h"
+#include "tools/llmc/doctor/Doctor.h"
 
 namespace llmc {
 namespace {
@@ -102,6 +103,14 @@ void addPlan(CLI::App &app, FlopsCommand &plan, Status &outcome) {
   command.callback([&] { outcome = plan.plan(); });
 }
 
+void addDoctor(CLI::App &app, DoctorCommand &doctor, Status &outcome) {
+  CLI::App &command =
+      *app.add_subcommand("doctor", "Say what this machine has, and check its GPU against its CPU");
+  addInRange<int64_t>(command, "--time-limit", doctor.seconds, 1, 86400,
+                      fmt::format("Seconds for all the checks (default: {})", doctor.seconds));
+  command.callback([&] { outcome = doctor.run(); });
+}
+
 } // namespace
 } // namespace llmc
 
@@ -116,6 +125,8 @@ int main(int argc, char **argv) {
   llmc::addFlops(app, flops, outcome);
   llmc::addPlan(app, plan, outcome);
   llmc::addArtifactCommands(app, outcome);
+  llmc::DoctorCommand doctor;
+  llmc::addDoctor(app, doctor, outcome);
   app.add_subcommand("models", "List the preset model shapes")->callback([] {
     llmc::printResult(llmc::describePresets());
   });

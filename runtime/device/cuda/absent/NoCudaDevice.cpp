@@ -1,5 +1,6 @@
 // Takes the CUDA device's place in a build without the CUDA Toolkit.
 #include "runtime/device/Device.h"
+#include "runtime/device/cuda/Survey.h"
 
 namespace llmc {
 
@@ -8,5 +9,7 @@ Result<std::unique_ptr<Device>> openCudaDevice(const Ranks & /*ranks*/) {
 }
 
 std::optional<int> cudaComputeCapability() { return std::nullopt; }
+
+std::vector<MachinePart> surveyCuda() { return {{"driver", openCudaDevice().status()}}; }
 
 } // namespace llmc
