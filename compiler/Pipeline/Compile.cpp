@@ -121,7 +121,8 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
                     .maxBatch = seatsOf(options),
                     .maxSequenceLength = options.maxSequenceLength,
                     .parameters = size.parameters,
-                    .checkpoint = checkpointOf(module)};
+                    .checkpoint = checkpointOf(module),
+                    .samplerBans = true};
 
   LLMC_TRY(runStages(module, Stage::Raise, Stage::Raise, options));
   // Only now is it known which matrices are quantized.

@@ -10,8 +10,11 @@ inline constexpr int kPageSize = 16;
 /// The most continuations that the sampler reports for one beam.
 inline constexpr int kMaxCandidates = 256;
 
+/// Picked in place of a token if a logit is NaN or +infinity, or if all are -infinity.
+inline constexpr int kNotFinite = -1;
+
 /// How one sequence picks its next token. Filters apply in transformers' order: repetition
-/// penalty, temperature, top-k, top-p, min-p.
+/// penalty, bans, temperature, top-k, top-p, min-p.
 struct SamplingSettings {
   unsigned long long stream; ///< Names the random stream.
   int draw;                  ///< Place in that stream.
@@ -25,7 +28,7 @@ struct SamplingSettings {
   /// many Candidates are written in place of a token.
   int candidates;
   int minKept; ///< Top-k, top-p and min-p keep at least this many tokens.
-  int unused;
+  int bans;    ///< The row of SeenTokens that holds the tokens that it may not pick; 0 is none.
 };
 
 /// One continuation of a beam. A row of them is sorted by descending key, then by token.

@@ -80,7 +80,7 @@ int64_t Artifact::stepBufferBytes(StepBuffer buffer, Use use) const {
   case StepBuffer::BlockTable:
     return maxBatch * pagesPerSeat() * kWord;
   case StepBuffer::SeenTokens:
-    return maxBatch * ceilDiv(vocabulary, 32) * kWord;
+    return 2 * maxBatch * ceilDiv(vocabulary, 32) * kWord;
   case StepBuffer::Candidates:
     return maxBatch * kMaxCandidates * int64_t{sizeof(Candidate)};
   case StepBuffer::LoraScale:

@@ -33,8 +33,10 @@ struct CheckpointReference {
   std::vector<std::string> ignoredSuffixes;
   /// Pairs of names for one tensor. The recipe asks for the first; either may be stored.
   std::vector<std::pair<std::string, std::string>> ties;
-  /// The text of config.json, for a model that has no folder to copy it from when it is saved.
+  /// The text of the config.json that the model was imported from, if it is known.
   std::string config;
+  /// The module's maths are not those that `config` asks for, as after an edit of model.mlir.
+  bool departsFromConfig = false;
   bool operator==(const CheckpointReference &) const = default;
 };
 
@@ -116,18 +118,20 @@ struct Weight {
 /// The arrays through which the host drives a step. T is the step's tokens, S its sequences, and a
 /// seat is one of the maxBatch places that a sequence holds from step to step.
 enum class StepBuffer : uint8_t {
-  Tokens,      ///< [T] i32. A negative value -1 - seat stands for LastTokens[seat]. Padding: 0.
-  Positions,   ///< [T] i32. Padding: 0.
-  Seats,       ///< [T] i32. Padding: -1.
-  Slots,       ///< [T] i32: page * kPageSize + offset, where the token is cached. Padding: page 0.
-  Targets,     ///< [T] i32: the token whose log-probability Score reports. Padding: 0.
-  Starts,      ///< [S + 1] i32: each sequence's first token. Padding sequences are empty.
-  LastRows,    ///< [S] i32: each sequence's last token. Padding: 0.
-  Settings,    ///< [S] SamplingSettings. Padding: greedy, with seat -1.
-  BlockTable,  ///< [maxBatch, pagesPerSeat] i32, kept between steps.
-  SeenTokens,  ///< [maxBatch, ceil(vocabulary / 32)] u32, kept between steps.
+  Tokens,     ///< [T] i32. A negative value -1 - seat stands for LastTokens[seat]. Padding: 0.
+  Positions,  ///< [T] i32. Padding: 0.
+  Seats,      ///< [T] i32. Padding: -1.
+  Slots,      ///< [T] i32: page * kPageSize + offset, where the token is cached. Padding: page 0.
+  Targets,    ///< [T] i32: the token whose log-probability Score reports. Padding: 0.
+  Starts,     ///< [S + 1] i32: each sequence's first token. Padding sequences are empty.
+  LastRows,   ///< [S] i32: each sequence's last token. Padding: 0.
+  Settings,   ///< [S] SamplingSettings. Padding: greedy, with seat -1.
+  BlockTable, ///< [maxBatch, pagesPerSeat] i32, kept between steps.
+  /// [2 * maxBatch, ceil(vocabulary / 32)] u32 bit sets, kept between steps: what each seat has
+  /// seen, and then what each may not pick.
+  SeenTokens,
   LastTokens,  ///< [maxBatch] i32, kept between steps.
-  Picked,      ///< Out: [S] i32.
+  Picked,      ///< Out: [S] i32, or kNotFinite.
   Candidates,  ///< Out: [S, kMaxCandidates] Candidate.
   Logprobs,    ///< Out: [T] f32.
   LossWeights, ///< [T] f32: 1 / the optimizer step's target tokens. Padding, or no loss: 0.
@@ -380,6 +384,12 @@ struct Artifact {
   std::vector<CollectiveNote> collectives;
   Placement placement;
   std::vector<TunableProblem> tunableProblems;
+  /// The module as it was given, in the text of model.mlir. Empty in files of release 0.1.0.
+  std::string source;
+  /// Of the model's maths alone, so equal for every target, mesh and choice of flags. 0 is unknown.
+  uint64_t modelHash = 0;
+  /// False for release 0.1.0, whose CUDA sampler knows neither bans nor kNotFinite.
+  bool samplerBans = false;
 
   /// Null if the artifact has none.
   const Program *program(Phase phase) const;

@@ -43,7 +43,10 @@ public:
             .layout = read(stored->layout()),
             .collectives = list<CollectiveNote>(stored->collectives()),
             .placement = read(stored->placement()),
-            .tunableProblems = list<TunableProblem>(stored->tunable_problems())};
+            .tunableProblems = list<TunableProblem>(stored->tunable_problems()),
+            .source = read(stored->source()),
+            .modelHash = stored->model_hash(),
+            .samplerBans = stored->sampler_bans()};
   }
 
 private:
@@ -87,7 +90,8 @@ private:
             .optionalPrefix = read(stored->optional_prefix()),
             .ignoredSuffixes = list<std::string>(stored->ignored_suffixes()),
             .ties = list<std::pair<std::string, std::string>>(stored->ties()),
-            .config = read(stored->config())};
+            .config = read(stored->config()),
+            .departsFromConfig = stored->departs_from_config()};
   }
 
   static Cut read(const schema::Cut *stored) { return {stored->axis(), stored->outer()}; }

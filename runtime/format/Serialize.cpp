@@ -50,7 +50,8 @@ private:
     const auto suffixes = builder_.CreateVectorOfStrings(checkpoint.ignoredSuffixes);
     const auto ties = list<schema::Tie>(checkpoint.ties);
     return schema::CreateCheckpointReference(builder_, relative, absolute, prefix, suffixes, ties,
-                                             write(checkpoint.config));
+                                             write(checkpoint.config),
+                                             checkpoint.departsFromConfig);
   }
 
   Offset<schema::Cut> write(const Cut &cut) {
@@ -210,12 +211,14 @@ private:
     const auto collectives = list<schema::CollectiveNote>(artifact.collectives);
     const auto problems = list<schema::TunableProblem>(artifact.tunableProblems);
     const auto placement = write(artifact.placement);
+    const auto source = write(artifact.source);
     return schema::CreateArtifact(
         builder_, name, static_cast<schema::Target>(artifact.target), architecture,
         static_cast<schema::DataType>(artifact.dataType), artifact.vocabulary, artifact.maxBatch,
         artifact.maxSequenceLength, artifact.parameters, artifact.streamedWeightBytes, checkpoint,
         artifact.randomWeights, weights, cachePageBytes, modules, routines, programs, fusions,
-        training, costs, mesh, layout, collectives, placement, problems);
+        training, costs, mesh, layout, collectives, placement, problems, source, artifact.modelHash,
+        artifact.samplerBans);
   }
 
   template <typename Table, typename Item>
