@@ -1,7 +1,7 @@
 // Shares out the contexts of a step's tokens among blocks, in proportion to their lengths.
 //
-// A step has a budget of splits. With a budget of 132, a sequence of 2,048 pages beside 71 of 64
-// has 31% of the pages and gets 41 splits, and each of the others gets one. So no block has much
+// A step has a budget of splits. With a budget of 132, a sequence of 1,024 pages beside 71 of 64
+// has 18% of the pages and gets 24 splits, and each of the others gets one. So no block has much
 // more to read than another, whatever the batch holds.
 //
 // Every block works this out for itself, from arrays that only the host writes. It may do so before

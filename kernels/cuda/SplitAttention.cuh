@@ -20,9 +20,9 @@ struct SplitAttentionShape {
   SplitRule rule;
 };
 
-/// The most results that one block merges. More are merged in teams of this many, and then the
-/// teams' results are, so a token may have the square of it.
-inline constexpr int kMergedAtOnce = 16;
+/// One block merges up to this many splits. More are merged in teams, and then the teams' results
+/// are, which costs a second trip through memory.
+inline constexpr int kMostMergedAtOnce = 36, kTeamSize = 16;
 
 template <typename T>
 struct SplitAttentionArguments {
@@ -179,8 +179,10 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
   // A team counts its arrivals at its first slot, and the teams theirs at the token's second.
   unsigned *arrivals = arguments.arrivals + blockIdx.x * budget + split.firstSlot;
   Partial *byTeam = bySplit + budget * kHeads;
-  const int team = split.index / kMergedAtOnce, teams = ceilDiv(split.count, kMergedAtOnce);
-  const int first = team * kMergedAtOnce, members = min(split.count - first, kMergedAtOnce);
+  const bool oneTeam = split.count <= kMostMergedAtOnce;
+  const int team = oneTeam ? 0 : split.index / kTeamSize, first = team * kTeamSize;
+  const int teams = oneTeam ? 1 : ceilDiv(split.count, kTeamSize);
+  const int members = oneTeam ? split.count : min(split.count - first, kTeamSize);
   if (!arrivesLast(arrivals + first, members))
     return;
   mergePartials<kShape>(bySplit + first * kHeads, members, heads,
@@ -193,7 +195,6 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
 template <template <AttentionShape, int, typename> class Reader, SplitAttentionShape kShape,
           typename T>
 LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
-  static_assert(kShape.rule.mostSplits <= kMergedAtOnce * kMergedAtOnce);
   releaseNextKernel();
   const ContextSplitter<kShape.rule, T> splitter(arguments.operands, arguments.step);
 #pragma unroll 1

@@ -71,8 +71,8 @@ struct ProductProblem {
 
 /// Causal attention over a paged cache that already holds this step's keys and values.
 /// Slots past a token's position hold stale or unwritten data, and must not be read.
-/// No kernel writes positions, seats or the block table, so they may be read before a dependency
-/// wait. In a decode step, so may the pages before a token's own.
+/// No kernel writes positions, seats, starts or the block table, so they may be read before a
+/// dependency wait. In a decode step, so may the pages before a token's own.
 struct AttentionProblem {
   enum Operand {
     kQuery,      ///< [rows, heads, headDim] of activationType().
@@ -100,9 +100,9 @@ struct SamplingProblem {
   enum Operand {
     kLogits,     ///< [rows, vocabulary] f32. May be overwritten.
     kSettings,   ///< [rows] SamplingSettings.
-    kSeenTokens, ///< [seats, ceil(vocabulary / 32)] u32 bit sets; gains the picked token.
-    kLastTokens, ///< [seats] i32; receives the picked token.
-    kPicked,     ///< [rows] i32; receives it too. Always inside the vocabulary, even after a NaN.
+    kSeenTokens, ///< [2 * seats, ceil(vocabulary / 32)] u32 bit sets; gains the picked token.
+    kLastTokens, ///< [seats] i32; receives the picked token, or after a NaN any valid one.
+    kPicked,     ///< [rows] i32; receives it too, or kNotFinite.
     kCandidates, ///< [rows, kMaxCandidates] Candidate.
   };
   int64_t maxRows = 1, vocabulary = 0;

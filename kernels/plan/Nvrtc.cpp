@@ -189,8 +189,9 @@ NvrtcLibrary findNvrtc() {
   const Nvrtc &nvrtc = loadedNvrtc();
   if (!nvrtc.error.empty())
     return {.error = nvrtc.error};
-  return {fmt::format("{}.{}", nvrtc.major, nvrtc.minor),
-          libraryFileOf(reinterpret_cast<void *>(nvrtc.version))};
+  return {.version = fmt::format("{}.{}", nvrtc.major, nvrtc.minor),
+          .file = libraryFileOf(reinterpret_cast<void *>(nvrtc.version)),
+          .isNewerThanDriver = nvrtc.major >= 13 && driverPredatesCuda13()};
 }
 
 std::string nvrtcFingerprint() {

@@ -21,7 +21,8 @@ CudaBinary compileWithNvrtc(const std::string &source, int computeCapability);
 
 struct NvrtcLibrary {
   std::string version, file;
-  std::string error; ///< Empty if it can be used.
+  std::string error;              ///< Empty if it can be used.
+  bool isNewerThanDriver = false; ///< This machine's driver cannot load what it compiles.
 };
 NvrtcLibrary findNvrtc();
 

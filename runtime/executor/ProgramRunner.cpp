@@ -88,8 +88,16 @@ Status ProgramRunner::run(const StepSizes &padded, PassState state) {
   auto found = steps_.find(key);
   if (found == steps_.end()) {
     LLMC_TRY(makeRoom());
-    LLMC_ASSIGN(PreparedStep prepared, prepare(padded, state));
-    found = steps_.emplace(key, std::move(prepared)).first;
+    Result<PreparedStep> prepared = prepare(padded, state);
+    // The other steps may hold the memory that this one lacks. On a mesh they must stay: NCCL needs
+    // all ranks to capture a graph together.
+    if (!prepared.ok() && !steps_.empty() && device_.ranks().count() == 1) {
+      LLMC_TRY(device_.synchronize());
+      steps_.clear();
+      prepared = prepare(padded, state);
+    }
+    LLMC_TRY(prepared.status());
+    found = steps_.emplace(key, *std::move(prepared)).first;
   }
 
   PreparedStep &step = found->second;

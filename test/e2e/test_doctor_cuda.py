@@ -1,6 +1,7 @@
 """llmc doctor names what the machine has, and tells a sound GPU from a broken one."""
 
 import os
+import re
 import subprocess
 import unittest
 
@@ -64,8 +65,29 @@ class Doctor(LlmcTest):
         self.environment |= {"LLMC_CACHE": str(self.scratch / "empty cache")}
         self.assertRegex(self.doctor(1, seconds=1), r"FAILED .*had not ended at the time limit")
 
+    def test_a_driver_that_does_not_start_is_a_failure(self) -> None:
+        self.environment |= {"LLMC_STANDIN_DRIVER": "0"}
+        self.assertRegex(self.doctor(1), r"driver +not usable: .*DRIVER_MISMATCH")
+
+    def test_an_old_driver_gets_the_toolkit_of_its_own_version(self) -> None:
+        self.environment |= {"LLMC_STANDIN_SM": "0"}
+        [nvrtc] = re.findall(r"NVRTC +[\d.]+, (.*)", self.doctor(0))
+        for variable, version in (("CUDA_HOME", 13), ("CUDA_PATH", 12)):
+            root = self.scratch / f"cuda-{version}"
+            for folder in ("bin", "lib64"):
+                (root / folder).mkdir(parents=True)
+            (root / "bin/ptxas").touch()
+            (root / f"lib64/libnvrtc.so.{version}").symlink_to(nvrtc)
+            self.environment[variable] = str(root)
+        self.assertRegex(self.doctor(0), r"cuBLASLt +13\.(?s:.*)ptxas .*cuda-13")
+        self.environment |= {"LLMC_STANDIN_DRIVER": "12080"}
+        report = self.doctor(0)
+        self.assertRegex(report, r"cuBLASLt +12\.(?s:.*)ptxas .*cuda-12")
+        if ".so.13" in nvrtc:
+            self.assertRegex(report, r"NVRTC +not usable: .* is newer than the driver")
+
     def test_without_a_gpu_the_checks_are_skipped(self) -> None:
         self.environment |= {"LLMC_STANDIN_SM": "0"}
         report = self.doctor(0)
-        self.assertRegex(report, r"driver +missing: .*CUDA_ERROR_NO_DEVICE")
+        self.assertRegex(report, r"driver +not usable: .*CUDA_ERROR_NO_DEVICE")
         self.assertRegex(report, r"skipped +there is no GPU")

@@ -255,8 +255,14 @@ TEST_P(KernelTest, AttentionSharesSplitsAmongLongAndShortSequences) {
   // The first three decode beside a prompt, and the padding is short or long.
   const std::vector<Sequence> mixed = {{1500, 1}, {150, 1}, {690, 8}, {300, 9}, {0, 20}};
   for (const DataType type : {BF16, F32})
-    checkAttention(*this, {type, 2, 1, 8, 0, 0, 1600},
-                   {{{{1500, 1}, {150, 1}, {2, 1}, {1030, 1}}, 1}, {mixed, 2}, {{{1100, 7}}, 9}});
+    checkAttention(*this, {type, 2, 1, 8, 0, 0, 3200},
+                   {{{{3100, 1}, {150, 1}, {2, 1}, {2400, 1}}, 1}, {mixed, 2}, {{{1100, 7}}, 9}});
+}
+
+/// So many heads leave a budget of 33 splits, and these sequences could use 50.
+TEST_P(KernelTest, AttentionKeepsWithinItsBudgetOfSplits) {
+  checkAttention(*this, {BF16, 32, 32, 8, 0, 0, 1504},
+                 {{{{1500, 1}, {700, 1}, {150, 1}, {700, 1}}}, {{{800, 3}, {0, 9}, {690, 1}}, 1}});
 }
 
 TEST_P(KernelTest, AttentionOfMoreSequencesThanABlockHasThreads) {

@@ -93,6 +93,8 @@ Status RecordingDevice::loadCode(std::span<const CodeModule>, std::string_view a
 
 Result<std::unique_ptr<Executable>>
 RecordingDevice::prepare(std::span<const BoundCommand> commands) {
+  if (record->liveExecutables == record->mostExecutables)
+    return fail("out of memory");
   return std::make_unique<RecordedExecutable>(*record, commands);
 }
 

@@ -16,6 +16,7 @@ public:
     std::vector<int64_t> allocations, pinnedAllocations; ///< Sizes.
     int64_t uploadedBytes = 0;
     int prepared = 0, liveExecutables = 0;
+    int mostExecutables = std::numeric_limits<int>::max(); ///< That it has memory for.
     std::vector<BoundCommand> lastLaunch;
     const BoundCommand *lastLaunchAddress = nullptr;
   };

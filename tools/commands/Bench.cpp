@@ -93,9 +93,8 @@ Status timeSteps(const Model &model, Measurements &measured, std::string label) 
 
 /// Prompts are spread evenly in the logarithm of their length. Multiples of an irrational number
 /// cover a range evenly in any run of them, and are the same on every machine.
-std::vector<ServingWorkload::Lengths> mixLengths(const ServingWorkload &most, int64_t count,
-                                                 int64_t shortestPrompt) {
-  const double ratio = static_cast<double>(shortestPrompt) / most.promptLength;
+std::vector<ServingWorkload::Lengths> mixLengths(const ServingWorkload &most, int64_t count) {
+  const double ratio = static_cast<double>(most.shortestPrompt) / most.promptLength;
   std::vector<ServingWorkload::Lengths> requests;
   for (int64_t index = 0; index < count; ++index) {
     const double down = std::fmod(index * std::numbers::phi, 1);
@@ -131,8 +130,9 @@ Result<ServingWorkload> chooseWorkload(const BenchOptions &options, const Artifa
   if (options.shortestPrompt > workload.promptLength)
     return fail("--shortest-prompt {} is over the --prompt-len of {}", options.shortestPrompt,
                 workload.promptLength);
+  workload.shortestPrompt = options.shortestPrompt;
   if (options.shortestPrompt > 0)
-    workload.requests = mixLengths(workload, count, options.shortestPrompt);
+    workload.requests = mixLengths(workload, count);
   else
     workload.requests.assign(count, {workload.promptLength, workload.newTokens});
   return workload;
@@ -140,9 +140,9 @@ Result<ServingWorkload> chooseWorkload(const BenchOptions &options, const Artifa
 
 /// A device with fixed sizes prepares each bucket on its first use, so it rehearses a whole batch.
 /// Mixed traffic keeps meeting new buckets, and that cost is part of what it measures.
-ServingWorkload warmUpFor(const ServingWorkload &workload, const Device &device, bool mixed) {
+ServingWorkload warmUpFor(const ServingWorkload &workload, const Device &device) {
   ServingWorkload warmUp{workload.batch, workload.promptLength, workload.newTokens};
-  if (!device.needsFixedSizes() || mixed)
+  if (!device.needsFixedSizes() || workload.shortestPrompt > 0)
     warmUp = {workload.batch, std::min<int64_t>(workload.promptLength, 8),
               std::min<int64_t>(workload.newTokens, 4)};
   warmUp.requests.assign(warmUp.batch, {warmUp.promptLength, warmUp.newTokens});
@@ -190,8 +190,7 @@ Status bench(const BenchOptions &options) {
   measured.loadSeconds = loading.seconds();
   LLMC_ASSIGN(measured.settings, resolveSettings(model, options.settings));
 
-  Measurements warmUp{warmUpFor(measured.workload, device, options.shortestPrompt > 0),
-                      measured.settings};
+  Measurements warmUp{warmUpFor(measured.workload, device), measured.settings};
   LLMC_TRY(timeSteps(model, warmUp, "warming up"));
   measured.trafficBefore = device.traffic();
   LLMC_TRY(timeSteps(model, measured, "measuring"));

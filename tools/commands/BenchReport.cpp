@@ -63,6 +63,7 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
           {"mode", modeOf(measured.settings)},
           {"batch", workload.batch},
           {"prompt_len", workload.promptLength},
+          {"shortest_prompt", workload.shortestPrompt},
           {"new_tokens", workload.newTokens},
           {"requests", workload.requests.size()},
           {"seconds", measured.totalSeconds},
@@ -89,9 +90,11 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
 
 std::string formatTable(const BenchFigures &figures) {
   BenchTable table(figures);
-  table.add("workload",
-            fmt::format("batch {}, {} tokens in, {} out, {}", table.count("batch"),
-                        table.count("prompt_len"), table.count("new_tokens"), table.text("mode")));
+  const int64_t shortest = table.count("shortest_prompt");
+  table.add("workload", fmt::format("batch {}, {}{} tokens in, {}{} out, {}", table.count("batch"),
+                                    shortest > 0 ? fmt::format("{} to ", shortest) : "",
+                                    table.count("prompt_len"), shortest > 0 ? "up to " : "",
+                                    table.count("new_tokens"), table.text("mode")));
   if (table.count("requests") != table.count("batch"))
     table.add("requests",
               fmt::format("{} in {:.2f} s", table.count("requests"), table.number("seconds")));

@@ -14,6 +14,7 @@ struct ServingWorkload {
 
   int64_t batch = 1;                       ///< Requests at a time.
   int64_t promptLength = 1, newTokens = 1; ///< The most.
+  int64_t shortestPrompt = 0;              ///< 0 if all have the same lengths.
   std::vector<Lengths> requests;
 };
 

@@ -53,7 +53,7 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
     program.setTokenBuckets(
         doublingBuckets(8, std::max<int64_t>(64, std::bit_floor<uint64_t>(tokens / 32)), tokens));
     program.setSequenceBuckets(doublingBuckets(1, tokens, std::min<int64_t>(maxBatch, tokens)));
-    // Only decode's attention is split by context. Elsewhere more buckets would be equal graphs.
+    // Only decode's grids follow the context. Elsewhere more buckets would be equal graphs.
     program.setContextBuckets(evenBuckets(0, maxLength));
   }
 

@@ -53,23 +53,28 @@ Result<std::string> describeGpu(const Driver &driver, int ordinal) {
 } // namespace
 } // namespace cuda
 
-std::vector<MachinePart> surveyCuda() {
-  std::vector<MachinePart> parts;
+void surveyCuda(const std::function<void(const MachinePart &)> &report) {
   if (const Result<const cuda::Driver *> driver = cuda::Driver::load(); driver.ok()) {
-    parts.push_back({"driver", cuda::describeDriver(**driver)});
+    report({"driver", cuda::describeDriver(**driver)});
     int count = 0;
     if (const Status counted =
             (*driver)->check((*driver)->cuDeviceGetCount(&count), "counting the GPUs");
         !counted.ok())
-      parts.push_back({"GPU", counted});
+      report({"GPU", counted});
     for (int ordinal = 0; ordinal < count; ++ordinal)
-      parts.push_back({fmt::format("GPU {}", ordinal), cuda::describeGpu(**driver, ordinal)});
+      report({fmt::format("GPU {}", ordinal), cuda::describeGpu(**driver, ordinal)});
   } else {
-    parts.push_back({"driver", driver.status()});
+    report({"driver", driver.status()});
   }
-  parts.push_back({"cuBLASLt", cuda::describeCublas()});
-  parts.push_back({"NCCL", cuda::describeNccl()});
-  return parts;
+  report({"cuBLASLt", cuda::describeCublas()});
+  report({"NCCL", cuda::describeNccl()});
+}
+
+bool hasNoGpu() {
+  const Result<cuda::SharedLibrary> driver = cuda::SharedLibrary::open({"libcuda.so.1"});
+  decltype(&cuInit) start = nullptr;
+  return !driver.ok() ||
+         (driver->resolve("cuInit", start).ok() && start(0) == CUDA_ERROR_NO_DEVICE);
 }
 
 } // namespace llmc

@@ -3,7 +3,7 @@
 
 #include "runtime/base/Status.h"
 
-#include <vector>
+#include <functional>
 
 namespace llmc {
 
@@ -12,7 +12,10 @@ struct MachinePart {
   Result<std::string> description; ///< Or why it cannot be used.
 };
 
-/// The driver, each GPU, cuBLASLt and NCCL, as the runtime would find them.
-std::vector<MachinePart> surveyCuda();
+/// Reports the driver, each GPU, cuBLASLt and NCCL, as the runtime would find them.
+void surveyCuda(const std::function<void(const MachinePart &)> &report);
+
+/// True if there is no driver, or if it sees no GPU. False if it is there but broken.
+bool hasNoGpu();
 
 } // namespace llmc

@@ -25,9 +25,7 @@ struct Promises {
   uint64_t workspaceBytes = 0;
   std::array<uint32_t, 4> alignments{256, 256, 256, 256}; ///< Of A, B, C and D.
   uint32_t reductionSchemes = CUBLASLT_REDUCTION_SCHEME_MASK;
-
-  /// Whether the algorithm splits K, as the heuristic is always keen to.
-  bool splits() const { return reductionSchemes != CUBLASLT_REDUCTION_SCHEME_NONE; }
+  bool splits = true; ///< K, as the heuristic is always keen to.
 };
 static_assert(sizeof(Promises) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -169,13 +167,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t library,
     if (wanted < 1)
       fault(CUDA_ERROR_INVALID_VALUE, "{} algorithms are asked for", wanted);
     const Product product = describe(context, library, operation, {a, b, c, d});
-    const Promises &promises = *context.find<Promises>(preference);
+    Promises promises = *context.find<Promises>(preference);
     // As CUDA 13.3 may.
     if (promises.workspaceBytes > 0 && (product.d.rows == 1 || product.d.columns == 1))
       throw Fault{CUDA_ERROR_NOT_SUPPORTED};
-    results[0] = {.workspaceSize = promises.workspaceBytes, .state = CUBLAS_STATUS_SUCCESS};
-    std::memcpy(results[0].algo.data, &promises, sizeof promises);
-    *found = 1;
+    // NVIDIA does not promise that a mask without any scheme rules every split out.
+    *found = std::min(wanted, 2);
+    for (int index = 0; index < *found; ++index) {
+      promises.splits = index == 0 || promises.reductionSchemes != CUBLASLT_REDUCTION_SCHEME_NONE;
+      results[index] = {.workspaceSize = promises.workspaceBytes, .state = CUBLAS_STATUS_SUCCESS};
+      std::memcpy(results[index].algo.data, &promises, sizeof promises);
+    }
   });
 }
 
@@ -185,7 +187,7 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
   return call(__func__, [&](Context &) {
     if (attribute != CUBLASLT_ALGO_CONFIG_SPLITK_NUM || bytes != sizeof(int32_t))
       fault(CUDA_ERROR_NOT_SUPPORTED, "only the number of splits is known, in 4 bytes");
-    *static_cast<int32_t *>(buffer) = promisesOf(algorithm).splits() ? 2 : 1;
+    *static_cast<int32_t *>(buffer) = promisesOf(algorithm).splits ? 2 : 1;
     *written = bytes;
   });
 }
@@ -201,7 +203,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
     product.alpha = *static_cast<const float *>(alpha);
     product.beta = *static_cast<const float *>(beta);
     const Promises promises = promisesOf(algorithm);
-    product.splits = promises.splits();
+    product.splits = promises.splits;
     if (!std::exchange(context.find<Library>(library)->hasLoadedCode, true))
       context.takeOverhead(kCodeBytes);
 

@@ -44,6 +44,7 @@ const char *nameOf(CUresult code) {
     LLMC_NAME(CUDA_ERROR_INVALID_ADDRESS_SPACE)
     LLMC_NAME(CUDA_ERROR_LAUNCH_FAILED)
     LLMC_NAME(CUDA_ERROR_NOT_SUPPORTED)
+    LLMC_NAME(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
   default:
     return nullptr;
   }
@@ -100,6 +101,8 @@ CUresult cuInit(unsigned flags) {
     report("LLMC_STANDIN_SM must be 80, 86, 89 or 90");
     return CUDA_ERROR_NO_DEVICE;
   }
+  if (Settings::get().driverVersion == 0)
+    return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
   const std::scoped_lock guard(lock);
   initialised = true;
   return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

@@ -40,3 +40,9 @@ class Cuda(RanksTest, TrainingTest):
         self.assert_refused(causes, "run", artifact, "--input", self.requests([[1]]))
         self.environment |= {"LLMC_STANDIN_GPUS": "2"}
         self.assert_scores(artifact, LLAMA)
+
+    def test_an_error_has_nccls_own_reason(self) -> None:
+        artifact = self.compile(LLAMA, *ARCH, "--mesh", "model=2", target="cuda")
+        self.environment |= {"NCCL_SOCKET_IFNAME": "absent0"}
+        causes = ["NCCL says", "no socket interface was found"]
+        self.assert_refused(causes, "run", artifact, "--input", self.requests([[1]]))

@@ -261,6 +261,15 @@ TEST_F(Executing, BucketsWithEqualLaunchesShareOneStep) {
   EXPECT_EQ(record->prepared, 3);
 }
 
+TEST_F(Executing, DropsItsStepsWhenTheDeviceHasNoRoomForAnother) {
+  ASSERT_OK(load());
+  record->mostExecutables = 2;
+  for (const int64_t context : {3, 17, 40})
+    run(Phase::Decode, {1, 1, context});
+  EXPECT_EQ(record->liveExecutables, 1);
+  EXPECT_EQ(word(kSum), 3 + 100);
+}
+
 TEST_F(Executing, DropsTheStepThatHasWaitedLongest) {
   constexpr int64_t kMost = ProgramRunner::kMaxPreparedSteps;
   artifact.routines[0].variants[0].launches[0].grid[1] = Extent::of(Symbol::Context);

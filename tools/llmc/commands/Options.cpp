@@ -1,5 +1,6 @@
 #include "tools/llmc/commands/Options.h"
 
+#include "kernels/plan/Nvrtc.h"
 #include "runtime/base/Datasheet.h"
 #include "runtime/device/Device.h"
 #include "tools/commands/Output.h"
@@ -32,6 +33,9 @@ Result<Architecture> chooseArchitecture(const CompileCommand &command) {
                       *gpu, kOldestComputeCapability));
     return Architecture::parse("native");
   }
+  if (gpu && findNvrtc().isNewerThanDriver)
+    printWarning("this machine's driver cannot load code from the CUDA 13 Toolkit; update the "
+                 "driver, or set CUDA_HOME to a CUDA 12 Toolkit");
   // A GPU newer than any that is listed runs the PTX of an older one.
   const Result<Architecture> own = Architecture::parse(fmt::format("sm_{}", gpu.value_or(0)));
   return own.ok() ? own : Architecture::parse(fmt::format("sm_{}", kDefaultComputeCapability));

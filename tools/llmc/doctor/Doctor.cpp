@@ -25,7 +25,7 @@ void printRow(std::string_view label, const std::string &text) {
 
 void printPart(const MachinePart &part) {
   printRow(part.name, part.description.ok() ? *part.description
-                                            : "missing: " + part.description.status().message());
+                                            : "not usable: " + part.description.status().message());
 }
 
 std::string describeSystem() {
@@ -44,6 +44,9 @@ Result<std::string> describeNvrtc() {
   const NvrtcLibrary nvrtc = findNvrtc();
   if (!nvrtc.error.empty())
     return Status::failure(nvrtc.error);
+  if (nvrtc.isNewerThanDriver)
+    return fail("{} is newer than the driver; update that, or set CUDA_HOME to a CUDA 12 Toolkit",
+                nvrtc.file);
   return fmt::format("{}, {}", nvrtc.version, nvrtc.file);
 }
 
@@ -69,8 +72,7 @@ void printMachine() {
   printRow("system", describeSystem());
   printPart({"CPU", describeCpu()});
   printEnvironment();
-  for (const MachinePart &part : surveyCuda())
-    printPart(part);
+  surveyCuda(printPart);
   printPart({"NVRTC", describeNvrtc()});
   printPart({"ptxas", describeToolkitFile(kPtxasFile)});
   printPart({"libdevice", describeToolkitFile(kLibdeviceFile)});
@@ -82,12 +84,20 @@ void printMachine() {
 Status DoctorCommand::run() const {
   const Stopwatch watch;
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(seconds);
-  printMachine();
+  std::future<void> survey = std::async(std::launch::async, printMachine);
+  if (survey.wait_until(deadline) == std::future_status::timeout) {
+    printError("the next part to be listed did not answer within the time limit");
+    std::_Exit(1); // Nothing else ends a thread that is stuck in a driver.
+  }
+  survey.get();
   printResult("\n");
-  if (!cudaComputeCapability()) {
+  if (hasNoGpu()) {
     printRow("skipped", "there is no GPU to check, so llmc compiles for the CPU");
     return {};
   }
+
+  if (!cudaComputeCapability())
+    return fail("there is an NVIDIA driver, but it does not work; its line above says why");
 
   std::vector<std::future<Result<std::string>>> running;
   for (const GpuCheck &check : gpuChecks())

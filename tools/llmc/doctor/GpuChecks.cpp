@@ -1,6 +1,7 @@
 #include "tools/llmc/doctor/GpuChecks.h"
 
 #include <cmath>
+#include <mutex>
 
 namespace llmc {
 namespace {
@@ -73,6 +74,9 @@ private:
       lines.push_back({{"tokens", row}});
     LLMC_ASSIGN(words.emplace_back(), bench_.writeLines("rows.jsonl", lines));
     words.push_back(bench_.pathOf(target));
+    // A GPU in exclusive mode takes one process at a time.
+    static std::mutex gpuInUse;
+    const auto turn = target == "cpu" ? std::unique_lock<std::mutex>() : std::unique_lock(gpuInUse);
     return bench_.ask(std::move(words)).within(target == "cpu" ? "on the CPU" : "on the GPU");
   }
 

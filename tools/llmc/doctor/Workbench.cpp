@@ -41,7 +41,9 @@ Status Workbench::run(const std::vector<std::string> &arguments) const {
   while ((ended = llvm::sys::Wait(child, 0, &problem)).Pid == 0) {
     if (std::chrono::steady_clock::now() > deadline_) {
       kill(child.Pid, SIGKILL);
-      return fail("llmc {} had not ended at the time limit", arguments.front());
+      return fail("llmc {} had not ended at the time limit; if this machine is only slow, raise "
+                  "--time-limit",
+                  arguments.front());
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }

@@ -10,6 +10,10 @@ Result<std::unique_ptr<Device>> openCudaDevice(const Ranks & /*ranks*/) {
 
 std::optional<int> cudaComputeCapability() { return std::nullopt; }
 
-std::vector<MachinePart> surveyCuda() { return {{"driver", openCudaDevice().status()}}; }
+void surveyCuda(const std::function<void(const MachinePart &)> &report) {
+  report({"driver", openCudaDevice().status()});
+}
+
+bool hasNoGpu() { return true; }
 
 } // namespace llmc
