@@ -117,12 +117,12 @@ def pack(
             )
         shutil.copy(root / "tools/gpu-check", stage / "tools")
         copy_programs(programs, build, stage)
+        if rows:
+            add_benchmark([*rows, *["--rehearse"] * rehearsal], root, build, stage)
         # One at a time: the compiler uses every core itself.
         for number, artifact in enumerate(artifacts.values(), start=1):
             print(f"[{number}/{len(artifacts)}] {artifact.path}", file=sys.stderr, flush=True)
             compile_artifact(artifact, build / "bin/llmc", root, stage)
-        if rows:
-            add_benchmark([*rows, *["--rehearse"] * rehearsal], root, build, stage)
         manifest = {
             "commit": describe_sources(root),
             "rehearsal": rehearsal,

@@ -30,8 +30,8 @@ class Rows(Check):
         host.require(ARCHITECTURE)
         host.require_real_size()
         host.require_packages("torch", "transformers", "peft")
-        # A row that hangs must leave time for the others.
-        patience = int(host.seconds_left / min(2, len(self.benchmark_rows)))
+        # A program that hangs must leave time for the others.
+        patience = int(host.seconds_left / 2)
         flags: list[Word] = ["--json", host.rows_file, "--patience", patience]
         flags += ["--rehearse"] if host.rehearsal else []
         done = host.python("tools/benchmarks/gpu.py", *self.benchmark_rows, *flags)

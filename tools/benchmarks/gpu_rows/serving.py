@@ -107,7 +107,8 @@ class Mixed(Workload):
     shortest: int = 64
     longest: int = 32256
     new_tokens: int = 512
-    usual_rounds = 1  # One takes minutes.
+    compares_hopper = True
+    usual_rounds = 1  # One takes over a minute.
 
     def artifact(self) -> Artifact:
         length = self.longest + self.new_tokens
