@@ -1,10 +1,13 @@
 #include "runtime/base/Status.h"
 
+#include "runtime/base/Printable.h"
+
 namespace llmc {
 
 Status Status::failure(std::string message) {
   Status status;
-  status.message_ = std::move(message);
+  // Messages quote names, and programs that embed the runtime print them as they are.
+  status.message_ = printableLine(std::move(message));
   return status;
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/collectives/Watch.h"
 
+#include "runtime/base/Printable.h"
+
 #include <unistd.h>
 
 #include <cstdio>
@@ -132,7 +134,7 @@ void Watch::fail(const std::string &message) {
 
 void Watch::printAndEnd(const std::string &message) {
   const char *clearsProgressBar = isatty(STDERR_FILENO) ? "\r\x1b[K" : "";
-  std::fprintf(stderr, "%serror: %s\n", clearsProgressBar, message.c_str());
+  std::fprintf(stderr, "%serror: %s\n", clearsProgressBar, printableLine(message).c_str());
   // mpirun would end the others anyway, but srun does so only when it is asked to.
   for (int64_t rank = 0; comm_ && rank < count_; ++rank)
     if (rank != rank_)

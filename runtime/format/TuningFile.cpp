@@ -4,6 +4,7 @@
 #include "runtime/base/CacheFolder.h"
 #include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
+#include "runtime/base/Printable.h"
 
 namespace llmc {
 namespace {
@@ -87,7 +88,7 @@ Status writeTuningFile(const std::filesystem::path &path,
                          {"device", record.device},
                          {"choices", choices}};
     lines += (lines.empty() ? "\n" : ",\n") +
-             stored.dump(-1, ' ', false, Json::error_handler_t::replace);
+             printableJson(stored.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
   return writeFileAtomically(
       path, fmt::format("{{\"{}\": {}, \"records\": [{}\n]}}\n", kVersionKey, kVersion, lines));

@@ -10,7 +10,7 @@ namespace llmc {
 using BenchFigures = nlohmann::ordered_json;
 
 inline std::string formatJsonLine(const BenchFigures &figures) {
-  return figures.dump(-1, ' ', false, BenchFigures::error_handler_t::replace) + "\n";
+  return printableJson(figures.dump(-1, ' ', false, BenchFigures::error_handler_t::replace)) + "\n";
 }
 
 /// Labelled rows, which start with the model and the device.

@@ -1,5 +1,6 @@
 #include "tools/commands/Inspect.h"
 
+#include "runtime/base/Printable.h"
 #include "runtime/format/MemoryPlan.h"
 #include "tools/commands/CollectiveReport.h"
 #include "tools/commands/Output.h"
@@ -155,7 +156,7 @@ std::string describeAsJson(const Artifact &artifact) {
       {"tunable_problems", tunableProblemsOf(artifact)},
       {"fusions", fusionsOf(artifact)}};
   // Paths and names need not be UTF-8.
-  return report.dump(-1, ' ', false, Report::error_handler_t::replace) + "\n";
+  return printableJson(report.dump(-1, ' ', false, Report::error_handler_t::replace)) + "\n";
 }
 
 Status inspect(const InspectOptions &options) {

@@ -25,7 +25,7 @@ std::string section(std::string_view title, const std::vector<Row> &rows) {
     for (size_t column = 0; column + 1 < row.size(); ++column)
       widths[column] = std::max(widths[column], row[column].size());
   }
-  std::string text = printable(std::string(title)) + "\n";
+  std::string text = printable(title) + "\n";
   for (const Row &row : rows) {
     for (size_t column = 0; column < row.size(); ++column)
       text += fmt::format("  {:{}}", printable(row[column]), widths[column]);

@@ -16,8 +16,7 @@ bool silenced = false;
 void printDiagnostic(std::string_view kind, std::string_view message) {
   if (silenced)
     return;
-  // A message may quote a compiler's log.
-  const std::string line = printable(fmt::format("{}: {}\n", kind, message), "\n\t");
+  const std::string line = printableLine(fmt::format("{}: {}", kind, message)) + "\n";
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
@@ -27,7 +26,9 @@ void silenceOutput(bool silent) { silenced = silent; }
 
 bool outputIsSilenced() { return silenced; }
 
-void printResult(std::string_view text) {
+void printResult(std::string_view text) { printVerbatim(printable(text, "\n")); }
+
+void printVerbatim(std::string_view text) {
   if (silenced || outputIsLost())
     return;
   std::fwrite(text.data(), 1, text.size(), stdout);
@@ -39,7 +40,7 @@ void printResult(std::string_view text) {
 bool outputIsLost() { return firstWriteError != 0; }
 
 Status finishOutput() {
-  printResult("");
+  printVerbatim("");
   if (firstWriteError == 0 || firstWriteError == EPIPE)
     return {};
   return fail("cannot write the output: {}", std::strerror(firstWriteError));

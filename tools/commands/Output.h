@@ -11,14 +11,18 @@ namespace llmc {
 void silenceOutput(bool silent);
 bool outputIsSilenced();
 
-/// Writes to stdout at once. After a failure it writes nothing more.
+/// Writes to stdout at once, with no control character but line breaks. After a failure it writes
+/// nothing more.
 void printResult(std::string_view text);
+/// The same, byte for byte: for a model's answer, or the contents of a file.
+void printVerbatim(std::string_view text);
 /// True once a result could not be written, so that further work is in vain.
 bool outputIsLost();
 /// Flushes stdout and says why it was lost. A reader that left early, as `head` does, is no
 /// failure.
 Status finishOutput();
 
+/// Each prints one line, with no control character.
 void printError(std::string_view message);
 void printWarning(const std::string &message);
 void printNote(std::string_view message);

@@ -1,5 +1,6 @@
 #include "tools/commands/ProgressBar.h"
 
+#include "runtime/base/Printable.h"
 #include "runtime/base/Quantities.h"
 #include "tools/commands/Output.h"
 
@@ -59,7 +60,7 @@ void ProgressBar::update(int64_t done, int64_t total, std::string_view detail) {
   }
   // A line that wrapped could not be drawn over.
   line.resize(std::min(line.size(), terminalColumns() - 1));
-  std::fprintf(stderr, "\r%s\x1b[K", line.c_str());
+  std::fprintf(stderr, "\r%s\x1b[K", printable(line).c_str());
   visible_ = true;
   sinceDrawing_ = {};
 }

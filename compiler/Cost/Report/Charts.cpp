@@ -2,6 +2,7 @@
 
 #include "compiler/Cost/Report/Summary.h"
 
+#include "runtime/base/Printable.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -56,7 +57,7 @@ struct LogAxis {
 std::string escapeHtml(std::string_view text) {
   std::string escaped;
   llvm::raw_string_ostream stream(escaped);
-  llvm::printHTMLEscaped(text, stream);
+  llvm::printHTMLEscaped(printable(text), stream);
   return escaped;
 }
 

@@ -1,6 +1,7 @@
 // JSON and CSV, in which counts are exact.
 #include "compiler/Cost/Report/Report.h"
 
+#include "runtime/base/Printable.h"
 #include "llvm/Support/JSON.h"
 
 #include <cmath>
@@ -176,8 +177,9 @@ private:
 };
 
 /// An apostrophe keeps a spreadsheet from running a name as a formula.
-std::string csvText(llvm::StringRef text) {
-  const bool isFormula = text.ltrim().find_first_of("=+-@") == 0 || text.find_first_of("\t\r") == 0;
+std::string csvText(std::string_view name) {
+  const std::string text = printable(name);
+  const bool isFormula = llvm::StringRef(text).ltrim().find_first_of("=+-@") == 0;
   std::string cell = isFormula ? "\"'" : "\"";
   for (const char character : text)
     cell.append(character == '"' ? 2 : 1, character);
@@ -190,7 +192,7 @@ std::string writeJson(const Report &report) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   JsonWriter(report, stream).writeAll();
-  return text + "\n";
+  return printableJson(text) + "\n";
 }
 
 std::string writeCsv(const Report &report) {

@@ -14,7 +14,7 @@ std::string layOutAsText(const Table &table) {
       widths[column] = std::max(widths[column], row.cells[column].size());
   }
 
-  std::string text = table.title.empty() ? "" : "\n" + table.title + "\n";
+  std::string text = table.title.empty() ? "" : "\n" + printable(table.title) + "\n";
   for (const Table::Row &row : rows) {
     for (size_t column = 0; column < widths.size(); ++column) {
       const std::string cell = printable(row.cells[column]);

@@ -19,7 +19,7 @@ Status checkOutput(const std::string &output, const std::string &input) {
 Status writeOutput(const std::string &output, std::string_view contents) {
   if (!fileOf(output).empty())
     return writeFileAtomically(output, contents);
-  printResult(contents);
+  printVerbatim(contents);
   return {};
 }
 
