@@ -1,9 +1,12 @@
 #include "runtime/base/Files.h"
 
+#include "runtime/base/Permissions.h"
+
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <fcntl.h>
 #include <memory>
 #include <unistd.h>
 
@@ -17,13 +20,24 @@ Status systemFailure(std::string_view action, const fs::path &path) {
   return fail("cannot {} {}: {}", action, path.string(), std::strerror(errno));
 }
 
-/// Leaves the cause of a failure in errno.
-bool writeAll(const fs::path &path, std::string_view contents) {
-  FILE *file = std::fopen(path.c_str(), "wb");
+/// Closes `file`, which may be null, and leaves the cause of a failure in errno.
+bool writeAll(FILE *file, std::string_view contents) {
   if (!file)
     return false;
   const bool written = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
   return std::fclose(file) == 0 && written;
+}
+
+/// Null on failure. What a killed process left under such a name has a mode of its own, and so is
+/// never reused.
+FILE *createBeside(const fs::path &target, mode_t mode, fs::path &partial) {
+  static std::atomic<unsigned> serial;
+  while (true) {
+    partial = fmt::format("{}.{}-{}.partial", target.string(), getpid(), serial++);
+    const int descriptor = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor >= 0 || errno != EEXIST)
+      return descriptor >= 0 ? fdopen(descriptor, "wb") : nullptr;
+  }
 }
 
 } // namespace
@@ -53,15 +67,17 @@ Result<std::string> readFile(const fs::path &path, uint64_t maxBytes) {
 Status writeFileAtomically(const fs::path &path, std::string_view contents) {
   std::error_code error;
   if (fs::exists(path, error) && !fs::is_regular_file(path, error))
-    return writeAll(path, contents) ? Status() : systemFailure("write", path);
+    return writeAll(std::fopen(path.c_str(), "wb"), contents) ? Status()
+                                                              : systemFailure("write", path);
 
   // A symbolic link keeps pointing at the file, which is replaced.
   fs::path target = fs::weakly_canonical(path, error);
   if (error)
     target = path;
-  static std::atomic<unsigned> serial;
-  const fs::path partial = fmt::format("{}.{}-{}.partial", target.string(), getpid(), serial++);
-  if (writeAll(partial, contents) && std::rename(partial.c_str(), target.c_str()) == 0)
+  const std::optional<Permissions> old = Permissions::of(target);
+  fs::path partial;
+  if (writeAll(createBeside(target, old ? 0600 : 0666, partial), contents) &&
+      (!old || old->applyTo(partial)) && std::rename(partial.c_str(), target.c_str()) == 0)
     return {};
   Status failure = systemFailure("write", path);
   fs::remove(partial, error);

@@ -3,6 +3,7 @@
 #include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
 #include "runtime/train/TrainedArrays.h"
+#include "runtime/weights/ModelIdentity.h"
 #include "runtime/weights/SaveCheckpoint.h"
 #include "runtime/weights/StagedFolder.h"
 
@@ -33,6 +34,12 @@ Status writeRecord(const RunIdentity &identity, int64_t step, const fs::path &fo
                              record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
+/// Empty if the output has none.
+std::string recordIn(const fs::path &output) {
+  const Result<std::string> text = readFile(output / kStateFolder / kRecordFile, kMaxJsonFileBytes);
+  return text.ok() ? *text : "";
+}
+
 Status checkSameRun(const RunIdentity &saved, const RunIdentity &now) {
   // These come first, since a changed setting is often why another is there or not.
   for (const auto &[name, value] : now)
@@ -61,7 +68,7 @@ Status carryOver(const fs::path &from, const fs::path &to) {
     if (entry.is_symlink(ignored)) {
       fs::copy_symlink(entry, copy, error);
     } else if (entry.is_directory(ignored)) {
-      if (fs::create_directory(copy, entry, error))
+      if (fs::create_directory(copy, error))
         LLMC_TRY(carryOver(entry, copy));
     } else {
       // With a link, a program that has the file or the pipe open goes on using it.
@@ -117,6 +124,9 @@ Status OutputFolder::claim(ExistingOutput existing, std::span<const fs::path> in
       return fail(
           "{} cannot be the output: a save replaces the whole folder, and this run needs {}",
           path_.string(), input.string());
+  LLMC_ASSIGN(OutputLock lock, OutputLock::acquire(path_));
+  lock_.emplace(std::move(lock));
+  knownRecord_ = recordIn(path_);
   LLMC_TRY(admit(existing));
   if (existing == ExistingOutput::Resume)
     removeUnfinishedSaves(path_);
@@ -187,8 +197,10 @@ Status OutputFolder::save(Executor &executor, const LoraSettings &lora, const Ru
   const auto write = [&](const fs::path &folder) {
     LLMC_TRY(model.artifact.training.kind == TrainingKind::Lora ? saveAdapter(model, lora, folder)
                                                                 : saveCheckpoint(model, folder));
-    if (model.writes())
+    if (model.writes()) {
+      LLMC_TRY(writeOwnTextFiles(text_, folder));
       LLMC_TRY(writeRecord(identity, step, folder / kStateFolder));
+    }
     return saveOptimizerState(model, folder / kStateFolder / kArraysFile);
   };
   LLMC_TRY(model.writes() ? publish(write) : write({}));
@@ -198,12 +210,18 @@ Status OutputFolder::save(Executor &executor, const LoraSettings &lora, const Ru
 }
 
 Status OutputFolder::publish(const std::function<Status(const fs::path &)> &write) {
-  if (!savedStep_ && !replacesOtherRun_ && holds(path_, kStateFolder))
+  // A lock does not reach every host of every file system.
+  if (const std::string record = recordIn(path_); !record.empty() && record != knownRecord_)
     return fail("another run has written {} since this one began", path_.string());
   LLMC_ASSIGN(const auto staged, StagedFolder::create(path_));
   LLMC_TRY(write(staged->path()));
+  const bool savesModule = holds(staged->path(), kModuleFile);
   if (!replacesOtherRun_)
     LLMC_TRY(carryOver(path_, staged->path()));
+  // A config from an earlier save would be read in the module's place, and is another model's.
+  if (std::error_code ignored; savesModule)
+    fs::remove(staged->path() / "config.json", ignored);
+  knownRecord_ = recordIn(staged->path());
   LLMC_TRY(staged->commit());
   replacesOtherRun_ = false;
   return {};

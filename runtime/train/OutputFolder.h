@@ -4,7 +4,9 @@
 #pragma once
 
 #include "runtime/executor/Executor.h"
+#include "runtime/text/TextSource.h"
 #include "runtime/weights/Adapter.h"
+#include "runtime/weights/OutputLock.h"
 
 #include <map>
 
@@ -17,7 +19,8 @@ enum class ExistingOutput : uint8_t { Refuse, Overwrite, Resume };
 
 class OutputFolder {
 public:
-  /// Makes sure that `path` may and can be written. None of `inputs` may lie in it.
+  /// Makes sure that `path` may and can be written, and keeps other runs from it for as long as
+  /// the result lives. None of `inputs` may lie in it.
   static Result<OutputFolder> open(const std::filesystem::path &path, ExistingOutput existing,
                                    std::span<const std::filesystem::path> inputs,
                                    const Ranks &ranks);
@@ -28,6 +31,9 @@ public:
 
   /// What the run that is being resumed had under `name`, or nothing.
   std::string savedSetting(const std::string &name) const;
+
+  /// Each save then has the tokenizer and the template that the run used in place of the base's.
+  void keepTextFiles(TextSource text) { text_ = std::move(text); }
 
   /// Loads the saved step, after checking that it belongs to the same run.
   Status restore(Executor &executor, const RunIdentity &identity) const;
@@ -42,7 +48,10 @@ private:
   Status publish(const std::function<Status(const std::filesystem::path &)> &write);
 
   std::filesystem::path path_;
-  bool replacesOtherRun_ = false; ///< Until the first save.
+  TextSource text_;
+  std::optional<OutputLock> lock_; ///< On rank 0.
+  std::string knownRecord_;        ///< The text of the record that this run found or last wrote.
+  bool replacesOtherRun_ = false;  ///< Until the first save.
   std::optional<int64_t> savedStep_;
   RunIdentity savedIdentity_;
 };

@@ -39,7 +39,7 @@ SafetensorsWriter::create(const fs::path &path, std::vector<TensorDeclaration> t
                            {"shape", tensor.shape},
                            {"data_offsets", {start, dataBytes}}};
   }
-  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = header.dump(-1, ' ', true, Json::error_handler_t::replace);
   // Readers that map the file want aligned data.
   text.resize(roundUp(std::ssize(text), 8), ' ');
   const int64_t headerBytes = std::ssize(text);
@@ -79,7 +79,8 @@ Status SafetensorsWriter::append(const float *values, int64_t count) {
       continue;
     }
     rounded_.resize(taken * byteSize(tensor.type));
-    convertFloats(DataType::F32, values, tensor.type, rounded_.data(), taken);
+    LLMC_TRY(
+        convertWeights(tensor.name, DataType::F32, values, tensor.type, rounded_.data(), taken));
     LLMC_TRY(write(rounded_.data(), std::ssize(rounded_)));
     values += taken;
     count -= taken;

@@ -1,5 +1,7 @@
 #include "runtime/weights/StagedFolder.h"
 
+#include "runtime/base/Permissions.h"
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -61,28 +63,90 @@ bool putInPlace(const fs::path &fresh, const fs::path &destination) {
   return placed;
 }
 
+/// A new file may hold what the old weights did, so it gets no mode bit that they lack.
+mode_t modeOfWeights(const fs::path &folder) {
+  mode_t mode = ACCESSPERMS;
+  std::error_code ignored;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder, ignored))
+    if (entry.path().extension() == ".safetensors")
+      if (const std::optional<Permissions> weights = Permissions::of(entry))
+        mode &= weights->mode | S_IRWXU;
+  return mode;
+}
+
+/// A folder comes after what it holds, so that nothing is open for a moment. Leaves the cause of a
+/// failure in errno.
+bool keepPermissions(const fs::path &old, const fs::path &fresh, mode_t mostForNewFiles) {
+  struct stat own{};
+  if (lstat(fresh.c_str(), &own) != 0)
+    return false;
+  std::error_code error;
+  // A file that is linked into the new folder has its permissions already.
+  if (S_ISLNK(own.st_mode) || (!S_ISDIR(own.st_mode) && own.st_nlink > 1))
+    return true;
+  if (S_ISDIR(own.st_mode))
+    for (const fs::directory_entry &entry : fs::directory_iterator(fresh, error))
+      if (!keepPermissions(old / entry.path().filename(), entry, mostForNewFiles))
+        return false;
+  if (const std::optional<Permissions> kept = Permissions::of(old);
+      kept && (kept->mode & S_IFMT) == (own.st_mode & S_IFMT))
+    return kept->applyTo(fresh);
+  const mode_t mode = own.st_mode & ACCESSPERMS;
+  return S_ISDIR(own.st_mode) || (mode & ~mostForNewFiles) == 0 ||
+         chmod(fresh.c_str(), mode & mostForNewFiles) == 0;
+}
+
+/// Also empties folders that are read-only.
+void removeFolder(const fs::path &folder) {
+  std::error_code ignored;
+  if (!fs::is_directory(fs::symlink_status(folder, ignored)))
+    return;
+  fs::permissions(folder, fs::perms::owner_all, fs::perm_options::add, ignored);
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder, ignored))
+    removeFolder(entry);
+  fs::remove_all(folder, ignored);
+}
+
 } // namespace
 
-Result<std::unique_ptr<StagedFolder>> StagedFolder::create(const fs::path &destination) {
-  const fs::path target = resolve(destination);
+Result<fs::path> prepareDestination(const fs::path &destination) {
+  fs::path target = resolve(destination);
   // Such as a container's volume. Otherwise this would show only once all the work is done.
   if (isMountPoint(target))
     return fail("{} is a mount point, which cannot be replaced; name a folder inside it",
                 destination.string());
   std::error_code error;
   fs::create_directories(target.parent_path(), error);
-  for (int serial = 0; !error; ++serial) {
-    const fs::path path = fmt::format("{}.{}-{}.partial", target.string(), getpid(), serial);
-    if (fs::create_directory(path, error))
-      return std::unique_ptr<StagedFolder>(new StagedFolder(path, target));
-  }
-  return fail("cannot create {}: {}", destination.string(), error.message());
+  if (error)
+    return fail("cannot create {}: {}", destination.string(), error.message());
+  return target;
 }
 
-StagedFolder::~StagedFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
+Result<std::unique_ptr<StagedFolder>> StagedFolder::create(const fs::path &destination) {
+  LLMC_ASSIGN(const fs::path target, prepareDestination(destination));
+  std::optional<Permissions> old = Permissions::of(target);
+  fs::path path;
+  for (int serial = 0;; ++serial) {
+    path = fmt::format("{}.{}-{}.partial", target.string(), getpid(), serial);
+    if (mkdir(path.c_str(), old ? S_IRWXU : ACCESSPERMS) == 0)
+      break;
+    if (errno != EEXIST)
+      return fail("cannot create {}: {}", destination.string(), std::strerror(errno));
+  }
+  std::unique_ptr<StagedFolder> staged(new StagedFolder(path, target));
+  if (old) {
+    // New files inherit the group and the ACL that they would in the old folder.
+    const Permissions closed{.owner = geteuid(),
+                             .group = old->group,
+                             .mode = S_IFDIR | S_IRWXU | (old->mode & S_ISGID),
+                             .defaultAcl = old->defaultAcl};
+    if (!closed.applyTo(path))
+      return fail("cannot create {}: {}", destination.string(), std::strerror(errno));
+  }
+  return staged;
 }
+
+StagedFolder::~StagedFolder() { removeFolder(path_); }
 
 Status StagedFolder::commit() {
   std::error_code error;
@@ -94,10 +158,12 @@ Status StagedFolder::commit() {
     if (fs::is_regular_file(kind) || fs::is_directory(kind))
       flushed = flushToDisk(entry->path());
   }
-  if (!flushed || !flushToDisk(path_) || !putInPlace(path_, destination_))
+  if (!flushed || !flushToDisk(path_) ||
+      !keepPermissions(destination_, path_, modeOfWeights(destination_)) ||
+      !putInPlace(path_, destination_))
     return fail("cannot write {}: {}", destination_.string(), std::strerror(errno));
   flushToDisk(destination_.parent_path());
-  fs::remove_all(path_, error);
+  removeFolder(path_);
   return {};
 }
 

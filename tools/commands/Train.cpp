@@ -20,6 +20,10 @@ void catchInterrupts() {
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM})
     sigaction(signal, &action, nullptr);
+  // One hangup often comes twice, from the shell and from the kernel. nohup has it ignored.
+  action.sa_flags = SA_RESTART;
+  if (struct sigaction old = {}; sigaction(SIGHUP, nullptr, &old) == 0 && old.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
 }
 
 class TrainingPrinter final : public TrainingClient {
@@ -109,10 +113,11 @@ Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &op
                             inputs, ranks);
 }
 
-Result<Dataset> readData(const Executor &executor, const TrainOptions &options) {
+Result<Dataset> readData(const Executor &executor, const TrainOptions &options,
+                         const TextSource &text) {
   const Artifact &artifact = executor.artifact();
   return readDataset({.file = options.data == "-" ? "/dev/stdin" : options.data,
-                      .checkpoint = executor.checkpointFolder(),
+                      .text = text,
                       .vocabulary = artifact.vocabulary,
                       .maxInputs = options.sequenceLength > 0 ? options.sequenceLength
                                                               : artifact.maxSequenceLength,
@@ -123,23 +128,31 @@ Result<Dataset> readData(const Executor &executor, const TrainOptions &options) 
 }
 
 /// Rank 0 reads it, as no other has the pipes, and text is tokenized once.
-Result<Dataset> shareData(Executor &executor, const TrainOptions &options) {
+Result<Dataset> shareData(Executor &executor, const TrainOptions &options, OutputFolder &output) {
   Dataset dataset;
   if (executor.ranks().leads()) {
-    LLMC_ASSIGN(dataset, readData(executor, options));
+    LLMC_ASSIGN(TextSource text, openTextSource(executor.checkpointFolder(), options.model.adapter,
+                                                options.templateFile));
+    LLMC_ASSIGN(dataset, readData(executor, options, text));
+    output.keepTextFiles(std::move(text));
   }
   dataset.broadcast(executor.ranks());
   return dataset;
 }
 
 Result<LoraStart> loraStartOf(Executor &executor, const ModelOptions &model,
-                              const std::optional<Adapter> &adapter) {
+                              std::optional<Adapter> &adapter) {
   const Artifact &artifact = executor.artifact();
   if (artifact.training.kind != TrainingKind::Lora)
     return LoraStart();
   const WeightLocation location =
       locateWeights(artifact, model.artifact, model.weights, model.randomWeights);
   LLMC_ASSIGN(std::string base, fingerprintBase(artifact, location, executor.ranks()));
+  // Copies that PEFT would go on training stay, and are refused.
+  if (adapter && !adapter->config().trainsWholeTensors && !location.isRandom) {
+    LLMC_ASSIGN(const Checkpoint checkpoint, Checkpoint::open(location.path));
+    LLMC_TRY(adapter->dropUnchangedCopies(checkpoint, artifact.checkpoint));
+  }
   return LoraStart{adapter ? &*adapter : nullptr, std::move(base)};
 }
 
@@ -158,6 +171,19 @@ void printPlan(const Trainer &trainer, const Dataset &dataset, const TrainOption
     printNote(fmt::format("{} has nothing to resume, so this run starts afresh", options.output));
 }
 
+/// Takes the trainer, so that the output is free again on return.
+Status runToEnd(Trainer trainer, double peakFlops, const TrainOptions &options) {
+  catchInterrupts();
+  {
+    TrainingPrinter printer(trainer, peakFlops, options.json);
+    LLMC_TRY(trainer.run(printer, options.intervals));
+  }
+  const bool finished = trainer.stepsDone() == trainer.settings().steps;
+  printNote(fmt::format("{} holds step {} of {}{}", options.output, trainer.stepsDone(),
+                        trainer.settings().steps, finished ? "" : "; add --resume to go on"));
+  return {};
+}
+
 } // namespace
 
 Status train(const TrainOptions &options) {
@@ -173,23 +199,18 @@ Status train(const TrainOptions &options) {
     LLMC_ASSIGN(adapter, Adapter::open(options.model.adapter));
   }
   LLMC_ASSIGN(const auto executor, loadFor(Use::Training, options.model));
-  LLMC_ASSIGN(const Dataset dataset, shareData(*executor, options));
+  LLMC_ASSIGN(const Dataset dataset, shareData(*executor, options, output));
   LLMC_ASSIGN(const LoraStart start, loraStartOf(*executor, options.model, adapter));
   LLMC_ASSIGN(Trainer trainer,
               Trainer::create(*executor, dataset, options.settings, start, std::move(output)));
   printPlan(trainer, dataset, options);
-  catchInterrupts();
-  {
-    TrainingPrinter printer(trainer, peakFlopsOf(*executor) * static_cast<double>(ranks.count()),
-                            options.json);
-    LLMC_TRY(trainer.run(printer, options.intervals));
-  }
-  const bool finished = trainer.stepsDone() == trainer.settings().steps;
-  printNote(fmt::format("{} holds step {} of {}{}", options.output, trainer.stepsDone(),
-                        trainer.settings().steps, finished ? "" : "; add --resume to go on"));
+  const double peakFlops = peakFlopsOf(*executor) * static_cast<double>(ranks.count());
+  LLMC_TRY(runToEnd(std::move(trainer), peakFlops, options));
   // A shell stops a script only for a command that the signal itself ended.
-  if (caughtSignal != 0 && ranks.leads())
-    std::raise(caughtSignal);
+  if (const int signal = caughtSignal; signal != 0 && ranks.leads()) {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
   return {};
 }
 

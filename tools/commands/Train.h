@@ -11,6 +11,7 @@ struct TrainOptions {
   ModelOptions model; ///< Its adapter is where training starts from.
   std::string data, output;
   ChatOptions chat;
+  std::string templateFile;
   int64_t sequenceLength = 0; ///< 0 is the artifact's limit.
   bool skipLongRows = false;
   TrainingSettings settings;
@@ -19,7 +20,7 @@ struct TrainOptions {
   bool json = false;
 };
 
-/// After SIGINT or SIGTERM it saves, and then lets that signal end the process.
+/// After SIGINT, SIGTERM or SIGHUP it saves, and then lets that signal end the process.
 Status train(const TrainOptions &options);
 
 } // namespace llmc
