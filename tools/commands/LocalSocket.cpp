@@ -73,7 +73,7 @@ void LocalSocket::vacate(int descriptor) {
     close(std::exchange(descriptor_, fcntl(descriptor_, F_DUPFD_CLOEXEC, descriptor + 1)));
 }
 
-void LocalSocket::send(const Packet &packet) const {
+bool LocalSocket::send(const Packet &packet) const {
   Envelope envelope{packet.number};
   if (packet.descriptor >= 0) {
     cmsghdr *rights = CMSG_FIRSTHDR(&envelope.header);
@@ -83,7 +83,7 @@ void LocalSocket::send(const Packet &packet) const {
   } else {
     envelope.header.msg_controllen = 0;
   }
-  sendmsg(descriptor_, &envelope.header, MSG_NOSIGNAL);
+  return sendmsg(descriptor_, &envelope.header, MSG_NOSIGNAL) >= 0;
 }
 
 std::optional<LocalSocket::Packet> LocalSocket::receive() const {

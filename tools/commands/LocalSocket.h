@@ -27,8 +27,8 @@ public:
   /// Moves the socket to another descriptor, if it has that one.
   void vacate(int descriptor);
 
-  /// A peer that has gone shows when receiving.
-  void send(const Packet &packet) const;
+  /// False if the peer has gone, which also shows when receiving.
+  bool send(const Packet &packet) const;
   /// Nothing once the peer has gone.
   std::optional<Packet> receive() const;
 

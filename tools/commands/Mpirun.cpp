@@ -1,5 +1,7 @@
 #include "tools/commands/Mpirun.h"
 
+#include "tools/commands/Loopback.h"
+
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -7,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <sstream>
 
 namespace llmc {
@@ -17,7 +20,6 @@ constexpr std::pair<const char *, const char *> kSettings[] = {
     // Shared memory alone, which spares the search for networks.
     {"OMPI_MCA_pml", "ob1"},
     {"OMPI_MCA_btl", "self,vader"},
-    {"OMPI_MCA_oob_tcp_if_include", "lo"},
     // Containers forbid reading another process's memory.
     {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
     {"OMPI_MCA_mpi_yield_when_idle", "1"},
@@ -38,7 +40,18 @@ void forgetSchedulers() {
     unsetenv(name.c_str());
 }
 
-[[noreturn]] void becomeMpirun(std::vector<std::string> words, int output) {
+/// The environment cannot override this: nothing listens on another interface.
+void keepToLoopback(const std::string &library) {
+  const char *others = std::getenv("LD_PRELOAD");
+  setenv("LD_PRELOAD", fmt::format("{} {}", others ? others : "", library).c_str(), 1);
+  for (const char *transport : {"oob", "btl"}) {
+    setenv(fmt::format("OMPI_MCA_{}_tcp_if_include", transport).c_str(), "lo", 1);
+    unsetenv(fmt::format("OMPI_MCA_{}_tcp_if_exclude", transport).c_str());
+  }
+}
+
+[[noreturn]] void becomeMpirun(std::vector<std::string> words, const std::string &preload,
+                               int output) {
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigset_t none;
@@ -50,6 +63,7 @@ void forgetSchedulers() {
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
   closefrom(STDERR_FILENO + 1);
   forgetSchedulers();
+  keepToLoopback(preload);
   for (const auto &[name, value] : kSettings)
     setenv(name, value, 0);
 
@@ -82,12 +96,49 @@ Result<pid_t> startMpirun(int64_t count, const std::vector<std::string> &command
       program, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none",
       "-np",   std::to_string(count)};
   words.insert(words.end(), command.begin(), command.end());
+  LLMC_ASSIGN(const std::string preload, loopbackLibrary());
   const pid_t child = fork();
   if (child < 0)
     return fail("cannot start {}: {}", program, std::strerror(errno));
   if (child == 0)
-    becomeMpirun(std::move(words), output);
+    becomeMpirun(std::move(words), preload, output);
   return child;
+}
+
+Status checkMpirunOf(pid_t rank) {
+  // What was started may be a script around it.
+  pid_t mpirun = 0;
+  std::ifstream status(fmt::format("/proc/{}/status", rank));
+  for (std::string line; std::getline(status, line);)
+    if (constexpr std::string_view kKey = "PPid:"; line.starts_with(kKey))
+      mpirun = std::stoi(line.substr(kKey.size()));
+  if (const std::optional<int> port = exposedPortOf(mpirun))
+    return fail("mpirun ignores LD_PRELOAD and listens beyond loopback, on port {}; put another on "
+                "the PATH, or start the ranks with it yourself",
+                *port);
+  return {};
+}
+
+std::string gistOfMpirun(int output) {
+  std::ifstream file(fmt::format("/proc/self/fd/{}", output));
+  std::string gist;
+  for (std::string line; std::getline(file, line);) {
+    if (line.find_first_not_of("- ") != std::string::npos)
+      gist += (gist.empty() ? "" : " ") + line;
+    else if (!gist.empty())
+      break;
+  }
+  return gist;
+}
+
+std::optional<int> rankBlamedByMpirun(int output) {
+  constexpr std::string_view kBlame = "noticed that process rank ";
+  std::ifstream file(fmt::format("/proc/self/fd/{}", output));
+  for (std::string line; std::getline(file, line);)
+    if (const size_t at = line.find(kBlame); at != std::string::npos)
+      if (int rank = 0; std::istringstream(line.substr(at + kBlame.size())) >> rank)
+        return rank;
+  return std::nullopt;
 }
 
 } // namespace llmc

@@ -13,8 +13,16 @@ namespace llmc {
 /// The path of the one that is used.
 Result<std::string> findMpirun();
 
-/// Starts `command` as `count` ranks. mpirun writes to `output`, has no terminal, and ends its
-/// ranks if this process dies.
+/// Starts `command` as `count` ranks. mpirun writes to `output`, has no terminal, listens on
+/// loopback alone, and ends its ranks if this process dies.
 Result<pid_t> startMpirun(int64_t count, const std::vector<std::string> &command, int output);
+
+/// Fails if the mpirun that started the process `rank` listens beyond loopback all the same.
+Status checkMpirunOf(pid_t rank);
+
+/// The first paragraph of what mpirun wrote to `output`, as one line.
+std::string gistOfMpirun(int output);
+/// The rank that, by what mpirun wrote to `output`, a signal ended first.
+std::optional<int> rankBlamedByMpirun(int output);
 
 } // namespace llmc

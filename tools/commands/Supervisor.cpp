@@ -4,7 +4,7 @@
 #include "tools/commands/Mpirun.h"
 
 #include <fcntl.h>
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -16,7 +16,6 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <list>
 #include <random>
 
@@ -64,19 +63,6 @@ void dieOf(int signal) {
   sigprocmask(SIG_UNBLOCK, &only, nullptr);
 }
 
-/// The first paragraph of what mpirun wrote, as one line.
-std::string gistOf(int output) {
-  std::ifstream file(fmt::format("/proc/self/fd/{}", output));
-  std::string gist;
-  for (std::string line; std::getline(file, line);) {
-    if (line.find_first_not_of("- ") != std::string::npos)
-      gist += (gist.empty() ? "" : " ") + line;
-    else if (!gist.empty())
-      break;
-  }
-  return gist;
-}
-
 class Supervisor {
 public:
   explicit Supervisor(LocalSocket listener) : listener_(std::move(listener)) {}
@@ -84,6 +70,11 @@ public:
   Result<int> run(int64_t count, const std::vector<std::string> &command) {
     // Ranks that outlive mpirun become this process's children, so that it can wait for them.
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (events_ < 0 || signals_ < 0)
+      return fail("cannot watch the ranks: {}", std::strerror(errno));
+    watch(signals_);
+    watch(listener_.descriptor());
+    unwatchedRanks_ = count;
     LLMC_ASSIGN(mpirun_, startMpirun(count, command, output_));
     while (!mpirunStatus_)
       serve();
@@ -103,23 +94,30 @@ private:
     bool saidFarewell = false;
   };
 
-  void serve() {
-    std::vector<pollfd> sources = {{signals_, POLLIN}, {listener_.descriptor(), POLLIN}};
-    for (const Rank &rank : ranks_)
-      sources.push_back({rank.socket.descriptor(), POLLIN});
-    constexpr int kMillisecondsBetweenChecks = 100;
-    poll(sources.data(), sources.size(), deadline_ ? kMillisecondsBetweenChecks : -1);
+  void watch(int descriptor) const {
+    epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
+    epoll_ctl(events_, EPOLL_CTL_ADD, descriptor, &event);
+  }
 
-    auto rank = ranks_.begin();
-    for (size_t index = 2; index < sources.size(); ++index)
-      if (const auto heard = rank++; sources[index].revents != 0)
-        hear(heard);
-    if (sources[1].revents != 0)
-      welcome();
-    if (signalfd_siginfo info{}; sources[0].revents != 0 && read(signals_, &info, sizeof info) > 0)
-      handle(static_cast<int>(info.ssi_signo));
-    if (deadline_ && !mpirunStatus_ && Clock::now() > *deadline_)
+  /// By the time that this process runs, mpirun may have killed all the ranks because one died.
+  /// epoll gives events in the order in which they happened, which poll does not.
+  void serve() {
+    constexpr int kMillisecondsBetweenChecks = 100;
+    if (epoll_event event{};
+        epoll_wait(events_, &event, 1, deadline_ ? kMillisecondsBetweenChecks : -1) == 1) {
+      const int source = event.data.fd;
+      if (source == listener_.descriptor())
+        welcome();
+      else if (source != signals_)
+        hear(std::ranges::find(ranks_, source,
+                               [](const Rank &rank) { return rank.socket.descriptor(); }));
+      else if (signalfd_siginfo info{}; read(signals_, &info, sizeof info) > 0)
+        handle(static_cast<int>(info.ssi_signo));
+    }
+    if (deadline_ && !mpirunStatus_ && Clock::now() > *deadline_) {
+      mpirunOverran_ = true;
       kill(mpirun_, SIGKILL);
+    }
   }
 
   void welcome() {
@@ -127,11 +125,18 @@ private:
     const auto hello = socket ? socket->receive() : std::nullopt;
     if (!hello)
       return;
+    processes_.push_back(socket->peer());
+    if (processes_.size() == 1)
+      exposure_ = checkMpirunOf(socket->peer());
+    // Without its socket the rank fails, and so mpirun ends the job.
+    if (!exposure_.ok())
+      return startCleanUp();
+    watch(socket->descriptor());
     for (const int descriptor : inherited_)
       if (hello->number == 0 || descriptor >= STDERR_FILENO)
         socket->send({descriptor, descriptor});
-    socket->send({supervision::kNoMoreDescriptors});
-    processes_.push_back(socket->peer());
+    if (socket->send({supervision::kNoMoreDescriptors}))
+      --unwatchedRanks_;
     ranks_.push_back({std::move(*socket), hello->number});
   }
 
@@ -145,11 +150,13 @@ private:
       }
       return;
     }
-    if (!rank->saidFarewell && !mpirunStatus_) {
-      if (firstDeath_.empty())
+    if (!rank->saidFarewell && !failureReported_ && !mpirunStatus_) {
+      // A rank that was not watched yet may have died before this one.
+      if (!std::exchange(rankDied_, true) && unwatchedRanks_ == 0)
         firstDeath_ = fmt::format("rank {} (process {})", rank->number, rank->socket.peer());
       startCleanUp();
     }
+    epoll_ctl(events_, EPOLL_CTL_DEL, rank->socket.descriptor(), nullptr);
     ranks_.erase(rank);
   }
 
@@ -179,34 +186,49 @@ private:
 
   void startCleanUp() { deadline_ = deadline_.value_or(Clock::now() + kCleanUpTime); }
 
+  std::string firstToDie() const {
+    if (!firstDeath_.empty())
+      return firstDeath_;
+    const std::optional<int> blamed = rankBlamedByMpirun(output_);
+    return blamed ? fmt::format("rank {}", *blamed) : "a rank";
+  }
+
   Result<int> outcome() const {
+    LLMC_TRY(exposure_);
     const int code = WIFEXITED(*mpirunStatus_) ? WEXITSTATUS(*mpirunStatus_) : -1;
-    if (failureReported_)
+    // What a rank reports after another's death is only its effect.
+    if (failureReported_ && firstDeath_.empty())
       return EXIT_FAILURE;
-    if (code == 0 && firstDeath_.empty())
+    if (code == 0 && !rankDied_)
       return EXIT_SUCCESS;
     if (endingSignal_ != 0)
       dieOf(endingSignal_);
-    if (code < 0)
+    if (code < 0 && !mpirunOverran_)
       return fail("mpirun was killed by signal {}, which ends the job", WTERMSIG(*mpirunStatus_));
     if (code > kSignalCodes && code < kSignalCodes + NSIG)
-      return fail("{} was killed by signal {} ({}), which ends the job",
-                  firstDeath_.empty() ? "a rank" : firstDeath_, code - kSignalCodes,
-                  strsignal(code - kSignalCodes));
-    return fail("mpirun could not run the ranks: {}", gistOf(output_));
+      return fail("{} was killed by signal {} ({}), which ends the job", firstToDie(),
+                  code - kSignalCodes, strsignal(code - kSignalCodes));
+    if (mpirunOverran_)
+      return fail("{} died, which ends the job", firstToDie());
+    if (!firstDeath_.empty())
+      return fail("{} exited, which ends the job: {}", firstDeath_, gistOfMpirun(output_));
+    return fail("mpirun could not run the ranks: {}", gistOfMpirun(output_));
   }
 
   LocalSocket listener_;
   const std::vector<int> inherited_ = inheritedDescriptors();
   const int output_ = memfd_create("mpirun", MFD_CLOEXEC), signals_ = takeSignals();
+  const int events_ = epoll_create1(EPOLL_CLOEXEC);
   pid_t mpirun_ = -1;
   std::list<Rank> ranks_;        ///< Those that have connected and not yet ended.
   std::vector<pid_t> processes_; ///< Of all that ever connected.
+  int64_t unwatchedRanks_ = 0;
 
   std::optional<int> mpirunStatus_;
   std::optional<Clock::time_point> deadline_;
-  bool failureReported_ = false;
-  std::string firstDeath_;
+  Status exposure_;
+  bool failureReported_ = false, rankDied_ = false, mpirunOverran_ = false;
+  std::string firstDeath_; ///< Empty unless it is certain.
   int endingSignal_ = 0;
 };
 

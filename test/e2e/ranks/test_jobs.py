@@ -1,10 +1,12 @@
 """A job of several ranks starts, talks and ends like one process, whatever befalls a rank."""
 
 import contextlib
+import ipaddress
 import json
 import os
 import shlex
 import signal
+import struct
 import subprocess
 import time
 from collections.abc import Iterator
@@ -19,6 +21,20 @@ TIMEOUT = 3
 # Only keeps a broken job from hanging the test.
 PATIENCE = 120
 REQUEST = json.dumps({"tokens": [1, 2, 3], "max_new_tokens": 4}) + "\n"
+
+
+def listeners(process: int) -> Iterator[ipaddress.IPv4Address | ipaddress.IPv6Address]:
+    """The addresses of its listening TCP sockets."""
+    opened = set()
+    for link in Path(f"/proc/{process}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            opened.add(os.readlink(link))
+    for table in Path(f"/proc/{process}/net").glob("tcp*"):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            if row[3] == "0A" and f"socket:[{row[9]}]" in opened:
+                words = struct.iter_unpack("4s", bytes.fromhex(row[1].partition(":")[0]))
+                address = ipaddress.ip_address(b"".join(word[::-1] for (word,) in words))
+                yield getattr(address, "ipv4_mapped", None) or address
 
 
 class Jobs(RanksTest):
@@ -131,6 +147,44 @@ class Jobs(RanksTest):
             with self.generating() as job:
                 os.kill(self.rank(number), signal.SIGKILL)
                 self.assert_ends(job, f"rank {number} .* was killed by signal 9")
+
+    def test_the_first_to_die_is_named_when_all_are_dead_before_the_command_runs(self) -> None:
+        for number in range(4):
+            with self.generating() as job:
+                job.send_signal(signal.SIGSTOP)
+                os.kill(self.rank(number), signal.SIGKILL)
+                deadline = time.monotonic() + PATIENCE
+                while len(self.processes()) > 1 and time.monotonic() < deadline:
+                    time.sleep(0.1)
+                job.send_signal(signal.SIGCONT)
+                self.assert_ends(job, f"rank {number} .* was killed by signal 9")
+
+    def wrap_mpirun(self, script: str) -> None:
+        wrapper = self.scratch / "mpirun.openmpi"
+        wrapper.write_text(f"#!/bin/bash\n{script}\n")
+        wrapper.chmod(0o755)
+        self.environment |= {"PATH": f"{self.scratch}:{os.environ['PATH']}"}
+
+    def test_a_rank_that_dies_before_it_reports_is_named(self) -> None:
+        # llmc gives mpirun 8 arguments before the command.
+        rank = '[ $OMPI_COMM_WORLD_RANK = 2 ] && sleep 1 && kill -9 $$; exec "$@"'
+        self.wrap_mpirun(f'exec {MPIRUN} "${{@:1:8}}" sh -c {shlex.quote(rank)} sh "${{@:9}}"')
+        with self.start("run", self.artifact, "--prompt", "a") as job:
+            self.assert_ends(job, "rank 2 was killed by signal 9")
+
+    def test_it_listens_on_loopback_alone(self) -> None:
+        plain = self.environment
+        for settings in ({}, {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_oob_tcp_if_exclude": "lo"}):
+            self.environment = plain | settings
+            with self.generating():
+                addresses = [each for process in self.processes() for each in listeners(process)]
+            self.assertTrue(addresses)
+            self.assertEqual([each for each in addresses if not each.is_loopback], [])
+
+    def test_an_mpirun_that_cannot_be_kept_to_loopback_is_refused(self) -> None:
+        self.wrap_mpirun(f'LD_PRELOAD= exec {MPIRUN} "$@"')
+        with self.start("run", self.artifact, "--prompt", "a") as job:
+            self.assert_ends(job, "mpirun .* listens beyond loopback")
 
     def test_a_rank_that_stalls(self) -> None:
         self.environment |= {"LLMC_RANK_TIMEOUT": str(TIMEOUT)}
