@@ -33,7 +33,7 @@ struct SamplingSettings {
 
 /// One continuation of a beam. A row of them is sorted by descending key, then by token.
 struct Candidate {
-  int token;   ///< -1 once the filters have left no more.
+  int token;   ///< -1 once the filters have left no more. In first place it is kNotFinite.
   float score; ///< The log-probability after the filters.
   float key;   ///< The score, plus Gumbel noise when sampling: the top keys are a draw without
                ///< replacement.

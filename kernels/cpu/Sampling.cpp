@@ -15,32 +15,33 @@ HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Makes NaN impossible and +infinity certain. Returns the top score.
-float sanitize(std::span<float> scores) {
+/// +infinity if any score is NaN.
+float topOf(Scores scores) {
   Floats top = splat(-kInfinity);
   for (size_t at = 0; at < scores.size(); at += kLanes) {
-    const Floats raw = loadScores(scores, at);
-    const Floats values =
-        hn::IfThenElse(hn::IsNaN(raw), splat(-kInfinity), hn::Min(raw, splat(FLT_MAX)));
-    storeUpTo(values, scores.data() + at, static_cast<int64_t>(scores.size() - at));
-    top = hn::Max(top, values);
+    const Floats values = loadScores(scores, at);
+    top = hn::Max(top, hn::IfThenElse(hn::IsNaN(values), splat(kInfinity), values));
   }
   return maxOf(top);
 }
 
 void logSoftmax(std::span<float> scores) {
-  const float top = sanitize(scores);
+  const float top = topOf(scores);
+  if (!std::isfinite(top))
+    return;
   const double total = weighAround(scores, -kInfinity, Likelihood{top, 1}).above;
   const auto logTotal = static_cast<float>(std::log(total));
   for (float &score : scores)
     score = (score - top) - logTotal;
 }
 
-void penalize(std::span<float> scores, const uint32_t *seen, float penalty) {
+/// Applies `change` to the scores of the tokens in a bit set.
+template <typename Change>
+void changeScores(std::span<float> scores, const uint32_t *tokens, Change change) {
   for (size_t first = 0; first < scores.size(); first += 32)
-    for (uint32_t bits = seen[first / 32]; bits != 0; bits &= bits - 1)
+    for (uint32_t bits = tokens[first / 32]; bits != 0; bits &= bits - 1)
       if (const size_t token = first + std::countr_zero(bits); token < scores.size())
-        scores[token] = scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty;
+        scores[token] = change(scores[token]);
 }
 
 /// The best candidates so far, as a heap with the worst on top. They arrive by ascending token.
@@ -124,29 +125,35 @@ void sampleRow(const SamplingWords &sampling, int64_t row, float *spare) {
   const SamplingSettings &settings = sampling.settings[row];
   const std::span<float> scores(sampling.logits + row * sampling.vocabulary, sampling.vocabulary);
   const bool beam = settings.candidates > 0;
+  const int64_t setWords = ceilDiv(sampling.vocabulary, 32);
   uint32_t *seen = nullptr;
   if (settings.seat >= 0 && settings.repetitionPenalty != 1)
-    seen = sampling.seenTokens + settings.seat * ceilDiv(sampling.vocabulary, 32);
+    seen = sampling.seenTokens + settings.seat * setWords;
 
   if (beam)
     logSoftmax(scores);
   if (seen)
-    penalize(scores, seen, settings.repetitionPenalty);
-  const float top = sanitize(scores);
+    changeScores(scores, seen, [penalty = settings.repetitionPenalty](float score) {
+      return score < 0 ? score * penalty : score / penalty;
+    });
+  if (settings.bans > 0) // A subtraction, so that a ban hides no NaN.
+    changeScores(scores, sampling.seenTokens + settings.bans * setWords,
+                 [](float score) { return score - kInfinity; });
+  const float top = topOf(scores);
 
   Candidate winner{};
   Candidate *places = beam ? sampling.candidates + row * kMaxCandidates : &winner;
   Leaders leaders(
       {places, static_cast<size_t>(std::clamp(settings.candidates, 1, kMaxCandidates))});
-  if (settings.temperature > 0)
+  if (std::isfinite(top) && settings.temperature > 0)
     offerWithNoise(scores, filterThreshold(scores, top, settings, spare), beam ? 0 : top, settings,
                    leaders);
-  else
-    offerGreedily(scores, beam ? -FLT_MAX : std::max(top, -FLT_MAX), leaders);
+  else if (std::isfinite(top))
+    offerGreedily(scores, beam ? -FLT_MAX : top, leaders);
   leaders.sort();
 
   const int token = std::max(places[0].token, 0);
-  sampling.picked[row] = token;
+  sampling.picked[row] = places[0].token < 0 ? kNotFinite : token;
   if (!beam && settings.seat >= 0)
     sampling.lastTokens[settings.seat] = token;
   if (!beam && seen)

@@ -20,23 +20,25 @@ struct SamplingArguments {
   long long vocabulary;
 };
 
-/// The best of a thread's tokens.
+/// The best of a thread's tokens. A NaN among them makes its score +infinity.
 struct Leader {
   int token = 0;
   float score = -infinity();
 
   LLMC_DEVICE static Leader of(ScoreRow row) {
     Leader leader;
-    row.forEach<16>([&](int token, float score) {
+    const bool broken = row.forEach<16>([&](int token, float score) {
       if (score > leader.score)
         leader = {token, score};
     });
-    return leader;
+    return broken ? Leader{0, infinity()} : leader;
   }
 };
 
 LLMC_DEVICE void applyLogSoftmax(ScoreRow row) {
   const float best = blockMax(Leader::of(row).score);
+  if (best == infinity())
+    return;
   float total = 0;
   row.forEach([&](int, float score) { total += expf(score - best); });
   const float logTotal = logf(blockReduce<Sum, kSamplerThreads>(total));
@@ -44,13 +46,13 @@ LLMC_DEVICE void applyLogSoftmax(ScoreRow row) {
   __syncthreads();
 }
 
-LLMC_DEVICE void penalizeRepeats(ScoreRow row, const unsigned *seen, float penalty) {
+/// Applies `change` to the scores of the tokens in a bit set.
+template <typename Change>
+LLMC_DEVICE void changeScores(ScoreRow row, const unsigned *tokens, Change change) {
   for (int word = threadIndex(); word < ceilDiv(row.size, 32); word += kSamplerThreads)
-    for (unsigned bits = seen[word]; bits != 0; bits &= bits - 1)
-      if (const int token = word * 32 + __ffs(bits) - 1; token < row.size) {
-        const float score = row.scores[token];
-        row.scores[token] = score < 0 ? score * penalty : score / penalty;
-      }
+    for (unsigned bits = tokens[word]; bits != 0; bits &= bits - 1)
+      if (const int token = word * 32 + __ffs(bits) - 1; token < row.size)
+        row.scores[token] = change(row.scores[token]);
   __syncthreads();
 }
 
@@ -158,19 +160,35 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   const SamplingSettings settings = arguments.settings[blockIdx.x];
   const bool forBeams = settings.candidates > 0, sampling = settings.temperature > 0;
   const bool penalized = settings.repetitionPenalty != 1 && settings.seat >= 0;
-  unsigned *seen = arguments.seenTokens + size_t(max(settings.seat, 0)) * ceilDiv(vocabulary, 32);
+  const size_t setWords = ceilDiv(vocabulary, 32);
+  unsigned *seen = arguments.seenTokens + max(settings.seat, 0) * setWords;
+  Candidate *candidates = arguments.candidates + size_t{blockIdx.x} * kMaxCandidates;
 
   if (forBeams)
     applyLogSoftmax(row);
   if (penalized)
-    penalizeRepeats(row, seen, settings.repetitionPenalty);
+    changeScores(row, seen, [penalty = settings.repetitionPenalty](float score) {
+      return score < 0 ? score * penalty : score / penalty;
+    });
+  if (settings.bans > 0) // A subtraction, so that a ban hides no NaN.
+    changeScores(row, arguments.seenTokens + settings.bans * setWords,
+                 [](float score) { return score - infinity(); });
   const Leader leader = Leader::of(row);
   const Rank best = blockMax(rankOf(leader.token, leader.score));
+  if (fabsf(keyOf(best)) == infinity()) {
+    if (threadIndex() != 0)
+      return;
+    arguments.picked[blockIdx.x] = kNotFinite;
+    if (forBeams)
+      candidates[0] = {kNotFinite, -infinity(), -infinity()};
+    else if (settings.seat >= 0)
+      arguments.lastTokens[settings.seat] = 0;
+    return;
+  }
   KeptTokens kept(row);
   if (sampling)
     applyFilters(kept, settings, leader, keyOf(best));
   if (forBeams) {
-    Candidate *candidates = arguments.candidates + size_t{blockIdx.x} * kMaxCandidates;
     writeCandidates(row, kept.floor, settings, candidates);
     if (threadIndex() == 0)
       arguments.picked[blockIdx.x] = max(candidates[0].token, 0);

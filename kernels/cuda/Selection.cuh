@@ -9,7 +9,6 @@
 namespace llmc {
 
 inline constexpr int kSamplerThreads = 1024;
-inline constexpr float kLargestFloat = 0x1.fffffep127F;
 
 /// Orders tokens by key, and the lower token first on ties. 0 is below them all.
 using Rank = unsigned long long;
@@ -29,8 +28,10 @@ struct ScoreRow {
   float *scores;
   int size;
 
+  /// Skips -infinity and NaN. Returns whether this thread met NaN or +infinity.
   template <int kInFlight = 8, typename Visit>
-  LLMC_DEVICE void forEach(Visit visit) const {
+  LLMC_DEVICE bool forEach(Visit visit) const {
+    bool broken = false;
 #pragma unroll 1
     for (int start = threadIndex(); start < size; start += kInFlight * kSamplerThreads) {
       float loaded[kInFlight];
@@ -39,12 +40,14 @@ struct ScoreRow {
         loaded[index] = start + index * kSamplerThreads < size
                             ? scores[start + index * kSamplerThreads]
                             : -infinity();
-      // A visitor meets only finite scores: NaN counts as impossible, and +infinity as certain.
 #pragma unroll
-      for (int index = 0; index < kInFlight; ++index)
+      for (int index = 0; index < kInFlight; ++index) {
+        broken |= !(loaded[index] < infinity());
         if (loaded[index] > -infinity())
-          visit(start + index * kSamplerThreads, fminf(loaded[index], kLargestFloat));
+          visit(start + index * kSamplerThreads, loaded[index]);
+      }
     }
+    return broken;
   }
 };
 

@@ -122,6 +122,9 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
   }
 
   LLMC_TRY(device.zero(memory.steps_, plan.stepBuffers.bytes));
+  // The CPU's pages start as zeros. NonFiniteFinder must not take leftovers for a model's values.
+  if (artifact.target != Target::Cpu)
+    LLMC_TRY(device.zero(memory.cache_, memory.cacheLayout_.bytes));
   if (plan.counters.bytes > 0)
     LLMC_TRY(device.zero(memory.counters_, plan.counters.bytes));
   if (plan.stateBytes() > 0)

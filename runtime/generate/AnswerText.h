@@ -1,4 +1,5 @@
 // The text of an answer as its tokens arrive, cut at the first stop string.
+// Stop strings are sought in the text with its special tokens, and the answer is without them.
 #pragma once
 
 #include "runtime/text/Tokenizer.h"
@@ -10,9 +11,9 @@ public:
   /// Borrows `tokenizer` and `stops`. A stop string must lie wholly after `context`.
   AnswerText(const Tokenizer &tokenizer, std::span<const int32_t> context,
              std::span<const std::string> stops)
-      : stream_(tokenizer.stream(context)), stops_(stops) {}
+      : tokenizer_(tokenizer), stream_(tokenizer.stream(context)), stops_(stops) {}
 
-  void push(int32_t token) { append(stream_->push(token)); }
+  void push(int32_t token);
   /// No more tokens will come.
   void finish();
 
@@ -21,11 +22,17 @@ public:
   std::string_view settled() const;
 
 private:
-  void append(std::string_view piece);
+  void append(std::string_view piece, bool shown);
+  /// The bytes of the answer among the last `count` of `tail_`.
+  size_t shownAmongLast(size_t count) const;
 
+  const Tokenizer &tokenizer_;
   std::unique_ptr<TextStream> stream_;
   std::span<const std::string> stops_;
   std::string text_;
+  /// The end of the text with its special tokens, as far back as a stop string can reach.
+  std::string tail_;
+  std::vector<bool> isShown_; ///< For each byte of it.
   bool stopped_ = false, finished_ = false;
 };
 

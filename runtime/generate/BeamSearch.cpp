@@ -50,15 +50,16 @@ BeamSearch::advance(std::span<const std::vector<Candidate>> candidates, const En
   for (int64_t place = 0; place < std::ssize(ranked) && std::ssize(next) < settings_.numBeams;
        ++place) {
     const Continuation &continuation = ranked[place];
-    std::vector<int32_t> tokens = running_[continuation.branch.parent].tokens;
-    tokens.push_back(continuation.branch.token);
-    const std::optional<FinishReason> reason = ends(tokens);
-    if (!reason) {
-      next.push_back({std::move(tokens), continuation.score});
+    const std::optional<FinishReason> reason = ends(continuation.branch);
+    if (reason && place >= settings_.numBeams)
+      continue;
+    const Path before = running_[continuation.branch.parent].path, path = std::ssize(nodes_);
+    nodes_.push_back({before, continuation.branch.token, nodes_[before].length + 1});
+    if (reason) {
+      keepFinished({path, penalize(continuation.score, nodes_[path].length), *reason});
+    } else {
+      next.push_back({path, continuation.score});
       branches.push_back(continuation.branch);
-    } else if (place < settings_.numBeams) {
-      const double score = penalize(continuation.score, std::ssize(tokens));
-      keepFinished({std::move(tokens), score, *reason});
     }
   }
   if (next.empty())
@@ -71,10 +72,10 @@ double BeamSearch::penalize(double score, int64_t length) const {
   return score / std::pow(static_cast<double>(length), settings_.lengthPenalty);
 }
 
-void BeamSearch::keepFinished(Hypothesis hypothesis) {
+void BeamSearch::keepFinished(const Hypothesis &hypothesis) {
   const auto worse = std::find_if(finished_.begin(), finished_.end(),
                                   [&](const auto &kept) { return kept.score < hypothesis.score; });
-  finished_.insert(worse, std::move(hypothesis));
+  finished_.insert(worse, hypothesis);
   if (std::ssize(finished_) > settings_.numBeams)
     finished_.pop_back();
 }
@@ -87,13 +88,24 @@ bool BeamSearch::canImprove() const {
   const Hypothesis &leader = running_.front();
   const bool gainsByGrowing =
       settings_.earlyStopping == EarlyStopping::Never && settings_.lengthPenalty > 0;
-  return penalize(leader.score, gainsByGrowing ? maxNewTokens_ : std::ssize(leader.tokens)) >
+  return penalize(leader.score, gainsByGrowing ? maxNewTokens_ : nodes_[leader.path].length) >
          finished_.back().score;
 }
 
-BeamSearch::Hypothesis BeamSearch::best() const {
-  // Nothing has finished only if the model's scores stopped being finite.
-  return finished_.empty() ? running_.front() : finished_.front();
+int64_t BeamSearch::sharedLength(Path first, Path second) const {
+  // A node comes after all those of its path.
+  while (first != second)
+    (first > second ? first : second) = nodes_[std::max(first, second)].before;
+  return nodes_[first].length;
+}
+
+BeamSearch::Answer BeamSearch::best() const {
+  // Nothing has finished only if the sums of the scores overflowed.
+  const Hypothesis &winner = finished_.empty() ? running_.front() : finished_.front();
+  Answer answer{std::vector<int32_t>(nodes_[winner.path].length), winner.reason};
+  for (Path path = winner.path; path != kEmptyPath; path = nodes_[path].before)
+    answer.tokens[nodes_[path].length - 1] = nodes_[path].token;
+  return answer;
 }
 
 } // namespace llmc

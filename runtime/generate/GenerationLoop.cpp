@@ -4,7 +4,8 @@ namespace llmc {
 
 GenerationLoop::GenerationLoop(Executor &executor, StepQueue &queue, GenerationClient &client,
                                const Tokenizer *tokenizer)
-    : artifact_(executor.artifact()), queue_(queue), client_(client), tokenizer_(tokenizer) {
+    : artifact_(executor.artifact()), queue_(queue), client_(client), tokenizer_(tokenizer),
+      nonFinite_(executor) {
   for (StepBuilder &builder : queue.builders())
     replicas_.push_back({Scheduler(executor, builder)});
 }
@@ -28,15 +29,15 @@ Status GenerationLoop::run() {
 }
 
 bool GenerationLoop::plan() {
-  bool advancesBeams = false;
+  bool awaitsPicks = false;
   for (Replica &replica : replicas_) {
     replica.inFlight.push_back(replica.scheduler.plan([&] { return pullFor(replica); }));
-    advancesBeams |= replica.inFlight.back().advancesBeams;
+    awaitsPicks |= replica.inFlight.back().awaitsPicks;
   }
   if (!queue_.hasWork())
     for (Replica &replica : replicas_)
       replica.inFlight.pop_back();
-  return !advancesBeams;
+  return !awaitsPicks;
 }
 
 /// Each new job is dealt to the replica with the least load, until one falls to `replica`.
@@ -96,18 +97,33 @@ bool GenerationLoop::accept(const Pick &pick, const StepResults &results, Replic
     return false;
   OpenRequest &request = open_[pick.place - answered_];
   Job &job = *request.job;
-  if (job.usesBeams())
-    job.acceptCandidates(pick.sequence, results.candidates.subspan(pick.row * kMaxCandidates),
-                         replica.scheduler.pool());
-  else
-    job.acceptToken(results.picked[pick.row]);
-  if (!job.finished())
-    return false;
-  request.answer.emplace(job.completion());
+  const std::span<const Candidate> row = results.candidates.subspan(pick.row * kMaxCandidates);
+  if ((job.usesBeams() ? row.front().token : results.picked[pick.row]) == kNotFinite) {
+    request.answer.emplace(explainNoPick(job, pick.sequence, replica));
+  } else {
+    if (job.usesBeams())
+      job.acceptCandidates(pick.sequence, row, replica.scheduler.pool());
+    else
+      job.acceptToken(results.picked[pick.row]);
+    if (!job.finished())
+      return false;
+    request.answer.emplace(job.completion());
+  }
   replica.scheduler.remove(job);
   replica.load -= job.seatsNeeded();
   request.job.reset();
   return true;
+}
+
+Status GenerationLoop::explainNoPick(const Job &job, int64_t sequence, const Replica &replica) {
+  const Sequence &stuck = job.sequences()[sequence];
+  if (job.bansEveryToken(sequence))
+    return fail("the request's settings forbid every token after the first {}",
+                stuck.tokens.size());
+  // Only the first replica's cache is on this rank.
+  return nonFinite_.explain(std::ssize(stuck.tokens) - 1, &replica == &replicas_.front()
+                                                              ? std::span(stuck.pages)
+                                                              : std::span<const int32_t>());
 }
 
 void GenerationLoop::deliver() {

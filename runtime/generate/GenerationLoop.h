@@ -2,6 +2,7 @@
 // before.
 #pragma once
 
+#include "runtime/executor/NonFinite.h"
 #include "runtime/generate/Scheduler.h"
 #include "runtime/generate/StepQueue.h"
 
@@ -38,6 +39,7 @@ private:
   Status collect();
   /// Says whether the pick ends its request.
   bool accept(const Pick &pick, const StepResults &results, Replica &replica);
+  Status explainNoPick(const Job &job, int64_t sequence, const Replica &replica);
   void deliver();
   void stream(std::span<const int32_t> tokens, std::string_view text);
 
@@ -45,6 +47,7 @@ private:
   StepQueue &queue_;
   GenerationClient &client_;
   const Tokenizer *tokenizer_;
+  NonFiniteFinder nonFinite_;
   std::vector<Replica> replicas_;
 
   std::deque<OpenRequest> open_; ///< In input order, from place `answered_`.

@@ -116,17 +116,49 @@ constexpr Field kFields[] = {
     {"eos_token_id", "eos_token_id", readMember<&GenerationSettings::eosTokens>},
     {"ignore_eos", "", readMember<&GenerationSettings::ignoreEos>},
     {"stop", "stop_strings", readMember<&GenerationSettings::stop>},
+    {"min_new_tokens", "min_new_tokens", readMember<&GenerationSettings::minNewTokens>},
+    {"", "min_length", readMember<&GenerationSettings::minLength>},
+    {"suppress_tokens", "suppress_tokens", readMember<&GenerationSettings::suppressedTokens>},
+    {"begin_suppress_tokens", "begin_suppress_tokens",
+     readMember<&GenerationSettings::suppressedFirstTokens>},
+    {"bad_words_ids", "bad_words_ids", readMember<&GenerationSettings::badWords>},
+    {"no_repeat_ngram_size", "no_repeat_ngram_size",
+     readMember<&GenerationSettings::noRepeatNgramSize>},
 };
 
-/// Options that change transformers' output and that llmc lacks, each with the value that is off.
-constexpr char kUnsupportedOptions[] = R"({
-  "min_length": 0, "min_new_tokens": 0, "no_repeat_ngram_size": 0, "typical_p": 1, "top_h": null,
-  "epsilon_cutoff": 0, "eta_cutoff": 0, "penalty_alpha": 0, "guidance_scale": 1,
-  "num_beam_groups": 1, "num_return_sequences": 1, "renormalize_logits": false,
-  "bad_words_ids": [], "force_words_ids": [], "suppress_tokens": [], "begin_suppress_tokens": [],
-  "sequence_bias": [], "forced_bos_token_id": null, "forced_eos_token_id": null,
-  "exponential_decay_length_penalty": null, "encoder_repetition_penalty": 1,
-  "encoder_no_repeat_ngram_size": 0, "watermarking_config": null})";
+/// An option that changes transformers' output and that llmc lacks.
+struct LackedOption {
+  const char *key;
+  std::string_view off; ///< In JSON.
+  UnappliedOption::Scope scope = UnappliedOption::Scope::Always;
+
+  bool isOff(const Json &value) const {
+    return value == Json::parse(off) || value == false || (value.is_structured() && value.empty());
+  }
+};
+
+using enum UnappliedOption::Scope;
+constexpr LackedOption kLackedOptions[] = {{"typical_p", "1", Sampling},
+                                           {"top_h", "false", Sampling},
+                                           {"epsilon_cutoff", "0", Sampling},
+                                           {"eta_cutoff", "0", Sampling},
+                                           {"penalty_alpha", "0", Greedy},
+                                           {"num_beam_groups", "1", Beams},
+                                           {"renormalize_logits", "false", Beams},
+                                           {"guidance_scale", "1"},
+                                           {"num_return_sequences", "1"},
+                                           {"force_words_ids", "[]"},
+                                           {"constraints", "[]"},
+                                           {"sequence_bias", "[]"},
+                                           {"forced_bos_token_id", "false"},
+                                           {"forced_eos_token_id", "false"},
+                                           {"exponential_decay_length_penalty", "false"},
+                                           {"encoder_repetition_penalty", "1"},
+                                           {"encoder_no_repeat_ngram_size", "0"},
+                                           {"watermarking_config", "false"},
+                                           {"token_healing", "false"},
+                                           {"dola_layers", "false"},
+                                           {"max_time", "false"}};
 
 /// Null if the key is absent or its value is null.
 const Json *lookUp(const Json &object, std::string_view key) {
@@ -134,7 +166,7 @@ const Json *lookUp(const Json &object, std::string_view key) {
   return found == object.end() || found->is_null() ? nullptr : &*found;
 }
 
-Status applyConfig(const Json &config, GenerationSettings &settings) {
+Status applyConfig(const Json &config, std::string_view file, GenerationSettings &settings) {
   settings.temperature = 1;
   for (const Field &field : kFields)
     if (const Json *value = field.configKey.empty() ? nullptr : lookUp(config, field.configKey))
@@ -147,6 +179,11 @@ Status applyConfig(const Json &config, GenerationSettings &settings) {
   // Some checkpoints say -1 for no top-k, as vLLM does.
   if (settings.topK == -1)
     settings.topK = 0;
+  for (const LackedOption &option : kLackedOptions)
+    if (const Json *value = lookUp(config, option.key); value && !option.isOff(*value))
+      settings.unapplied.push_back(
+          {option.key, option.scope,
+           fmt::format("{}: {} is {}", file, option.key, jsonExcerpt(*value))});
   return settings.check();
 }
 
@@ -179,6 +216,14 @@ Status GenerationSettings::set(std::string_view key, const Json &value) {
   for (const Field &field : kFields)
     if (!key.empty() && key == field.requestKey)
       return value.is_null() ? Status() : field.read(value, *this).within(key);
+  for (const LackedOption &option : kLackedOptions)
+    if (key == option.key) {
+      if (!value.is_null() && !option.isOff(value))
+        return fail("{} is {}, and llmc lacks that option", key, jsonExcerpt(value));
+      if (!value.is_null())
+        std::erase_if(unapplied, [&](const UnappliedOption &set) { return set.key == key; });
+      return {};
+    }
   return fail("unknown key {}; a request has prompt, tokens or messages, and may have {}",
               jsonExcerpt(key), settingKeys());
 }
@@ -192,6 +237,10 @@ Status GenerationSettings::check() const {
   LLMC_TRY(requireBetween("repetition_penalty", repetitionPenalty, 1e-6, 1e6));
   LLMC_TRY(requireAtLeast("num_beams", numBeams, 1));
   LLMC_TRY(requireBetween("length_penalty", lengthPenalty, -32, 32));
+  LLMC_TRY(requireAtLeast("min_new_tokens", minNewTokens.value_or(0), 0));
+  LLMC_TRY(requireAtLeast("no_repeat_ngram_size", noRepeatNgramSize, 0));
+  if (std::ranges::any_of(badWords, [](const auto &word) { return word.empty(); }))
+    return fail("bad_words_ids has an empty list; each must have at least 1 token");
   for (const std::string &text : stop) {
     if (text.empty())
       return fail("a stop string is empty; it must have at least 1 character");
@@ -201,21 +250,26 @@ Status GenerationSettings::check() const {
   return {};
 }
 
-Result<GenerationSettings>
-readGenerationDefaults(const std::filesystem::path &folder,
-                       const std::function<void(const std::string &)> &warn) {
+Status GenerationSettings::checkAllApply() const {
+  const bool byScope[] = {true, !samples() && numBeams == 1, samples(), numBeams > 1};
+  for (const UnappliedOption &option : unapplied)
+    if (byScope[static_cast<int>(option.scope)])
+      return fail(R"({}, and llmc lacks that option; to do without it, remove it there or give )"
+                  R"(the request "{}": false)",
+                  option.origin, option.key);
+  return {};
+}
+
+Result<GenerationSettings> readGenerationDefaults(const std::filesystem::path &folder) {
   GenerationSettings settings;
   if (folder.empty())
     return settings;
 
-  const std::filesystem::path path = folder / "generation_config.json";
+  std::filesystem::path path = folder / "generation_config.json";
+  if (std::error_code ignored; !exists(symlink_status(path, ignored)))
+    path = folder / "config.json";
   LLMC_ASSIGN(const Json config, readOptionalJsonObject(path));
-  LLMC_TRY(applyConfig(config, settings).within(path.string()));
-  const Json unsupported = Json::parse(kUnsupportedOptions);
-  for (const auto &option : unsupported.items())
-    if (const Json *value = lookUp(config, option.key()); value && *value != option.value() && warn)
-      warn(fmt::format("{}: {} is {}, which llmc does not apply", path.string(), option.key(),
-                       jsonExcerpt(*value)));
+  LLMC_TRY(applyConfig(config, path.string(), settings).within(path.string()));
 
   if (settings.eosTokens.empty()) {
     const std::filesystem::path modelPath = folder / "config.json";

@@ -21,6 +21,14 @@ enum class EarlyStopping : uint8_t {
   Never, ///< Once no running beam could beat them at any length.
 };
 
+/// An option of transformers that would change the tokens, and that llmc lacks.
+struct UnappliedOption {
+  enum class Scope : uint8_t { Always, Greedy, Sampling, Beams };
+  std::string key;
+  Scope scope = Scope::Always; ///< The requests whose tokens it would change.
+  std::string origin;          ///< Such as "generation_config.json: typical_p is 0.9".
+};
+
 struct GenerationSettings {
   std::optional<int64_t> maxNewTokens;
   int64_t maxLength = 0; ///< Prompt plus output. Counts only without maxNewTokens; 0 is off.
@@ -36,6 +44,13 @@ struct GenerationSettings {
   std::vector<int32_t> eosTokens;
   bool ignoreEos = false;
   std::vector<std::string> stop;
+  std::optional<int64_t> minNewTokens; ///< Until then, no EOS may be picked.
+  int64_t minLength = 0;               ///< The same with the prompt. Counts only without the last.
+  std::vector<int32_t> suppressedTokens;
+  std::vector<int32_t> suppressedFirstTokens;
+  std::vector<std::vector<int32_t>> badWords; ///< Runs of tokens that may not be completed.
+  int64_t noRepeatNgramSize = 0;              ///< 0 is off.
+  std::vector<UnappliedOption> unapplied;
 
   bool samples() const { return temperature > 0; }
   /// The most tokens to add to a prompt, before the artifact's own limit.
@@ -45,12 +60,12 @@ struct GenerationSettings {
   Status set(std::string_view key, const nlohmann::json &value);
   /// Refuses a value outside its range.
   Status check() const;
+  /// Refuses to generate if one of `unapplied` would change the answer.
+  Status checkAllApply() const;
 };
 
-/// Reads generation_config.json, and config.json if that names no EOS. Either file may be missing,
-/// and `folder` may be empty. `warn` hears of each option that is set there and that llmc lacks.
-Result<GenerationSettings>
-readGenerationDefaults(const std::filesystem::path &folder,
-                       const std::function<void(const std::string &)> &warn);
+/// Reads generation_config.json, or as transformers does, config.json if there is none. The latter
+/// also gives the EOS if the first names none. Both may be missing, and `folder` may be empty.
+Result<GenerationSettings> readGenerationDefaults(const std::filesystem::path &folder);
 
 } // namespace llmc

@@ -1,5 +1,9 @@
 #include "runtime/generate/Job.h"
 
+#include "runtime/generate/TokenBans.h"
+
+#include <set>
+
 namespace llmc {
 namespace {
 
@@ -18,6 +22,17 @@ Status checkBeams(const GenerationSettings &settings, const Artifact &artifact) 
   return {};
 }
 
+Status checkBans(const GenerationSettings &settings, const Artifact &artifact) {
+  // As in transformers, a suppressed id outside the vocabulary is harmless, and a bad word's is
+  // not.
+  for (const std::vector<int32_t> &word : settings.badWords)
+    LLMC_TRY(checkTokenIds(word, artifact.vocabulary).within("bad_words_ids"));
+  if (bansTokens(settings) && artifact.target == Target::Cuda && !artifact.samplerBans)
+    return fail("min_new_tokens, min_length, suppress_tokens, begin_suppress_tokens, bad_words_ids "
+                "and no_repeat_ngram_size need a newer CUDA artifact; compile the model again");
+  return {};
+}
+
 } // namespace
 
 Result<std::unique_ptr<Job>> Job::create(int64_t place, Request request, const Artifact &artifact,
@@ -27,6 +42,8 @@ Result<std::unique_ptr<Job>> Job::create(int64_t place, Request request, const A
     settings.eosTokens.clear();
   LLMC_TRY(checkPrompt(request.prompt, artifact));
   LLMC_TRY(settings.check());
+  LLMC_TRY(settings.checkAllApply());
+  LLMC_TRY(checkBans(settings, artifact));
   if (!settings.stop.empty() && !tokenizer)
     return fail("stop strings need a tokenizer, and the model has none");
   LLMC_TRY(checkBeams(settings, artifact));
@@ -45,11 +62,16 @@ Job::Job(int64_t place, Request request, const Artifact &artifact, const Tokeniz
       promptLength_(std::ssize(request.prompt)),
       maxNewTokens_(std::min(settings_.newTokenLimit(promptLength_),
                              artifact.maxSequenceLength - promptLength_)),
-      tokenizer_(tokenizer), continuesPrompt_(request.continuesPrompt) {
+      tokenizer_(tokenizer), continuesPrompt_(request.continuesPrompt),
+      awaitsPicks_(settings_.numBeams > 1 || bansFollowPicks(settings_)) {
   if (tokenizer)
     text_.emplace(*tokenizer, std::span(request.prompt).first(continuesPrompt_ ? promptLength_ : 0),
                   settings_.stop);
-  sequences_.push_back({std::move(request.prompt)});
+  Sequence &first = sequences_.emplace_back(Sequence{std::move(request.prompt)});
+  if (settings_.repetitionPenalty != 1)
+    first.seen.resize(ceilDiv(vocabulary_, 32));
+  for (const int32_t token : first.tokens)
+    first.see(token);
   if (settings_.numBeams > 1)
     beams_.emplace(settings_, maxNewTokens_);
   if (maxNewTokens_ == 0)
@@ -83,6 +105,19 @@ SamplingSettings Job::sampling(int64_t index, int32_t seat) const {
   return pick;
 }
 
+void Job::listBans(int64_t index, std::vector<int32_t> &bans) const {
+  llmc::listBans(settings_, sequences_[index].tokens, length(), promptLength_, bans);
+  std::erase_if(bans, [&](int32_t token) { return token >= vocabulary_; });
+}
+
+bool Job::bansEveryToken(int64_t index) const {
+  const std::vector<int32_t> &tokens = sequences_[index].tokens;
+  std::vector<int32_t> bans;
+  llmc::listBans(settings_, tokens, std::ssize(tokens), promptLength_, bans);
+  const std::set distinct(bans.begin(), bans.end());
+  return std::distance(distinct.begin(), distinct.lower_bound(vocabulary_)) == vocabulary_;
+}
+
 bool Job::isEos(int32_t token) const {
   return std::find(settings_.eosTokens.begin(), settings_.eosTokens.end(), token) !=
          settings_.eosTokens.end();
@@ -91,7 +126,7 @@ bool Job::isEos(int32_t token) const {
 void Job::acceptToken(int32_t token) {
   Sequence &sequence = sequences_.front();
   --sequence.picksInFlight;
-  sequence.tokens.push_back(token);
+  sequence.append(token);
   if (text_)
     text_->push(token);
   if (isEos(token))
@@ -102,9 +137,11 @@ void Job::acceptToken(int32_t token) {
     finish(FinishReason::Length);
 }
 
-std::optional<FinishReason> Job::beamEnding(std::span<const int32_t> newTokens) const {
-  if (isEos(newTokens.back()))
+std::optional<FinishReason> Job::beamEnding(const BeamSearch::Branch &branch) const {
+  if (isEos(branch.token))
     return FinishReason::Eos;
+  const std::span<const int32_t> tokens = sequences_[branch.parent].tokens;
+  const size_t earlier = tokens.size() - promptLength_;
   if (!settings_.stop.empty()) {
     // The parent held no stop string, so a new one lies in the last few tokens. A token has at
     // least one byte; the margin is for a character that the window cuts.
@@ -112,18 +149,17 @@ std::optional<FinishReason> Job::beamEnding(std::span<const int32_t> newTokens) 
     size_t window = 0;
     for (const std::string &stop : settings_.stop)
       window = std::max(window, stop.size() + kMargin);
-    window = std::min(window, newTokens.size());
-    const std::span<const int32_t> prompt(sequences_.front().tokens.data(),
-                                          continuesPrompt_ ? promptLength_ : 0);
+    window = std::min(window, earlier);
     const auto before =
-        window < newTokens.size() ? newTokens.first(newTokens.size() - window) : prompt;
+        tokens.first(tokens.size() - window).subspan(continuesPrompt_ ? 0 : promptLength_);
     AnswerText tail(*tokenizer_, before.last(std::min(kMargin, before.size())), settings_.stop);
-    for (const int32_t token : newTokens.last(window))
+    for (const int32_t token : tokens.last(window))
       tail.push(token);
+    tail.push(branch.token);
     if (tail.stopped())
       return FinishReason::Stop;
   }
-  if (std::ssize(newTokens) == maxNewTokens_)
+  if (static_cast<int64_t>(earlier) + 1 == maxNewTokens_)
     return FinishReason::Length;
   return std::nullopt;
 }
@@ -135,20 +171,59 @@ void Job::acceptCandidates(int64_t beam, std::span<const Candidate> row, PagePoo
     return;
 
   const std::vector<BeamSearch::Branch> branches =
-      beams_->advance(candidates_, [&](auto newTokens) { return beamEnding(newTokens); });
+      beams_->advance(candidates_, [&](const auto &branch) { return beamEnding(branch); });
+  candidates_.clear();
   if (branches.empty())
     return finishWith(beams_->best());
+  followBranches(branches, pool);
+}
 
-  // Two beams may have one parent, so the new ones are built beside the old.
-  std::vector<Sequence> children;
-  for (const BeamSearch::Branch &branch : branches) {
-    const Sequence &parent = sequences_[branch.parent];
-    children.push_back(
-        {.tokens = parent.tokens, .pages = pool.share(parent.pages), .cached = parent.cached});
-    children.back().tokens.push_back(branch.token);
+/// A beam's first child goes on in its place. Any other takes the place of a beam that has none,
+/// and copies only where the two differ, so that a step's cost does not grow with the length.
+void Job::followBranches(std::span<const BeamSearch::Branch> branches, PagePool &pool) {
+  std::vector<Sequence> parents = std::exchange(sequences_, std::vector<Sequence>(branches.size()));
+  std::vector<int64_t> heirs(parents.size(), -1);
+  for (int64_t child = std::ssize(branches); child-- > 0;)
+    heirs[branches[child].parent] = child;
+
+  std::vector<Sequence> childless;
+  std::vector<bool> seatIsTaken(seatsNeeded());
+  for (size_t parent = 0; parent < parents.size(); ++parent) {
+    seatIsTaken[parents[parent].seatIndex] = true;
+    (heirs[parent] < 0 ? childless.emplace_back() : sequences_[heirs[parent]]) =
+        std::move(parents[parent]);
   }
-  evict(pool);
-  sequences_ = std::move(children);
+  for (int64_t child = 0, seat = 0; child < std::ssize(branches); ++child) {
+    const int64_t heir = heirs[branches[child].parent];
+    if (heir == child)
+      continue;
+    if (childless.empty()) {
+      while (seatIsTaken[seat])
+        ++seat;
+      sequences_[child].seatIndex = seat++;
+    } else {
+      sequences_[child] = std::move(childless.back());
+      childless.pop_back();
+    }
+    makeCopyOf(sequences_[heir], sequences_[child], pool);
+  }
+  for (Sequence &ended : childless)
+    pool.release(ended.pages);
+  for (int64_t child = 0; child < std::ssize(branches); ++child) {
+    sequences_[child].append(branches[child].token);
+    sequences_[child].path = beams_->pathOf(child);
+    sequences_[child].seatHasSeenTokens = false;
+  }
+}
+
+void Job::makeCopyOf(const Sequence &original, Sequence &beam, PagePool &pool) const {
+  const int64_t shared =
+      beam.tokens.empty() ? 0 : promptLength_ + beams_->sharedLength(original.path, beam.path);
+  beam.tokens.resize(shared);
+  beam.tokens.insert(beam.tokens.end(), original.tokens.begin() + shared, original.tokens.end());
+  pool.share(beam.pages, shared / kPageSize, original.pages);
+  beam.cached = original.cached;
+  beam.seen = original.seen;
 }
 
 void Job::evict(PagePool &pool) {
@@ -160,7 +235,7 @@ void Job::evict(PagePool &pool) {
   candidates_.clear();
 }
 
-void Job::finishWith(const BeamSearch::Hypothesis &answer) {
+void Job::finishWith(const BeamSearch::Answer &answer) {
   std::vector<int32_t> &tokens = sequences_.front().tokens;
   tokens.resize(promptLength_);
   tokens.insert(tokens.end(), answer.tokens.begin(), answer.tokens.end());

@@ -14,8 +14,19 @@ struct Sequence {
   PageList pages;
   int64_t cached = 0;             ///< Positions that are in `pages` once the queue has run.
   bool seatHasSeenTokens = false; ///< The device's SeenTokens row is this sequence's.
+  std::vector<uint32_t> seen;     ///< `tokens` as a bit set. Empty without a repetition penalty.
+  int64_t seatIndex = 0;          ///< Among its job's seats.
+  BeamSearch::Path path = BeamSearch::kEmptyPath;
 
   int64_t length() const { return std::ssize(tokens) + picksInFlight; }
+  void append(int32_t token) {
+    tokens.push_back(token);
+    see(token);
+  }
+  void see(int32_t token) {
+    if (!seen.empty())
+      seen[token / 32] |= 1U << (token % 32);
+  }
 };
 
 class Job {
@@ -38,12 +49,20 @@ public:
   int64_t seatsNeeded() const { return settings_.numBeams; }
   bool usesBeams() const { return beams_.has_value(); }
 
+  /// Whether its next step cannot be planned before this one's picks have arrived.
+  bool awaitsPicks() const { return awaitsPicks_; }
+
   std::span<Sequence> sequences() { return sequences_; }
+  std::span<const Sequence> sequences() const { return sequences_; }
   int64_t length() const { return sequences_.front().length(); }
   /// False once its last pick is queued.
   bool needsSteps() const { return !reason_ && length() <= maxCached(); }
   /// How sequence `index` picks the token after its `length()`.
   SamplingSettings sampling(int64_t index, int32_t seat) const;
+  /// The tokens that it may not pick there.
+  void listBans(int64_t index, std::vector<int32_t> &bans) const;
+  /// Whether that leaves it none.
+  bool bansEveryToken(int64_t index) const;
 
   void acceptToken(int32_t token);
   /// Once every beam has reported, the beams are replaced by their best continuations.
@@ -61,15 +80,17 @@ private:
   Job(int64_t place, Request request, const Artifact &artifact, const Tokenizer *tokenizer);
 
   bool isEos(int32_t token) const;
-  std::optional<FinishReason> beamEnding(std::span<const int32_t> newTokens) const;
-  void finishWith(const BeamSearch::Hypothesis &answer);
+  std::optional<FinishReason> beamEnding(const BeamSearch::Branch &branch) const;
+  void followBranches(std::span<const BeamSearch::Branch> branches, PagePool &pool);
+  void makeCopyOf(const Sequence &original, Sequence &beam, PagePool &pool) const;
+  void finishWith(const BeamSearch::Answer &answer);
   void finish(FinishReason reason);
 
   int64_t place_;
   GenerationSettings settings_;
   int64_t vocabulary_, promptLength_, maxNewTokens_;
   const Tokenizer *tokenizer_;
-  bool continuesPrompt_;
+  bool continuesPrompt_, awaitsPicks_;
 
   std::vector<Sequence> sequences_;
   std::optional<BeamSearch> beams_;

@@ -10,10 +10,13 @@ void PagePool::grow(PageList &pages, int64_t positions) {
     pages.push_back(take());
 }
 
-PageList PagePool::share(std::span<const int32_t> pages) {
-  for (const int32_t page : pages)
+void PagePool::share(PageList &pages, int64_t kept, std::span<const int32_t> others) {
+  for (; std::ssize(pages) > kept; pages.pop_back())
+    drop(pages.back());
+  for (const int32_t page : others.subspan(kept)) {
     ++owners_[page];
-  return {pages.begin(), pages.end()};
+    pages.push_back(page);
+  }
 }
 
 void PagePool::replace(int32_t &page) { drop(std::exchange(page, take())); }

@@ -28,8 +28,8 @@ public:
   /// Extends `pages` to hold `positions`. It takes the lowest free pages, so a light load touches
   /// little of a large cache. Enough must be available.
   void grow(PageList &pages, int64_t positions);
-  /// A list that owns `pages` too.
-  PageList share(std::span<const int32_t> pages);
+  /// Makes `pages` its own first `kept`, and then the rest of `others`, which it then owns too.
+  void share(PageList &pages, int64_t kept, std::span<const int32_t> others);
   /// Swaps `page` for a fresh one, whose contents are the caller's to fill.
   void replace(int32_t &page);
   /// Leaves `pages` empty.

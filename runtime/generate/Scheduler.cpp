@@ -91,7 +91,7 @@ bool Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) {
     return false;
   if (beam > 0 && sequence.cached == 0) {
     // After an eviction, the first beam has just computed the prompt for them all.
-    sequence.pages = pool_.share(std::span(job.sequences()[0].pages).first(job.commonPages()));
+    pool_.share(sequence.pages, 0, std::span(job.sequences()[0].pages).first(job.commonPages()));
     sequence.cached = job.commonPages() * kPageSize;
   }
 
@@ -107,15 +107,17 @@ bool Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) {
   pool_.grow(sequence.pages, end);
   sequence.cached = end;
 
-  StepRow row{members_[index].seats[beam], sequence.tokens, begin, end, sequence.pages};
+  StepRow row{members_[index].seats[sequence.seatIndex], sequence.tokens, begin, end,
+              sequence.pages};
   if (end == sequence.length()) {
     row.pick = job.sampling(beam, row.seat);
-    row.resetsSeenTokens = row.pick->repetitionPenalty != 1 && !sequence.seatHasSeenTokens;
-    sequence.seatHasSeenTokens = true;
+    if (!std::exchange(sequence.seatHasSeenTokens, true))
+      row.seenTokens = sequence.seen;
+    job.listBans(beam, bans_);
+    row.bans = bans_;
     step.picks.push_back({builder_.sizes().sequences, job.place(), beam});
-    if (job.usesBeams())
-      step.advancesBeams = true;
-    else
+    step.awaitsPicks |= job.awaitsPicks();
+    if (!job.usesBeams())
       ++sequence.picksInFlight;
   }
   builder_.add(row);

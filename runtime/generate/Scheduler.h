@@ -16,7 +16,7 @@ struct PlannedStep {
   StepReport report;
   std::vector<Pick> picks;
   /// The step after this one cannot be planned without its results.
-  bool advancesBeams = false;
+  bool awaitsPicks = false;
 };
 
 /// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which is later
@@ -51,6 +51,7 @@ private:
   StepBuilder &builder_;
   PagePool pool_;
   std::vector<int32_t> freeSeats_;
+  std::vector<int32_t> bans_;   ///< Of the row being added.
   std::vector<Member> members_; ///< In input order. The seated ones come first.
 };
 

@@ -1,9 +1,11 @@
 #include "runtime/generate/ScoringLoop.h"
 
+#include <cmath>
+
 namespace llmc {
 
 ScoringLoop::ScoringLoop(Executor &executor, StepQueue &queue, ScoringClient &client)
-    : artifact_(executor.artifact()), queue_(queue), client_(client) {
+    : artifact_(executor.artifact()), queue_(queue), client_(client), nonFinite_(executor) {
   for (StepBuilder &builder : queue.builders())
     replicas_.push_back({builder, PagePool(executor.cachePages())});
 }
@@ -52,7 +54,7 @@ bool ScoringLoop::extend(Replica &replica) {
       replica.requests.back()->queued == replica.requests.back()->length)
     return pull(replica);
   OpenRequest &request = *replica.requests.back();
-  PageList &pages = replica.pages;
+  PageList &pages = request.pages;
   const int64_t end = std::min({request.length, request.queued + room,
                                 (std::ssize(pages) + replica.pool.available()) * kPageSize});
   if (end == request.queued)
@@ -64,8 +66,6 @@ bool ScoringLoop::extend(Replica &replica) {
   request.queued = end;
   if (end < request.length)
     return false;
-  replica.finishedPages.insert(replica.finishedPages.end(), pages.begin(), pages.end());
-  pages.clear();
   request.tokens = {};
   return true;
 }
@@ -82,9 +82,6 @@ void ScoringLoop::fillSteps() {
     if (!extend(**lightest))
       unfilled.erase(lightest);
   }
-  // Not sooner, as two rows of a step may not have the same page.
-  for (Replica &replica : replicas_)
-    replica.pool.release(replica.finishedPages);
 }
 
 Status ScoringLoop::collect() {
@@ -96,11 +93,25 @@ Status ScoringLoop::collect() {
       const auto own = rest.first(std::min(rest.size(), request.length - request.logprobs.size()));
       request.logprobs.insert(request.logprobs.end(), own.begin(), own.end());
       rest = rest.subspan(own.size());
-      if (std::ssize(request.logprobs) == request.length)
+      if (std::ssize(request.logprobs) == request.length) {
+        finish(request, replicas_[index]);
         requests.pop_front();
+      }
     }
   }
   return {};
+}
+
+void ScoringLoop::finish(OpenRequest &request, Replica &replica) {
+  const auto bad =
+      std::ranges::find_if(request.logprobs, [](float x) { return !std::isfinite(x); });
+  // Only the first replica's cache is on this rank.
+  if (bad != request.logprobs.end())
+    request.refusal =
+        nonFinite_.explain(bad - request.logprobs.begin(),
+                           &replica == &replicas_.front() ? std::span<const int32_t>(request.pages)
+                                                          : std::span<const int32_t>());
+  replica.pool.release(request.pages);
 }
 
 void ScoringLoop::deliver() {

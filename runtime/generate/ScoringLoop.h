@@ -1,6 +1,7 @@
 // Scores prompts: their tokens fill step after step, in order, and a long one spans several.
 #pragma once
 
+#include "runtime/executor/NonFinite.h"
 #include "runtime/generate/PagePool.h"
 #include "runtime/generate/Request.h"
 #include "runtime/generate/StepQueue.h"
@@ -22,6 +23,7 @@ private:
     std::vector<int32_t> tokens;
     int64_t length = 0; ///< The positions to run: all but the last, and none if refused.
     int64_t queued = 0;
+    PageList pages; ///< Kept until its results are in, which may need explaining.
     std::vector<float> logprobs;
   };
 
@@ -30,8 +32,6 @@ private:
     PagePool pool;
     /// Its requests that lack results. Only the last may have tokens left to queue.
     std::deque<OpenRequest *> requests;
-    PageList pages;         ///< The last one's.
-    PageList finishedPages; ///< Of requests that end in the step being built.
   };
 
   bool pull(Replica &replica);
@@ -39,11 +39,13 @@ private:
   bool extend(Replica &replica);
   void fillSteps();
   Status collect();
+  void finish(OpenRequest &request, Replica &replica);
   void deliver();
 
   const Artifact &artifact_;
   StepQueue &queue_;
   ScoringClient &client_;
+  NonFiniteFinder nonFinite_;
   std::vector<Replica> replicas_;
 
   std::deque<OpenRequest> open_; ///< In input order.

@@ -24,7 +24,7 @@ void merge(std::vector<ByteRange> &ranges, int64_t widestGap) {
 
 StepBuilder::StepBuilder(const Executor &executor, bool fitsPrefill)
     : artifact_(executor.artifact()), layout_(executor), fitsPrefill_(fitsPrefill),
-      image_(layout_.bytes()) {}
+      image_(layout_.bytes()), sentBans_(artifact_.maxBatch) {}
 
 template <typename T>
 std::span<T> StepBuilder::array(StepBuffer buffer) {
@@ -76,8 +76,10 @@ void StepBuilder::add(const StepRow &row) {
     open_.picksTokens = true;
   }
   updateBlockTable(row);
-  if (row.resetsSeenTokens)
-    writeSeenTokens(row);
+  if (!row.seenTokens.empty())
+    std::ranges::copy(row.seenTokens, changeTokenSet(row.seat).begin());
+  if (!row.bans.empty())
+    array<SamplingSettings>(StepBuffer::Settings)[index].bans = writeBans(row);
 }
 
 void StepBuilder::updateBlockTable(const StepRow &row) {
@@ -91,15 +93,23 @@ void StepBuilder::updateBlockTable(const StepRow &row) {
       layout_.rangeOf<int32_t>(StepBuffer::BlockTable, entry - table.begin(), end - table.begin()));
 }
 
-void StepBuilder::writeSeenTokens(const StepRow &row) {
-  assert(row.end == std::ssize(row.tokens));
-  const int64_t words = ceilDiv(artifact_.vocabulary, 32), first = row.seat * words;
-  const std::span seen = array<uint32_t>(StepBuffer::SeenTokens).subspan(first, words);
-  std::ranges::fill(seen, 0);
-  for (const int32_t token : row.tokens)
-    seen[token / 32] |= 1U << (token % 32);
+std::span<uint32_t> StepBuilder::changeTokenSet(int64_t index) {
+  const int64_t words = ceilDiv(artifact_.vocabulary, 32), first = index * words;
   changedSeenTokens_.push_back(
       layout_.rangeOf<uint32_t>(StepBuffer::SeenTokens, first, first + words));
+  return array<uint32_t>(StepBuffer::SeenTokens).subspan(first, words);
+}
+
+int32_t StepBuilder::writeBans(const StepRow &row) {
+  const auto index = static_cast<int32_t>(artifact_.maxBatch + row.seat);
+  if (std::vector<int32_t> &sent = sentBans_[row.seat]; !std::ranges::equal(sent, row.bans)) {
+    sent.assign(row.bans.begin(), row.bans.end());
+    const std::span banned = changeTokenSet(index);
+    std::ranges::fill(banned, 0);
+    for (const int32_t token : row.bans)
+      banned[token / 32] |= 1U << (token % 32);
+  }
+  return index;
 }
 
 void StepBuilder::pad(const StepSizes &padded) {
@@ -160,6 +170,7 @@ void StepBuilder::startStep() {
 void StepBuilder::reset() {
   startStep();
   std::ranges::fill(array<int32_t>(StepBuffer::BlockTable), 0);
+  std::ranges::fill(sentBans_, std::vector<int32_t>());
 }
 
 } // namespace llmc

@@ -16,7 +16,8 @@ struct StepRow {
   std::span<const int32_t> pages;
   /// Absent if no token is to follow, as after a chunk that is not a prompt's last.
   std::optional<SamplingSettings> pick;
-  bool resetsSeenTokens = false; ///< Makes the seat's SeenTokens exactly `tokens`.
+  std::span<const uint32_t> seenTokens; ///< Unless empty, replaces the seat's row of SeenTokens.
+  std::span<const int32_t> bans;        ///< The tokens that it may not pick.
 };
 
 /// A finished step's outputs. They are valid until the next step's are read.
@@ -63,7 +64,10 @@ private:
   std::span<T> array(StepBuffer buffer);
   void startStep();
   void updateBlockTable(const StepRow &row);
-  void writeSeenTokens(const StepRow &row);
+  /// Row number `index` of SeenTokens, which the caller rewrites and the step then sends.
+  std::span<uint32_t> changeTokenSet(int64_t index);
+  /// Returns the row of SeenTokens that holds them.
+  int32_t writeBans(const StepRow &row);
   /// Also marks the per-step arrays as changed.
   void pad(const StepSizes &padded);
   std::array<ByteRange, 2> outputs(Phase phase) const;
@@ -73,6 +77,9 @@ private:
   bool fitsPrefill_;
   /// Its BlockTable is what the device's holds once the queue has run; 0 where that is not known.
   std::vector<std::byte> image_;
+
+  /// By seat, the bans that the device holds once the queue has run. Empty where that is not known.
+  std::vector<std::vector<int32_t>> sentBans_;
 
   OpenStep open_;
   std::vector<PageCopy> pageCopies_;

@@ -136,7 +136,7 @@ TEST(FrozenInterface, Sampling) {
   // A CUDA artifact's own code reads and writes these.
   const SamplingSettings s{};
   EXPECT_EQ(layoutOf(s, s.stream, s.draw, s.seat, s.temperature, s.topK, s.topP, s.minP,
-                     s.repetitionPenalty, s.candidates, s.minKept, s.unused),
+                     s.repetitionPenalty, s.candidates, s.minKept, s.bans),
             "iwwfwfffwww");
   const Candidate c{};
   EXPECT_EQ(layoutOf(c, c.token, c.score, c.key), "wff");

@@ -24,7 +24,7 @@ struct Filters {
 struct Row {
   Numbers logits;
   SamplingSettings settings;
-  std::set<int> seen;
+  std::set<int> seen, banned;
 };
 
 Numbers probabilities(const Numbers &scores) {
@@ -50,6 +50,8 @@ Numbers filteredScores(const Row &row) {
   for (const int token : row.seen)
     scores[token] *=
         scores[token] < 0 ? settings.repetitionPenalty : 1.0 / settings.repetitionPenalty;
+  for (const int token : row.banned)
+    scores[token] = kRemoved;
   if (settings.temperature == 0)
     return scores;
   for (double &score : scores)
@@ -153,6 +155,15 @@ public:
     return rows_.emplace_back(std::move(row));
   }
 
+  /// Forbids the last row its likeliest token, and half of the others.
+  void ban() {
+    Row &row = rows_.back();
+    row.settings.bans = static_cast<int>(seats_) + row.settings.seat;
+    row.banned.insert(std::ranges::max_element(row.logits) - row.logits.begin());
+    for (int token = 0; token < vocabulary_; token += 2)
+      row.banned.insert(token);
+  }
+
   Status run() {
     const int64_t rows = std::ssize(rows_);
     Numbers logits;
@@ -172,6 +183,13 @@ public:
   }
 
   std::vector<int32_t> picked() const { return operands_[SamplingProblem::kPicked].as<int32_t>(); }
+
+  std::vector<int32_t> lastTokens() const {
+    return operands_[SamplingProblem::kLastTokens].as<int32_t>();
+  }
+  int firstCandidate(size_t row) const {
+    return operands_[SamplingProblem::kCandidates].as<Candidate>()[row * kMaxCandidates].token;
+  }
 
   void check() {
     ASSERT_TRUE(succeeded(run()));
@@ -198,11 +216,16 @@ public:
 private:
   std::vector<uint32_t> seenBits() const {
     const int64_t words = ceilDiv(vocabulary_, 32);
-    std::vector<uint32_t> bits(seats_ * words);
-    for (const Row &row : rows_)
-      for (const int token : row.seen)
-        if (row.settings.seat >= 0)
-          bits[row.settings.seat * words + token / 32] |= 1U << (token % 32);
+    std::vector<uint32_t> bits(2 * seats_ * words);
+    const auto add = [&](int64_t set, const std::set<int> &tokens) {
+      for (const int token : tokens)
+        bits[set * words + token / 32] |= 1U << (token % 32);
+    };
+    for (const Row &row : rows_) {
+      if (row.settings.seat >= 0)
+        add(row.settings.seat, row.seen);
+      add(row.settings.bans, row.banned);
+    }
     return bits;
   }
 
@@ -276,16 +299,38 @@ TEST_P(KernelTest, CandidatesWithTiesAndImpossibleTokens) {
   sampler.check();
 }
 
-TEST_P(KernelTest, SamplingStaysInsideTheVocabularyAfterNaN) {
-  Sampler sampler(*this, kVocabulary);
-  for (const Filters &filters : {Filters{.temperature = 0}, Filters{}, kFilters[10]})
-    for (const double bad : {double{NAN}, kRemoved, -kRemoved}) {
-      sampler.add(filters).logits.assign(kVocabulary, bad);
-      sampler.add(filters).logits[77] = bad;
+TEST_P(KernelTest, SamplingReportsLogitsThatAreNotFinite) {
+  for (const int candidates : {0, 4}) {
+    Sampler sampler(*this, kVocabulary);
+    for (const Filters &filters : {Filters{.temperature = 0}, Filters{}, kFilters[10]}) {
+      for (const double bad : {double{NAN}, kRemoved, -kRemoved})
+        sampler.add(filters, candidates).logits.assign(kVocabulary, bad);
+      sampler.add(filters, candidates).logits[77] = NAN;
+      sampler.add(filters, candidates).logits[78] = -kRemoved;
+      sampler.ban(); // Which must not hide it.
     }
-  ASSERT_TRUE(succeeded(sampler.run()));
-  EXPECT_THAT(sampler.picked(),
-              testing::Each(testing::AllOf(testing::Ge(0), testing::Lt(kVocabulary))));
+    sampler.add({}, candidates).logits[77] = kRemoved;
+    ASSERT_TRUE(succeeded(sampler.run()));
+    const std::vector<int32_t> picked = sampler.picked();
+    for (size_t row = 0; row < picked.size(); ++row) {
+      const int token = candidates > 0 ? sampler.firstCandidate(row) : picked[row];
+      EXPECT_EQ(token == kNotFinite, row + 1 < picked.size()) << row;
+      if (candidates == 0) // The next step, which may be queued, looks it up.
+        EXPECT_GE(sampler.lastTokens()[kMaxRows - 1 - row], 0) << row;
+    }
+  }
+}
+
+TEST_P(KernelTest, SamplingBansTokensBeforeItFilters) {
+  Sampler sampler(*this, kVocabulary);
+  for (const int candidates : {0, 6})
+    for (const Filters &filters : {Filters{.temperature = 0}, Filters{.topK = 3, .penalty = 2},
+                                   Filters{.topP = 0.5F}, Filters{.minP = 0.3F}}) {
+      sampler.add(filters, candidates);
+      sampler.ban();
+      sampler.add(filters, candidates);
+    }
+  sampler.check();
 }
 
 TEST_P(KernelTest, SamplingKeepsThousandsOfTokens) {

@@ -27,6 +27,14 @@ SEARCHES: list[Json] = [
     {"num_beams": 4, "stop": ["a", "e", "X"]},
     *({"num_beams": 3, "length_penalty": power, **EOS} for power in (-1, 0, 0.5, 2)),
     *({"num_beams": 3, "early_stopping": rule, **EOS} for rule in (True, False, "never")),
+    {"min_new_tokens": 15, **EOS},
+    {"min_new_tokens": 9, "num_beams": 3, **EOS},
+    {"suppress_tokens": list(range(0, 101, 3))},
+    {"begin_suppress_tokens": list(range(0, 101, 2))},
+    {"bad_words_ids": [[a, b] for a in range(0, 101, 9) for b in range(0, 101, 7)] + [[50]]},
+    {"no_repeat_ngram_size": 1},
+    {"no_repeat_ngram_size": 2},
+    {"no_repeat_ngram_size": 2, "num_beams": 2},
 ]
 SAMPLERS: list[Json] = [
     {"max_new_tokens": 1, "temperature": 3.0},
@@ -34,6 +42,7 @@ SAMPLERS: list[Json] = [
     {"max_new_tokens": 1, "temperature": 1.3, "top_k": 0, "min_p": 0.05, "repetition_penalty": 3.0},
     {"max_new_tokens": 2, "temperature": 1.0, "top_k": 3},
     {"max_new_tokens": 2, "temperature": 2.0, "top_k": 12, "num_beams": 2},
+    {"max_new_tokens": 1, "temperature": 2.0, "top_k": 5, "suppress_tokens": list(range(60))},
 ]
 TEMPLATE = (
     "{% for turn in messages %}{{ turn.role[0] | upper }}:{{ turn.content }};{% endfor %}"

@@ -184,7 +184,7 @@ TEST_F(Executing, StepBuffersAreZeroAlignedAndInOrder) {
   EXPECT_EQ(executor->bytes(StepBuffer::Tokens), 32 * 4);
   EXPECT_EQ(executor->bytes(StepBuffer::Starts), 5 * 4);
   EXPECT_EQ(executor->bytes(StepBuffer::BlockTable), 4 * 3 * 4);
-  EXPECT_EQ(executor->bytes(StepBuffer::SeenTokens), 4 * 2 * 4);
+  EXPECT_EQ(executor->bytes(StepBuffer::SeenTokens), 2 * 4 * 2 * 4);
   EXPECT_EQ(executor->bytes(StepBuffer::Candidates), 4 * kMaxCandidates * sizeof(Candidate));
 }
 
@@ -357,8 +357,8 @@ TEST_F(Executing, CopiesAPageInEveryCacheBuffer) {
   ASSERT_OK(executor->device().synchronize());
   EXPECT_THAT(page(0, last), Each(1));
   EXPECT_THAT(page(1, last), Each(2));
-  EXPECT_THAT(page(1, 0), Each(0xAB));
-  EXPECT_THAT(page(1, last - 1), Each(0xAB));
+  EXPECT_THAT(page(1, 0), Each(0));
+  EXPECT_THAT(page(1, last - 1), Each(0));
 }
 
 TEST_F(Executing, ServingAnArtifactThatTrainsTakesNoMoreMemory) {

@@ -19,7 +19,8 @@ TEST(PagePool, ReusesTheLowestPagesOnceTheirLastOwnerLetsGo) {
   PageList first, second, third;
   pool.grow(first, 2 * kPageSize);
   pool.grow(second, kPageSize + 1);
-  PageList twin = pool.share(first);
+  PageList twin;
+  pool.share(twin, 0, first);
   pool.replace(twin[1]);
   EXPECT_THAT(twin, ElementsAre(1, 5));
   EXPECT_TRUE(pool.isShared(1));

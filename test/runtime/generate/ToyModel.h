@@ -24,6 +24,7 @@ std::vector<Candidate> toySample(std::vector<float> logits, const SamplingSettin
 /// Spells each id as one or two letters from "a" to "c".
 class ToyTokenizer : public Tokenizer {
 public:
+  std::string_view specialText(int32_t /*id*/) const override { return {}; }
   Result<std::vector<int32_t>> encode(std::string_view, bool) const override {
     return fail("the toy tokenizer only decodes");
   }

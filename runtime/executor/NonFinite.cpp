@@ -1,0 +1,127 @@
+#include "runtime/executor/NonFinite.h"
+
+#include "runtime/format/MemoryPlan.h"
+#include "runtime/weights/Convert.h"
+
+#include <cmath>
+
+namespace llmc {
+namespace {
+
+const std::string &tensorOf(const Weight &weight, int64_t row) {
+  for (const WeightPiece &piece : weight.pieces)
+    for (int64_t group = 0; group < piece.groups; ++group)
+      if (const int64_t offset = row - piece.firstRow - group * piece.groupStride;
+          offset >= 0 && offset % piece.rowStride == 0 &&
+          offset / piece.rowStride < piece.rowsPerGroup)
+        return piece.tensor;
+  return weight.pieces.front().tensor;
+}
+
+/// The cache buffers in the order in which a step fills them, each with the scope that does.
+std::vector<std::pair<int64_t, std::string>> cacheWriters(const Artifact &artifact) {
+  std::vector<std::pair<int64_t, std::string>> writers;
+  std::vector<bool> listed(artifact.cachePageBytes.size());
+  for (const Command &command : artifact.programs.front().commands)
+    for (const BufferRef &operand : command.operands)
+      if (operand.space == BufferRef::Space::Cache && !listed[operand.index]) {
+        listed[operand.index] = true;
+        writers.emplace_back(operand.index, command.scope);
+      }
+  return writers;
+}
+
+} // namespace
+
+Result<int64_t> NonFiniteFinder::findIn(DeviceAddress address, DataType type, int64_t count) const {
+  constexpr int64_t kChunk = 1 << 20;
+  std::vector<std::byte> stored(std::min(count, kChunk) * byteSize(type));
+  std::vector<float> values;
+  for (int64_t first = 0; first < count; first += kChunk) {
+    values.resize(std::min(count - first, kChunk));
+    LLMC_TRY(executor_.device().download(stored.data(), address + first * byteSize(type),
+                                         std::ssize(values) * byteSize(type)));
+    LLMC_TRY(executor_.device().synchronize());
+    convertFloats(type, stored.data(), DataType::F32, values.data(), std::ssize(values));
+    const auto found = std::ranges::find_if(values, [](float x) { return !std::isfinite(x); });
+    if (found != values.end())
+      return first + (found - values.begin());
+  }
+  return -1;
+}
+
+Result<std::string> NonFiniteFinder::findInWeights() const {
+  const Artifact &artifact = executor_.artifact();
+  const MemoryPlan plan(artifact);
+  for (int64_t index = 0; index < std::ssize(artifact.weights); ++index) {
+    const Weight &weight = artifact.weights[index];
+    // A quantized row shows it in its scale, which only the last of several holders has.
+    const bool quantized = isQuantized(weight.type);
+    if (!plan.usedWeights[index] || (quantized && weight.holders > 1))
+      continue;
+    const DeviceAddress start = executor_.address({BufferRef::Space::Weight, index});
+    LLMC_ASSIGN(const int64_t found, quantized
+                                         ? findIn(start + scalesOffset(weight.rows, weight.columns),
+                                                  DataType::F32, weight.rows)
+                                         : findIn(start, weight.type, weight.heldElements()));
+    if (found >= 0)
+      return tensorOf(weight, quantized ? found : found / weight.columns);
+  }
+  return std::string();
+}
+
+/// Such a value spreads to every later layer, so the first cache that has one comes just after its
+/// start. A page's unused slots hold zeros or another sequence's sound values.
+Result<std::string> NonFiniteFinder::findInCache(std::span<const int32_t> pages) const {
+  const Artifact &artifact = executor_.artifact();
+  std::string lastSound;
+  for (const auto &[buffer, scope] : cacheWriters(artifact)) {
+    const int64_t pageBytes = artifact.cachePageBytes[buffer];
+    const DeviceAddress start = executor_.address({BufferRef::Space::Cache, buffer});
+    for (const int32_t page : pages) {
+      LLMC_ASSIGN(const int64_t found, findIn(start + page * pageBytes, artifact.dataType,
+                                              pageBytes / byteSize(artifact.dataType)));
+      if (found < 0)
+        continue;
+      return fmt::format("it began before the keys and values of {}{}", scope,
+                         lastSound.empty() || lastSound == scope
+                             ? ""
+                             : fmt::format(", and after those of {}", lastSound));
+    }
+    lastSound = scope;
+  }
+  if (pages.empty() || lastSound.empty())
+    return std::string();
+  return fmt::format("it began after the keys and values of {}", lastSound);
+}
+
+Status NonFiniteFinder::clear(std::span<const int32_t> pages) const {
+  const std::vector<int64_t> &pageBytes = executor_.artifact().cachePageBytes;
+  for (int64_t buffer = 0; buffer < std::ssize(pageBytes); ++buffer)
+    for (const int32_t page : pages)
+      LLMC_TRY(executor_.device().zero(executor_.address({BufferRef::Space::Cache, buffer}) +
+                                           page * pageBytes[buffer],
+                                       pageBytes[buffer]));
+  return {};
+}
+
+Status NonFiniteFinder::explain(int64_t position, std::span<const int32_t> pages) {
+  std::string message = fmt::format("the logits at position {} are not finite", position);
+  LLMC_ASSIGN(const std::string place, findInCache(pages).within(message));
+  LLMC_TRY(clear(pages).within(message));
+  if (!place.empty())
+    message += ": " + place;
+  if (!weight_) {
+    LLMC_ASSIGN(weight_, findInWeights().within(message));
+  }
+  if (!weight_->empty())
+    return fail("{}; {} holds NaN or infinity, so fetch or save those weights again", message,
+                *weight_);
+  if (executor_.artifact().dataType == DataType::F16)
+    return fail("{}; f16 overflows above 65504, so compile with --dtype bf16 or f32", message);
+  return fail("{}; the weights are finite, so look there for an overflow, or for a division, root "
+              "or logarithm outside its domain",
+              message);
+}
+
+} // namespace llmc
