@@ -76,6 +76,11 @@ class Names(LlmcTest):
         run = ("run", artifact, "--input", self.requests([[1]]), "--weights", LLAMA.folder)
         self.clean(*run, code=1)
 
+    def test_the_pass_drivers_diagnostics(self) -> None:
+        module = EXAMPLE.read_text() + '"transformer.a\\1B[31m\\C2\\9B"() : () -> ()'
+        done = self.attempt(program="llmc-opt", stdin=module)
+        self.assertIn("transformer.a?[31m?", self.assert_clean(done.stderr.encode()))
+
     def test_errors_and_notes(self) -> None:
         path = os.fsdecode(NAME)
         broken = self.scratch / f"{path}.mlir"
