@@ -22,12 +22,29 @@ class Request:
 
 
 @dataclass
+class Fault:
+    """An answer in place of the true one. A status of 0 drops the connection."""
+
+    status: int
+    path: str = ""  # It meets the requests whose path holds this,
+    method: str = ""  # and whose method is this, if it is given.
+    times: int = 1000
+    headers: dict[str, str] = field(default_factory=lambda: {"Retry-After": "0"})
+    body: bytes = b""
+
+    def meets(self, request: Request) -> bool:
+        return self.times > 0 and self.path in request.path and self.method in ("", request.method)
+
+
+@dataclass
 class FakeHub:
     files: dict[str, bytes]
     revisions: dict[str, str] = field(default_factory=lambda: {"main": "a" * 40})
     token: str | None = None  # If set, the repository is gated.
-    outage: int | None = None  # If set, the status of every answer.
-    weight_bytes_left: int | None = None  # If set, connections drop once this many have been sent.
+    faults: list[Fault] = field(default_factory=list)
+    weight_bytes_left: int | None = None  # If set, the storage fails after sending this many.
+    weight_bytes_a_request: int | None = None  # If set, each connection drops after this many.
+    corrupted: dict[str, int] = field(default_factory=dict)  # How often a file has a wrong byte.
     honours_ranges: bool = True
     etags: dict[str, str] = field(default_factory=dict)  # In place of the true ones.
     requests: list[Request] = field(default_factory=list)
@@ -35,7 +52,10 @@ class FakeHub:
     storage_url: str = ""
 
     def etag(self, name: str) -> str:
-        return self.etags.get(name, hashlib.sha256(self.files[name]).hexdigest())
+        data = self.files[name]
+        if name.endswith(".safetensors"):
+            return self.etags.get(name, hashlib.sha256(data).hexdigest())
+        return self.etags.get(name, hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest())
 
     def downloads(self) -> list[Request]:
         return [r for r in self.requests if r.method == "GET" and r.path.startswith("/blob/")]
@@ -88,11 +108,18 @@ class Handler(BaseHTTPRequestHandler):
     def send_blob(self, name: str) -> None:
         hub, wanted = self.hub, self.headers["Range"]
         whole = hub.files[name]
+        if self.command == "GET" and hub.corrupted.get(name):
+            hub.corrupted[name] -= 1
+            whole = whole[:-1] + bytes([whole[-1] ^ 1])
         first = (
             int(wanted.removeprefix("bytes=").rstrip("-")) if wanted and hub.honours_ranges else 0
         )
         sent = hub.weight_bytes_left if self.is_storage else None
-        if sent is not None:
+        if sent == 0:
+            return self.answer(503, Retry_After="0")
+        if self.is_storage and hub.weight_bytes_a_request:
+            sent = hub.weight_bytes_a_request
+        elif sent is not None:
             hub.weight_bytes_left = max(sent - len(whole[first:]), 0)
         if first == 0:
             return self.answer(200, whole, sent, ETag='"of-the-storage"')
@@ -104,8 +131,10 @@ class Handler(BaseHTTPRequestHandler):
         request = Request(self.is_storage, self.command, self.path, authorization, wanted)
         self.hub.requests.append(request)
         listing = f"/api/models/{REPOSITORY}/revision/"
-        if self.hub.outage:
-            self.answer(self.hub.outage)
+        if fault := next((fault for fault in self.hub.faults if fault.meets(request)), None):
+            fault.times -= 1
+            if fault.status:
+                self.answer(fault.status, fault.body, None, **fault.headers)
         elif self.path.startswith(listing) and "/" not in self.path.removeprefix(listing):
             self.list_files(unquote(self.path.removeprefix(listing)))
         elif self.path.startswith(f"/{REPOSITORY}/resolve/"):

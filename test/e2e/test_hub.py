@@ -1,11 +1,12 @@
 """Hub ids, against a hub that each test serves itself."""
 
+import hashlib
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fake_hub import REPOSITORY, FakeHub
+from fake_hub import REPOSITORY, FakeHub, Fault
 from harness import Fixture, LlmcTest
 
 INDEX = "model.safetensors.index.json"
@@ -42,7 +43,11 @@ class Hub(LlmcTest):
         return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
     def test_the_cache_has_the_standard_layout_and_only_what_is_needed(self) -> None:
+        for name in ("added_tokens.json", "special_tokens_map.json", "chat_template.json"):
+            self.hub.files[name] = b"{}"
+        self.hub.files["additional_chat_templates/tool_use.jinja"] = b"{{ tools }}"
         needed = dict(self.hub.files)
+        self.hub.files["additional_chat_templates/notes.txt"] = b"unwanted"
         extras = ("README.md", "pytorch_model.bin", "consolidated.safetensors", "onnx/config.json")
         self.hub.files |= dict.fromkeys(extras, b"unwanted")
         self.fetch()
@@ -50,7 +55,8 @@ class Hub(LlmcTest):
         self.assertEqual((self.cache / "refs/main").read_text(), "a" * 40)
         for name in needed:
             link = self.cache / "snapshots" / ("a" * 40) / name
-            self.assertEqual(link.readlink(), Path("../../blobs", self.hub.etag(name)))
+            blobs = "../" * (2 + name.count("/")) + "blobs"
+            self.assertEqual(link.readlink(), Path(blobs, self.hub.etag(name)))
         self.assertIn(
             f'transformer.model "{REPOSITORY}"', (self.scratch / "model.mlir").read_text()
         )
@@ -58,6 +64,25 @@ class Hub(LlmcTest):
     def test_a_split_model_is_downloaded_and_runs(self) -> None:
         self.hub.files = files_of("llama-linear-biases")
         self.assert_scores(self.compile(REPOSITORY), Fixture("llama-linear-biases"))
+
+    def test_one_file_is_preferred_to_old_shards(self) -> None:
+        needed = self.hub.files
+        shards = {n: data for n, data in files_of("llama-linear-biases").items() if "model" in n}
+        self.assertIn(INDEX, shards)
+        self.hub.files = shards | needed
+        self.fetch()
+        self.assertEqual(self.snapshot(), needed)
+
+    def test_commits_of_64_digits(self) -> None:
+        commit = self.hub.revisions["main"] = "d" * 64
+        config = self.hub.files["config.json"]
+        blob = b"blob %d\0" % len(config) + config
+        self.hub.etags["config.json"] = hashlib.sha256(blob).hexdigest()
+        self.fetch()
+        self.assertEqual(self.snapshot(commit), self.hub.files)
+        self.environment["HF_HUB_OFFLINE"] = "1"
+        self.fetch()
+        self.fetch(f"{REPOSITORY}@{commit}")
 
     def test_a_new_commit_downloads_only_what_changed(self) -> None:
         self.fetch()
@@ -88,13 +113,83 @@ class Hub(LlmcTest):
             self.fetch()
             self.assertTrue((self.scratch / name / below / self.cache.name / "refs/main").exists())
 
+    def test_each_kind_of_request_is_retried(self) -> None:
+        self.hub.faults = [
+            Fault(429, "/api/", times=5),
+            Fault(500, "/resolve/", "HEAD", times=5),
+            Fault(502, "/blob/config.json", "HEAD", times=1),
+            Fault(504, f"/blob/{WEIGHTS}", "GET", times=5),
+        ]
+        self.assertIn("HTTP 429; retry 5 of 5 in 0 s", self.fetch())
+        self.assertEqual([fault.times for fault in self.hub.faults], [0] * 4)
+        self.assertEqual(self.snapshot(), self.hub.files)
+
+    def test_dropped_connections_are_retried(self) -> None:
+        self.hub.faults = [Fault(0, "/api/", times=1)]
+        self.hub.weight_bytes_a_request = len(self.hub.files[WEIGHTS]) // 10
+        self.assertIn("retry 1 of 5 in 1 s", self.fetch())
+        self.assertEqual(self.snapshot(), self.hub.files)
+
+    def test_retries_end(self) -> None:
+        for fault, requests, cause in (
+            (Fault(503), 6, "503"),
+            (Fault(400), 1, "400"),
+            (Fault(503, headers={"Retry-After": "7200"}), 1, "wait of 7200 s"),
+            (Fault(429, headers={"RateLimit": '"api";r=0;t=900'}), 1, "wait of 901 s"),
+        ):
+            self.hub.faults, self.hub.requests = [fault], []
+            self.assert_not_fetched(cause)
+            self.assertEqual(len(self.hub.requests), requests)
+
     def test_the_cache_serves_when_the_hub_cannot(self) -> None:
-        self.hub.outage = 503
-        self.assert_not_fetched("503")
-        self.hub.outage = None
         self.fetch()
-        self.hub.outage = 503
+        self.hub.faults, self.hub.requests = [Fault(503)], []
         self.assertIn("using the cached", self.fetch())
+        self.assertEqual(len(self.hub.requests), 1)
+        self.hub.revisions["main"] = "b" * 40
+        self.hub.files[WEIGHTS] += b" "
+        for fault in (Fault(429, "/resolve/"), Fault(503, f"/blob/{WEIGHTS}")):
+            self.hub.faults = [fault]
+            self.assertIn("using the cached", self.fetch())
+            self.assertEqual((self.cache / "refs/main").read_text(), "a" * 40)
+
+    def test_the_cache_hides_no_fault_of_the_model(self) -> None:
+        self.fetch()
+        (self.cache / "snapshots" / ("a" * 40) / "generation_config.json").unlink()
+        self.hub.faults = [Fault(503, "/resolve/")]
+        self.assert_not_fetched("generation_config.json", "503")
+        self.hub.faults = []
+        self.hub.revisions["main"] = "b" * 40
+        self.hub.files["config.json"] = b'{"model_type": "unheard-of"}'
+        self.assert_not_fetched("unheard-of")
+        self.hub.revisions.clear()
+        self.assert_not_fetched("no such revision")
+
+    def test_the_hub_gives_its_own_reason(self) -> None:
+        self.environment["HF_TOKEN"] = "made-up"
+        reason = "made-up has \x1b[2Jexpired"
+        for fault in (
+            Fault(401, "/resolve/", headers={"X-Error-Message": reason}),
+            Fault(403, body=json.dumps({"error": reason}).encode()),
+            Fault(400, body=reason.encode()),
+        ):
+            self.hub.faults = [fault]
+            self.assert_not_fetched("the hub says: [token] has ?[2Jexpired")
+
+    def test_a_corrupt_file_never_enters_the_cache(self) -> None:
+        for name in ("config.json", WEIGHTS):
+            self.hub.corrupted = {name: 2}
+            self.assert_not_fetched(name, "hash", self.hub.etag(name))
+            self.assertEqual(list(self.cache.glob(f"blobs/{self.hub.etag(name)}*")), [])
+        self.hub.corrupted = {WEIGHTS: 1}
+        self.fetch()
+        self.assertEqual(self.snapshot(), self.hub.files)
+
+    def test_a_mirror_may_give_other_etags(self) -> None:
+        plain = hashlib.sha1(self.hub.files[WEIGHTS]).hexdigest()
+        self.hub.etags = {WEIGHTS: plain, "config.json": "5f3a-1c9"}
+        self.fetch()
+        self.assertEqual(self.snapshot(), self.hub.files)
 
     def test_offline_mode_asks_nothing(self) -> None:
         self.fetch()

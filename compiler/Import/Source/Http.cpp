@@ -9,6 +9,11 @@ namespace {
 
 constexpr long kConnectSeconds = 15;
 constexpr long kMaxRedirects = 10;
+constexpr size_t kMaxErrorBodyBytes = 64 << 10;
+constexpr CURLcode kLostConnection[] = {
+    CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR, CURLE_OPERATION_TIMEDOUT, CURLE_GOT_NOTHING,
+    CURLE_SEND_ERROR,      CURLE_RECV_ERROR,        CURLE_PARTIAL_FILE,       CURLE_HTTP2,
+    CURLE_HTTP2_STREAM,    CURLE_WEIRD_SERVER_REPLY};
 
 struct Transfer {
   const Curl &curl;
@@ -23,6 +28,8 @@ size_t onBody(char *data, size_t /*one*/, size_t count, void *context) {
   transfer.curl.getInfo(transfer.handle, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   if (transfer.receive && transfer.response.succeeded())
     transfer.status = (*transfer.receive)(transfer.response, {data, count});
+  else if (transfer.response.errorBody.size() < kMaxErrorBodyBytes)
+    transfer.response.errorBody.append(data, count);
   return transfer.status.ok() ? count : 0;
 }
 
@@ -90,6 +97,7 @@ Result<HttpResponse> HttpClient::perform(const std::string &url, int64_t firstBy
   }
 
   const CURLcode code = curl.perform(handle);
+  lostConnection_ = std::ranges::count(kLostConnection, code) > 0;
   if (code == CURLE_OK)
     readHeaders(curl, handle, transfer.response);
   curl.reset(handle); // Keeps the connection.

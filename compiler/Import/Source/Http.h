@@ -14,6 +14,7 @@ struct HttpResponse {
   long status = 0;
   std::map<std::string, std::string> headers; ///< Names in lower case.
   std::string redirect;                       ///< The absolute URL that Location names, if any.
+  std::string errorBody;                      ///< Its start, if the request did not succeed.
 
   bool succeeded() const { return status == 200 || status == 206; }
   /// Empty if absent.
@@ -39,12 +40,17 @@ public:
   /// Follows redirects. A server that cannot start at `firstByte` answers 200 with the whole.
   Result<HttpResponse> get(const std::string &url, int64_t firstByte, const Receiver &receive);
 
+  /// Whether the last request failed for a connection that was refused, dropped or stalled.
+  bool lostConnection() const { return lostConnection_; }
+  const Settings &settings() const { return settings_; }
+
 private:
   /// Without a receiver, asks for the headers alone.
   Result<HttpResponse> perform(const std::string &url, int64_t firstByte, const Receiver *receive);
 
   Settings settings_;
   std::unique_ptr<void, void (*)(void *)> handle_{nullptr, nullptr}; ///< Made on first use.
+  bool lostConnection_ = false;
 };
 
 /// Percent-encodes one part of a URL's path.

@@ -13,9 +13,14 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr char kIndex[] = "model.safetensors.index.json";
-constexpr const char *kTextFiles[] = {"generation_config.json", "tokenizer.json",
-                                      "tokenizer_config.json", "special_tokens_map.json",
-                                      "chat_template.jinja"};
+constexpr std::string_view kTextFiles[] = {
+    "generation_config.json",  "tokenizer.json",      "tokenizer_config.json", "added_tokens.json",
+    "special_tokens_map.json", "chat_template.jinja", "chat_template.json"};
+
+bool isTextFile(const fs::path &name) {
+  return std::ranges::count(kTextFiles, std::string_view(name.native())) > 0 ||
+         (name.parent_path() == "additional_chat_templates" && name.extension() == ".jinja");
+}
 
 bool isHubName(std::string_view name) {
   constexpr size_t kLongest = 96;
@@ -75,10 +80,10 @@ Status download(HubClient &client, const HubCache &cache, const HubListing &list
   if (!needWeights)
     return {};
 
-  for (const char *file : kTextFiles)
-    if (listing.files.contains(file))
+  for (const std::string &file : listing.files)
+    if (isTextFile(file))
       LLMC_TRY(fetch(file));
-  if (!listing.files.contains(kIndex))
+  if (listing.files.contains(kWeightsFile)) // Shards beside it are left from an earlier save.
     return fetch(kWeightsFile);
   LLMC_TRY(fetch(kIndex));
   LLMC_ASSIGN(const std::set<std::string> shards, shardsNamedBy(folder / kIndex, listing));
@@ -115,23 +120,26 @@ Result<fs::path> fetchFromHub(const HubId &id, const ImportOptions &options) {
   LLMC_ASSIGN(const HubSettings settings, HubSettings::fromEnvironment());
   const HubCache cache(settings.cache, id.repository);
   const bool needWeights = !options.configOnly;
+  const std::optional<fs::path> copy = findWholeCopy(cache, id, needWeights);
+  if (settings.offline && !copy)
+    return fail("HF_HUB_OFFLINE is set, and {} has no whole copy", settings.cache.string());
+  if (settings.offline)
+    return *copy;
+
   HubClient client(settings, id.repository, options);
-  const Result<HubListing> listing =
-      settings.offline
-          ? fail("HF_HUB_OFFLINE is set, and {} has no whole copy", settings.cache.string())
-          : client.list(id.revision);
-
-  if (!listing.ok()) {
-    std::optional<fs::path> copy = findWholeCopy(cache, id, needWeights);
-    if (!copy)
-      return listing.status();
-    if (!settings.offline && options.warn)
-      options.warn(
-          fmt::format("using the cached {}: {}", id.repository, listing.status().message()));
-    return *std::move(copy);
+  client.setRetrying(!copy);
+  const Result<HubListing> listing = client.list(id.revision);
+  // If a file of the copy's own commit has to be fetched, the copy is not whole after all.
+  const bool hasFallback = copy && (!listing.ok() || cache.snapshot(listing->commit) != *copy);
+  client.setRetrying(!hasFallback);
+  Status fetched = listing.ok() ? download(client, cache, *listing, needWeights) : listing.status();
+  if (!fetched.ok()) {
+    if (!hasFallback || !client.wasUnavailable())
+      return fetched;
+    if (options.warn)
+      options.warn(fmt::format("using the cached {}: {}", id.repository, fetched.message()));
+    return *copy;
   }
-
-  LLMC_TRY(download(client, cache, *listing, needWeights));
   // Last, and never from a whole copy to a config alone: what worked offline goes on working.
   if (needWeights || !cache.commitOf(id.revision))
     LLMC_TRY(cache.setCommit(id.revision, listing->commit));

@@ -17,7 +17,7 @@ struct HubId {
 };
 
 /// Downloads the config, the tokenizer and the safetensors weights, and nothing else. If the hub
-/// cannot be asked, a whole copy in the cache will do.
+/// does not serve them, a whole copy in the cache will do.
 Result<std::filesystem::path> fetchFromHub(const HubId &id, const ImportOptions &options);
 
 } // namespace llmc

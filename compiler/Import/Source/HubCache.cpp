@@ -1,5 +1,6 @@
 #include "compiler/Import/Source/HubCache.h"
 
+#include "compiler/Import/Source/FileHash.h"
 #include "runtime/base/Files.h"
 
 #include <algorithm>
@@ -58,10 +59,6 @@ bool staysInside(std::string_view name) {
          });
 }
 
-bool isCommitHash(std::string_view text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
 HubCache::HubCache(const fs::path &root, std::string_view repository) {
   const size_t slash = repository.find('/');
   const std::string name =
@@ -71,17 +68,16 @@ HubCache::HubCache(const fs::path &root, std::string_view repository) {
 }
 
 fs::path HubCache::snapshot(const std::string &commit) const {
-  assert(isCommitHash(commit));
+  assert(isHash(commit));
   return folder_ / "snapshots" / commit;
 }
 
 std::optional<std::string> HubCache::commitOf(const std::string &revision) const {
-  if (isCommitHash(revision))
+  if (isHash(revision))
     return revision;
-  const Result<std::string> text = readFile(folder_ / "refs" / revision, 64);
-  if (!text.ok() || !isCommitHash(text->substr(0, 40)))
-    return std::nullopt;
-  return text->substr(0, 40);
+  const Result<std::string> text = readFile(folder_ / "refs" / revision, 128);
+  const std::string commit = text.ok() ? text->substr(0, text->find_first_of(" \r\n")) : "";
+  return isHash(commit) ? std::optional(commit) : std::nullopt;
 }
 
 Status HubCache::setCommit(const std::string &revision, const std::string &commit) const {

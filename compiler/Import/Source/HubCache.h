@@ -15,7 +15,6 @@ namespace llmc {
 
 /// Whether a name from outside, joined to a folder, is sure to stay inside it.
 bool staysInside(std::string_view name);
-bool isCommitHash(std::string_view text);
 
 class HubCache {
 public:

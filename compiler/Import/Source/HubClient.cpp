@@ -1,5 +1,8 @@
 #include "compiler/Import/Source/HubClient.h"
 
+#include "compiler/Import/Source/FileHash.h"
+#include "compiler/Import/Source/HubErrors.h"
+#include "compiler/Import/Source/Retries.h"
 #include "runtime/base/Json.h"
 
 #include <algorithm>
@@ -15,7 +18,7 @@ namespace {
 
 constexpr size_t kMaxListingBytes = 32 << 20;
 constexpr int kMaxRedirects = 10;
-constexpr int kMaxFruitlessAttempts = 3;
+constexpr std::chrono::seconds kLongestWait(600);
 
 /// Drops the quotes and a weak tag's mark. Empty unless the rest is fit to name a file.
 std::string blobName(std::string etag) {
@@ -27,29 +30,51 @@ std::string blobName(std::string etag) {
   return plain && etag.size() <= 128 ? etag : "";
 }
 
-bool isPassing(long status) { return status == 408 || status == 429 || status >= 500; }
-
 } // namespace
 
 HubClient::HubClient(const HubSettings &settings, std::string repository,
                      const ImportOptions &options)
     : http_(settings.http), endpoint_(settings.http.origin), repository_(std::move(repository)),
-      hasToken_(!settings.http.token.empty()), options_(options) {}
+      options_(options) {}
 
-Status HubClient::explain(const HttpResponse &response) const {
-  const std::string code = response.header("x-error-code");
-  if (code == "GatedRepo")
-    return fail("the model is gated: accept its terms at {}/{}, and set HF_TOKEN to a token of "
-                "that account",
-                endpoint_, repository_);
-  if (code == "RevisionNotFound")
-    return fail("the model has no such revision");
-  if (code == "EntryNotFound")
-    return fail("the hub has no such file");
-  if (response.status == 401 || response.status == 403 || response.status == 404)
-    return fail("not found here or at {} (HTTP {}); if it is private, {}", endpoint_,
-                response.status, hasToken_ ? "check that your token can read it" : "set HF_TOKEN");
-  return fail("{} answered HTTP {}", endpoint_, response.status);
+Status HubClient::explain(const Result<HttpResponse> &outcome) {
+  if (!outcome.ok()) {
+    unavailable_ = true;
+    return outcome.status();
+  }
+  const std::string code = outcome->header("x-error-code");
+  unavailable_ = code != "RevisionNotFound" && code != "EntryNotFound";
+  return outcome->succeeded() ? fail("the connection closed")
+                              : explainRefusal(*outcome, http_.settings(), repository_);
+}
+
+Status HubClient::waitToRetry(const Result<HttpResponse> &outcome, int retry) {
+  Status problem = explain(outcome);
+  const bool worthRetrying =
+      outcome.ok() ? outcome->succeeded() || mayPass(outcome->status) : http_.lostConnection();
+  if (!worthRetrying || retry == kMaxRetries)
+    return problem;
+  const std::chrono::seconds wait =
+      (outcome.ok() ? requestedWait(*outcome) : std::nullopt).value_or(backoff(retry));
+  if (wait > kLongestWait)
+    return fail("{}; it asks for a wait of {} s", problem.message(), wait.count());
+  if (options_.warn)
+    options_.warn(fmt::format("{}; retry {} of {} in {} s", problem.message(), retry + 1,
+                              kMaxRetries, wait.count()));
+  std::this_thread::sleep_for(wait);
+  unavailable_ = false;
+  return {};
+}
+
+Result<HttpResponse> HubClient::ask(const std::function<Result<HttpResponse>()> &request) {
+  for (int retry = 0;; ++retry) {
+    Result<HttpResponse> outcome = request().within("cannot reach " + endpoint_);
+    if (outcome.ok() && (outcome->succeeded() || !outcome->redirect.empty()))
+      return outcome;
+    if (!retrying_)
+      return explain(outcome);
+    LLMC_TRY(waitToRetry(outcome, retry));
+  }
 }
 
 Result<HubListing> HubClient::list(const std::string &revision) {
@@ -62,16 +87,19 @@ Result<HubListing> HubClient::list(const std::string &revision) {
   };
   const std::string url =
       fmt::format("{}/api/models/{}/revision/{}", endpoint_, repository_, escapeUrlPart(revision));
-  LLMC_ASSIGN(const HttpResponse response,
-              http_.get(url, 0, collect).within("cannot reach " + endpoint_));
-  if (!response.succeeded())
-    return explain(response);
+  const auto request = [&] {
+    text.clear();
+    return http_.get(url, 0, collect);
+  };
+  LLMC_TRY(ask(request).status());
 
+  unavailable_ = true; // What is no listing comes from something else, such as a captive portal.
   LLMC_ASSIGN(const Json json, parseJson(text).within(url));
   const auto commit = json.find("sha"), files = json.find("siblings");
-  if (commit == json.end() || !commit->is_string() || !isCommitHash(commit->get<std::string>()) ||
+  if (commit == json.end() || !commit->is_string() || !isHash(commit->get<std::string>()) ||
       files == json.end() || !files->is_array())
     return fail("{} gave no commit and list of files", url);
+  unavailable_ = false;
   HubListing listing{commit->get<std::string>()};
   for (const Json &file : *files)
     if (const auto name = file.find("rfilename");
@@ -88,9 +116,10 @@ Result<HubClient::RemoteFile> HubClient::describe(const std::string &commit,
 
   // The redirect to a large file's storage says all there is to know; other redirects are followed.
   HttpResponse response{.redirect = file.url};
-  std::string etag, size;
+  std::string url, etag, size;
   for (int hop = 0; size.empty() && !response.redirect.empty() && hop <= kMaxRedirects; ++hop) {
-    LLMC_ASSIGN(response, http_.head(response.redirect));
+    url = response.redirect;
+    LLMC_ASSIGN(response, ask([&] { return http_.head(url); }));
     if (etag.empty())
       etag = response.header("x-linked-etag");
     size = response.header("x-linked-size");
@@ -101,6 +130,8 @@ Result<HubClient::RemoteFile> HubClient::describe(const std::string &commit,
     size = response.header("content-length");
 
   file.etag = blobName(etag.empty() ? response.header("etag") : etag);
+  // The storage's own ETag can look like a hash and be none.
+  file.etagIsHash = isHash(file.etag) && (!etag.empty() || url.starts_with(endpoint_ + "/"));
   const auto parsed = std::from_chars(size.data(), size.data() + size.size(), file.bytes);
   if (file.etag.empty() || parsed.ec != std::errc() || file.bytes < 0)
     return fail("{} gave no usable ETag and size", endpoint_);
@@ -146,17 +177,14 @@ Status HubClient::download(const RemoteFile &file, const fs::path &partial) {
 
   Status status;
   int64_t furthest = done;
-  for (int fruitless = 0; done < file.bytes && fruitless < kMaxFruitlessAttempts;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(500 * fruitless));
-    const Result<HttpResponse> response = append(file, descriptor, done);
-    fruitless = done > furthest ? 0 : fruitless + 1;
+  for (int retry = 0; done < file.bytes && status.ok();) {
+    const Result<HttpResponse> outcome = append(file, descriptor, done);
+    // A connection that brought new bytes before it dropped costs neither a wait nor a retry.
+    if (done > furthest)
+      retry = 0;
+    else if (done < file.bytes)
+      status = waitToRetry(outcome, retry++);
     furthest = std::max(furthest, done);
-    status = response.ok() ? fail("the connection closed") : response.status();
-    if (response.ok() && !response->succeeded()) {
-      status = explain(*response);
-      if (!isPassing(response->status))
-        break;
-    }
   }
   if (ftruncate(descriptor, done) != 0 || fsync(descriptor) != 0)
     return fail("cannot write {}: {}", partial.string(), std::strerror(errno));
@@ -166,11 +194,27 @@ Status HubClient::download(const RemoteFile &file, const fs::path &partial) {
   return {};
 }
 
+Status HubClient::downloadAndCheck(const RemoteFile &file, const fs::path &partial) {
+  // Twice, because the fault may lie in what an earlier run left.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    LLMC_TRY(download(file, partial));
+    if (!file.etagIsHash)
+      return {};
+    LLMC_ASSIGN(const bool intact, hasHash(partial, file.etag));
+    if (intact)
+      return {};
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+  }
+  return fail("the download is corrupt: twice it did not have the hash that the hub gives, {}",
+              file.etag);
+}
+
 Status HubClient::fetch(const HubCache &cache, const std::string &commit, const std::string &file) {
   if (std::error_code ignored; fs::exists(cache.snapshot(commit) / file, ignored))
     return {};
   LLMC_ASSIGN(const RemoteFile remote, describe(commit, file).within(file));
-  const auto complete = [&](const fs::path &partial) { return download(remote, partial); };
+  const auto complete = [&](const fs::path &partial) { return downloadAndCheck(remote, partial); };
   return cache.add(commit, file, remote.etag, complete).within(file);
 }
 
