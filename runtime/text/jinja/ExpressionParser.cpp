@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 namespace llmc::jinja {
 namespace {
@@ -11,13 +12,14 @@ namespace {
 using Kind = Node::Kind;
 
 /// Binary operators, from the loosest binding to the tightest.
-constexpr std::array<std::array<std::string_view, 7>, 6> kOperators{
+constexpr std::array<std::array<std::string_view, 7>, 7> kOperators{
     {{"or"},
      {"and"},
      {"==", "!=", "<", "<=", ">", ">=", "in"},
      {"+", "-"},
      {"~"},
-     {"*", "/", "//", "%"}}};
+     {"*", "/", "//", "%"},
+     {"**"}}};
 constexpr size_t kComparisonLevel = 2;
 
 bool isOperator(size_t level, std::string_view spelling) {
@@ -83,29 +85,53 @@ Node ExpressionParser::parseExpression() {
 Node ExpressionParser::parseOperators(size_t level) {
   if (level == kOperators.size())
     return parseFilters(parseSigned());
-  if (level == kComparisonLevel && accept("not")) {
-    const NestingGuard guard(depth_, kMaxNesting);
-    return make(Kind::Not, "", parseOperators(level));
-  }
+  if (level == kComparisonLevel)
+    return parseComparison();
   Node node = parseOperators(level + 1);
-  for (bool chained = false;; chained = true) {
-    const bool negated = level == kComparisonLevel && peek(1).spelling == "in" && accept("not");
-    if (!isOperator(level, peek().spelling))
-      return node;
-    if (level == kComparisonLevel && chained)
-      throw Error("chained comparisons are not supported");
+  while (isOperator(level, peek().spelling)) {
     node = make(Kind::Operator, next().spelling, std::move(node));
     append(node, parseOperators(level + 1));
-    if (negated)
-      node = make(Kind::Not, "", std::move(node));
   }
+  return node;
+}
+
+Node ExpressionParser::parseComparison() {
+  if (accept("not")) {
+    const NestingGuard guard(depth_, kMaxNesting);
+    return make(Kind::Not, "", parseComparison());
+  }
+  const auto atNotIn = [&] { return at("not") && peek(1).spelling == "in"; };
+  const auto atOperator = [&] {
+    return atNotIn() || isOperator(kComparisonLevel, peek().spelling);
+  };
+  Node first = parseOperators(kComparisonLevel + 1);
+  if (!atOperator())
+    return first;
+  Node chain = make(Kind::Comparison, "", std::move(first));
+  while (atOperator()) {
+    std::string symbol = accept("not") ? "not " : "";
+    symbol += next().spelling;
+    append(chain, make(Kind::Keyword, std::move(symbol), parseOperators(kComparisonLevel + 1)));
+  }
+  return chain;
+}
+
+Node ExpressionParser::parseTuple(bool withConditions) {
+  const auto parseItem = [&] { return withConditions ? parseExpression() : parseOr(); };
+  Node first = parseItem();
+  if (!at(","))
+    return first;
+  Node tuple = make(Kind::Tuple, "", std::move(first));
+  while (accept(",") && !at("%}") && !at("}}"))
+    append(tuple, parseItem());
+  return tuple;
 }
 
 Node ExpressionParser::parseSigned() {
   if (!at("-") && !at("+"))
     return parsePostfixes(parsePrimary());
   const NestingGuard guard(depth_, kMaxNesting);
-  Node node = make(Kind::Operator, next().spelling, literal(int64_t{0}));
+  Node node = make(Kind::Sign, next().spelling);
   append(node, parseSigned());
   return node;
 }
@@ -130,12 +156,13 @@ Node ExpressionParser::parsePrimary() {
   return make(Kind::Variable, std::move(name));
 }
 
-/// A list, a mapping, a tuple (which becomes a list) or an expression in parentheses.
+/// A list, a mapping, a tuple or an expression in parentheses.
 Node ExpressionParser::parseBracketed() {
   if (!at("(") && !at("[") && !at("{"))
     unexpected("an expression");
   const std::string_view closing = at("(") ? ")" : at("[") ? "]" : "}";
-  Node node = make(next().spelling == "{" ? Kind::Dict : Kind::List);
+  next();
+  Node node = make(closing == ")" ? Kind::Tuple : closing == "]" ? Kind::List : Kind::Dict);
   while (!accept(closing)) {
     Node item = parseExpression();
     if (closing == ")" && node.children.empty() && accept(")"))
@@ -161,29 +188,32 @@ Node ExpressionParser::parsePostfixes(Node node) {
       return node;
     } else if (peek().kind == Token::Kind::Literal) {
       node = make(Kind::Item, "", std::move(node), literal(next().value.integer()));
-    } else if (peek(1).spelling == "(") {
-      node = parseArguments(make(Kind::Method, expectName(), std::move(node)));
     } else {
-      node = make(Kind::Item, "", std::move(node), literal(expectName()));
+      node = make(Kind::Attribute, "", std::move(node), literal(expectName()));
     }
   }
 }
 
 Node ExpressionParser::parseSubscript(Node object) {
-  Node node = make(Kind::Item, "", std::move(object), at(":") ? literal({}) : parseExpression());
+  Node node =
+      make(Kind::Item, "", std::move(object), at(":") ? literal(nullptr) : parseExpression());
   if (at(":")) {
     node.kind = Kind::Slice;
     for (int bound = 0; bound < 2; ++bound)
-      append(node, accept(":") && !at(":") && !at("]") ? parseExpression() : literal({}));
+      append(node, accept(":") && !at(":") && !at("]") ? parseExpression() : literal(nullptr));
   }
   expect("]");
   return node;
 }
 
+Node ExpressionParser::parseFilter(Node value) {
+  return parseArguments(make(Kind::Filter, expectName(), std::move(value)));
+}
+
 Node ExpressionParser::parseFilters(Node node) {
   while (true) {
     if (accept("|"))
-      node = parseArguments(make(Kind::Filter, expectName(), std::move(node)));
+      node = parseFilter(std::move(node));
     else if (accept("is"))
       node = parseTest(std::move(node));
     else
@@ -208,11 +238,19 @@ Node ExpressionParser::parseTest(Node value) {
 Node ExpressionParser::parseArguments(Node call) {
   if (!accept("("))
     return call;
+  std::set<std::string> names;
   while (!accept(")")) {
-    if (peek(1).spelling == "=") {
-      std::string name = expectName();
-      expect("=");
+    if (const bool spreads = at("*") || at("**"); spreads || peek(1).spelling == "=") {
+      if (names.contains("**"))
+        unexpected("\")\"");
+      std::string name = spreads ? next().spelling : expectName();
+      if (!spreads)
+        expect("=");
+      if (!names.insert(name).second)
+        throw Error("the argument {} is given twice", excerpt(name));
       append(call, make(Kind::Keyword, std::move(name), parseExpression()));
+    } else if (!names.empty()) {
+      unexpected("a named argument");
     } else {
       append(call, parseExpression());
     }

@@ -1,6 +1,7 @@
 // Recursive descent over Jinja's expressions.
 #pragma once
 
+#include "runtime/text/jinja/Budget.h"
 #include "runtime/text/jinja/Lexer.h"
 #include "runtime/text/jinja/Syntax.h"
 
@@ -35,11 +36,15 @@ protected:
   Node parseExpression();
   /// An expression that leaves a following `if` alone.
   Node parseOr() { return parseOperators(0); }
+  /// An expression, or several with commas between them, up to the end of the tag.
+  Node parseTuple(bool withConditions = true);
+  Node parseFilter(Node value);
 
   int depth_ = 0;
 
 private:
   Node parseOperators(size_t level);
+  Node parseComparison();
   Node parseSigned();
   Node parsePrimary();
   Node parseBracketed();

@@ -1,29 +1,24 @@
 #include "runtime/text/jinja/Interpreter.h"
 
-#include "runtime/text/Unicode.h"
 #include "runtime/text/jinja/Builtins.h"
-#include "runtime/text/jinja/Methods.h"
+#include "runtime/text/jinja/Loop.h"
+#include "runtime/text/jinja/MacroArguments.h"
+#include "runtime/text/jinja/Members.h"
 #include "runtime/text/jinja/Operators.h"
 #include "runtime/text/jinja/Printing.h"
 
 #include <algorithm>
-#include <forward_list>
-#include <span>
 
 namespace llmc::jinja {
 namespace {
 
 using Kind = Node::Kind;
 
-// Work is counted in bytes read or built, and a step counts as one small value. The allowance grows
-// with the conversation, far faster than the needs of published templates.
-constexpr size_t kBaseWork = 64 << 20;
-constexpr size_t kWorkPerInputByte = 4096;
-constexpr int kMaxCallNesting = 4 * kMaxNesting;
-
 struct Scope {
   const Scope *parent;
   Variables variables;
+  /// Made for the first macro defined here, which watches it to learn that the scope has ended.
+  mutable std::shared_ptr<const Scope *> self;
 
   Value lookUp(const std::string &name) const {
     const auto found = variables.find(name);
@@ -33,48 +28,24 @@ struct Scope {
   }
 };
 
-Dict describeLoop(const List &items, int64_t index) {
-  const int64_t length = std::ssize(items);
-  return {{"index0", index},
-          {"index", index + 1},
-          {"first", index == 0},
-          {"last", index + 1 == length},
-          {"length", length},
-          {"revindex0", length - index - 1},
-          {"revindex", length - index},
-          {"previtem", index > 0 ? items[index - 1] : Undefined{"previtem"}},
-          {"nextitem", index + 1 < length ? items[index + 1] : Undefined{"nextitem"}}};
-}
-
-void assign(const Node &target, const Value &value, Scope &scope) {
-  if (target.kind == Kind::Variable) {
-    scope.variables[target.name] = value;
-  } else if (target.kind == Kind::Item) {
-    const Value object = scope.lookUp(target.children[0].name);
-    if (!object.as<Variables *>())
-      throw Error("cannot set a member of {}, only of a namespace", object.describe());
-    (**object.as<Variables *>())[target.children[1].value.string()] = value;
-  } else {
-    if (lengthOf(value) != std::ssize(target.children))
-      throw Error("cannot unpack {} values into {}", lengthOf(value), target.children.size());
-    const List parts = value.items();
-    for (size_t at = 0; at < parts.size(); ++at)
-      assign(target.children[at], parts[at], scope);
-  }
+/// Templates ask `messages != none` or `name in tools_by_name` in loops, and these read little.
+size_t costOfComparing(std::string_view symbol, const Value &left, const Value &right) {
+  if (symbol.ends_with("in"))
+    return left.bytes() + (right.as<Mapping>() ? 0 : right.bytes());
+  return left.hasSameType(right) && !left.as<std::string>() ? left.bytes() + right.bytes()
+                                                            : std::min(left.bytes(), right.bytes());
 }
 
 class Interpreter {
 public:
-  explicit Interpreter(const Variables &inputs) : top_{nullptr, inputs} {
-    for (const auto &[name, value] : inputs)
-      allowance_ += kWorkPerInputByte * value.bytes();
-    top_.variables.merge(globalFunctions());
+  explicit Interpreter(const Variables &inputs) : top_{nullptr, inputs}, budget_(inputs) {
+    top_.variables.merge(globalFunctions(namespaces_));
   }
 
   std::string run(const Node &root) {
     std::string out;
     try {
-      execute(root, top_, out);
+      enter(root, {&top_}, out);
     } catch (const Error &error) {
       throw Error("line {}: {}", line_, error.what());
     }
@@ -84,46 +55,46 @@ public:
 private:
   enum class Flow { Next, Break, Continue };
 
+  Flow enter(const Node &body, Scope scope, std::string &out);
   Flow execute(const Node &node, Scope &scope, std::string &out);
-  Flow executeLoop(const Node &node, const Scope &scope, std::string &out);
+  Flow executeLoop(const Node &node, const Value &sequence, int64_t depth, const Scope &scope,
+                   std::string &out);
+  void assign(const Node &target, const Value &value, Scope &scope);
   Value evaluate(const Node &node, const Scope &scope);
   Value evaluateOperator(const Node &node, const Scope &scope);
+  Value evaluateComparison(const Node &node, const Scope &scope);
   Value evaluateDict(const Node &node, const Scope &scope);
   Value evaluateCall(const Node &node, const Scope &scope);
   Arguments evaluateArguments(std::span<const Node> nodes, const Scope &scope);
-  Value callMacro(const Node &macro, const Arguments &arguments);
+  Value defineMacro(const Node &macro, const Scope &scope);
+  Value callMacro(const Node &macro, const Arguments &arguments, const Scope &definedIn);
 
-  void spend(size_t work) {
-    spent_ += work;
-    if (spent_ > allowance_)
-      throw Error("the template does more work than the limit of {} steps",
-                  allowance_ / kValueOverheadBytes);
-  }
-  Value paidFor(Value value) {
-    spend(value.bytes());
-    return value;
-  }
-
-  Scope top_;
   std::forward_list<Variables> namespaces_;
-  size_t allowance_ = kBaseWork;
-  size_t spent_ = 0;
-  int depth_ = 0;
+  Scope top_;
+  Budget budget_;
   int line_ = 1;
 };
 
+Interpreter::Flow Interpreter::enter(const Node &body, Scope scope, std::string &out) {
+  for (const std::string &name : body.hidden) {
+    budget_.spend(kValueOverheadBytes + name.size());
+    scope.variables.emplace(name, Undefined{name});
+  }
+  return execute(body, scope, out);
+}
+
 Interpreter::Flow Interpreter::execute(const Node &node, Scope &scope, std::string &out) {
-  const NestingGuard guard(depth_, kMaxCallNesting);
-  spend(kValueOverheadBytes);
+  const NestingGuard step = budget_.step();
   const std::vector<Node> &children = node.children;
   switch (node.kind) {
   case Kind::Block:
+  case Kind::Scope:
     for (const Node &statement : children)
       if (const Flow flow = execute(statement, scope, out); flow != Flow::Next)
         return flow;
     return Flow::Next;
   case Kind::Output:
-    checkSize(out.append(toText(paidFor(evaluate(children[0], scope)))).size());
+    checkSize(out.append(toText(budget_.paidFor(evaluate(children[0], scope)))).size());
     return Flow::Next;
   case Kind::If:
     for (size_t branch = 0; branch < children.size(); branch += 2)
@@ -131,43 +102,78 @@ Interpreter::Flow Interpreter::execute(const Node &node, Scope &scope, std::stri
         return execute(children[branch + 1], scope, out);
     return Flow::Next;
   case Kind::For:
-    return executeLoop(node, scope, out);
+    return executeLoop(node, evaluate(children[1], scope), 0, scope, out);
   case Kind::Set:
     assign(children[0], evaluate(children[1], scope), scope);
     return Flow::Next;
-  case Kind::Macro:
-    scope.variables[node.name] = &node;
-    return Flow::Next;
+  case Kind::With: {
+    Scope inner{&scope};
+    assign(children[0], evaluate(children[1], scope), inner);
+    return enter(children[2], std::move(inner), out);
+  }
   default:
     return node.kind == Kind::Break ? Flow::Break : Flow::Continue;
   }
 }
 
 /// Each turn has a scope of its own, so only a namespace carries a value out of it.
-Interpreter::Flow Interpreter::executeLoop(const Node &node, const Scope &scope, std::string &out) {
-  const Node &target = node.children[0];
-  List items = evaluate(node.children[1], scope).items();
-  std::erase_if(items, [&](const Value &item) {
+Interpreter::Flow Interpreter::executeLoop(const Node &node, const Value &sequence, int64_t depth,
+                                           const Scope &scope, std::string &out) {
+  const auto turnFor = [&](const Value &item) {
     Scope turn{&scope};
-    assign(target, item, turn);
-    return !evaluate(node.children[2], turn).truthy();
-  });
-  for (int64_t index = 0; index < std::ssize(items); ++index) {
-    Dict loop = describeLoop(items, index);
-    spend(loop.size() * kValueOverheadBytes);
-    Scope turn{&scope, {{"loop", std::move(loop)}}};
-    assign(target, items[index], turn);
-    if (execute(node.children[3], turn, out) == Flow::Break)
-      break;
+    assign(node.children[0], item, turn);
+    return turn;
+  };
+  Loop::Parts parts{sequence.itemsOnDemand(), nullptr, depth};
+  budget_.spend(parts.candidates.size() * kValueOverheadBytes);
+  parts.keeps = [&](const Value &item) {
+    const Node &condition = node.children[2];
+    return (condition.kind == Kind::Literal ? condition.value : evaluate(condition, turnFor(item)))
+        .truthy();
+  };
+  if (node.name == "recursive")
+    parts.recurse = [&](const Value &inner) -> Value {
+      std::string captured;
+      executeLoop(node, inner, depth + 1, scope, captured);
+      return captured;
+    };
+  const auto loop = std::make_shared<Loop>(std::move(parts));
+  const Value loopVariable = loop->asValue();
+
+  bool finishedATurn = false; // In Jinja, a turn that `break` or `continue` ends does not count.
+  Flow flow = Flow::Next;
+  for (std::optional<Value> item; flow != Flow::Break && (item = loop->advance());) {
+    Scope turn = turnFor(*item);
+    turn.variables["loop"] = loopVariable;
+    flow = enter(node.children[3], std::move(turn), out);
+    finishedATurn |= flow == Flow::Next;
   }
-  Scope otherwise{&scope};
-  return items.empty() ? execute(node.children[4], otherwise, out) : Flow::Next;
+  if (const auto *generator = sequence.as<Generator>(); generator && flow != Flow::Break)
+    generator->state = Generator::State::Exhausted;
+  return finishedATurn ? Flow::Next : enter(node.children[4], {&scope}, out);
+}
+
+void Interpreter::assign(const Node &target, const Value &value, Scope &scope) {
+  budget_.spend(kValueOverheadBytes + target.name.size());
+  if (target.kind == Kind::Variable) {
+    scope.variables[target.name] = value;
+  } else if (target.kind == Kind::Attribute) {
+    const Value object = evaluate(target.children[0], scope);
+    if (!object.as<Variables *>())
+      throw Error("cannot set a member of {}, only of a namespace", object.describe());
+    setMember(**object.as<Variables *>(), budget_.paidFor(target.children[1].value).string(),
+              value);
+  } else {
+    const List parts = unpack(value, target.children.size());
+    for (size_t at = 0; at < parts.size(); ++at)
+      assign(target.children[at], parts[at], scope);
+  }
 }
 
 Value Interpreter::evaluate(const Node &node, const Scope &scope) {
-  const NestingGuard guard(depth_, kMaxCallNesting);
+  const NestingGuard step = budget_.step();
+  budget_.spend(node.name.size());
   line_ = node.line;
-  spend(kValueOverheadBytes);
   const auto child = [&](size_t index) { return evaluate(node.children[index], scope); };
   switch (node.kind) {
   case Kind::Literal:
@@ -175,31 +181,42 @@ Value Interpreter::evaluate(const Node &node, const Scope &scope) {
   case Kind::Variable:
     return scope.lookUp(node.name);
   case Kind::List:
-    return evaluateArguments(node.children, scope).positional;
+  case Kind::Tuple:
+    return {evaluateArguments(node.children, scope).positional,
+            node.kind == Kind::List ? Sequence::Plain : Sequence::Tuple};
   case Kind::Dict:
     return evaluateDict(node, scope);
+  case Kind::Attribute:
+    return getAttribute(child(0), budget_.paidFor(node.children[1].value));
   case Kind::Item: {
     const Value object = child(0);
-    return getItem(object.as<std::string>() ? paidFor(object) : object, child(1));
+    budget_.spend(object.as<std::string>() ? object.bytes() : 0);
+    return getItem(object, budget_.paidFor(child(1)));
   }
   case Kind::Slice: {
     const List parts = evaluateArguments(node.children, scope).positional;
-    return getSlice(paidFor(parts[0]), parts[1], parts[2], parts[3]);
+    budget_.spend(parts[0].shallowBytes());
+    return getSlice(parts[0], parts[1], parts[2], parts[3]);
   }
   case Kind::Operator:
     return evaluateOperator(node, scope);
+  case Kind::Comparison:
+    return evaluateComparison(node, scope);
+  case Kind::Sign:
+    return applySign(node.name, child(0));
   case Kind::Not:
     return !child(0).truthy();
   case Kind::Conditional:
     return child(child(1).truthy() ? 0 : 2);
-  case Kind::Block: {
-    Scope inner{&scope};
+  case Kind::Macro:
+    return defineMacro(node, scope);
+  case Kind::Scope: {
     std::string captured;
-    execute(node, inner, captured);
+    enter(node, {&scope}, captured);
     return captured;
   }
   default:
-    return paidFor(evaluateCall(node, scope));
+    return evaluateCall(node, scope);
   }
 }
 
@@ -211,71 +228,80 @@ Value Interpreter::evaluateOperator(const Node &node, const Scope &scope) {
     return evaluate(node.children[1], scope);
   }
   const Value right = evaluate(node.children[1], scope);
-  spend(left.bytes() + right.bytes());
-  return paidFor(applyOperator(node.name, left, right));
+  if (node.name != "+") // It shares the items of lists.
+    budget_.spend(left.bytes() + right.bytes());
+  Value result = applyOperator(node.name, left, right);
+  budget_.spend(result.shallowBytes());
+  return result;
+}
+
+Value Interpreter::evaluateComparison(const Node &node, const Scope &scope) {
+  Value left = evaluate(node.children[0], scope);
+  for (const Node &link : std::span(node.children).subspan(1)) {
+    Value right = evaluate(link.children[0], scope);
+    budget_.spend(costOfComparing(link.name, left, right));
+    if (!applyOperator(link.name, left, right).truthy())
+      return false;
+    left = std::move(right);
+  }
+  return true;
 }
 
 Value Interpreter::evaluateDict(const Node &node, const Scope &scope) {
   const List parts = evaluateArguments(node.children, scope).positional;
-  Dict entries;
-  for (size_t at = 0; at < parts.size(); at += 2) {
-    const std::string &key = parts[at].string();
-    spend(key.size() + entries.size());
-    const auto earlier = std::ranges::find(entries, key, &Dict::value_type::first);
-    (earlier != entries.end() ? *earlier : entries.emplace_back()) = {key, parts[at + 1]};
-  }
-  return entries;
+  Mapping mapping;
+  for (size_t at = 0; at < parts.size(); at += 2)
+    mapping.set(budget_.paidFor(parts[at]), parts[at + 1]);
+  return mapping;
 }
 
-/// A Call, Method, Filter or Test.
+/// A Call, Filter or Test.
 Value Interpreter::evaluateCall(const Node &node, const Scope &scope) {
   const Value subject = evaluate(node.children[0], scope);
   const Arguments arguments = evaluateArguments(std::span(node.children).subspan(1), scope);
-  if (node.kind == Kind::Test) {
-    spend(arguments.get(0, "").bytes());
-    return applyTest(subject, node.name, arguments);
-  }
-  // Templates ask for `messages | length` once for each message, and it reads nothing.
-  if (!subject.as<List>() || node.name != "length")
-    spend(subject.bytes());
+  line_ = node.line;
+  budget_.spend(arguments.positional.size() * kValueOverheadBytes);
+  if (node.kind == Kind::Test)
+    return applyTest(subject, node.name, arguments, budget_);
   if (node.kind == Kind::Filter)
-    return applyFilter(subject, node.name, arguments);
-  if (node.kind == Kind::Method)
-    return callMethod(subject, node.name, arguments);
-
-  if (const auto *macro = subject.as<const Node *>())
-    return callMacro(**macro, arguments);
-  if (const auto *function = subject.as<Function>())
-    return (*function)(arguments);
-  if (node.children[0].kind == Kind::Variable && node.children[0].name == "namespace" &&
-      arguments.positional.empty())
-    return &namespaces_.emplace_front(arguments.named.begin(), arguments.named.end());
-  throw Error("cannot call {}", subject.describe());
+    return applyFilter(subject, node.name, arguments, budget_);
+  if (!subject.as<Object>())
+    throw Error("cannot call {}", subject.describe());
+  if (!subject.as<Object>()->paysForItself)
+    budget_.spend(subject.bytes() + arguments.bytes());
+  return budget_.paidFor(subject.as<Object>()->call(arguments));
 }
 
 Arguments Interpreter::evaluateArguments(std::span<const Node> nodes, const Scope &scope) {
   Arguments arguments;
   for (const Node &node : nodes) {
-    if (node.kind == Kind::Keyword)
-      arguments.named.emplace_back(node.name, evaluate(node.children[0], scope));
-    else
+    budget_.spend(node.name.size());
+    if (node.kind != Kind::Keyword)
       arguments.positional.push_back(evaluate(node, scope));
+    else if (node.name.starts_with('*'))
+      arguments.spread(budget_.paidFor(evaluate(node.children[0], scope)), node.name == "**");
+    else
+      arguments.named.emplace_back(node.name, evaluate(node.children[0], scope));
   }
   return arguments;
 }
 
-Value Interpreter::callMacro(const Node &macro, const Arguments &arguments) {
-  const size_t parameters = macro.children.size() - 1;
-  if (arguments.positional.size() > parameters)
-    throw Error("the macro {} takes {} arguments, not {}", excerpt(macro.name), parameters,
-                arguments.positional.size());
-  Scope scope{&top_};
-  for (size_t at = 0; at < parameters; ++at) {
-    const Node &parameter = macro.children[at];
-    const Value given = arguments.get(at, parameter.name);
-    scope.variables[parameter.name] =
-        given.defined() ? given : evaluate(parameter.children[0], scope);
-  }
+Value Interpreter::defineMacro(const Node &macro, const Scope &scope) {
+  if (!scope.self)
+    scope.self = std::make_shared<const Scope *>(&scope);
+  const auto call = [this, &macro, home = std::weak_ptr(scope.self)](const Arguments &given) {
+    if (home.expired())
+      throw Error("calling a macro after the end of its scope is not supported");
+    return callMacro(macro, given, **home.lock());
+  };
+  return Object{.description = "a macro", .call = call, .paysForItself = true};
+}
+
+Value Interpreter::callMacro(const Node &macro, const Arguments &arguments,
+                             const Scope &definedIn) {
+  Scope scope{&definedIn};
+  for (const Node *parameter : bindMacroArguments(macro, arguments, scope.variables, budget_))
+    scope.variables[parameter->name] = evaluate(parameter->children[0], scope);
   return evaluate(macro.children.back(), scope);
 }
 

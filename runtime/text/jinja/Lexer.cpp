@@ -1,7 +1,7 @@
 #include "runtime/text/jinja/Lexer.h"
 
 #include "runtime/text/Unicode.h"
-#include "runtime/text/jinja/Methods.h"
+#include "runtime/text/jinja/Strings.h"
 
 #include <algorithm>
 #include <charconv>
@@ -25,6 +25,8 @@ public:
       readText();
       if (accept("{#"))
         skipComment();
+      else if (lengthOfTag("raw", 0) > 0)
+        readRaw();
       else if (!rest_.empty())
         readTag();
     }
@@ -54,6 +56,10 @@ private:
   }
 
   void readText();
+  /// Takes `count` bytes that end at a tag or at the end, without what that tag strips.
+  void addText(size_t count);
+  size_t lengthOfTag(std::string_view word, size_t offset) const;
+  void readRaw();
   void skipComment();
   void readTag();
   bool acceptClosing(std::string_view closing);
@@ -72,8 +78,12 @@ void Lexer::readText() {
   while ((end = rest_.find('{', end)) != rest_.npos &&
          std::string_view("{%#").find(peek(end + 1)) == std::string_view::npos)
     ++end;
+  addText(end);
+}
+
+void Lexer::addText(size_t count) {
   const bool startedLine = atLineStart_;
-  std::string_view text = take(end);
+  std::string_view text = take(count);
   if (peek(2) == '-') {
     text = stripRight(text);
   } else if (!rest_.empty() && peek(1) != '{' && peek(2) != '+') {
@@ -85,8 +95,36 @@ void Lexer::readText() {
     add(Kind::Text, "", std::string(text));
 }
 
+/// Up to the tag's closing, or 0 if the text at `offset` is no such tag.
+size_t Lexer::lengthOfTag(std::string_view word, size_t offset) const {
+  std::string_view text = rest_.substr(offset);
+  if (!text.starts_with("{%"))
+    return 0;
+  text = stripLeft(text.substr(peek(offset + 2) == '-' || peek(offset + 2) == '+' ? 3 : 2));
+  if (!text.starts_with(word))
+    return 0;
+  text = stripLeft(text.substr(word.size()));
+  const bool closes = text.starts_with("%}") || text.starts_with("-%}") || text.starts_with("+%}");
+  return closes ? rest_.size() - offset - text.size() : 0;
+}
+
+void Lexer::readRaw() {
+  take(lengthOfTag("raw", 0));
+  if (!accept("%}")) // Which, here alone, leaves the line break after it.
+    acceptClosing("%}");
+  size_t end = 0;
+  while (end < rest_.size() && lengthOfTag("endraw", end) == 0)
+    ++end;
+  if (end == rest_.size())
+    refuse("a raw block is not closed");
+  addText(end);
+  take(lengthOfTag("endraw", 0));
+  acceptClosing("%}");
+}
+
 void Lexer::skipComment() {
-  accept("-");
+  if (!accept("-"))
+    accept("+");
   while (!acceptClosing("#}"))
     if (take(1).empty())
       refuse("a comment is not closed");
@@ -135,20 +173,30 @@ void Lexer::readTag() {
 }
 
 void Lexer::readNumber() {
-  const char *end = rest_.data() + rest_.size();
-  int64_t integer = 0;
-  auto parsed = std::from_chars(rest_.begin(), rest_.end(), integer);
-  Value number = integer;
-  // In `row.0.1` the digits are indices.
-  if (parsed.ptr != end && *parsed.ptr == '.' && isDigit(peek(parsed.ptr - rest_.data() + 1)) &&
-      tokens_.back().spelling != ".") {
-    double real = 0;
-    parsed = std::from_chars(rest_.begin(), rest_.end(), real);
-    number = real;
+  const auto skipDigits = [&](size_t at) {
+    while (isDigit(peek(at)) || (peek(at) == '_' && isDigit(peek(at + 1))))
+      ++at;
+    return at;
+  };
+  const size_t whole = skipDigits(0);
+  size_t end = whole;
+  if (tokens_.back().spelling != ".") { // In `row.0.1` the digits are indices.
+    if (peek(end) == '.' && isDigit(peek(end + 1)))
+      end = skipDigits(end + 1);
+    const size_t exponent = end + (peek(end + 1) == '+' || peek(end + 1) == '-' ? 2 : 1);
+    if ((peek(end) == 'e' || peek(end) == 'E') && isDigit(peek(exponent)))
+      end = skipDigits(exponent);
   }
-  if (parsed.ec != std::errc())
-    refuse("a number is out of range");
-  take(parsed.ptr - rest_.data());
+  std::string digits(take(end));
+  std::erase(digits, '_');
+  const auto convert = [&](auto number) {
+    if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec != std::errc())
+      refuse("a number is out of range");
+    return Value(number);
+  };
+  Value number = end == whole ? convert(int64_t{0}) : convert(0.0);
+  if (end == whole && digits[0] == '0' && number.truthy())
+    refuse("an integer starts with 0");
   add(Kind::Literal, "", std::move(number));
 }
 
@@ -179,7 +227,14 @@ void Lexer::readEscape(std::string &text) {
         digits.size() != count || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF))
       refuse(fmt::format("\\{} is followed by {}, which is no character", letter, excerpt(digits)));
     appendUtf8(text, code);
-  } else if (isDigit(letter) || letter == 'N') {
+  } else if (letter >= '0' && letter <= '7') {
+    char32_t code = 0;
+    for (int count = 0; count < 3 && peek(0) >= '0' && peek(0) <= '7'; ++count)
+      code = code * 8 + (take(1)[0] - '0');
+    appendUtf8(text, code);
+  } else if (static_cast<uint8_t>(letter) >= 0x80) {
+    refuse("a backslash before a character that is not ASCII is not supported");
+  } else if (letter == 'N') {
     refuse(fmt::format("the escape \\{} is not supported", letter));
   } else if (!accept("\n")) {
     text += '\\';

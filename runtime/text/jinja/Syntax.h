@@ -8,50 +8,44 @@ namespace llmc::jinja {
 struct Node {
   /// Each comment lists the children.
   enum class Kind {
-    Block,       ///< statements. As an expression, it is their output.
+    Block,       ///< statements
+    Scope,       ///< statements with variables of their own. As an expression, it is their output.
     Output,      ///< value
-    If,          ///< (condition, block) for each branch
-    For,         ///< target, sequence, condition, body, block for an empty sequence
-    Set,         ///< target, value. A target is a Variable, a List of those, or an Item.
-    Macro,       ///< a Keyword with the default of each parameter, then the body
+    If,          ///< (condition, Block) for each branch
+    For,         ///< target, sequence, condition, body, Scope for `else`. May be named "recursive".
+    Set,         ///< target, value. A target is a Variable, an Attribute, or a Tuple of targets.
+    With,        ///< a Tuple of targets, a Tuple of values, Scope
     Break,       ///< none
     Continue,    ///< none
+    Macro,       ///< a Keyword for each parameter, with its default if it has one, then a Scope
     Literal,     ///< none
     Variable,    ///< none
     List,        ///< items
+    Tuple,       ///< items
     Dict,        ///< (key, value) for each entry
+    Attribute,   ///< object, name
     Item,        ///< object, key
     Slice,       ///< object, start, stop, step
     Call,        ///< callee, arguments
-    Method,      ///< object, arguments
     Filter,      ///< value, arguments
     Test,        ///< value, arguments
-    Keyword,     ///< the value of a named argument
+    Keyword,     ///< the value of a named argument, or of "*" or "**"
     Operator,    ///< left, right
+    Sign,        ///< operand
+    Comparison,  ///< operand, then a Keyword with each operator and its right operand
     Not,         ///< operand
     Conditional, ///< value if true, condition, value if false
   };
 
   Kind kind;
   int line;
-  std::string name; ///< Of the variable, macro, method, filter, test, argument or operator.
+  std::string name; ///< Of the variable, macro, filter, test, argument or operator.
   std::vector<Node> children;
-  Value value;    ///< Of a literal. A part that was left out is an undefined literal.
+  /// Of a literal. For a Macro, which of "caller", "kwargs" and "varargs" it reads, as a list.
+  Value value;
+  /// Of a Scope: the variables that are undefined at its start, whatever the inputs hold.
+  std::vector<std::string> hidden;
   int height = 0; ///< At most kMaxNesting, so that walking the tree cannot overflow the stack.
-};
-
-/// Counts a level of recursion while it lives.
-class NestingGuard {
-public:
-  NestingGuard(int &depth, int limit) : depth_(depth) {
-    if (++depth_ > limit)
-      throw Error("the template is nested deeper than the limit of {}", limit);
-  }
-  NestingGuard(const NestingGuard &) = delete;
-  ~NestingGuard() { --depth_; }
-
-private:
-  int &depth_;
 };
 
 /// Throws an Error that starts with the line.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,7 +31,8 @@ inline constexpr int kMaxNesting = 128;
 void checkSize(size_t bytes);
 
 class Value;
-struct Node;
+class Mapping;
+struct Arguments;
 using List = std::vector<Value>;
 using Dict = std::vector<std::pair<std::string, Value>>; ///< In the order of insertion.
 /// A scope, or what `namespace()` makes. The interpreter owns these, so values form no cycle.
@@ -40,39 +42,51 @@ struct Undefined {
   std::string name; ///< What was looked for.
 };
 
-struct Arguments {
-  List positional;
-  Dict named;
+/// The Python types that a List stands for. They print, compare and add differently.
+enum class Sequence : uint8_t { Plain, Tuple, Range, Keys, Values, Items };
 
-  /// The argument given at `position` or as `name`; undefined if neither.
-  Value get(size_t position, std::string_view name) const;
-  /// Throws unless all arguments are among these parameters.
-  void allow(std::string_view callee, std::initializer_list<std::string_view> names) const;
+/// What `map`, `select` and the like give: always true, with no length, and read only once.
+struct Generator {
+  List items;
+  enum class State { Fresh, PartlyRead, Exhausted } mutable state = State::Fresh;
 };
-using Function = Value (*)(const Arguments &);
+
+/// A function, a macro, a bound method or `loop`.
+struct Object {
+  std::string description;
+  std::function<Value(const Arguments &)> call;
+  std::function<Value(const std::string &)> attribute; ///< May be empty.
+  /// Whether a call counts its own work. If not, it is taken to read all of its arguments.
+  bool paysForItself = false;
+};
 
 /// Immutable, and cheap to copy.
 class Value {
 public:
   Value() = default;
-  Value(Undefined undefined) : data_(std::move(undefined)) {}
+  Value(Undefined undefined);
   Value(std::nullptr_t) : data_(nullptr) {}
   Value(bool truth) : data_(truth) {}
   Value(int64_t number) : data_(number) {}
+  /// From 2^63 up, an integer can be printed and compared, but not computed with.
+  Value(uint64_t number);
   Value(double number) : data_(number) {}
-  Value(std::string text);
+  /// Markup is what `safe` gives: a string that escapes for HTML whatever is added to it.
+  Value(std::string text, bool markup = false);
   Value(const char *) = delete;
-  Value(List items);
+  Value(List items, Sequence sequence = Sequence::Plain);
   Value(Dict entries);
+  Value(Mapping mapping);
+  Value(Generator generator);
   Value(Variables *space) : data_(space) {}
-  Value(Function function) : data_(function) {}
-  Value(const Node *macro) : data_(macro) {}
+  /// `held` is what the object keeps alive, which counts towards the limits.
+  Value(Object object, const Value &held);
+  Value(Object object);
 
   /// Null if the value is not a T.
   template <typename T>
   const T *as() const {
-    if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, List> ||
-                  std::is_same_v<T, Dict>) {
+    if constexpr (std::is_class_v<T> && !std::is_same_v<T, Undefined>) {
       const auto *shared = std::get_if<std::shared_ptr<const T>>(&data_);
       return shared ? shared->get() : nullptr;
     } else {
@@ -81,34 +95,63 @@ public:
   }
   bool defined() const { return !as<Undefined>(); }
   bool isNone() const { return as<std::nullptr_t>(); }
-  /// Neither undefined nor none: an optional argument that was given.
-  bool given() const { return defined() && !isNone(); }
-  std::optional<double> number() const;
+  bool isInteger() const { return as<int64_t>() || as<uint64_t>() || as<bool>(); }
+  bool isMarkup() const { return markup_; }
+  bool is(Sequence sequence) const { return as<List>() && sequence_ == sequence; }
+  /// A list, a tuple or a range.
+  bool isIndexed() const { return as<List>() && sequence_ <= Sequence::Range; }
+  Sequence sequence() const { return sequence_; }
+  bool hasSameType(const Value &other) const;
+  /// Wide enough for every integer.
+  std::optional<long double> number() const;
   bool truthy() const;
 
   // These throw for a value of another type.
   const std::string &string() const;
   int64_t integer() const;
-  const Dict &dict() const;
-  /// What a loop visits: a list's items, a dict's keys, a string's characters.
+  const Mapping &mapping() const;
+  /// What a loop visits: a list's items, a mapping's keys, a string's characters.
   List items() const;
+  /// The same, for a reader that in Python may stop before a generator's end.
+  List itemsOnDemand() const;
 
   /// Such as "a string", for an error message.
   std::string describe() const;
   /// With all that the value holds.
   size_t bytes() const { return bytes_; }
+  /// Without the contents of its members, which a copy shares.
+  size_t shallowBytes() const;
+  /// The same for equal values. Throws for those that Python cannot hash.
+  std::string hashKey() const;
 
   bool operator==(const Value &other) const;
 
 private:
   void include(const Value &member);
 
-  std::variant<Undefined, std::nullptr_t, bool, int64_t, double, std::shared_ptr<const std::string>,
-               std::shared_ptr<const List>, std::shared_ptr<const Dict>, Variables *, Function,
-               const Node *>
+  std::variant<Undefined, std::nullptr_t, bool, int64_t, uint64_t, double,
+               std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+               std::shared_ptr<const Mapping>, std::shared_ptr<const Generator>, Variables *,
+               std::shared_ptr<const Object>>
       data_;
   size_t bytes_ = kValueOverheadBytes;
   int depth_ = 0;
+  Sequence sequence_ = Sequence::Plain;
+  bool markup_ = false;
+};
+
+/// Python's dict.
+class Mapping {
+public:
+  void set(Value key, Value value);
+  /// Null if absent.
+  const Value *find(const Value &key) const;
+  /// In the order of insertion.
+  const std::vector<std::pair<Value, Value>> &entries() const { return entries_; }
+
+private:
+  std::vector<std::pair<Value, Value>> entries_;
+  std::map<std::string, size_t> positions_; ///< By hash key.
 };
 
 const Value *find(const Dict &entries, std::string_view key);

@@ -1,1 +1,2 @@
 llmc_test(llmc_text_test llmc_text llmc_test_support)
+add_subdirectory(real_templates)
