@@ -4,10 +4,11 @@ import json
 import struct
 from pathlib import Path
 
-from harness import Word
+from harness import Fixture, Word
 
-from generation.checks import LLAMA, GenerationTest
+from generation.checks import GenerationTest
 
+MODEL = Fixture("mistral")  # Its head is not tied, so one token's embedding can be spoilt.
 NAN, LARGE = 0x7FC0, 0x476A  # In bf16. The second is 59,904, which f16 still holds.
 MODES = [{}, {"temperature": 1.0, "seed": 1}, {"num_beams": 2}]
 
@@ -17,7 +18,7 @@ class NotFinite(GenerationTest):
 
     def poked(self, tensor: str, first: int, count: int, bits: int, dtype: str = "f32") -> Path:
         """Compiles a copy of the fixture in which some elements of a tensor have these bits."""
-        file = self.copy(LLAMA) / "model.safetensors"
+        file = self.copy(MODEL) / "model.safetensors"
         data = bytearray(file.read_bytes())
         start = 8 + struct.unpack_from("<Q", data)[0]
         entry = json.loads(data[8:start])[tensor]
@@ -43,14 +44,14 @@ class NotFinite(GenerationTest):
                 self.assertRegex(line["error"], rf"not finite.*layers\.1.*layers\.0.*{tensor}")
 
     def test_other_requests_get_their_answers(self) -> None:
-        width = json.loads((LLAMA.folder / "config.json").read_text())["hidden_size"]
+        width = json.loads((MODEL.folder / "config.json").read_text())["hidden_size"]
         artifact = self.poked("model.embed_tokens.weight", 100 * width, 1, NAN)
         sound = [
             {"tokens": [5, 9, 33], "max_new_tokens": 5, "suppress_tokens": [100], **mode}
             for mode in MODES
         ]
         mixed = [row for each in sound for row in (each | {"tokens": [5, 100, 33]}, each)]
-        wanted = self.answers(self.compile(LLAMA, name="sound.llmc"), mixed)
+        wanted = self.answers(self.compile(MODEL, name="sound.llmc"), mixed)
         lines = self.failing("run", artifact, "--input", self.requests(mixed))
         self.assertEqual([line.get("tokens") for line in lines[1::2]], wanted[1::2])
         for line in lines[::2]:
@@ -62,7 +63,7 @@ class NotFinite(GenerationTest):
         self.assertRegex(line["error"], r"layers\.1.*--dtype bf16")
 
     def test_bans_that_leave_no_token(self) -> None:
-        artifact = self.compile(LLAMA, target=self.target)
+        artifact = self.compile(MODEL, target=self.target)
         request = {"tokens": [0], "no_repeat_ngram_size": 1, "suppress_tokens": list(range(4, 101))}
         [line] = self.failing("run", artifact, "--input", self.requests([request]))
         self.assertIn("forbid every token after the first 4", line["error"])
