@@ -12,7 +12,9 @@ namespace {
 bool holdsSomething(const Json &value) {
   if (value.is_string())
     return !value.get_ref<const std::string &>().empty();
-  return !value.empty() && value != false && value != 0;
+  if (value.is_number())
+    return value.get<double>() != 0;
+  return !value.empty() && value != false;
 }
 
 } // namespace

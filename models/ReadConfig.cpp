@@ -2,7 +2,7 @@
 
 #include "models/families/Families.h"
 #include "runtime/base/Files.h"
-#include "runtime/base/Json.h"
+#include "runtime/base/FormatJson.h"
 
 #include <algorithm>
 
@@ -37,6 +37,7 @@ constexpr std::pair<std::string_view, std::string_view> kUnsupported[] = {
     {"per_layer_config", "settings by layer are not supported"},
     {"rope_interleaved", "this family's checkpoints must use half-split RoPE"},
     {"use_mrope", "multimodal RoPE is not supported"},
+    {"transformers_weights", "the weights must be model.safetensors, or shards with their index"},
 };
 
 /// A key that holds one of these is about bookkeeping, training, generation or another head.
@@ -91,17 +92,36 @@ DataType readDataType(Config &config) {
   return DataType::F32;
 }
 
+/// In a family that has no window, transformers ignores the key when it scores, and yet crops its
+/// cache to it when it generates. The two agree up to that length.
+void limitToStrayWindow(Config &config, Decoder &decoder) {
+  constexpr std::string_view kKey = "sliding_window";
+  if (!decoder.rope || std::ranges::count(config.unreadKeys(), kKey) == 0)
+    return;
+  const int64_t window = config.size(kKey, 1, kMaxPositions);
+  if (window >= decoder.maxPositions)
+    return;
+  decoder.maxPositions = window;
+  config.warn(kKey, fmt::format("{} has no window, so longer sequences are refused; remove the key "
+                                "to attend to them in full",
+                                decoder.family));
+}
+
 void warnOfUnreadKeys(Config &config, std::string_view family) {
   for (const std::string &key : config.unreadKeys()) {
-    const auto isIn = [&](std::string_view part) { return key.find(part) != std::string::npos; };
     if (key == "auto_map")
       config.warn(key, fmt::format("the model's own code is not run: it is read as {}", family));
-    else if (std::ranges::none_of(kNoBearing, isIn))
+    else if (!isBookkeeping(key))
       config.warn(key, fmt::format("ignored, as {} has no such setting", family));
   }
 }
 
 } // namespace
+
+bool isBookkeeping(std::string_view key) {
+  return std::ranges::any_of(
+      kNoBearing, [&](std::string_view part) { return key.find(part) != std::string_view::npos; });
+}
 
 Result<ParsedConfig> parseConfig(std::string_view text) {
   LLMC_ASSIGN(const Json json, parseJson(text));
@@ -117,10 +137,11 @@ Result<ParsedConfig> parseConfig(std::string_view text) {
   Decoder decoder = family->read(config);
   decoder.family = family->modelType;
   decoder.dataType = readDataType(config);
+  limitToStrayWindow(config, decoder);
   LLMC_TRY(findings.status);
   warnOfUnreadKeys(config, decoder.family);
   return ParsedConfig{std::move(decoder), std::move(findings.warnings),
-                      config.isSet("dtype") || config.isSet("torch_dtype"), json.dump()};
+                      config.isSet("dtype") || config.isSet("torch_dtype"), formatJson(json)};
 }
 
 Result<ParsedConfig> readConfig(const std::filesystem::path &path) {

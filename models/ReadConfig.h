@@ -15,6 +15,9 @@ struct ParsedConfig {
   std::string json;                  ///< The config itself, on one line.
 };
 
+/// Whether a key is, in any family, about bookkeeping, training, generation or another head.
+bool isBookkeeping(std::string_view key);
+
 /// Every key that changes the maths is honoured, or refused by name.
 Result<ParsedConfig> parseConfig(std::string_view text);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #pragma STDC FP_CONTRACT OFF
@@ -68,8 +69,7 @@ double yarnMagnitude(Config &scaling, double factor) {
 
 /// Blends along a ramp, from the pair that turns beta_fast times in the original context to the one
 /// that turns beta_slow times.
-Rope yarn(Config &scaling, double theta, int64_t columns, double context, int64_t maxPositions) {
-  const double factor = scaling.optionalPositive("factor").value_or(double(maxPositions) / context);
+Rope yarn(Config &scaling, double theta, int64_t columns, double context, double factor) {
   const auto pairTurning = [&](double turns) {
     return double(columns) * std::log(context / (turns * kTurn)) / (2 * std::log(theta));
   };
@@ -93,38 +93,51 @@ Rope yarn(Config &scaling, double theta, int64_t columns, double context, int64_
   return rope;
 }
 
-/// `owner` is the object that holds partial_rotary_factor, if any does.
-int64_t rotatedColumns(Config &config, Config &owner, int64_t headSize) {
-  constexpr std::string_view kKey = "partial_rotary_factor";
-  const double share = owner.optionalPositive(kKey).value_or(1);
-  const auto columns = int64_t(double(headSize) * std::min(share, 1.0));
-  if (share == 1 && headSize % 2)
-    config.refuse("head_dim", fmt::format("RoPE needs an even head size, not {}", headSize));
-  else if (share > 1 || columns % 2 || columns == 0)
-    owner.refuse(kKey, fmt::format("it must select an even number of {} columns", headSize));
-  else if (share < 1)
-    owner.warn(kKey, "llmc rotates that part of each head, which transformers does not do for "
-                     "this family");
-  return columns;
+constexpr std::string_view kPartial = "partial_rotary_factor";
+
+/// transformers rotates whole heads in these families. It ignores another share with the default
+/// kind, and fails with the rest. `owner` is the object that holds the share, if any does.
+void checkRotatedShare(Config &owner, bool isScaled) {
+  if (owner.optionalPositive(kPartial).value_or(1) == 1)
+    return;
+  if (isScaled)
+    owner.refuse(kPartial, "this family rotates whole heads, and transformers cannot run it");
+  else
+    owner.warn(kPartial, "ignored, as this family rotates whole heads");
 }
 
-Rope scaled(Config &config, Config &scaling, double theta, int64_t columns, int64_t maxPositions) {
+/// Model cards have their readers add a scaling and leave max_position_embeddings as it was.
+void extendTo(double positions, Decoder &decoder) {
+  decoder.maxPositions =
+      std::max(decoder.maxPositions, int64_t(std::min(positions, double(kMaxPositions))));
+}
+
+Rope scaled(Config &config, Config &scaling, double theta, int64_t columns, Decoder &decoder) {
   // Files that transformers has rewritten keep the older key beside the newer, which wins.
   scaling.ignore("type");
   const std::string_view kindKey = scaling.isSet("rope_type") ? "rope_type" : "type";
   const std::string kind = scaling.optionalText(kindKey).value_or("default");
+  config.ignore(kPartial);
+  checkRotatedShare(scaling.isSet(kPartial) ? scaling : config, kind != "default");
 
   constexpr std::string_view kContext = "original_max_position_embeddings";
   const auto inner = scaling.optionalSize(kContext, std::nullopt, kMaxPositions);
   const auto context =
-      double(config.optionalSize(kContext, inner, kMaxPositions).value_or(maxPositions));
+      double(config.optionalSize(kContext, inner, kMaxPositions).value_or(decoder.maxPositions));
 
-  if (kind == "linear")
-    return linear(theta, columns, scaling.positive("factor", std::nullopt));
+  if (kind == "linear") {
+    const double factor = scaling.positive("factor", std::nullopt);
+    extendTo(context * factor, decoder);
+    return linear(theta, columns, factor);
+  }
   if (kind == "llama3")
     return llama3(scaling, theta, columns, context);
-  if (kind == "yarn")
-    return yarn(scaling, theta, columns, context, maxPositions);
+  if (kind == "yarn") {
+    const double factor =
+        scaling.optionalPositive("factor").value_or(double(decoder.maxPositions) / context);
+    extendTo(context * factor, decoder);
+    return yarn(scaling, theta, columns, context, factor);
+  }
   if (kind != "default")
     scaling.refuse(kindKey, "the kinds of RoPE are default, linear, llama3 and yarn");
   return linear(theta, columns, 1);
@@ -132,30 +145,34 @@ Rope scaled(Config &config, Config &scaling, double theta, int64_t columns, int6
 
 } // namespace
 
-Rope readRope(Config &config, int64_t headSize, int64_t maxPositions, double defaultTheta) {
+void readRope(Config &config, int64_t headSize, double defaultTheta, Decoder &decoder) {
+  if (headSize % 2)
+    config.refuse("head_dim", fmt::format("RoPE needs an even head size, not {}", headSize));
   std::optional<Config> newer = config.optionalObject("rope_parameters");
   std::optional<Config> older = config.optionalObject("rope_scaling");
   double theta = config.optionalPositive("rope_theta").value_or(defaultTheta);
-  if (!older && !newer)
-    return linear(theta, rotatedColumns(config, config, headSize), 1);
+  if (!older && !newer) {
+    checkRotatedShare(config, false);
+    decoder.rope = linear(theta, headSize, 1);
+    return;
+  }
 
-  // A rope_scaling added to a newer file replaces its kind of scaling, but not its theta.
   Config &scaling = older ? *older : *newer;
-  if (newer)
-    theta = newer->optionalPositive("rope_theta").value_or(theta);
   theta = scaling.optionalPositive("rope_theta").value_or(theta);
-  if (older && newer)
-    config.warn("rope_scaling", "it replaces the scaling in rope_parameters");
-
-  config.ignore("partial_rotary_factor");
-  Config &owner = scaling.isSet("partial_rotary_factor") ? scaling : config;
-  Rope rope = scaled(config, scaling, theta, rotatedColumns(config, owner, headSize), maxPositions);
+  const Rope &rope = decoder.rope.emplace(scaled(config, scaling, theta, headSize, decoder));
+  if (older && newer && newer->optionalPositive("rope_theta").value_or(theta) != theta)
+    newer->refuse("rope_theta",
+                  fmt::format("transformers lets rope_scaling replace all of rope_parameters, and "
+                              "would use {}; put the scaling into rope_parameters",
+                              theta));
 
   for (const std::string &key : scaling.unreadKeys())
     scaling.refuse(key, "this kind of RoPE has no such setting");
-  if (!std::ranges::all_of(rope.frequencies, [](float value) { return std::isfinite(value); }))
-    config.refuse(older ? "rope_scaling" : "rope_parameters", "it gives no finite frequencies");
-  return rope;
+  const auto fitsFloat = [](double value) {
+    return std::abs(value) <= std::numeric_limits<float>::max();
+  };
+  if (!std::ranges::all_of(rope.frequencies, fitsFloat) || !fitsFloat(rope.magnitude))
+    config.refuse(older ? "rope_scaling" : "rope_parameters", "it gives no finite rotation");
 }
 
 } // namespace llmc::models

@@ -6,7 +6,8 @@
 
 namespace llmc::models {
 
-/// Knows the kinds default, linear, llama3 and yarn, each on all or part of a head.
-Rope readRope(Config &config, int64_t headSize, int64_t maxPositions, double defaultTheta);
+/// Knows the kinds default, linear, llama3 and yarn. Sets the decoder's `rope`, and raises its
+/// `maxPositions` to the length that the scaling reaches.
+void readRope(Config &config, int64_t headSize, double defaultTheta, Decoder &decoder);
 
 } // namespace llmc::models

@@ -1,6 +1,7 @@
 #include "compiler/Import/Import.h"
 
 #include "compiler/Import/Emitter.h"
+#include "compiler/Import/Identity.h"
 #include "compiler/Import/Source/Source.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -126,9 +127,8 @@ void emitCheckpoint(OpBuilder &builder, const Source &source) {
   const models::Decoder &decoder = source.decoder;
   auto checkpoint = CheckpointOp::create(builder, builder.getUnknownLoc(), TypeRange(),
                                          ValueRange(), ArrayRef<NamedAttribute>());
-  if (source.checkpoint.empty())
-    checkpoint.setConfig(source.config);
-  else
+  recordConfig(checkpoint, source.config);
+  if (!source.checkpoint.empty())
     checkpoint.setPath(source.checkpoint.string());
   checkpoint.setOptionalPrefix(decoder.optionalPrefix);
   checkpoint.setIgnoredAttr(
@@ -140,16 +140,20 @@ void emitCheckpoint(OpBuilder &builder, const Source &source) {
 
 } // namespace
 
-Result<OwningOpRef<ModuleOp>> importModel(MLIRContext &context, const std::string &source,
-                                          const ImportOptions &options) {
-  LLMC_ASSIGN(const Source resolved, resolveSource(source, options));
+OwningOpRef<ModuleOp> emitModule(MLIRContext &context, const Source &source) {
   context.loadDialect<TransformerDialect>();
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
   OpBuilder builder = OpBuilder::atBlockEnd(module->getBody());
-  emitModel(builder, resolved);
-  emitCheckpoint(builder, resolved);
-  emitForward(builder, resolved.decoder);
+  emitModel(builder, source);
+  emitCheckpoint(builder, source);
+  emitForward(builder, source.decoder);
   return module;
+}
+
+Result<OwningOpRef<ModuleOp>> importModel(MLIRContext &context, const std::string &source,
+                                          const ImportOptions &options) {
+  LLMC_ASSIGN(const Source resolved, resolveSource(source, options));
+  return emitModule(context, resolved);
 }
 
 } // namespace llmc

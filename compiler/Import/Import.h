@@ -9,6 +9,10 @@
 
 namespace llmc {
 
+struct Source;
+
+mlir::OwningOpRef<mlir::ModuleOp> emitModule(mlir::MLIRContext &context, const Source &source);
+
 /// The module's checkpoint op holds the absolute path of the weights, if the source has any.
 Result<mlir::OwningOpRef<mlir::ModuleOp>>
 importModel(mlir::MLIRContext &context, const std::string &source, const ImportOptions &options);

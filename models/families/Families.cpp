@@ -58,7 +58,7 @@ Decoder readLlamaLike(Config &config, const Defaults &defaults) {
               .down = {"mlp.down_proj"}},
   };
   decoder.layers.assign(config.size("num_hidden_layers", defaults.layers, kMaxLayers), layer);
-  decoder.rope = readRope(config, layer.attention.headSize, decoder.maxPositions, defaults.theta);
+  readRope(config, layer.attention.headSize, defaults.theta, decoder);
   return decoder;
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/executor/ProgramRunner.h"
 #include "runtime/weights/Adapter.h"
 #include "runtime/weights/LoadWeights.h"
+#include "runtime/weights/ModelIdentity.h"
 
 #include <set>
 
@@ -45,6 +46,11 @@ Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artif
   WeightOrigin origin;
   LLMC_ASSIGN(origin.checkpoint, Checkpoint::open(path));
   origin.folder = origin.checkpoint->folder();
+  LLMC_TRY(checkWeightsBelong(origin.folder, artifact));
+  if (!isFile && options.adapter.empty() && fs::exists(path / kAdapterConfigFile, ignored))
+    return fail("{0} also holds an {1}, which transformers would apply; pass --adapter {0}, or "
+                "move the adapter to a folder of its own",
+                path.string(), kAdapterConfigFile);
   LLMC_ASSIGN(origin.source, makeCheckpointSource(*origin.checkpoint, artifact.checkpoint,
                                                   artifact.weights, options.warn));
   return origin;
@@ -66,9 +72,11 @@ public:
                   artifactPath.string());
     LLMC_ASSIGN(WeightOrigin origin, openWeights(artifact_, artifactPath, options));
     const bool trainsFactors = options.training && artifact_.training.kind == TrainingKind::Lora;
+    LLMC_TRY(checkModuleIn(options.adapter, artifact_.source));
     if (!options.adapter.empty() && !trainsFactors) {
       LLMC_ASSIGN(origin.source,
-                  makeMergedSource(std::move(origin.source), options.adapter, artifact_));
+                  makeMergedSource(std::move(origin.source), options.adapter, artifact_,
+                                   origin.checkpoint ? &*origin.checkpoint : nullptr));
     }
     checkpointFolder_ = origin.folder;
     const std::string name = artifactPath.string();

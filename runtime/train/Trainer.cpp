@@ -3,6 +3,7 @@
 #include "runtime/base/Json.h"
 #include "runtime/base/Stopwatch.h"
 #include "runtime/train/TrainedArrays.h"
+#include "runtime/weights/ModelIdentity.h"
 
 #include <charconv>
 #include <cmath>
@@ -12,6 +13,7 @@ namespace {
 
 constexpr double kSecondsBetweenSaves = 600;
 constexpr char kBatchFlag[] = "--batch";
+constexpr char kMaths[] = "the model's maths";
 
 LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settings,
                         const Adapter *adapter) {
@@ -40,12 +42,24 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
       {"--no-shuffle", settings.shuffle ? "off" : "on"},
       {"--seed", text(settings.seed)},
       {"--eval-fraction", text(settings.evalFraction)}};
+  if (artifact.modelHash != 0)
+    identity[kMaths] = fmt::format("that with hash {:016x}", artifact.modelHash);
   // At a constant rate, the first steps of a longer run are those of a shorter one.
   if (cosine)
     identity["--steps"] = text(settings.steps);
   if (artifact.training.kind == TrainingKind::Lora)
     identity["--lora-alpha"] = text(lora.alpha) + (lora.useRslora ? " with rsLoRA" : "");
   return identity;
+}
+
+/// A save that has no hash of its model is held to the config that it was saved with, if any.
+Status restore(const OutputFolder &output, Executor &executor, RunIdentity identity) {
+  if (output.savedSetting(kMaths).empty()) {
+    identity.erase(kMaths);
+    LLMC_TRY(checkConfigIn(output.path(), executor.artifact().checkpoint.config)
+                 .within("cannot resume " + output.path().string()));
+  }
+  return output.restore(executor, identity);
 }
 
 /// The default batch depends on the mesh, and a run may go on with another.
@@ -97,7 +111,7 @@ Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
     trainer.identity_["the base model"] = start.base;
 
   if (const std::optional<int64_t> saved = trainer.output_.savedStep()) {
-    LLMC_TRY(trainer.output_.restore(executor, trainer.identity_));
+    LLMC_TRY(restore(trainer.output_, executor, trainer.identity_));
     if (*saved > trainer.settings_.steps)
       return fail("cannot resume {}: it is at step {}, past this run's last of {}",
                   trainer.output_.path().string(), *saved, trainer.settings_.steps);

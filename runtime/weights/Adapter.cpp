@@ -1,5 +1,7 @@
 #include "runtime/weights/Adapter.h"
 
+#include "runtime/weights/TensorMatch.h"
+
 namespace llmc {
 namespace fs = std::filesystem;
 namespace {
@@ -56,6 +58,36 @@ Result<Adapter> Adapter::open(const fs::path &folder) {
   return adapter;
 }
 
+Status Adapter::dropUnchangedCopies(const Checkpoint &base, const CheckpointReference &naming) {
+  for (auto entry = replacements_.begin(); entry != replacements_.end();) {
+    bool unchanged = false;
+    if (const StoredTensor *original = findUnderAnyName(base, naming, entry->first)) {
+      LLMC_ASSIGN(unchanged, holdEqualValues(*original, *entry->second, DataType::F32));
+    }
+    entry = unchanged ? replacements_.erase(entry) : std::next(entry);
+  }
+  return {};
+}
+
+Result<bool> Adapter::keepTied(const std::string &name, const std::string &alias,
+                               std::string_view optionalPrefix) {
+  const auto spelled = [&](const auto &entries, const std::string &key) {
+    const auto exact = entries.find(key);
+    return exact != entries.end() ? exact : entries.find(otherSpelling(key, optionalPrefix));
+  };
+  for (const std::string &tensor : {name, alias})
+    if (tensor.ends_with(".weight") &&
+        spelled(modules_, tensor.substr(0, tensor.rfind('.'))) != modules_.end())
+      return false;
+  const auto first = spelled(replacements_, name), second = spelled(replacements_, alias);
+  if (first == replacements_.end() || second == replacements_.end())
+    return first == second;
+  LLMC_ASSIGN(const bool equal, holdEqualValues(*first->second, *second->second, DataType::F32));
+  if (equal)
+    replacements_.erase(second);
+  return equal;
+}
+
 Status Adapter::addTensor(const StoredTensor &tensor) {
   if (!tensor.type)
     return fail("{} is stored as {}; llmc reads F32, F16 and BF16", tensor.name, tensor.typeName);
@@ -85,6 +117,7 @@ Status Adapter::addTensor(const StoredTensor &tensor) {
 Status Adapter::checkModule(const std::string &path, LoraModule &module) const {
   if (!module.a || !module.b)
     return fail("{} lacks its lora_{} tensor", path, module.a ? 'B' : 'A');
+  LLMC_TRY(config_.checkTargeted(path).within(kAdapterConfigFile));
   LLMC_ASSIGN(const LoraSettings own, config_.settingsOf(path).within(kAdapterConfigFile));
   module.scale = own.scale();
   const std::vector<int64_t> &a = module.a->shape, &b = module.b->shape;

@@ -40,6 +40,14 @@ public:
   /// modules_to_save, trained biases and saved embeddings.
   const std::map<std::string, const StoredTensor *> &replacements() const { return replacements_; }
 
+  /// Forgets the replacements that hold just what `base` does. PEFT often saves the embeddings
+  /// though nothing has trained them.
+  Status dropUnchangedCopies(const Checkpoint &base, const CheckpointReference &naming);
+  /// Forgets the second of two replacements that give a tied pair the same values. Returns whether
+  /// the pair is still one tensor once the adapter is applied.
+  Result<bool> keepTied(const std::string &name, const std::string &alias,
+                        std::string_view optionalPrefix);
+
 private:
   Status addTensor(const StoredTensor &tensor);
   Status checkModule(const std::string &path, LoraModule &module) const;
@@ -52,10 +60,12 @@ private:
 };
 
 /// For serving: the values of `base` with the adapter in `folder` added in f32, in any layout.
-/// An adapter tensor that matches no tensor of `artifact` is an error.
+/// An adapter tensor that matches no tensor of `artifact` is an error. `checkpoint` is what `base`
+/// reads, if it reads any.
 Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSource> base,
                                                        const std::filesystem::path &folder,
-                                                       const Artifact &artifact);
+                                                       const Artifact &artifact,
+                                                       const Checkpoint *checkpoint = nullptr);
 
 /// For training: fills the Adapter weights of `artifact` from `adapter`, which is borrowed. The
 /// rank and the modules must be those of the artifact; the error says what to compile with.

@@ -1,5 +1,6 @@
 #include "runtime/weights/AdapterConfig.h"
 
+#include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
 #include "runtime/text/tokenizer/Pattern.h"
 
@@ -11,63 +12,75 @@ namespace {
 constexpr int64_t kMaxRank = 1 << 16;
 
 /// These describe the adapter, say how it was initialised, or choose the tensors that it holds.
-constexpr std::string_view kOptionsWithoutEffect[] = {"auto_mapping",
-                                                      "base_model_name_or_path",
-                                                      "bias",
-                                                      "corda_config",
-                                                      "eva_config",
-                                                      "exclude_modules",
-                                                      "inference_mode",
-                                                      "layers_pattern",
-                                                      "layers_to_transform",
-                                                      "loftq_config",
-                                                      "lora_bias",
-                                                      "megatron_core",
-                                                      "modules_to_save",
-                                                      "peft_version",
-                                                      "qalora_group_size",
-                                                      "revision",
-                                                      "runtime_config",
-                                                      "target_modules"};
+constexpr std::string_view kOptionsWithoutEffect[] = {
+    "auto_mapping",      "base_model_name_or_path",
+    "corda_config",      "eva_config",
+    "inference_mode",    "layers_pattern",
+    "loftq_config",      "lora_bias",
+    "megatron_core",     "peft_version",
+    "qalora_group_size", "revision",
+    "runtime_config"};
 
-bool isUnused(const Json &value) { return value.empty() || value == false; }
+bool isUnused(const OrderedJson &value) { return value.empty() || value == false; }
 
-Result<double> readNumber(const Json &value) {
+Result<double> readNumber(const OrderedJson &value) {
   constexpr double kLargest = 1e9;
-  if (!value.is_number() || std::abs(value.get<double>()) > kLargest)
+  const bool inRange = value.is_number() && std::abs(value.get<double>()) <= kLargest;
+  if (!inRange)
     return fail("expected a number up to {}", kLargest);
   return value.get<double>();
 }
 
-Result<double> readRank(const Json &value) {
+Result<double> readRank(const OrderedJson &value) {
   if (!value.is_number_integer() || value < 1 || value > kMaxRank)
     return fail("expected a rank from 1 to {}", kMaxRank);
   return value.get<double>();
 }
 
-Result<bool> readFlag(const Json &value) {
+Result<bool> readFlag(const OrderedJson &value) {
   if (!value.is_boolean() && !value.is_null())
     return fail("expected true or false");
   return value == true;
 }
 
-Status readPatterns(const Json &value, Result<double> (*read)(const Json &),
-                    std::map<std::string, double> &patterns) {
+Status readPatterns(const OrderedJson &value, Result<double> (*read)(const OrderedJson &),
+                    ModulePatterns &patterns) {
   if (!value.is_object() && !value.is_null())
     return fail("expected an object");
   for (const auto &[pattern, entry] : value.items()) {
-    LLMC_ASSIGN(patterns[pattern], read(entry));
+    LLMC_ASSIGN(const double number, read(entry));
+    patterns.emplace_back(pattern, number);
   }
   return {};
 }
 
-Status checkInitialisation(const Json &value) {
+Status readChoice(const OrderedJson &value, ModuleChoice &choice) {
+  if (value.is_array() && std::ranges::all_of(value, &OrderedJson::is_string))
+    choice.endings = value.get<std::vector<std::string>>();
+  else if (!value.is_string() && !value.is_null())
+    return fail("expected a list of names or a regular expression");
+  else if (value.is_string() && value != "all-linear")
+    choice.regex = value.get<std::string>();
+  return {};
+}
+
+/// One number stands for a list of it.
+Status readLayers(const OrderedJson &value, std::vector<std::string> &layers) {
+  for (const OrderedJson &layer : value) {
+    if (!layer.is_number_integer())
+      return fail("expected the numbers of layers");
+    layers.push_back(layer.dump());
+  }
+  return {};
+}
+
+Status checkInitialisation(const OrderedJson &value) {
   if (value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal")
     return {};
   return fail("such an adapter may need changed base weights; have PEFT convert it to plain LoRA");
 }
 
-Status readOption(const std::string &key, const Json &value, AdapterConfig &config) {
+Status readOption(const std::string &key, const OrderedJson &value, AdapterConfig &config) {
   if (key == "r") {
     LLMC_ASSIGN(const double rank, readRank(value));
     config.settings.rank = static_cast<int64_t>(rank);
@@ -85,6 +98,12 @@ Status readOption(const std::string &key, const Json &value, AdapterConfig &conf
     return readPatterns(value, readRank, config.rankPattern);
   } else if (key == "alpha_pattern") {
     return readPatterns(value, readNumber, config.alphaPattern);
+  } else if (key == "target_modules" || key == "exclude_modules") {
+    return readChoice(value, key == "target_modules" ? config.targets : config.excluded);
+  } else if (key == "layers_to_transform") {
+    return readLayers(value, config.layers);
+  } else if (key == "modules_to_save" || key == "bias") {
+    config.trainsWholeTensors |= !isUnused(value) && value != "none";
   } else if (key == "init_lora_weights") {
     return checkInitialisation(value);
   } else if (key == "task_type") {
@@ -97,21 +116,63 @@ Status readOption(const std::string &key, const Json &value, AdapterConfig &conf
   return {};
 }
 
+/// Whether `module` is `start` and then `source`, both regular expressions.
+Result<bool> matchesWhole(std::string_view start, const std::string &source,
+                          const std::string &module) {
+  const std::string context = "the pattern " + jsonExcerpt(source);
+  LLMC_ASSIGN(
+      const auto pattern,
+      tokenizer::Pattern::regex(fmt::format(R"(\A{}({})$)", start, source)).within(context));
+  LLMC_ASSIGN(const auto segments, pattern.segment(module).within(context));
+  return std::ranges::any_of(segments, &tokenizer::Segment::matches);
+}
+
 /// The value of the first pattern that matches whole dotted parts at the end of `module`.
-Result<double> lookUp(const std::map<std::string, double> &patterns, const std::string &module,
-                      double otherwise) {
+Result<double> lookUp(const ModulePatterns &patterns, const std::string &module, double otherwise) {
   for (const auto &[source, value] : patterns) {
-    const std::string context = "the pattern " + jsonExcerpt(source);
-    LLMC_ASSIGN(const auto pattern,
-                tokenizer::Pattern::regex(R"(\A(.*\.)?()" + source + ")$").within(context));
-    LLMC_ASSIGN(const auto segments, pattern.segment(module).within(context));
-    if (std::ranges::any_of(segments, &tokenizer::Segment::matches))
+    LLMC_ASSIGN(const bool matches, matchesWhole(R"((.*\.)?)", source, module));
+    if (matches)
       return value;
   }
   return otherwise;
 }
 
+/// The first number in a module's path, or nothing.
+std::string layerOf(const std::string &module) {
+  for (size_t dot = module.find('.'); dot != std::string::npos; dot = module.find('.', dot + 1))
+    if (const size_t end = module.find_first_not_of("0123456789", dot + 1);
+        end != std::string::npos && end > dot + 1 && module[end] == '.')
+      return module.substr(dot + 1, end - dot - 1);
+  return "";
+}
+
 } // namespace
+
+Result<bool> ModuleChoice::matches(const std::string &module) const {
+  if (regex)
+    return matchesWhole("", *regex, module);
+  return std::ranges::any_of(endings, [&](const std::string &ending) {
+    return module == ending || module.ends_with("." + ending);
+  });
+}
+
+Status AdapterConfig::checkTargeted(const std::string &module) const {
+  const auto refuse = [&](std::string_view option) {
+    return fail("\"{}\" leaves out {}, so PEFT would ignore the tensors that adapt it", option,
+                module);
+  };
+  LLMC_ASSIGN(const bool isTarget, targets.matches(module));
+  LLMC_ASSIGN(const bool isExcluded, excluded.matches(module));
+  if (isExcluded)
+    return refuse("exclude_modules");
+  if (!isTarget && !targets.empty())
+    return refuse("target_modules");
+  // A module that is named in full is adapted in any layer.
+  if (!layers.empty() && std::ranges::count(layers, layerOf(module)) == 0 &&
+      std::ranges::count(targets.endings, module) == 0)
+    return refuse("layers_to_transform");
+  return {};
+}
 
 float LoraSettings::scale() const {
   const auto divisor = static_cast<double>(rank);
@@ -127,17 +188,18 @@ Result<LoraSettings> AdapterConfig::settingsOf(const std::string &module) const 
 }
 
 Result<AdapterConfig> readAdapterConfig(const std::filesystem::path &path) {
-  LLMC_ASSIGN(const Json options, readJsonFile(path));
+  LLMC_ASSIGN(const std::string text, readFile(path, kMaxJsonFileBytes));
+  LLMC_ASSIGN(const OrderedJson options, parseOrderedJson(text).within(path.string()));
   if (!options.contains("peft_type"))
     return fail("{} has no \"peft_type\"", path.string());
   if (options["peft_type"] != "LORA")
     return fail("{}: \"peft_type\" is {}; llmc reads LORA alone", path.string(),
-                jsonExcerpt(options["peft_type"]));
+                orderedJsonExcerpt(options["peft_type"]));
   AdapterConfig config;
   for (const auto &[key, value] : options.items())
     LLMC_TRY(readOption(key, value, config)
                  .within(fmt::format("{}: {} is {}", path.string(), jsonExcerpt(key),
-                                     jsonExcerpt(value))));
+                                     orderedJsonExcerpt(value))));
   return config;
 }
 
@@ -160,7 +222,7 @@ std::string formatAdapterConfig(const AdapterConfig &config,
       {"task_type", "CAUSAL_LM"},
       {"use_rslora", config.settings.useRslora},
   };
-  return options.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return options.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 } // namespace llmc

@@ -4,7 +4,6 @@
 #include "runtime/base/Status.h"
 
 #include <filesystem>
-#include <map>
 #include <vector>
 
 namespace llmc {
@@ -21,14 +20,30 @@ struct LoraSettings {
   float scale() const;
 };
 
-/// The options that bear on what a saved adapter computes. Its tensors say which modules it adapts.
+/// Regular expressions for the end of a module's path, in written order. The first to match counts.
+using ModulePatterns = std::vector<std::pair<std::string, double>>;
+
+/// Ends of modules' paths, or one regular expression for a whole path.
+struct ModuleChoice {
+  std::vector<std::string> endings;
+  std::optional<std::string> regex;
+
+  bool empty() const { return endings.empty() && !regex; }
+  Result<bool> matches(const std::string &module) const;
+};
+
+/// The options that bear on what a saved adapter computes.
 struct AdapterConfig {
   LoraSettings settings;
-  /// By a regular expression for the end of a module's path.
-  std::map<std::string, double> rankPattern, alphaPattern;
+  ModulePatterns rankPattern, alphaPattern;
+  ModuleChoice targets, excluded;  ///< With no targets, the adapter's tensors choose.
+  std::vector<std::string> layers; ///< The numbers of those that are adapted, or none for all.
+  bool trainsWholeTensors = false; ///< By modules_to_save or bias.
   bool useDora = false;
   bool fanInFanOut = false; ///< The adapted matrices are stored [in, out].
 
+  /// Fails for a module that PEFT would not adapt, whatever tensors there are for it.
+  Status checkTargeted(const std::string &module) const;
   /// `settings` after the patterns.
   Result<LoraSettings> settingsOf(const std::string &module) const;
 };

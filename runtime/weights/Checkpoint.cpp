@@ -1,9 +1,9 @@
 #include "runtime/weights/Checkpoint.h"
 
+#include "models/ExpertNames.h"
 #include "runtime/base/Json.h"
 
 #include <algorithm>
-#include <map>
 
 namespace llmc {
 namespace fs = std::filesystem;
@@ -11,6 +11,7 @@ namespace {
 
 constexpr char kSingleFile[] = "model.safetensors";
 constexpr char kIndexFile[] = "model.safetensors.index.json";
+constexpr int64_t kMaxFusedExperts = 4096;
 
 /// True for a link to a missing file too, so that opening it can say what is wrong.
 bool isListed(const fs::path &path) {
@@ -53,13 +54,11 @@ Status explainOtherFormats(const fs::path &folder) {
 
 /// The index or the one file from which to read a folder's weights.
 Result<fs::path> entryPointOf(const fs::path &folder) {
+  // This is transformers' order. Saving one file over shards may leave them, or their index.
+  for (const char *name : {kSingleFile, kIndexFile})
+    if (isListed(folder / name))
+      return folder / name;
   const std::vector<std::string> files = namesEnding(folder, {".safetensors"});
-  // Saving one file over shards deletes the shards but leaves their index behind.
-  const bool onlySingleFile = files.size() == 1 && files.front() == kSingleFile;
-  if (isListed(folder / kIndexFile) && !onlySingleFile)
-    return folder / kIndexFile;
-  if (isListed(folder / kSingleFile))
-    return folder / kSingleFile;
   if (files.empty())
     return explainOtherFormats(folder);
   if (files.size() > 1 || files.front().find("-of-") != std::string::npos)
@@ -99,7 +98,9 @@ const StoredTensor *findSorted(const std::vector<StoredTensor> &tensors, std::st
 bool isQuantised(const StoredTensor &tensor) {
   if (tensor.name.ends_with(".qweight") || tensor.name.ends_with(".weight_packed"))
     return true;
-  return tensor.name.ends_with(".weight") && !tensor.type && tensor.typeName != "F64";
+  const bool isWeight =
+      tensor.name.ends_with(".weight") || !models::fusedProjections(tensor.name).empty();
+  return isWeight && !tensor.type && tensor.typeName != "F64";
 }
 
 } // namespace
@@ -107,6 +108,26 @@ bool isQuantised(const StoredTensor &tensor) {
 std::string otherSpelling(std::string_view name, std::string_view optionalPrefix) {
   return name.starts_with(optionalPrefix) ? std::string(name.substr(optionalPrefix.size()))
                                           : std::string(optionalPrefix).append(name);
+}
+
+std::vector<TensorPart> partsOf(const StoredTensor &tensor) {
+  const std::vector<std::string_view> projections = models::fusedProjections(tensor.name);
+  const int64_t count = std::ssize(projections);
+  if (count == 0 || !tensor.type || tensor.bytes == 0 || tensor.shape.size() != 3 ||
+      tensor.shape[0] > kMaxFusedExperts || tensor.shape[1] % count != 0)
+    return {{tensor.name, tensor}};
+
+  std::vector<TensorPart> parts;
+  StoredTensor matrix = tensor;
+  matrix.shape = {tensor.shape[1] / count, tensor.shape[2]};
+  matrix.bytes = tensor.bytes / tensor.shape[0] / count;
+  for (int64_t expert = 0; expert < tensor.shape[0]; ++expert)
+    for (const std::string_view projection : projections) {
+      matrix.name = fmt::format("expert {}'s {} in {}", expert, projection, tensor.name);
+      parts.push_back({models::expertMatrixName(tensor.name, expert, projection), matrix});
+      matrix.offset += matrix.bytes;
+    }
+  return parts;
 }
 
 Result<Checkpoint> Checkpoint::open(const fs::path &path) {
@@ -123,6 +144,7 @@ Result<Checkpoint> Checkpoint::open(const fs::path &path) {
     if (isQuantised(tensor))
       return fail("{} is quantised ({} is {}); use the model's f32, f16 or bf16 checkpoint",
                   tensor.file->path().string(), tensor.name, tensor.typeName);
+  LLMC_TRY(checkpoint.addOtherSpellings());
   return checkpoint;
 }
 
@@ -135,9 +157,29 @@ const StoredTensor *Checkpoint::find(std::string_view name) const {
 }
 
 const StoredTensor *Checkpoint::find(std::string_view name, std::string_view optionalPrefix) const {
-  if (const StoredTensor *exact = find(name))
-    return exact;
-  return find(otherSpelling(name, optionalPrefix));
+  for (const std::string &spelling : {std::string(name), otherSpelling(name, optionalPrefix)}) {
+    const std::string unified = models::unifiedName(spelling);
+    for (const StoredTensor *stored : {find(spelling), find(unified)})
+      if (stored)
+        return stored;
+    if (const auto part = respelled_.find(unified); part != respelled_.end())
+      return &part->second;
+  }
+  return nullptr;
+}
+
+Status Checkpoint::addOtherSpellings() {
+  for (const StoredTensor &tensor : tensors_)
+    for (const TensorPart &part : partsOf(tensor)) {
+      const std::string unified = models::unifiedName(part.name);
+      if (unified == tensor.name)
+        continue;
+      const auto [entry, isNew] = respelled_.try_emplace(unified, part.tensor);
+      if (const StoredTensor *twin = isNew ? find(unified) : &entry->second)
+        return fail("{} has one weight twice, as {} and as {}", folder_.string(), twin->name,
+                    part.tensor.name);
+    }
+  return {};
 }
 
 Status Checkpoint::addFile(const fs::path &path) {

@@ -3,10 +3,21 @@
 
 #include "runtime/weights/Safetensors.h"
 
+#include <map>
+
 namespace llmc {
 
 /// `name` with `optionalPrefix` taken off, or else put on.
 std::string otherSpelling(std::string_view name, std::string_view optionalPrefix);
+
+/// Consecutive bytes of a stored tensor that a model takes for one weight.
+struct TensorPart {
+  std::string name;
+  StoredTensor tensor; ///< Its own name is for messages.
+};
+
+/// Each expert's matrices, in stored order, if `tensor` fuses them. Otherwise `tensor` itself.
+std::vector<TensorPart> partsOf(const StoredTensor &tensor);
 
 class Checkpoint {
 public:
@@ -23,16 +34,20 @@ public:
   const std::vector<StoredTensor> &tensors() const { return tensors_; }
   /// Null if there is no tensor of exactly this name.
   const StoredTensor *find(std::string_view name) const;
-  /// Also tries the otherSpelling() of `name`.
+  /// Also tries the otherSpelling() of `name`, and the other ways to store experts. So the result
+  /// may be one of the partsOf() a tensor.
   const StoredTensor *find(std::string_view name, std::string_view optionalPrefix) const;
 
 private:
   Status addFile(const std::filesystem::path &path);
   Status addShards(const std::filesystem::path &indexPath);
+  Status addOtherSpellings();
 
   std::filesystem::path folder_;
   std::vector<std::unique_ptr<SafetensorsFile>> files_;
   std::vector<StoredTensor> tensors_;
+  /// By their unified names, the parts that are stored under another.
+  std::map<std::string, StoredTensor> respelled_;
 };
 
 } // namespace llmc

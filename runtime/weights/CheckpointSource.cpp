@@ -52,8 +52,8 @@ Status fillPlain(const StoredTensor &tensor, const Tile &tile, TileScratch &scra
   LLMC_TRY(readBlock(tensor, block, scratch.first));
   const auto *stored = reinterpret_cast<const std::byte *>(scratch.first);
   for (int64_t row = 0; row < tile.rows; ++row)
-    convertFloats(*tensor.type, stored + row * rowBytes, tile.type,
-                  tile.destination + row * tile.destinationStride, tile.columns);
+    LLMC_TRY(convertWeights(tensor.name, *tensor.type, stored + row * rowBytes, tile.type,
+                            tile.destination + row * tile.destinationStride, tile.columns));
   return {};
 }
 
@@ -62,7 +62,8 @@ Status fillTransposed(const StoredTensor &tensor, const Tile &tile, TileScratch 
   LLMC_TRY(readBlock(tensor, block, scratch.first));
   const void *values = scratch.first;
   if (tensor.type != tile.type) {
-    convertFloats(*tensor.type, scratch.first, tile.type, scratch.second, tile.rows * tile.columns);
+    LLMC_TRY(convertWeights(tensor.name, *tensor.type, scratch.first, tile.type, scratch.second,
+                            tile.rows * tile.columns));
     values = scratch.second;
   }
   transposeFloats(tile.type, values, block.rows, block.columns, tile.destination,

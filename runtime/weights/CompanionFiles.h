@@ -17,13 +17,13 @@ struct ConfigChanges {
   bool untie = false;
 };
 
-/// Copies those that `from` has, as files of their own: in a hub cache they are links.
-Status copyCompanionFiles(const std::filesystem::path &from, const std::filesystem::path &to,
-                          const ConfigChanges &changes);
+struct ModelDescription;
 
-/// Writes config.json from `json`, for a model that has no folder.
-Status writeConfig(const std::string &json, const std::filesystem::path &to,
-                   const ConfigChanges &changes);
+/// Copies those that `from` has, as files of their own: in a hub cache they are links. `from` may
+/// be empty. Its config is taken only if it describes `model`. Otherwise the model's own config is
+/// written, or else its module.
+Status writeCompanionFiles(const ModelDescription &model, const std::filesystem::path &from,
+                           const std::filesystem::path &to, const ConfigChanges &changes);
 
 bool isCompanionFile(std::string_view name);
 

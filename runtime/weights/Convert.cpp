@@ -14,16 +14,19 @@ namespace {
 constexpr uint32_t kInfinity = 0x7f800000;
 constexpr uint32_t kMagnitude = 0x7fffffff;
 
-// Each type widens to, and narrows from, the bits of an f32.
+// Each type widens to, and narrows from, the bits of an f32. A magnitude from kLeastOverflow on
+// narrows to infinity.
 
 struct F32 {
   using Bits = uint32_t;
+  static constexpr uint32_t kLeastOverflow = kInfinity;
   static uint32_t widen(Bits bits) { return bits; }
   static Bits narrow(uint32_t bits) { return bits; }
 };
 
 struct BF16 {
   using Bits = uint16_t;
+  static constexpr uint32_t kLeastOverflow = kInfinity - 0x8000;
   static uint32_t widen(Bits bits) { return uint32_t{bits} << 16; }
   static Bits narrow(uint32_t bits) {
     const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
@@ -34,6 +37,7 @@ struct BF16 {
 
 struct F16 {
   using Bits = uint16_t;
+  static constexpr auto kLeastOverflow = std::bit_cast<uint32_t>(65520.0F);
   static constexpr uint32_t kBiasDifference = (127 - 15) << 23;
 
   static uint32_t widen(Bits bits) {
@@ -58,6 +62,12 @@ struct F16 {
   }
 };
 
+template <typename To>
+bool overflows(uint32_t bits) {
+  // Below the range, the difference wraps round.
+  return (bits & kMagnitude) - To::kLeastOverflow < kInfinity - To::kLeastOverflow;
+}
+
 template <typename Visitor>
 void withType(DataType type, Visitor visit) {
   assert(type != DataType::I32);
@@ -70,14 +80,27 @@ void withType(DataType type, Visitor visit) {
 }
 
 /// Copies by memcpy, since the caller's arrays may be of float or of bytes.
+template <typename From>
+uint32_t widened(const std::byte *source, int64_t index) {
+  typename From::Bits stored;
+  std::memcpy(&stored, source + index * sizeof stored, sizeof stored);
+  return From::widen(stored);
+}
+
 template <typename From, typename To>
-void convert(const std::byte *__restrict source, std::byte *__restrict destination, int64_t count) {
+std::optional<float> convert(const std::byte *__restrict source, std::byte *__restrict destination,
+                             int64_t count) {
+  uint32_t overflowed = 0;
   for (int64_t index = 0; index < count; ++index) {
-    typename From::Bits stored;
-    std::memcpy(&stored, source + index * sizeof stored, sizeof stored);
-    const typename To::Bits converted = To::narrow(From::widen(stored));
+    const uint32_t bits = widened<From>(source, index);
+    const typename To::Bits converted = To::narrow(bits);
     std::memcpy(destination + index * sizeof converted, &converted, sizeof converted);
+    overflowed |= uint32_t{overflows<To>(bits)};
   }
+  for (int64_t index = 0; overflowed != 0 && index < count; ++index)
+    if (const uint32_t bits = widened<From>(source, index); overflows<To>(bits))
+      return std::bit_cast<float>(bits);
+  return std::nullopt;
 }
 
 /// Source rows are often a power of two apart, so few of them fit in the cache at once. A square
@@ -111,18 +134,36 @@ void transpose(const std::byte *source, int64_t rows, int64_t columns, std::byte
 
 } // namespace
 
-void convertFloats(DataType from, const void *source, DataType to, void *destination,
-                   int64_t count) {
+std::optional<float> convertFloats(DataType from, const void *source, DataType to,
+                                   void *destination, int64_t count) {
+  std::optional<float> overflow;
   if (from == to) {
     std::memcpy(destination, source, count * byteSize(to));
-    return;
+    return overflow;
   }
   withType(from, [&]<typename From>(From) {
     withType(to, [&]<typename To>(To) {
-      convert<From, To>(static_cast<const std::byte *>(source),
-                        static_cast<std::byte *>(destination), count);
+      overflow = convert<From, To>(static_cast<const std::byte *>(source),
+                                   static_cast<std::byte *>(destination), count);
     });
   });
+  return overflow;
+}
+
+Status convertWeights(std::string_view tensor, DataType from, const void *source, DataType to,
+                      void *destination, int64_t count) {
+  const std::optional<float> overflow = convertFloats(from, source, to, destination, count);
+  if (!overflow)
+    return {};
+  return fail("{} has the value {}, which is too large for {}; use --dtype f32{}", tensor,
+              *overflow, nameOf(to), to == DataType::F16 ? ", or bf16 in place of f16" : "");
+}
+
+int64_t countNotFinite(const float *values, int64_t count) {
+  int64_t found = 0;
+  for (int64_t index = 0; index < count; ++index)
+    found += (std::bit_cast<uint32_t>(values[index]) & kInfinity) == kInfinity;
+  return found;
 }
 
 void transposeFloats(DataType type, const void *source, int64_t rows, int64_t columns,

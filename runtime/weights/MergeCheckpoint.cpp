@@ -14,34 +14,47 @@ namespace {
 /// The base's tensors, by the names that they are saved under.
 using Origins = std::map<std::string, const StoredTensor *>;
 
-class OriginSource final : public WeightSource {
+class PartSource final : public WeightSource {
 public:
-  explicit OriginSource(const Origins &origins) : origins_(origins) {}
+  void add(const std::string &name, const StoredTensor &part) { parts_.emplace(name, part); }
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
-    return fillFromTensor(*origins_.at(tile.piece->tensor), tile, scratch);
+    return fillFromTensor(parts_.at(tile.piece->tensor), tile, scratch);
   }
 
 private:
-  const Origins &origins_;
+  std::map<std::string, StoredTensor> parts_;
 };
 
-/// If the adapter changes a tied tensor, gives each name a tensor of its own, and returns true.
-bool untie(const Checkpoint &base, const Adapter &adapter, const CheckpointReference &naming,
-           Origins &origins) {
+/// Any matrix that is replaced whole may be the embedding.
+bool mayChangeEmbedding(const Adapter &adapter) {
+  return std::ranges::any_of(adapter.modules(),
+                             [](const auto &entry) { return entry.second.isEmbedding; }) ||
+         std::ranges::any_of(adapter.replacements(),
+                             [](const auto &entry) { return entry.second->shape.size() == 2; });
+}
+
+/// Where the adapter parts a tied pair, gives each name a tensor of its own, and returns true.
+Result<bool> untie(const Checkpoint &base, Adapter &adapter, const CheckpointReference &naming,
+                   Origins &origins) {
   const std::string &prefix = naming.optionalPrefix;
-  if (std::ranges::none_of(naming.ties, [&](const auto &tie) {
-        return changes(adapter, tie.first, prefix) || changes(adapter, tie.second, prefix);
-      }))
-    return false;
+  bool untied = false;
   for (const auto &[name, alias] : naming.ties) {
     const StoredTensor *original = base.find(name, prefix), *copy = base.find(alias, prefix);
-    if (original && original->type && !copy)
+    const size_t replacements = adapter.replacements().size();
+    LLMC_ASSIGN(const bool staysTied, adapter.keepTied(name, alias, prefix));
+    if (staysTied && adapter.replacements().size() == replacements)
+      continue;
+    untied |= !staysTied;
+    if (!staysTied && original && original->type && !copy)
       origins[alias] = original;
+    // A pair that stays tied is saved once, under the name by which the adapter now knows it.
+    if (staysTied && copy)
+      origins.erase(copy->name);
     if (copy && copy->type && !original)
       origins[name] = copy;
   }
-  return true;
+  return untied;
 }
 
 Weight wholeTensor(const std::string &name, const std::vector<int64_t> &shape) {
@@ -102,12 +115,28 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
         fmt::format("leaving out {} tensors that hold no F32, F16 or BF16 values, such as "
                     "{}",
                     dropped.size(), dropped.front()));
-  const bool untied = untie(base, adapter, conventions.naming, origins);
+  LLMC_TRY(adapter.dropUnchangedCopies(base, conventions.naming));
+  if (conventions.mayHaveUnknownTies && mayChangeEmbedding(adapter))
+    return fail("{} changes an embedding or a whole matrix, and no config says whether {} ties its "
+                "head to that; name an artifact of the model, or merge with PEFT",
+                adapter.folder().string(), base.folder().string());
+  LLMC_ASSIGN(const bool untied, untie(base, adapter, conventions.naming, origins));
+  if (untied && !settings.description.module.empty())
+    return fail("{} changes a tied embedding or head, and the model's module has one matrix for "
+                "both",
+                adapter.folder().string());
 
+  // A tensor that fuses experts is changed a matrix at a time, and saved whole again.
+  auto parts = std::make_unique<PartSource>();
   std::vector<Weight> weights;
   std::vector<TensorDeclaration> declarations;
   for (const auto &[name, tensor] : origins) {
-    weights.push_back(wholeTensor(name, tensor->shape));
+    StoredTensor saved = *tensor;
+    saved.name = name;
+    for (const TensorPart &part : partsOf(saved)) {
+      weights.push_back(wholeTensor(part.name, part.tensor.shape));
+      parts->add(part.name, part.tensor);
+    }
     declarations.push_back({name, tensor->shape, settings.type.value_or(*tensor->type)});
   }
   const bool fanInFanOut = adapter.config().fanInFanOut;
@@ -119,10 +148,11 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
     return conventions.isInputMajor ? conventions.isInputMajor(piece.tensor) : fanInFanOut;
   };
   LLMC_ASSIGN(const auto source,
-              makeMergedSource(std::make_unique<OriginSource>(origins), std::move(adapter),
+              makeMergedSource(std::move(parts), std::move(adapter),
                                {weights, conventions.naming.optionalPrefix, isInputMajor}));
 
-  LLMC_TRY(copyCompanionFiles(base.folder(), folder, {settings.type, untied}));
+  LLMC_TRY(
+      writeCompanionFiles(settings.description, base.folder(), folder, {settings.type, untied}));
   LLMC_ASSIGN(const auto writer,
               SafetensorsWriter::create(folder / kWeightsFile, std::move(declarations)));
   return appendWeights(*writer, weights, *source, settings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/weights/Adapter.h"
+#include "runtime/weights/ModelIdentity.h"
 
 namespace llmc {
 
@@ -11,12 +12,14 @@ struct Conventions {
   /// Whether the square matrix of this name is stored [in, out]. Any other shows by its shape.
   /// Without it, the adapter's "fan_in_fan_out" decides.
   std::function<bool(const std::string &tensor)> isInputMajor;
+  bool mayHaveUnknownTies = false;
 };
 
 Conventions conventionsOf(const Artifact &artifact);
 
 struct MergeSettings {
   Conventions conventions;
+  ModelDescription description; ///< Empty takes the base's config as it is.
   std::optional<DataType> type; ///< Without it, each tensor keeps its own.
   std::function<void(const std::string &)> warn;
   std::function<void(int64_t doneBytes, int64_t totalBytes)> progress;

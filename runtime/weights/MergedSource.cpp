@@ -2,6 +2,7 @@
 // is applied in the tensor's own coordinates, and needs to know nothing of merged or permuted rows.
 #include "runtime/weights/MergedSource.h"
 
+#include "models/ExpertNames.h"
 #include "runtime/weights/Convert.h"
 
 #include <cmath>
@@ -17,7 +18,12 @@ struct Change {
   std::vector<float> right; ///< [rank, source columns]
   std::vector<float> gains; ///< One for each output, or none.
   bool rowsAreOutputs = true;
+  bool isFinite = true; ///< All that the factors and the gains were made from.
 };
+
+bool isFinite(const std::vector<float> &values) {
+  return countNotFinite(values.data(), std::ssize(values)) == 0;
+}
 
 std::vector<float> transposed(const std::vector<float> &matrix, int64_t rows) {
   std::vector<float> result(matrix.size());
@@ -29,6 +35,7 @@ std::vector<float> transposed(const std::vector<float> &matrix, int64_t rows) {
 /// Sets the update to scale * b a, for b of [out, rank] and a of [rank, in].
 void setUpdate(Change &change, std::vector<float> b, std::vector<float> a, int64_t rank,
                float scale) {
+  change.isFinite = isFinite(a) && isFinite(b);
   for (float &value : b)
     value *= scale;
   change.rank = rank;
@@ -46,7 +53,8 @@ void addScaled(float *__restrict sums, const float *__restrict values, float fac
 class MergedSource final : public WeightSource {
 public:
   MergedSource(std::unique_ptr<WeightSource> base, Adapter adapter)
-      : base_(std::move(base)), adapter_(std::move(adapter)) {}
+      : base_(std::move(base)), adapter_(std::move(adapter)),
+        context_("with the adapter " + adapter_.folder().string()) {}
 
   Status bind(const MergeTarget &target);
 
@@ -56,8 +64,10 @@ public:
       return base_->fill(tile, scratch);
     LLMC_TRY(compute(found->second, tile, scratch));
     for (int64_t row = 0; row < tile.rows; ++row)
-      convertFloats(DataType::F32, scratch.wrapped + row * tile.columns, tile.type,
-                    tile.destination + row * tile.destinationStride, tile.columns);
+      LLMC_TRY(convertWeights(tile.piece->tensor, DataType::F32,
+                              scratch.wrapped + row * tile.columns, tile.type,
+                              tile.destination + row * tile.destinationStride, tile.columns)
+                   .within(context_));
     return {};
   }
 
@@ -75,6 +85,7 @@ private:
 
   std::unique_ptr<WeightSource> base_;
   Adapter adapter_;
+  std::string context_; ///< For errors in a sum.
   std::map<View, Change> changes_;
 };
 
@@ -87,6 +98,7 @@ Status MergedSource::compute(const Change &change, Tile tile, TileScratch &scrat
                               : base_->fill(tile, scratch));
 
   const int64_t width = tile.piece->sourceColumns();
+  const int64_t notFinite = countNotFinite(scratch.wrapped, tile.rows * tile.columns);
   float *update = scratch.first;
   for (int64_t row = tile.firstRow; row < tile.firstRow + tile.rows; ++row) {
     float *values = scratch.wrapped + (row - tile.firstRow) * tile.columns;
@@ -100,6 +112,9 @@ Status MergedSource::compute(const Change &change, Tile tile, TileScratch &scrat
       for (int64_t column = 0; column < tile.columns; ++column)
         values[column] *= change.gains[change.rowsAreOutputs ? row : tile.firstColumn + column];
   }
+  if (change.isFinite && countNotFinite(scratch.wrapped, tile.rows * tile.columns) > notFinite)
+    return fail("{}: {} has a value that is too large for f32; check its \"lora_alpha\"", context_,
+                tile.piece->tensor);
   return {};
 }
 
@@ -156,8 +171,12 @@ Status MergedSource::rescaleOutputs(const WeightPiece &piece, const StoredTensor
           squares[change.rowsAreOutputs ? top + row : left + column] += value * value;
         }
     }
-  for (size_t output = 0; output < gains.size(); ++output)
-    gains[output] /= squares[output] > 0 ? static_cast<float>(std::sqrt(squares[output])) : 1;
+  change.isFinite &= isFinite(gains);
+  for (size_t output = 0; output < gains.size(); ++output) {
+    change.isFinite &= std::isfinite(squares[output]);
+    if (squares[output] > 0)
+      gains[output] = static_cast<float>(gains[output] / std::sqrt(squares[output]));
+  }
   change.gains = std::move(gains);
   return {};
 }
@@ -166,13 +185,14 @@ Status MergedSource::bind(const MergeTarget &target) {
   std::map<View, const WeightPiece *> views;
   for (const Weight &weight : target.weights)
     for (const WeightPiece &piece : weight.pieces)
-      views.try_emplace({piece.tensor, piece.transposed}, &piece);
+      views.try_emplace({models::unifiedName(piece.tensor), piece.transposed}, &piece);
   const auto forEachView = [&](const StoredTensor &origin, const std::string &name,
                                const std::function<Status(const WeightPiece &)> &apply) {
     bool matched = false;
     for (const std::string &spelling : {name, otherSpelling(name, target.optionalPrefix)}) {
       for (const bool isTransposed : {false, true})
-        if (const auto view = views.find({spelling, isTransposed}); view != views.end()) {
+        if (const auto view = views.find({models::unifiedName(spelling), isTransposed});
+            view != views.end()) {
           LLMC_TRY(apply(*view->second));
           matched = true;
         }
@@ -202,16 +222,6 @@ Status MergedSource::bind(const MergeTarget &target) {
 
 } // namespace
 
-bool changes(const Adapter &adapter, const std::string &name, std::string_view optionalPrefix) {
-  constexpr std::string_view kEnding = ".weight";
-  return std::ranges::any_of(
-      std::array{name, otherSpelling(name, optionalPrefix)}, [&](const std::string &spelling) {
-        return adapter.replacements().contains(spelling) ||
-               (spelling.ends_with(kEnding) &&
-                adapter.modules().contains(spelling.substr(0, spelling.size() - kEnding.size())));
-      });
-}
-
 Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSource> base,
                                                        Adapter adapter, const MergeTarget &target) {
   auto source = std::make_unique<MergedSource>(std::move(base), std::move(adapter));
@@ -221,14 +231,19 @@ Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSou
 
 Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSource> base,
                                                        const std::filesystem::path &folder,
-                                                       const Artifact &artifact) {
+                                                       const Artifact &artifact,
+                                                       const Checkpoint *checkpoint) {
   LLMC_ASSIGN(Adapter adapter, Adapter::open(folder));
+  if (checkpoint)
+    LLMC_TRY(adapter.dropUnchangedCopies(*checkpoint, artifact.checkpoint));
   const std::string &prefix = artifact.checkpoint.optionalPrefix;
-  for (const auto &[name, alias] : artifact.checkpoint.ties)
-    if (changes(adapter, name, prefix) || changes(adapter, alias, prefix))
+  for (const auto &[name, alias] : artifact.checkpoint.ties) {
+    LLMC_ASSIGN(const bool staysTied, adapter.keepTied(name, alias, prefix));
+    if (!staysTied)
       return fail("{} changes {} or {}, which this model ties; write an untied checkpoint with "
                   "`llmc merge`, and compile that",
                   folder.string(), name, alias);
+  }
   return makeMergedSource(
       std::move(base), std::move(adapter),
       {artifact.weights, prefix,

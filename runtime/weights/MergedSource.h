@@ -19,7 +19,4 @@ struct MergeTarget {
 Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSource> base,
                                                        Adapter adapter, const MergeTarget &target);
 
-/// Whether the adapter changes the tensor that the model calls `name`.
-bool changes(const Adapter &adapter, const std::string &name, std::string_view optionalPrefix);
-
 } // namespace llmc

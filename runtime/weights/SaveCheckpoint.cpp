@@ -2,6 +2,7 @@
 
 #include "runtime/base/Files.h"
 #include "runtime/weights/CompanionFiles.h"
+#include "runtime/weights/ModelIdentity.h"
 
 #include <set>
 
@@ -48,13 +49,14 @@ std::string baseModelName(const fs::path &folder) {
 }
 
 Status writeCompanions(const TrainedModel &model, DataType type, const fs::path &folder) {
-  if (!model.baseFolder.empty())
-    LLMC_TRY(copyCompanionFiles(model.baseFolder, folder, {.type = type}));
-  if (std::error_code ignored; fs::exists(folder / kConfigFile, ignored))
+  const ModelDescription description = descriptionOf(model.artifact);
+  LLMC_TRY(writeCompanionFiles(description, model.baseFolder, folder, {.type = type}));
+  if (std::error_code ignored; !model.warn || fs::exists(folder / kConfigFile, ignored))
     return {};
-  if (const std::string &config = model.artifact.checkpoint.config; !config.empty())
-    return writeConfig(config, folder, {.type = type});
-  if (model.warn)
+  if (!description.module.empty())
+    model.warn("no config.json describes this model, so it is saved with its model.mlir, which "
+               "llmc compiles and transformers cannot load");
+  else
     model.warn("the saved model has weights but no config.json, as the artifact names no folder "
                "with one; --weights loads it as it is, and transformers needs the model's "
                "config.json and tokenizer files beside it");
@@ -71,10 +73,12 @@ Status saveCheckpoint(const TrainedModel &model, const fs::path &folder) {
   const DataType type = savedType(model.artifact, base);
   // The recipe has one name for a tied pair, so the pair is saved once, as transformers does it.
   std::vector<SavedTensor> tensors = trainedTensors(model.artifact);
+  // The prefix is as the base has it. Experts are saved one by one, even if the base fuses them.
+  const std::string &prefix = model.artifact.checkpoint.optionalPrefix;
   for (SavedTensor &saved : tensors)
-    if (const StoredTensor *stored =
-            base ? base->find(saved.tensor, model.artifact.checkpoint.optionalPrefix) : nullptr)
-      saved.name = stored->name;
+    if (base && !base->find(saved.tensor, "") &&
+        base->find(otherSpelling(saved.tensor, prefix), ""))
+      saved.name = otherSpelling(saved.tensor, prefix);
   LLMC_TRY(writeWholeTensors(model, tensors, type, folder / kWeightsFile));
   return model.writes() ? writeCompanions(model, type, folder) : Status();
 }
@@ -88,9 +92,14 @@ Status saveAdapter(const TrainedModel &model, const LoraSettings &settings,
   AdapterConfig config{.settings = settings,
                        .fanInFanOut = adaptsTransposed(model.artifact, factors)};
   config.settings.rank = model.artifact.training.loraRank;
-  return writeFileAtomically(folder / kAdapterConfigFile,
-                             formatAdapterConfig(config, model.artifact.training.loraTargets,
-                                                 baseModelName(model.baseFolder)));
+  // PEFT would take the base's config at its word, so only a model that it describes names it.
+  const std::string module = descriptionOf(model.artifact).module;
+  if (!module.empty())
+    LLMC_TRY(writeFileAtomically(folder / kModuleFile, module));
+  return writeFileAtomically(
+      folder / kAdapterConfigFile,
+      formatAdapterConfig(config, model.artifact.training.loraTargets,
+                          module.empty() ? baseModelName(model.baseFolder) : ""));
 }
 
 } // namespace llmc

@@ -15,12 +15,13 @@ struct TrainedModel : HeldModel {
 // Every rank calls these, and rank 0 writes into a `folder` that exists. Neither is atomic: see
 // StagedFolder.h.
 
-/// Writes model.safetensors from the Trained weights, with the base's config and tokenizer, or else
-/// the artifact's config. The type is f32 if the artifact computes in that, and otherwise the
-/// base's or else the artifact's.
+/// Writes model.safetensors from the Trained weights, with the base's tokenizer and the config or
+/// the module that describes them. The type is f32 if the artifact computes in that, and otherwise
+/// the base's or else the artifact's.
 Status saveCheckpoint(const TrainedModel &model, const std::filesystem::path &folder);
 
-/// Writes a PEFT adapter from the Adapter weights, in f32.
+/// Writes a PEFT adapter from the Adapter weights, in f32, with the module if no config describes
+/// the model.
 Status saveAdapter(const TrainedModel &model, const LoraSettings &settings,
                    const std::filesystem::path &folder);
 

@@ -7,15 +7,6 @@
 namespace llmc {
 namespace {
 
-const StoredTensor *findUnderAnyName(const Checkpoint &checkpoint,
-                                     const CheckpointReference &naming, const std::string &name) {
-  const StoredTensor *tensor = checkpoint.find(name, naming.optionalPrefix);
-  for (const auto &[tied, alias] : naming.ties)
-    if (!tensor && tied == name)
-      tensor = checkpoint.find(alias, naming.optionalPrefix);
-  return tensor;
-}
-
 Status checkStored(const StoredTensor &tensor, const std::vector<int64_t> &shape) {
   if (tensor.shape != shape)
     return fail("{}: {} is {}, but the model needs {}; are these another model's weights?",
@@ -28,11 +19,53 @@ Status checkStored(const StoredTensor &tensor, const std::vector<int64_t> &shape
 }
 
 /// A copy in a narrower type counts as equal to the tensor that it was rounded from.
-Result<bool> holdEqualValues(const StoredTensor &left, const StoredTensor &right) {
+DataType narrowerType(const StoredTensor &left, const StoredTensor &right) {
+  const bool takesRight = left.type == DataType::F32 || right.type == DataType::BF16;
+  return (takesRight ? right.type : left.type).value_or(DataType::F32);
+}
+
+/// Adds to `used` the second copy of each tied tensor that has one.
+Status checkTies(const Checkpoint &checkpoint, const CheckpointReference &naming,
+                 std::set<const StoredTensor *> &used) {
+  for (const auto &[name, alias] : naming.ties) {
+    const StoredTensor *original = checkpoint.find(name, naming.optionalPrefix);
+    const StoredTensor *copy = checkpoint.find(alias, naming.optionalPrefix);
+    if (!used.contains(original) || !copy || !used.insert(copy).second)
+      continue;
+    // transformers would untie them, which takes another artifact.
+    LLMC_ASSIGN(const bool equal,
+                holdEqualValues(*original, *copy, narrowerType(*original, *copy)));
+    if (!equal)
+      return fail("{}: {} and {} differ, though the model ties them; set \"tie_word_embeddings\" "
+                  "to false in config.json and compile again",
+                  copy->file->path().string(), original->name, copy->name);
+  }
+  return {};
+}
+
+bool endsInWholeParts(std::string_view name, std::string_view suffix) {
+  return name == suffix || (name.ends_with(suffix) && name[name.size() - suffix.size() - 1] == '.');
+}
+
+} // namespace
+
+const StoredTensor *findUnderAnyName(const Checkpoint &checkpoint,
+                                     const CheckpointReference &naming, const std::string &name) {
+  const std::string &prefix = naming.optionalPrefix;
+  const StoredTensor *tensor = checkpoint.find(name, prefix);
+  const std::string respelled = otherSpelling(name, prefix);
+  for (const auto &[first, second] : naming.ties) {
+    if (!tensor && (first == name || first == respelled))
+      tensor = checkpoint.find(second, prefix);
+    if (!tensor && (second == name || second == respelled))
+      tensor = checkpoint.find(first, prefix);
+  }
+  return tensor;
+}
+
+Result<bool> holdEqualValues(const StoredTensor &left, const StoredTensor &right, DataType common) {
   if (left.shape != right.shape || !left.type || !right.type)
     return false;
-  const DataType common =
-      left.type == DataType::F32 || right.type == DataType::BF16 ? *right.type : *left.type;
   std::string stored, leftValues, rightValues;
   const auto read = [&](const StoredTensor &tensor, int64_t first, int64_t count,
                         std::string &values) {
@@ -55,30 +88,6 @@ Result<bool> holdEqualValues(const StoredTensor &left, const StoredTensor &right
   }
   return true;
 }
-
-/// Adds to `used` the second copy of each tied tensor that has one.
-Status checkTies(const Checkpoint &checkpoint, const CheckpointReference &naming,
-                 std::set<const StoredTensor *> &used) {
-  for (const auto &[name, alias] : naming.ties) {
-    const StoredTensor *original = checkpoint.find(name, naming.optionalPrefix);
-    const StoredTensor *copy = checkpoint.find(alias, naming.optionalPrefix);
-    if (!used.contains(original) || !copy || !used.insert(copy).second)
-      continue;
-    // Versions of transformers disagree on which of the two to use, so no choice is safe.
-    LLMC_ASSIGN(const bool equal, holdEqualValues(*original, *copy));
-    if (!equal)
-      return fail("{}: {} and {} differ, though the model ties them; set \"tie_word_embeddings\" "
-                  "to false in config.json and compile again",
-                  copy->file->path().string(), original->name, copy->name);
-  }
-  return {};
-}
-
-bool endsInWholeParts(std::string_view name, std::string_view suffix) {
-  return name == suffix || (name.ends_with(suffix) && name[name.size() - suffix.size() - 1] == '.');
-}
-
-} // namespace
 
 Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointReference &naming,
                                  const std::vector<Weight> &weights) {
@@ -105,11 +114,15 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
                 match.tensors.size());
   LLMC_TRY(checkTies(checkpoint, naming, used));
 
+  // A tensor begins where its first part does.
+  std::set<std::pair<const SafetensorsFile *, int64_t>> usedPlaces;
+  for (const StoredTensor *tensor : used)
+    usedPlaces.emplace(tensor->file, tensor->offset);
   for (const StoredTensor &tensor : checkpoint.tensors()) {
     const bool ignored = std::ranges::any_of(naming.ignoredSuffixes, [&](const std::string &end) {
       return endsInWholeParts(tensor.name, end);
     });
-    if (!ignored && !used.contains(&tensor))
+    if (!ignored && !usedPlaces.contains({tensor.file, tensor.offset}))
       match.leftovers.push_back(&tensor);
   }
   return match;

@@ -64,8 +64,10 @@ public:
       std::byte *destination = tile.destination + row * tile.destinationStride;
       if (reading == Reading::Units)
         convertFloats(DataType::F32, units, tile.type, destination, tile.columns);
-      else // Only quantized weights are in units, and their tiles are f32.
-        divide(reinterpret_cast<float *>(destination), units, tile.columns);
+      // Only quantized weights are in units, and their tiles are f32.
+      else if (!divide(reinterpret_cast<float *>(destination), units, tile.columns))
+        return fail("{} has a value that is too large to quantize; compile without --quantize",
+                    tile.piece->tensor);
     }
     return {};
   }
@@ -76,9 +78,12 @@ private:
     return {piece.tensor, piece.transposed, piece.sourceColumns()};
   }
 
-  static void divide(float *__restrict values, const float *__restrict units, int64_t count) {
+  /// False if that overflows.
+  static bool divide(float *__restrict values, const float *__restrict units, int64_t count) {
+    const int64_t notFinite = countNotFinite(values, count);
     for (int64_t index = 0; index < count; ++index)
       values[index] /= units[index];
+    return countNotFinite(values, count) == notFinite;
   }
 
   const WeightSource &base_;

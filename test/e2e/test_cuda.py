@@ -61,7 +61,7 @@ class Cuda(LlmcTest):
         self.assert_rounded_parity("gemma2", "bf16")
 
     def test_odd_sizes(self) -> None:
-        self.assert_parity("llama-partial-odd")
+        self.assert_parity("llama-odd")
 
     def test_hand_written_model(self) -> None:
         fixture = Fixture("parallel-block")

@@ -21,7 +21,7 @@ class QuantizeTest(LlmcTest):
         self.assert_tokens(artifact, rounded(name))
 
 
-@for_each(map(Fixture, ("gpt2", "llama", "llama-partial-odd", "gemma2", "qwen3-moe", "mixtral")))
+@for_each(map(Fixture, ("gpt2", "llama", "llama-odd", "gemma2", "qwen3-moe", "mixtral")))
 class TunedRoad(QuantizeTest):
     def check_parity(self, fixture: Fixture) -> None:
         self.assert_parity(fixture.name)

@@ -82,7 +82,8 @@ TEST(Config, GeluIsTheTanhFormToGemmaAlone) {
   EXPECT_EQ(activation("gemma", R"("hidden_act": "gelu")"), Activation::GeluTanh);
   EXPECT_EQ(activation("gemma", R"("hidden_act": "gelu", "hidden_activation": null)"),
             Activation::GeluTanh);
-  EXPECT_EQ(activation("gemma", R"("hidden_activation": "gelu")"), Activation::GeluErf);
+  EXPECT_EQ(activation("gemma", R"("hidden_activation": "relu")"), Activation::GeluTanh);
+  EXPECT_EQ(activation("gemma2", R"("hidden_activation": "gelu")"), Activation::GeluErf);
   EXPECT_EQ(activation("llama", R"("hidden_act": "gelu")"), Activation::GeluErf);
   EXPECT_EQ(activation("gpt2", R"("activation_function": "gelu")"), Activation::GeluErf);
   EXPECT_EQ(activation("gpt2", ""), Activation::GeluTanh);
@@ -155,6 +156,7 @@ TEST(Config, UnsupportedMathsIsRefusedByName) {
            {"add_cross_attention", "true"},
            {"is_causal", "false"},
            {"rope_interleaved", "true"},
+           {"transformers_weights", R"("other.safetensors")"},
            {"pruned_heads", R"({"0":[1]})"},
            {"hidden_act", R"("xielu")"},
            {"dtype", R"("float8_e4m3fn")"},
@@ -172,6 +174,28 @@ TEST(Config, AForeignKeyDrawsAWarningIfItIsSet) {
                        parse("mistral", R"("mlp_bias": true, "attention_bias": false,
                                            "quantization_config": null, "use_cache": true)"));
   EXPECT_THAT(parsed.warnings, ElementsAre(AllOf(HasSubstr("mlp_bias"), HasSubstr("ignored"))));
+}
+
+TEST(Config, AWindowInAFamilyWithoutOneLimitsTheLength) {
+  const Decoder limited = read("llama", R"("sliding_window": 100)");
+  EXPECT_EQ(limited.maxPositions, 100);
+  EXPECT_EQ(limited.layers[0].attention.window, std::nullopt);
+  EXPECT_EQ(read("llama", R"("sliding_window": 4096)"), read("llama"));
+  EXPECT_EQ(read("qwen2", R"("sliding_window": 100)"), read("qwen2"));
+}
+
+TEST(Config, NumbersThatAreNotFiniteAreKeptOutOfTheMathsAndInTheText) {
+  for (const std::string number : {"Infinity", "-Infinity", "NaN"}) {
+    for (const char *key : {"rms_norm_eps", "rope_theta", "sliding_window", "hidden_size",
+                            "final_logit_softcapping", "query_pre_attn_scalar"})
+      EXPECT_FAILURE(parse("gemma2", fmt::format(R"("{}": {})", key, number)), key);
+    EXPECT_FAILURE(
+        parse("llama", R"("rope_scaling": {"type": "yarn", "beta_fast": )" + number + "}"),
+        "beta_fast");
+    ASSERT_OK_AND_ASSIGN(const ParsedConfig parsed,
+                         parse("llama", R"("limits": [0.5, {"a": )" + number + "}, []]"));
+    EXPECT_EQ(parsed.json, R"({"limits":[0.5,{"a":)" + number + R"(},[]],"model_type":"llama"})");
+  }
 }
 
 TEST(Config, ImpossibleShapesAreRefusedWithTheirLimits) {
@@ -212,7 +236,7 @@ TEST(Config, FixturesHaveTheParameterCountsOfTransformers) {
     ASSERT_OK_AND_ASSIGN(const ParsedConfig parsed, readConfig(folder / "config.json"));
     ASSERT_OK_AND_ASSIGN(const Json expected, readJsonFile(folder / "expected.json"));
     EXPECT_EQ(countParameters(parsed.decoder), expected["parameters"].get<int64_t>()) << folder;
-    EXPECT_THAT(parsed.warnings, testing::Each(HasSubstr("partial_rotary_factor")));
+    EXPECT_THAT(parsed.warnings, IsEmpty());
     families.insert(parsed.decoder.family);
   }
   EXPECT_EQ(families.size(), 9);

@@ -48,8 +48,23 @@ TEST(Rope, NoDefaultOverridesAStatedTheta) {
   EXPECT_NE(stated, ropeOf(""));
   EXPECT_EQ(stated, ropeOf(newer));
   EXPECT_EQ(stated, ropeOf(newer + R"(, "rope_theta": 10000, "rope_scaling": null)"));
-  EXPECT_EQ(stated, ropeOf(newer + R"(, "rope_scaling": {"type": "linear", "factor": 1})"));
+  EXPECT_FAILURE(parse("llama", newer + R"(, "rope_scaling": {"type": "linear", "factor": 1})"),
+                 "rope_parameters.rope_theta is 500000", "would use 10000");
   EXPECT_EQ(stated, ropeOf(R"("rope_theta": 500000, "rope_parameters": {"rope_type": "default"})"));
+}
+
+TEST(Rope, ScalingExtendsThePositionsThatTheConfigStates) {
+  const auto positions = [](std::string_view scaling) {
+    return read("qwen2",
+                fmt::format(R"("max_position_embeddings": 100, "rope_scaling": {{{}}})", scaling))
+        .maxPositions;
+  };
+  const std::string yarn = R"("type": "yarn", "factor": 4, "original_max_position_embeddings": )";
+  EXPECT_EQ(positions(yarn + "100"), 400);
+  EXPECT_EQ(positions(yarn + "80"), 320);
+  EXPECT_EQ(positions(yarn + "20"), 100);
+  EXPECT_EQ(positions(R"("type": "linear", "factor": 2.5)"), 250);
+  EXPECT_EQ(positions(R"("type": "yarn", "factor": 1e30)"), 1 << 24);
 }
 
 TEST(Rope, WhatItCannotDoIsRefusedByName) {
@@ -62,7 +77,11 @@ TEST(Rope, WhatItCannotDoIsRefusedByName) {
   EXPECT_FAILURE(scaled(R"("factor": 2)"), "rope_scaling.factor is 2");
   EXPECT_FAILURE(scaled(R"("mrope_section": [16, 24, 24])"), "mrope_section");
   EXPECT_FAILURE(scaled(R"("full_attention": {"rope_theta": 1e6})"), "full_attention");
-  EXPECT_FAILURE(scaled(R"("partial_rotary_factor": 0.01)"), "partial_rotary_factor", "even");
+  EXPECT_FAILURE(scaled(R"("type": "linear", "factor": 2, "partial_rotary_factor": 0.5)"),
+                 "partial_rotary_factor", "whole heads");
+  EXPECT_FAILURE(
+      scaled(R"("type": "yarn", "factor": 1e30, "mscale": 3e38, "mscale_all_dim": 1e-9)"),
+      "rope_scaling", "finite");
   EXPECT_FAILURE(parse("llama", R"("rope_scaling": "linear")"), "expected an object");
 }
 

@@ -15,10 +15,10 @@ LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
 CONFIGS: list[dict[str, Any]] = [
     {"head_dim": 128},
+    {"head_dim": 80, "partial_rotary_factor": 0.4},
     {"head_dim": 64, "rope_theta": 100000},
     {"head_dim": 80, "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
     {"head_dim": 96, "rope_scaling": {"type": "linear", "factor": 2.5}},
-    {"head_dim": 80, "partial_rotary_factor": 0.4, "rope_scaling": {"type": "linear", "factor": 1}},
     {
         "head_dim": 128,
         "rope_theta": 5e5,
@@ -29,8 +29,8 @@ CONFIGS: list[dict[str, Any]] = [
     {"head_dim": 64, "rope_scaling": YARN | {"truncate": False, "beta_fast": 16, "beta_slow": 2}},
     {"head_dim": 64, "rope_scaling": YARN | {"mscale": 0.707, "mscale_all_dim": 1.0}},
     {"head_dim": 64, "rope_scaling": YARN | {"factor": 3.0, "attention_factor": 0.9}},
-    {"head_dim": 64, "rope_scaling": YARN | {"partial_rotary_factor": 0.5}},
     {"head_dim": 64, "rope_scaling": YARN, "original_max_position_embeddings": 4096},
+    {"head_dim": 64, "rope_scaling": YARN, "rope_parameters": {"rope_type": "linear", "factor": 2}},
 ]
 
 

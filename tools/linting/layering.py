@@ -14,7 +14,7 @@ ALLOWED = {
     "kernels": (),
     "dialects": LLVM,
     "models": ("kernels/abi", "runtime/base"),
-    "runtime": ("kernels",),
+    "runtime": ("kernels", "models"),
     "compiler": (
         *LLVM,
         *("dialects", "kernels", "models", "runtime/base", "runtime/format", "runtime/weights"),

@@ -72,6 +72,27 @@ TEST_F(Adapters, ScaleFollowsRankAlphaAndPatterns) {
   EXPECT_EQ(adapter.modules().at("up").scale, 7.0F);
 }
 
+TEST_F(Adapters, TheFirstPatternAsWrittenCounts) {
+  ASSERT_OK_AND_ASSIGN(const Adapter adapter, open(R"("alpha_pattern": {"up": 9, ".*p": 7},
+                                                      "rank_pattern": {"up": 1, ".*p": 4})"));
+  EXPECT_EQ(adapter.modules().at("up").scale, 9.0F);
+}
+
+TEST_F(Adapters, TensorsThatPeftWouldIgnoreAreRefused) {
+  tensors = {f32Tensor(factorName("h.12.up", kLoraA), {1, 3}),
+             f32Tensor(factorName("h.12.up", kLoraB), {2, 1})};
+  for (const char *options :
+       {R"("target_modules": ["down", "up"], "layers_to_transform": [0, 12])",
+        R"("target_modules": ".*up|down", "exclude_modules": ["p"])",
+        R"("target_modules": "all-linear", "exclude_modules": "up")",
+        R"("target_modules": ["h.12.up"], "layers_to_transform": 1)"})
+    EXPECT_OK(open(options));
+  EXPECT_FAILURE(open(R"("target_modules": ["p"])"), "target_modules", "h.12.up");
+  EXPECT_FAILURE(open(R"("target_modules": "up")"), "target_modules");
+  EXPECT_FAILURE(open(R"("exclude_modules": ["12.up"])"), "exclude_modules");
+  EXPECT_FAILURE(open(R"("layers_to_transform": 1)"), "layers_to_transform");
+}
+
 TEST_F(Adapters, OptionsAreHonouredOrRefusedByName) {
   EXPECT_OK(open(R"("new_option": null, "use_qalora": false, "target_parameters": [])"));
   EXPECT_FAILURE(open(R"("new_option": 3)"), "adapter_config.json", "\"new_option\" is 3");
@@ -81,6 +102,7 @@ TEST_F(Adapters, OptionsAreHonouredOrRefusedByName) {
   EXPECT_FAILURE(open(R"("peft_type": "IA3")"), "peft_type", "IA3");
   EXPECT_FAILURE(open(R"("r": 0)"), "\"r\" is 0", "65536");
   EXPECT_FAILURE(open(R"("lora_alpha": "8")"), "lora_alpha", "number");
+  EXPECT_FAILURE(open(R"("lora_alpha": NaN)"), "lora_alpha", "number");
   EXPECT_FAILURE(open(R"("rank_pattern": {"[": 1})"), "pattern");
 }
 

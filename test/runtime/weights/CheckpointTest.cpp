@@ -60,14 +60,32 @@ TEST_F(CheckpointFiles, OpensAFileOfAnyNameOrItsFolder) {
   EXPECT_EQ(byName.folder(), folder.path());
 }
 
-TEST_F(CheckpointFiles, TheIndexDecidesOverStrayFilesAndStaleCopies) {
+TEST_F(CheckpointFiles, TheIndexDecidesOverStrayFilesAndTheSingleFileOverIt) {
   saveShards();
-  save("model.safetensors", {f32Tensor("a", {1}, {-1}), f32Tensor("stale", {1})});
   folder.write("consolidated.safetensors", "never opened");
   ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, open());
   EXPECT_EQ(checkpoint.tensors().size(), 2);
   EXPECT_EQ(firstValue(checkpoint, "a"), 1);
   EXPECT_EQ(firstValue(checkpoint, "b"), 2);
+
+  save("model.safetensors", {f32Tensor("a", {1}, {-1})});
+  ASSERT_OK_AND_ASSIGN(const Checkpoint single, open());
+  EXPECT_EQ(single.tensors().size(), 1);
+  EXPECT_EQ(firstValue(single, "a"), -1);
+}
+
+TEST_F(CheckpointFiles, FindsExpertsInFusedTensorsUnderEitherFamilysNames) {
+  const auto fused = f32Tensor("0.mlp.experts.gate_up_proj", {2, 2, 1}, {1, 2, 3, 4});
+  ASSERT_OK_AND_ASSIGN(const Checkpoint checkpoint, openFile(safetensorsBytes({fused})));
+  for (const char *name :
+       {"0.mlp.experts.1.gate_proj.weight", "model.0.block_sparse_moe.experts.1.w1.weight"})
+    EXPECT_EQ(*checkpoint.find(name, "model.")->readFloats(), std::vector{3.0F});
+  EXPECT_EQ(*checkpoint.find("0.mlp.experts.0.up_proj.weight", "")->readFloats(),
+            std::vector{2.0F});
+  EXPECT_EQ(checkpoint.find("0.mlp.experts.2.up_proj.weight", ""), nullptr);
+
+  const auto twin = f32Tensor("0.block_sparse_moe.experts.1.w3.weight", {1, 1});
+  EXPECT_FAILURE(openFile(safetensorsBytes({fused, twin})), "twice", "w3", "gate_up_proj");
 }
 
 TEST_F(CheckpointFiles, AnIndexLeftBehindByDeletedShardsIsIgnored) {

@@ -52,6 +52,23 @@ TEST(Convert, WidensEveryValueExactly) {
   }
 }
 
+TEST(Convert, ReportsJustTheFiniteValuesThatBecomeInfinite) {
+  for (const Format &format : kFormats) {
+    const auto overflowOf = [&](float value) {
+      std::vector<float> values(37, 1);
+      values[20] = value;
+      std::vector<uint16_t> result(values.size());
+      return convertFloats(DataType::F32, values.data(), format.type, result.data(), 37);
+    };
+    const int infinity = format.infinity();
+    const auto halfway = float((format.value(infinity - 1) + format.value(infinity)) / 2);
+    for (const float value : {halfway, -halfway, std::numeric_limits<float>::max()})
+      EXPECT_EQ(overflowOf(value), value);
+    for (const float value : {std::nextafter(halfway, 0.0F), 0.0F, INFINITY, -INFINITY, NAN})
+      EXPECT_EQ(overflowOf(value), std::nullopt) << value;
+  }
+}
+
 TEST(Convert, NarrowsToNearestWithTiesToEvenAtEveryBoundary) {
   for (const Format &format : kFormats) {
     std::vector<float> values;

@@ -100,6 +100,15 @@ TEST_F(Saving, KeepsTheBasesNamesTypeAndFiles) {
   EXPECT_THAT(*readFile(output / "config.json", 100), HasSubstr(R"("torch_dtype": "float32")"));
 }
 
+TEST_F(Saving, RefusesAValueThatTheTypeCannotHold) {
+  base.write("model.safetensors",
+             safetensorsBytes({rawTensor("table", {2}, "F16", std::vector<uint16_t>(2))}));
+  artifact.dataType = DataType::BF16;
+  add("table", {2});
+  masters[0][1] = 70000;
+  EXPECT_FAILURE(save(base.path()), "table", "70000", "f16", "--dtype f32");
+}
+
 TEST_F(Saving, TakesTheArtifactsConfigIfTheBaseHasNone) {
   artifact.checkpoint.config = R"({"dtype":"float16","n_layer":3})";
   add("table", {2});

@@ -4,6 +4,8 @@
 #include "compiler/Import/Import.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Pipeline/Pipeline.h"
+#include "runtime/weights/AdapterConfig.h"
+#include "runtime/weights/ModelIdentity.h"
 #include "tools/commands/Output.h"
 #include "tools/commands/ProgressBar.h"
 
@@ -47,6 +49,11 @@ Result<OwningOpRef<ModuleOp>> Session::load(const std::string &input, bool confi
     return readModelFile(context_, input);
   if (extension == ".llmc")
     return fail("{} is already compiled; give its .mlir file or its checkpoint", input);
+
+  const std::filesystem::path folder = input;
+  LLMC_ASSIGN(const std::string saved, readSavedModule(folder));
+  if (std::error_code ignored; !saved.empty() && !exists(folder / kAdapterConfigFile, ignored))
+    return readModelFile(context_, folder / kModuleFile);
 
   std::string downloading;
   std::optional<ProgressBar> bar;

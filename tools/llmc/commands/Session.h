@@ -14,7 +14,8 @@ class Session {
 public:
   Session();
 
-  /// Reads a .mlir file, or imports any other source. `configOnly` leaves its weights alone.
+  /// Reads a .mlir file, or the one that a folder was saved with, or imports any other source.
+  /// `configOnly` leaves its weights alone.
   Result<mlir::OwningOpRef<mlir::ModuleOp>> load(const std::string &input, bool configOnly);
 
   /// The first located error, if there was one; it says more than `status` does.
