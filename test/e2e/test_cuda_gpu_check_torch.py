@@ -1,6 +1,7 @@
 """The checks of tools/gpu-check that need PyTorch pass in a rehearsal, and see planted faults."""
 
 import json
+import re
 import sys
 import unittest
 from importlib.util import find_spec
@@ -25,7 +26,10 @@ class PlantedFaults(GpuCheckTest):
         config = self.scratch / "config.json"
         config.write_text(json.dumps({**artifact.source, **changes}))
         flags = ("--target", "cuda", "--arch", artifact.architecture, *artifact.flags)
-        self.llmc("compile", config, "-o", root / artifact.path, *flags)
+        # A model that remembers the changed config would refuse the weights.
+        model = self.scratch / "planted.mlir"
+        model.write_text(re.sub(r'config = "[^"]*", ', "", self.llmc("import", config)))
+        self.llmc("compile", model, "-o", root / artifact.path, *flags)
         return root
 
     def assert_sees(self, root: Path, *errors: str) -> None:

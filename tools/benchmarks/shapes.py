@@ -2,7 +2,7 @@
 
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ class Shape:
     head_norms: bool = False
     experts: int = 0
     chosen: int = 0
+    # The preset's other settings, without which llmc takes a checkpoint for another model's.
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
 def llama_tensors(model: Shape) -> dict[str, list[int]]:
@@ -61,7 +63,7 @@ def config_of(model: Shape) -> dict[str, Any]:
     if model.experts:
         config |= {"num_experts": model.experts, "num_experts_per_tok": model.chosen}
         config |= {"moe_intermediate_size": model.mlp}
-    return config
+    return config | model.settings
 
 
 def write_llama_checkpoint(model: Shape, folder: Path) -> None:

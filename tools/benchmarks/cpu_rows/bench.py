@@ -17,7 +17,10 @@ Report = dict[str, Any]
 Contenders = Mapping[str, Callable[[], Sample]]
 Job = tuple[str, dict[str, Any]]  # A script of peers/, and its settings.
 
-SMOL = Shape("SmolLM2-135M", "smollm2-135m", 30, 576, 9, 3, 64, 1536, 49152)
+SMOL = Shape(
+    *("SmolLM2-135M", "smollm2-135m", 30, 576, 9, 3, 64, 1536, 49152),
+    settings={"rms_norm_eps": 1e-5, "rope_theta": 1e5},
+)
 
 
 @dataclass

@@ -25,7 +25,20 @@ class Model(Shape):
 
 
 LLAMA_8B = Model("Llama-3.1-8B", "llama-3.1-8b", 32, 4096, 32, 8, 128, 14336, 128256)
-LLAMA_1B = Model("Llama-3.2-1B", "llama-3.2-1b", 16, 2048, 32, 8, 64, 8192, 128256)
+LLAMA_1B = Model(
+    *("Llama-3.2-1B", "llama-3.2-1b", 16, 2048, 32, 8, 64, 8192, 128256),
+    settings={
+        "rms_norm_eps": 1e-5,
+        "rope_parameters": {
+            "rope_type": "llama3",
+            "rope_theta": 5e5,
+            "factor": 32.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
+        },
+    },
+)
 GEMMA_2B = Model("Gemma-2B", "gemma-2b", 18, 2048, 8, 1, 256, 16384, 256000, "gelu", family="gemma")
 QWEN_SMALL = Model(
     "Qwen3-0.6B", "qwen3-0.6b", 28, 1024, 16, 8, 128, 3072, 151936, head_norms=True, family="qwen3"
