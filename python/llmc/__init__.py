@@ -4,11 +4,22 @@ from importlib.metadata import version
 
 from ._compiler import compile, flops
 from ._model import Model
-from ._types import Completion, Error, Message, ModelInfo, Piece, Prompt, Score, Settings
+from ._types import (
+    Completion,
+    Conversation,
+    Error,
+    Message,
+    ModelInfo,
+    Piece,
+    Prompt,
+    Score,
+    Settings,
+)
 
 __version__ = version("llmc")
 __all__ = [
     "Completion",
+    "Conversation",
     "Error",
     "Message",
     "Model",

@@ -43,6 +43,7 @@ class LoadOptions(Sized):
         ("on_warning", OnWarning),
         ("on_progress", c_void_p),
         ("user", c_void_p),
+        ("chat_template", c_char_p),
     ]
 
 
@@ -78,18 +79,15 @@ class Settings(Sized):
     ]
 
 
-class Message(ctypes.Structure):
-    _fields_ = [("role", c_char_p), ("content", c_char_p)]
-
-
 class Request(Sized):
     _fields_ = [
         ("text", c_char_p),
         ("tokens", POINTER(c_int32)),
         ("token_count", c_size_t),
-        ("messages", POINTER(Message)),
+        ("messages", c_void_p),
         ("message_count", c_size_t),
         ("settings", POINTER(Settings)),
+        ("conversation", c_char_p),
     ]
 
 

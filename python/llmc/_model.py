@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
 from . import _library as c
@@ -32,6 +32,7 @@ class Model:
         random_weights: bool = False,
         threads: int | None = None,
         cache_tokens: int | None = None,
+        chat_template: PathLike | None = None,
     ) -> None:
         heard: list[bytes] = []
         options = c.LoadOptions(
@@ -41,6 +42,7 @@ class Model:
             threads=integer("threads", threads or 0),
             cache_tokens=integer("cache_tokens", cache_tokens or 0),
             on_warning=c.OnWarning(lambda _, message: heard.append(message)),
+            chat_template=_path(chat_template),
         )
         self._handle = ctypes.c_void_p()
         c.check(c.load().llmc_model_load(_path(path), options, self._handle))
@@ -111,8 +113,8 @@ class Model:
     ) -> Call[list[Answer]]:
         if self._process != os.getpid():
             raise Error("a model does not survive fork; load it in the child")
-        if isinstance(prompts, str):
-            raise TypeError("expected a list of prompts, not one str")
+        if isinstance(prompts, str | Mapping):
+            raise TypeError(f"expected a list of prompts, not one {type(prompts).__name__}")
         requests = [request_of(prompt) for prompt in prompts]
 
         def run(callbacks: c.Callbacks) -> list[Answer]:

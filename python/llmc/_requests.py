@@ -1,6 +1,7 @@
 """Prompts and settings as the library's structs, which keep alive all that they point to."""
 
 import ctypes
+import json
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -73,10 +74,14 @@ def apply_settings(settings: c.Settings, changes: Settings) -> None:
         settings.eos_token_count = 0
 
 
-def _message(turn: Mapping[str, Any]) -> c.Message:
-    if set(turn) != {"role", "content"}:
-        raise TypeError(f"a message has the keys role and content, not {', '.join(map(str, turn))}")
-    return c.Message(_text("role", turn["role"]), _text("content", turn["content"]))
+def _plain(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"a conversation holds what JSON can, not {type(value).__name__}")
+    return dict(value)
+
+
+def _json(conversation: Mapping[str, Any]) -> bytes:
+    return json.dumps(conversation, ensure_ascii=False, default=_plain).encode()
 
 
 def request_of(prompt: Any) -> c.Request:
@@ -84,12 +89,14 @@ def request_of(prompt: Any) -> c.Request:
     if isinstance(prompt, str | bytes):
         request.text = _text("the prompt", prompt)
         return request
+    if isinstance(prompt, Mapping):
+        request.conversation = _json(prompt)
+        return request
     items = list(prompt)
     if any(isinstance(item, str) for item in items):
         raise TypeError("a prompt is text, ids or messages; for a list of prompts use a batch call")
     if items and isinstance(items[0], Mapping):
-        turns = [_message(turn) for turn in items]
-        request.messages, request.message_count = _array(c.Message, turns)
+        request.conversation = _json({"messages": items})
     else:
         request.tokens, request.token_count = _ids("a token id", items)
     return request

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 PathLike = str | os.PathLike[str]
 
@@ -13,13 +13,26 @@ class Error(Exception):
     """llmc refused a model, a prompt or a setting, or could not run."""
 
 
-class Message(TypedDict):
-    role: str
-    content: str
+class Message(TypedDict, total=False):
+    """The chat template gets any other key too."""
+
+    role: Required[str]
+    content: str | Sequence[Mapping[str, Any]] | None
+    reasoning: str | None
+    reasoning_content: str | None
+    tool_calls: Sequence[Mapping[str, Any]] | None
+    tool_call_id: str
+    name: str
+
+
+class Conversation(TypedDict, total=False):
+    messages: Required[Sequence[Message]]
+    tools: Sequence[Mapping[str, Any]] | None
+    chat_template_kwargs: Mapping[str, Any] | None
 
 
 # Text, token ids, or a conversation for the checkpoint's chat template.
-Prompt = str | Sequence[int] | Sequence[Message]
+Prompt = str | Sequence[int] | Sequence[Message] | Conversation
 
 
 class Settings(TypedDict, total=False):

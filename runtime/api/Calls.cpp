@@ -52,7 +52,7 @@ protected:
 
 class Generation final : public Call<GenerationClient> {
 public:
-  static constexpr bool kHasSettings = true;
+  static constexpr PromptUse kUse = PromptUse::Generation;
   using Call::Call;
 
   Status run(llmc_model &model) {
@@ -91,7 +91,7 @@ public:
 
 class Scoring final : public Call<ScoringClient> {
 public:
-  static constexpr bool kHasSettings = false;
+  static constexpr PromptUse kUse = PromptUse::Scoring;
   using Call::Call;
 
   Status run(llmc_model &model) { return model.engine->score(*this); }
@@ -119,10 +119,11 @@ llmc_error *runLocked(llmc_model &model, const llmc_request *requests, size_t co
                       const llmc_callbacks *callbacks, llmc_results **results) {
   const bool leads = model.info.rank == 0;
   const Result<llmc_callbacks> hooks = readStruct(leads ? callbacks : nullptr);
-  const auto given = readRequests(model, requests, leads ? count : 0, Kind::kHasSettings);
+  const auto given =
+      readRequests(model, requests, leads ? count : 0, Kind::kUse == PromptUse::Generation);
   if (!hooks.ok() || !given.ok())
     return refuse<Kind>(model, LLMC_ERROR_USAGE, hooks.ok() ? given.status() : hooks.status());
-  Result<std::vector<Request>> prepared = prepareRequests(model, *given);
+  Result<std::vector<Request>> prepared = prepareRequests(model, *given, Kind::kUse);
   if (!prepared.ok())
     return refuse<Kind>(model, LLMC_ERROR_REQUEST, prepared.status());
 

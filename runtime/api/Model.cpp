@@ -2,12 +2,12 @@
 
 #include "runtime/api/Error.h"
 #include "runtime/api/Structs.h"
+#include "runtime/base/Printable.h"
 
 namespace llmc::api {
 namespace {
 
-Result<LoadOptions> readLoadOptions(const llmc_load_options *pointer) {
-  LLMC_ASSIGN(const llmc_load_options given, readStruct(pointer));
+Result<LoadOptions> readLoadOptions(const llmc_load_options &given) {
   if (given.weights && given.random_weights)
     return fail("weights and random_weights are both set; give one");
   if (given.threads < 0)
@@ -22,7 +22,7 @@ Result<LoadOptions> readLoadOptions(const llmc_load_options *pointer) {
   options.cacheTokens = given.cache_tokens;
   options.warn = [given](const std::string &message) {
     if (given.on_warning)
-      given.on_warning(given.user, message.c_str());
+      given.on_warning(given.user, printableLine(message).c_str());
   };
   options.progress = [given](int64_t loaded, int64_t total) {
     if (given.on_progress)
@@ -44,16 +44,19 @@ llmc_model_info describe(Executor &executor) {
           .ranks = static_cast<int32_t>(executor.ranks().count())};
 }
 
-Status load(llmc_model &model, const char *path, const LoadOptions &options) {
+Status load(llmc_model &model, const char *path, const LoadOptions &options,
+            const char *templateFile) {
   LLMC_ASSIGN(model.executor, loadExecutor(path, options));
   LLMC_ASSIGN(model.engine, Engine::create(*model.executor));
   const std::filesystem::path &checkpoint = model.executor->checkpointFolder();
-  LLMC_ASSIGN(model.defaults, readGenerationDefaults(checkpoint, options.warn));
+  LLMC_ASSIGN(model.defaults, readGenerationDefaults(checkpoint));
   for (const std::string &stop : model.defaults.stop)
     model.defaultStops.push_back(stop.c_str());
   model.info = describe(*model.executor);
-  model.parser = std::make_unique<RequestParser>(checkpoint, model.info.vocabulary, model.defaults,
-                                                 ChatOptions(), options.warn);
+  LLMC_ASSIGN(TextSource text,
+              openTextSource(checkpoint, options.adapter, templateFile ? templateFile : ""));
+  model.parser = std::make_unique<RequestParser>(std::move(text), model.info.vocabulary,
+                                                 model.defaults, ChatOptions(), options.warn);
   return {};
 }
 
@@ -76,11 +79,13 @@ llmc_error *llmc_model_load(const char *path, const llmc_load_options *options,
       *model = nullptr;
     if (!path || !model)
       return errorOf(LLMC_ERROR_USAGE, fail("{} is NULL", path ? "model" : "path"));
-    const Result<LoadOptions> how = readLoadOptions(options);
+    const Result<llmc_load_options> given = readStruct(options);
+    const Result<LoadOptions> how = given.ok() ? readLoadOptions(*given) : given.status();
     if (!how.ok())
       return errorOf(LLMC_ERROR_USAGE, how.status());
     auto loaded = std::make_unique<llmc_model>();
-    if (llmc_error *error = errorOf(LLMC_ERROR_LOAD, load(*loaded, path, *how)))
+    if (llmc_error *error =
+            errorOf(LLMC_ERROR_LOAD, load(*loaded, path, *how, given->chat_template)))
       return error;
     *model = loaded.release();
     return nullptr;

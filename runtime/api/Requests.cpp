@@ -2,7 +2,7 @@
 
 #include "runtime/api/Error.h"
 #include "runtime/api/Structs.h"
-#include "runtime/base/Json.h"
+#include "runtime/text/Conversation.h"
 
 #include <random>
 
@@ -66,8 +66,9 @@ Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &po
   LLMC_ASSIGN(const llmc_request given, readStruct(&pointee));
   LLMC_ASSIGN(const auto tokens, readList("tokens", given.tokens, given.token_count));
   LLMC_ASSIGN(const auto messages, readList("messages", given.messages, given.message_count));
-  if (const int forms = !!given.text + !!given.tokens + !!given.messages; forms != 1)
-    return fail("{} of text, tokens and messages are set; give one", forms);
+  if (const int forms = !!given.text + !!given.tokens + !!given.messages + !!given.conversation;
+      forms != 1)
+    return fail("{} of text, tokens, messages and conversation are set; give one", forms);
   if (std::ranges::any_of(messages, [](llmc_message turn) { return !turn.role || !turn.content; }))
     return fail("a message's role or content is NULL");
 
@@ -76,6 +77,8 @@ Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &po
     request.prompt = std::string_view(given.text);
   if (given.messages)
     request.prompt = messages;
+  if (given.conversation)
+    request.prompt = ConversationJson{given.conversation};
   if (defaults) {
     LLMC_ASSIGN(request.settings,
                 readSettings(model, *(given.settings ? given.settings : defaults)));
@@ -83,25 +86,33 @@ Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &po
   return request;
 }
 
-Result<Request> parse(RequestParser &parser, std::string_view text) {
+Result<Request> parse(RequestParser &parser, std::string_view text, PromptUse /*use*/) {
   return parser.fromText(text);
 }
 
-Result<Request> parse(RequestParser & /*parser*/, std::span<const int32_t> tokens) {
+Result<Request> parse(RequestParser & /*parser*/, std::span<const int32_t> tokens,
+                      PromptUse /*use*/) {
   return Request{{tokens.begin(), tokens.end()}};
 }
 
-Result<Request> parse(RequestParser &parser, std::span<const llmc_message> messages) {
-  Json turns = Json::array();
+Result<Request> parse(RequestParser &parser, std::span<const llmc_message> messages,
+                      PromptUse use) {
+  OrderedJson object{{"messages", OrderedJson::array()}};
   for (const llmc_message &turn : messages)
-    turns.push_back(chatMessage(turn.role, turn.content));
-  return parser.fromMessages(std::move(turns));
+    object["messages"].push_back(chatMessage(turn.role, turn.content));
+  return parser.fromConversation(std::move(object), use);
 }
 
-Result<Request> prepare(llmc_model &model, const GivenRequest &given) {
+Result<Request> parse(RequestParser &parser, ConversationJson conversation, PromptUse use) {
+  LLMC_ASSIGN(OrderedJson object, parseOrderedJson(conversation.text).within("conversation"));
+  return parser.fromConversation(std::move(object), use);
+}
+
+Result<Request> prepare(llmc_model &model, const GivenRequest &given, PromptUse use) {
   LLMC_TRY(given.settings.check());
-  LLMC_ASSIGN(Request request,
-              std::visit([&](auto prompt) { return parse(*model.parser, prompt); }, given.prompt));
+  LLMC_ASSIGN(
+      Request request,
+      std::visit([&](auto prompt) { return parse(*model.parser, prompt, use); }, given.prompt));
   LLMC_TRY(checkPrompt(request.prompt, model.executor->artifact()));
   request.settings = given.settings;
   return request;
@@ -131,11 +142,11 @@ Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
   return all;
 }
 
-Result<std::vector<Request>> prepareRequests(llmc_model &model,
-                                             std::span<const GivenRequest> requests) {
+Result<std::vector<Request>>
+prepareRequests(llmc_model &model, std::span<const GivenRequest> requests, PromptUse use) {
   std::vector<Request> all;
   for (const GivenRequest &given : requests) {
-    Result<Request> request = prepare(model, given);
+    Result<Request> request = prepare(model, given, use);
     LLMC_TRY(withinRequest(request.status(), all.size(), requests.size()));
     all.push_back(*std::move(request));
   }

@@ -7,9 +7,15 @@
 
 namespace llmc::api {
 
+struct ConversationJson {
+  std::string_view text;
+};
+
 /// A request whose structs and pointers are sound. Its values may still be refused.
 struct GivenRequest {
-  std::variant<std::string_view, std::span<const int32_t>, std::span<const llmc_message>> prompt;
+  std::variant<std::string_view, std::span<const int32_t>, std::span<const llmc_message>,
+               ConversationJson>
+      prompt;
   GenerationSettings settings;
 };
 
@@ -20,7 +26,7 @@ Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
 
 /// Tokenises and checks them all, so that a refusal comes before any work is spent.
 Result<std::vector<Request>> prepareRequests(llmc_model &model,
-                                             std::span<const GivenRequest> requests);
+                                             std::span<const GivenRequest> requests, PromptUse use);
 
 /// Names the request's place, if there are several.
 Status withinRequest(const Status &status, size_t place, size_t count);

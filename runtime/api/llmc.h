@@ -32,7 +32,7 @@ extern "C" {
 /* NOLINTBEGIN: C has its own conventions. */
 
 /* Rises whenever this header gains something. */
-#define LLMC_API_VERSION 1
+#define LLMC_API_VERSION 2
 
 /* Starts a struct with its size set and all else zero: llmc_request r = LLMC_INIT(llmc_request); */
 #ifdef __cplusplus
@@ -86,6 +86,7 @@ typedef struct llmc_load_options {
   void (*on_warning)(void *user, const char *message);
   void (*on_progress)(void *user, int64_t loaded_bytes, int64_t total_bytes);
   void *user;
+  const char *chat_template; /* A file with a Jinja template, in place of the checkpoint's. */
 } llmc_load_options;
 
 /* An artifact is executable code: load only those that you trust. `options` may be NULL. */
@@ -143,7 +144,7 @@ typedef struct llmc_message {
   const char *role, *content;
 } llmc_message;
 
-/* Set one of `text`, `tokens` and `messages`. */
+/* Set one of `text`, `tokens`, `messages` and `conversation`. */
 typedef struct llmc_request {
   size_t size;
   const char *text;      /* Gets the special tokens that the tokenizer adds, such as a BOS. */
@@ -152,6 +153,9 @@ typedef struct llmc_request {
   const llmc_message *messages; /* Go through the checkpoint's chat template. */
   size_t message_count;
   const llmc_settings *settings; /* NULL for the defaults. Scoring does not read them. */
+  /* A JSON object with "messages", which may have tool calls, reasoning and content parts, and
+   * perhaps "tools" and "chat_template_kwargs". */
+  const char *conversation;
 } llmc_request;
 
 /* ---- Results ---- */

@@ -1,17 +1,14 @@
 #include "runtime/text/ChatTemplate.h"
 
-#include "runtime/base/Files.h"
-#include "runtime/base/Json.h"
+#include "runtime/text/Conversation.h"
 #include "runtime/text/Unicode.h"
 #include "runtime/text/jinja/Interpreter.h"
+#include "runtime/text/tokenizer/TokenizerConfig.h"
 
 namespace llmc {
 namespace {
 
-namespace fs = std::filesystem;
 using jinja::Value;
-
-constexpr uint64_t kMaxTemplateBytes = 1 << 20;
 
 /// Text from the command line has not been through the JSON parser's check.
 std::string checkedText(const std::string &text) {
@@ -20,93 +17,149 @@ std::string checkedText(const std::string &text) {
   return text;
 }
 
-/// `dropNulls` is for a message itself: transformers treats `"content": null` as no content.
-Value toValue(const Json &json, bool dropNulls = false) {
+Value toValue(const OrderedJson &json) {
   if (json.is_string())
     return checkedText(json.get_ref<const std::string &>());
   if (json.is_boolean())
     return json.get<bool>();
-  if (json.is_number_integer() && (!json.is_number_unsigned() || json.get<int64_t>() >= 0))
+  if (json.is_number_unsigned())
+    return json.get<uint64_t>();
+  if (json.is_number_integer())
     return json.get<int64_t>();
   if (json.is_number())
     return json.get<double>();
   if (json.is_array()) {
     jinja::List items;
-    for (const Json &item : json)
+    for (const OrderedJson &item : json)
       items.push_back(toValue(item));
     return items;
   }
   if (!json.is_object())
     return nullptr;
   jinja::Dict entries;
-  for (const auto &[key, member] : json.get_ref<const Json::object_t &>())
-    if (!dropNulls || !member.is_null())
-      entries.emplace_back(checkedText(key), toValue(member));
+  for (const auto &[key, member] : json.get_ref<const OrderedJson::object_t &>())
+    entries.emplace_back(checkedText(key), toValue(member));
   return entries;
 }
 
-/// A special token is a string or, in older files, {"content": "<s>", ...}.
-jinja::Variables readSpecialTokens(const Json &config) {
-  jinja::Variables tokens;
-  for (const auto &[name, entry] : config.items()) {
-    const Json &token = entry.contains("content") ? entry["content"] : entry;
-    if (name.ends_with("_token") && token.is_string())
-      tokens[name] = token.get<std::string>();
+Conversation withPartsJoined(Conversation conversation) {
+  for (OrderedJson &message : conversation.messages) {
+    if (!hasTextParts(message))
+      continue;
+    std::string text;
+    for (const OrderedJson &part : message["content"])
+      text.append(part["text"].get_ref<const std::string &>()).push_back('\n');
+    text.pop_back();
+    message["content"] = std::move(text);
   }
-  return tokens;
+  return conversation;
+}
+
+size_t occurrences(std::string_view text, std::string_view word) {
+  size_t count = 0;
+  for (size_t at = 0; (at = text.find(word, at)) != text.npos; at += word.size())
+    ++count;
+  return count;
 }
 
 class JinjaChatTemplate final : public ChatTemplate {
 public:
-  JinjaChatTemplate(std::string_view source, const Json &config)
-      : root_(jinja::parse(source)), inputs_(readSpecialTokens(config)) {
-    inputs_.insert({{"add_generation_prompt", true}, {"tools", nullptr}, {"documents", nullptr}});
+  JinjaChatTemplate(std::string_view source, const Json &specialTokens)
+      : source_(source), root_(jinja::parse(source)) {
+    for (const auto &[name, token] : specialTokens.items())
+      inputs_[name] = token.get<std::string>();
+    inputs_["documents"] = nullptr;
   }
 
-  Result<std::string> render(const Json &messages) const override {
-    if (!messages.is_array() || messages.empty())
-      return fail("\"messages\" must be a list of one message or more");
+  Result<std::string> render(const Conversation &conversation,
+                             bool addGenerationPrompt) const override {
+    const OrderedJson &messages = conversation.messages;
+    if (std::any_of(messages.begin(), messages.end(), hasTextParts) && !readsParts(conversation))
+      return runWithContent(withPartsJoined(conversation), addGenerationPrompt);
+    return runWithContent(conversation, addGenerationPrompt);
+  }
+
+  bool mentions(std::string_view word) const override {
+    return source_.find(fmt::format("'{}'", word)) != std::string::npos ||
+           source_.find(fmt::format("\"{}\"", word)) != std::string::npos;
+  }
+
+private:
+  Result<std::string> run(const Conversation &conversation, bool addGenerationPrompt) const {
     try {
-      jinja::List conversation;
-      for (const Json &message : messages) {
-        if (!message.contains("role") || !message["role"].is_string())
-          return fail(R"(messages[{}] must be an object with a "role", such as "user")",
-                      conversation.size());
-        conversation.push_back(toValue(message, /*dropNulls=*/true));
-      }
       jinja::Variables inputs = inputs_;
-      inputs["messages"] = std::move(conversation);
+      for (const auto &[name, value] : conversation.variables.items())
+        inputs[name] = toValue(value);
+      inputs["messages"] = toValue(conversation.messages);
+      inputs["tools"] = toValue(conversation.tools);
+      inputs["add_generation_prompt"] = addGenerationPrompt;
       return jinja::render(root_, inputs);
     } catch (const jinja::Error &error) {
       return fail("chat template: {}", error.what());
     }
   }
 
-private:
+  /// A template that fails on a message without content gets an empty one.
+  Result<std::string> runWithContent(const Conversation &conversation,
+                                     bool addGenerationPrompt) const {
+    Result<std::string> text = run(conversation, addGenerationPrompt);
+    if (text.ok())
+      return text;
+    Conversation filled = conversation;
+    bool changed = false;
+    for (OrderedJson &message : filled.messages)
+      changed |= message.emplace("content", "").second;
+    return changed ? run(filled, addGenerationPrompt) : text;
+  }
+
+  /// A template that was written for strings fails on parts, drops them, or prints them as Python
+  /// would. Marked parts show all three.
+  bool readsParts(Conversation marked) const {
+    constexpr char kText[] = "textofapart", kKey[] = "keyofapart";
+    for (OrderedJson &message : marked.messages)
+      if (hasTextParts(message))
+        for (OrderedJson &part : message["content"])
+          part["text"] = part[kKey] = kText;
+    const Result<std::string> asParts = runWithContent(marked, false);
+    if (!asParts.ok() || occurrences(*asParts, kKey) > 0)
+      return false;
+    const Result<std::string> joined = runWithContent(withPartsJoined(std::move(marked)), false);
+    return !joined.ok() || occurrences(*asParts, kText) >= occurrences(*joined, kText);
+  }
+
+  std::string source_;
   jinja::Node root_;
   jinja::Variables inputs_;
 };
 
-/// "chat_template" is a string, or a list of {"name", "template"}.
-const std::string *findDefaultTemplate(const Json &config) {
-  const auto found = config.find("chat_template");
-  if (found == config.end())
-    return nullptr;
-  if (found->is_array())
-    for (const Json &entry : *found)
-      if (entry.contains("name") && entry["name"] == "default" && entry.contains("template"))
-        return entry["template"].get_ptr<const std::string *>();
-  return found->get_ptr<const std::string *>();
-}
+/// A conversation with tools gets the one called "tool_use". A fault in one spares the other.
+class NamedTemplates final : public ChatTemplate {
+public:
+  using Parsed = Result<std::unique_ptr<ChatTemplate>>;
+
+  NamedTemplates(Parsed standard, Parsed toolUse)
+      : standard_(std::move(standard)), toolUse_(std::move(toolUse)) {}
+
+  Result<std::string> render(const Conversation &conversation,
+                             bool addGenerationPrompt) const override {
+    const Parsed &chosen = conversation.tools.is_null() ? standard_ : toolUse_;
+    LLMC_TRY(chosen.status());
+    return (*chosen)->render(conversation, addGenerationPrompt);
+  }
+
+  bool mentions(std::string_view word) const override {
+    return (standard_.ok() && (*standard_)->mentions(word)) ||
+           (toolUse_.ok() && (*toolUse_)->mentions(word));
+  }
+
+private:
+  Parsed standard_, toolUse_;
+};
 
 } // namespace
 
-Json chatMessage(std::string_view role, std::string_view content) {
-  return Json::object({{"role", role}, {"content", content}});
-}
-
 Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
-                                                        const Json &config) {
+                                                        const Json &specialTokens) {
   if (source.size() > kMaxTemplateBytes)
     return fail("the chat template has {} bytes; the limit is {}", source.size(),
                 kMaxTemplateBytes);
@@ -115,31 +168,33 @@ Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
       source.starts_with(kByteOrderMark))
     source.remove_prefix(kByteOrderMark.size());
   try {
-    return std::make_unique<JinjaChatTemplate>(source, config);
+    return std::make_unique<JinjaChatTemplate>(source, specialTokens);
   } catch (const jinja::Error &error) {
     return fail("chat template: {}", error.what());
   }
 }
 
-Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const fs::path &folder) {
-  const fs::path configPath = folder / "tokenizer_config.json";
-  LLMC_ASSIGN(Json config, readOptionalJsonObject(configPath));
-  // Before "added_tokens_decoder" came in, this file had the last word on the special tokens.
-  if (!config.contains("added_tokens_decoder")) {
-    LLMC_ASSIGN(const Json tokens, readOptionalJsonObject(folder / "special_tokens_map.json"));
-    config.update(tokens);
-  }
+Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source) {
+  LLMC_ASSIGN(const TemplateTexts texts, readTemplateTexts(source));
+  if (!texts.standard && !texts.toolUse)
+    return fail("{} has no chat template, in chat_template.jinja or tokenizer_config.json; give "
+                "one with --chat-template, or a plain prompt",
+                source.checkpoint.string());
+  LLMC_ASSIGN(const tokenizer::TokenizerConfig config, tokenizer::readTokenizerConfig(source));
+  if (config.sanitizesControlTokens)
+    return fail("{}: sanitize_control_tokens is not supported", config.origin);
+  Json specialTokens = Json::object();
+  for (const auto &[name, token] : config.namedTokens)
+    specialTokens[name] = token.content;
 
-  std::error_code ignored;
-  if (const fs::path path = folder / "chat_template.jinja"; fs::exists(path, ignored)) {
-    LLMC_ASSIGN(const std::string source, readFile(path, kMaxTemplateBytes));
-    return parseChatTemplate(source, config).within(path.string());
-  }
-  if (const std::string *source = findDefaultTemplate(config))
-    return parseChatTemplate(*source, config).within(configPath.string());
-  return fail("{} has no chat template, in chat_template.jinja or tokenizer_config.json; a base "
-              "model takes a plain prompt",
-              folder.string());
+  const auto parse = [&](const std::optional<std::string> &text) -> NamedTemplates::Parsed {
+    if (!text)
+      return fail(R"({} has no chat template called "default")", texts.origin);
+    return parseChatTemplate(*text, specialTokens).within(texts.origin);
+  };
+  if (!texts.toolUse)
+    return parse(texts.standard);
+  return std::make_unique<NamedTemplates>(parse(texts.standard), parse(texts.toolUse));
 }
 
 } // namespace llmc

@@ -1,30 +1,31 @@
-// Formats a conversation with a checkpoint's own Jinja template.
+// Formats a conversation with a checkpoint's own Jinja template, as transformers'
+// apply_chat_template does. Generating, scoring and training all render here.
 #pragma once
 
-#include "runtime/base/Status.h"
+#include "runtime/text/TextSource.h"
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <filesystem>
 #include <memory>
 
 namespace llmc {
 
+struct Conversation;
+
 class ChatTemplate {
 public:
   virtual ~ChatTemplate() = default;
-  /// The prompt for the assistant's next turn after `messages`, a list of {"role", "content"}.
-  /// It has its BOS already, so encode it without special tokens.
-  virtual Result<std::string> render(const nlohmann::json &messages) const = 0;
+  /// The generation prompt opens the assistant's next turn. The text has its BOS already, so encode
+  /// it without special tokens.
+  virtual Result<std::string> render(const Conversation &conversation,
+                                     bool addGenerationPrompt) const = 0;
+  /// Whether the template's source has `word` in quotes, as it has any role of its own.
+  virtual bool mentions(std::string_view word) const = 0;
 };
 
-/// One entry of a conversation.
-nlohmann::json chatMessage(std::string_view role, std::string_view content);
-
-/// `config` is tokenizer_config.json, which gives the template its `bos_token` and the like.
+/// `specialTokens` is an object of strings, such as "bos_token", which the template sees.
 Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
-                                                        const nlohmann::json &config);
-/// Reads chat_template.jinja, or the template in tokenizer_config.json.
-Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const std::filesystem::path &folder);
+                                                        const nlohmann::json &specialTokens);
+Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source);
 
 } // namespace llmc

@@ -2,14 +2,14 @@
 
 #include "runtime/base/Files.h"
 #include "runtime/text/Unicode.h"
+#include "runtime/text/tokenizer/GatherTokens.h"
 #include "runtime/text/tokenizer/ReadSteps.h"
+#include "runtime/text/tokenizer/TokenizerClass.h"
 #include "runtime/text/tokenizer/TokenizerFile.h"
 
 namespace llmc {
 namespace tokenizer {
 namespace {
-
-constexpr size_t kMaxAddedTokenBytes = 4096;
 
 Status refuseOtherModels(Section model) {
   // The oldest files do not name their type.
@@ -57,62 +57,51 @@ Result<BpeModel> readModel(Section section, const TokenizerFile &tables) {
   return model;
 }
 
-Result<AddedToken> readAddedToken(Section entry) {
-  AddedToken token;
-  LLMC_ASSIGN(token.content, entry.text("content"));
-  if (token.content.size() > kMaxAddedTokenBytes)
-    return fail("{} has {} bytes; the limit is {}", excerpt(token.content), token.content.size(),
-                kMaxAddedTokenBytes);
-  LLMC_ASSIGN(token.singleWord, entry.flag("single_word", false));
-  LLMC_ASSIGN(token.stripLeft, entry.flag("lstrip", false));
-  LLMC_ASSIGN(token.stripRight, entry.flag("rstrip", false));
-  LLMC_ASSIGN(token.special, entry.flag("special", false));
-  LLMC_ASSIGN(token.normalized, entry.flag("normalized", !token.special));
-  return token;
-}
+// "truncation" and "padding" are not read: they are left over from whichever call came before the
+// file was saved, and transformers resets both.
+Result<std::unique_ptr<Tokenizer>> build(std::string_view json, const TokenizerConfig &config) {
+  LLMC_ASSIGN(TokenizerFile parsed, parseTokenizerFile(json));
+  const Section file(parsed.settings);
+  if (!file["model"].present())
+    return fail("there is no \"model\", so this is not a tokenizer file");
+  applyClass(config, parsed.tokens.size(), parsed.settings);
+  LLMC_ASSIGN(BpeModel model, readModel(file["model"], parsed).within("model"));
+  LLMC_ASSIGN(auto addedTokens, gatherAddedTokens(file, config, model.vocabulary()));
+  LLMC_ASSIGN(Normalizer normalizer, readNormalizer(file["normalizer"]).within("normalizer"));
+  LLMC_ASSIGN(PreTokenizer words, readPreTokenizer(file["pre_tokenizer"]).within("pre_tokenizer"));
+  LLMC_ASSIGN(Frame frame, readPostProcessor(file["post_processor"]).within("post_processor"));
+  LLMC_ASSIGN(Decoder decoder, readDecoder(file["decoder"]).within("decoder"));
 
-/// Like the `tokenizers` library, this pays no heed to an entry's "id": a token has its id in the
-/// vocabulary, or else the next free one.
-Result<std::vector<AddedToken>> readAddedTokens(Section file, const Vocabulary &vocabulary) {
-  std::vector<AddedToken> tokens;
-  if (!file["added_tokens"].present())
-    return tokens;
-  LLMC_ASSIGN(const auto entries, file.list("added_tokens"));
-  std::unordered_map<std::string, int32_t> newIds;
-  for (const Json &entry : entries) {
-    LLMC_ASSIGN(AddedToken token, readAddedToken(Section(entry)).within("added_tokens"));
-    if (token.content.empty())
-      continue;
-    const auto nextId = static_cast<int32_t>(vocabulary.size() + newIds.size());
-    const std::optional<int32_t> known = vocabulary.find(token.content);
-    token.id = known ? *known : newIds.try_emplace(token.content, nextId).first->second;
-    tokens.push_back(std::move(token));
+  const AddedToken *bos = config.named("bos_token");
+  for (AddedToken &token : addedTokens) {
+    token.readAsText = token.special && config.splitSpecialTokens;
+    if (config.kind == TokenizerClass::CodeLlama && bos && token.content == bos->content)
+      frame = {.before = {token.id}};
   }
-  return tokens;
+  return makeTokenizer({std::move(addedTokens), std::move(normalizer), std::move(words),
+                        std::move(model), std::move(frame), std::move(decoder)});
 }
 
 } // namespace
 } // namespace tokenizer
 
-// "truncation" and "padding" are not read: they are left over from whichever call came before the
-// file was saved, and transformers resets both.
-Result<std::unique_ptr<Tokenizer>> parseTokenizer(std::string_view json) {
-  using namespace tokenizer;
-  LLMC_ASSIGN(const TokenizerFile parsed, parseTokenizerFile(json));
-  const Section file(parsed.settings);
-  if (!file["model"].present())
-    return fail("there is no \"model\", so this is not a tokenizer file");
-  LLMC_ASSIGN(BpeModel model, readModel(file["model"], parsed).within("model"));
-  LLMC_ASSIGN(auto addedTokens, readAddedTokens(file, model.vocabulary()));
-  LLMC_ASSIGN(Normalizer normalizer, readNormalizer(file["normalizer"]).within("normalizer"));
-  LLMC_ASSIGN(PreTokenizer words, readPreTokenizer(file["pre_tokenizer"]).within("pre_tokenizer"));
-  LLMC_ASSIGN(Frame frame, readPostProcessor(file["post_processor"]).within("post_processor"));
-  LLMC_ASSIGN(Decoder decoder, readDecoder(file["decoder"]).within("decoder"));
-  return makeTokenizer({std::move(addedTokens), std::move(normalizer), std::move(words),
-                        std::move(model), std::move(frame), std::move(decoder)});
+Result<std::vector<int32_t>> Tokenizer::encodePrompt(std::string_view text) const {
+  LLMC_ASSIGN(std::vector<int32_t> ids, encode(text, false));
+  const std::span<const int32_t> leading = leadingTokens();
+  auto rest = ids.begin();
+  while (!leading.empty() && ids.end() - rest >= std::ssize(leading) &&
+         std::equal(leading.begin(), leading.end(), rest))
+    rest += std::ssize(leading);
+  ids.insert(ids.erase(ids.begin(), rest), leading.begin(), leading.end());
+  return ids;
 }
 
-Result<std::unique_ptr<Tokenizer>> loadTokenizer(const std::filesystem::path &folder) {
+Result<std::unique_ptr<Tokenizer>> parseTokenizer(std::string_view json) {
+  return tokenizer::build(json, {});
+}
+
+Result<std::unique_ptr<Tokenizer>> loadTokenizer(const TextSource &source) {
+  const std::filesystem::path &folder = source.tokenizerFolder();
   const std::filesystem::path path = folder / "tokenizer.json";
   std::error_code ignored;
   for (const char *older : {"tokenizer.model", "vocab.json"})
@@ -121,7 +110,8 @@ Result<std::unique_ptr<Tokenizer>> loadTokenizer(const std::filesystem::path &fo
                   "save_pretrained to write one",
                   folder.string(), older);
   LLMC_ASSIGN(const std::string json, readFile(path, kMaxJsonFileBytes));
-  return parseTokenizer(json).within(path.string());
+  LLMC_ASSIGN(const tokenizer::TokenizerConfig config, tokenizer::readTokenizerConfig(source));
+  return tokenizer::build(json, config).within(path.string());
 }
 
 } // namespace llmc

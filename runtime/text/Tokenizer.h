@@ -1,7 +1,7 @@
-// Text to token ids and back, as a tokenizer.json file describes it.
+// Text to token ids and back, as transformers does it with a checkpoint's files.
 #pragma once
 
-#include "runtime/base/Status.h"
+#include "runtime/text/TextSource.h"
 
 #include <cstdint>
 #include <filesystem>
@@ -28,15 +28,25 @@ public:
   /// `addSpecialTokens` applies the file's post-processor, which may add a BOS.
   virtual Result<std::vector<int32_t>> encode(std::string_view text,
                                               bool addSpecialTokens) const = 0;
+  /// What the post-processor puts before a text, and after it.
+  virtual std::span<const int32_t> leadingTokens() const { return {}; }
+  virtual std::span<const int32_t> trailingTokens() const { return {}; }
+  /// For text that goes on: it has the leading tokens once, even if it spells them itself, and not
+  /// the trailing ones.
+  Result<std::vector<int32_t>> encodePrompt(std::string_view text) const;
+
   /// Leaves out special tokens and ids that the tokenizer does not have.
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
+  /// What decoding leaves out for a special token. Empty for any other id.
+  virtual std::string_view specialText(int32_t id) const = 0;
   /// A stream of the text that follows `context`, so that a leading space is kept where the
   /// tokenizer would strip it from the start of a text. It borrows the tokenizer.
   virtual std::unique_ptr<TextStream> stream(std::span<const int32_t> context) const = 0;
 };
 
+/// From tokenizer.json alone.
 Result<std::unique_ptr<Tokenizer>> parseTokenizer(std::string_view json);
-/// Reads `folder`/tokenizer.json.
-Result<std::unique_ptr<Tokenizer>> loadTokenizer(const std::filesystem::path &folder);
+/// With the tokens and settings of the files beside it.
+Result<std::unique_ptr<Tokenizer>> loadTokenizer(const TextSource &source);
 
 } // namespace llmc

@@ -11,6 +11,17 @@ void Dataset::add(const Example &example, bool continues) {
   tokens_.insert(tokens_.end(), example.tokens.begin(), example.tokens.end());
 }
 
+void Dataset::addInPieces(std::vector<int32_t> tokens, int64_t maxInputs) {
+  const int64_t count = std::ssize(tokens);
+  for (int64_t first = 0; first + 1 < count; first += maxInputs)
+    rows_.push_back(
+        {std::ssize(tokens_) + first, std::min(maxInputs + 1, count - first), 1, groups()});
+  if (tokens_.empty())
+    tokens_ = std::move(tokens);
+  else
+    tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+}
+
 void Dataset::broadcast(const Ranks &ranks) {
   const auto copy = [&](auto &items) {
     items.resize(ranks.reduced(ranks.all(), Reduction::Max, ranks.leads() ? std::ssize(items) : 0));
@@ -34,8 +45,9 @@ int64_t Dataset::targets() const {
 
 uint64_t Dataset::fingerprint() const {
   uint64_t hash = 1;
-  for (const int32_t token : tokens_)
-    hash = scramble64(hash + token);
+  for (int64_t index = 0; index < size(); ++index)
+    for (const int32_t token : (*this)[index].tokens)
+      hash = scramble64(hash + token);
   for (const Row &row : rows_)
     for (const int64_t word : {row.length, row.firstTarget, row.group})
       hash = scramble64(hash + word);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/collectives/Ranks.h"
+#include "runtime/text/TextSource.h"
 
 #include <cstdint>
 #include <filesystem>
@@ -25,6 +26,9 @@ public:
   /// Copies `example`, which has a target. One that `continues` the last, as a later turn of a
   /// conversation does, is of the same group.
   void add(const Example &example, bool continues = false);
+  /// Adds running text as examples of up to `maxInputs`. Each starts with the last token of the one
+  /// before, so that every token is a target once.
+  void addInPieces(std::vector<int32_t> tokens, int64_t maxInputs);
 
   /// Makes it a copy of rank 0's. All ranks call this.
   void broadcast(const Ranks &ranks);
@@ -48,7 +52,7 @@ private:
 
 struct DataOptions {
   std::filesystem::path file;
-  std::filesystem::path checkpoint; ///< Has the tokenizer. May be empty if no text is given.
+  TextSource text; ///< May be empty if no text is given.
   int64_t vocabulary = 0;
   int64_t maxInputs = 0; ///< In one example.
   bool chat = false;     ///< A prompt is a user's message, and its completion the assistant's.

@@ -18,14 +18,29 @@ Result<std::string> readText(const std::filesystem::path &file) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     return fail("{} is UTF-16; save it as UTF-8", file.string());
   LLMC_TRY(checkUtf8(text).within(file.string()));
-  // Joining files can leave a mark on any line.
-  if (text.find(kByteOrderMark) != std::string::npos) {
-    text = replaceAll("\n" + text, std::string("\n").append(kByteOrderMark), "\n");
-    text.erase(0, 1);
+  // In place, as the text may take much of the memory. Joining files can leave a mark on any line.
+  size_t kept = 0;
+  bool startsLine = true;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (std::exchange(startsLine, text[at] == '\n') &&
+        std::string_view(text).substr(at).starts_with(kByteOrderMark))
+      at += kByteOrderMark.size() - 1;
+    else if (text[at] != '\r' || text[at + 1] != '\n')
+      text[kept++] = text[at] == '\r' ? '\n' : text[at];
   }
-  if (text.find('\r') != std::string::npos)
-    text = replaceAll(replaceAll(text, "\r\n", "\n"), "\r", "\n");
+  text.resize(kept);
   return text;
+}
+
+/// Whether `text` starts with these characters, with or without blanks around them.
+bool opensWith(std::string_view text, std::string_view characters) {
+  size_t at = 0;
+  for (const char character : characters) {
+    at = text.find_first_not_of(kBlanks, at);
+    if (at == std::string_view::npos || text[at++] != character)
+      return false;
+  }
+  return true;
 }
 
 bool isNamedAsJson(const std::filesystem::path &file) {
@@ -51,13 +66,12 @@ public:
   explicit DatasetReader(const DataOptions &options) : options_(options), encoder_(options) {}
 
   Result<Dataset> read(std::string_view text) && {
-    const size_t start = text.find_first_not_of(kBlanks);
-    if (start == std::string_view::npos)
+    if (text.find_first_not_of(kBlanks) == std::string_view::npos)
       return fail("the file is empty");
     const bool namedAsJson = isNamedAsJson(options_.file);
-    if (namedAsJson && text[start] == '[')
+    if (opensWith(text, namedAsJson ? "[" : "[{\""))
       LLMC_TRY(readList(text));
-    else if (namedAsJson || text.substr(start).starts_with("{\""))
+    else if (namedAsJson || opensWith(text, "{\""))
       LLMC_TRY(readLines(text));
     else
       LLMC_TRY(readDocument(text));
@@ -73,10 +87,10 @@ public:
 
 private:
   Status readDocument(std::string_view text) {
-    LLMC_ASSIGN(const EncodedRow row, encoder_.fromText(text));
+    LLMC_ASSIGN(EncodedRow row, encoder_.fromText(text));
     // A tokenizer can have more ids than its model.
     LLMC_TRY(checkTokenIds(row.tokens, options_.vocabulary));
-    addInPieces(row.tokens);
+    dataset_.addInPieces(std::move(row.tokens), options_.maxInputs);
     return {};
   }
 
@@ -88,23 +102,25 @@ private:
       const std::string place = fmt::format("line {}", ++number);
       if (line.find_first_not_of(kBlanks) == std::string_view::npos)
         continue;
-      LLMC_ASSIGN(const Json row, parseJsonLine(line).within(place));
-      LLMC_TRY(addRow(row, place).within(place));
+      LLMC_ASSIGN(OrderedJson row, parseOrderedJsonLine(line).within(place));
+      LLMC_TRY(addRow(std::move(row), place).within(place));
     }
     return {};
   }
 
   Status readList(std::string_view text) {
-    LLMC_ASSIGN(const Json rows, parseJson(text));
+    LLMC_ASSIGN(OrderedJson rows, parseOrderedJson(text));
     for (size_t index = 0; index < rows.size(); ++index) {
       const std::string place = fmt::format("row {}", index + 1);
-      LLMC_TRY(addRow(rows[index], place).within(place));
+      LLMC_TRY(addRow(std::move(rows[index]), place).within(place));
     }
     return {};
   }
 
-  Status addRow(const Json &row, const std::string &place) {
-    LLMC_ASSIGN(const std::vector<EncodedRow> parts, encoder_.fromJson(row));
+  Status addRow(OrderedJson row, const std::string &place) {
+    LLMC_ASSIGN(const std::vector<EncodedRow> parts, encoder_.fromJson(std::move(row)));
+    if (parts.empty())
+      empty_.add(place);
     bool continues = false;
     for (const EncodedRow &part : parts) {
       LLMC_TRY(checkTokenIds(part.tokens, options_.vocabulary));
@@ -115,7 +131,7 @@ private:
         dataset_.add(example, std::exchange(continues, true));
       } else if (!part.promptLength) {
         split_.add(place);
-        addInPieces(part.tokens);
+        dataset_.addInPieces(part.tokens, options_.maxInputs);
       } else if (options_.skipLongRows) {
         skipped_.add(place);
       } else {
@@ -125,13 +141,6 @@ private:
       }
     }
     return {};
-  }
-
-  /// A piece starts with the last token of the one before, so that every token is a target once.
-  void addInPieces(std::span<const int32_t> tokens) {
-    const int64_t count = std::ssize(tokens);
-    for (int64_t first = 0; first + 1 < count; first += options_.maxInputs)
-      dataset_.add({tokens.subspan(first, std::min(options_.maxInputs + 1, count - first))});
   }
 
   void report(const Tally &tally, std::string_view what) const {

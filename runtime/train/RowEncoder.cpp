@@ -1,22 +1,42 @@
 #include "runtime/train/RowEncoder.h"
 
-#include "runtime/base/Json.h"
 #include "runtime/generate/Request.h"
+#include "runtime/text/Conversation.h"
+#include "runtime/text/Unicode.h"
+#include "runtime/train/TurnText.h"
 
 namespace llmc {
 namespace {
 
 using Rows = std::vector<EncodedRow>;
 
-/// Tables that are exported as JSON have null for an empty cell.
-bool has(const Json &row, const char *key) { return row.contains(key) && !row[key].is_null(); }
+constexpr std::string_view kBlanks = " \t\r\n";
 
-Result<std::string> textAt(const Json &row, const char *key) {
+/// Tables that are exported as JSON have null for an empty cell.
+bool has(const OrderedJson &row, const char *key) {
+  return row.contains(key) && !row[key].is_null();
+}
+
+Result<std::string> textAt(const OrderedJson &row, const char *key) {
   if (!has(row, key))
-    return fail(R"("{}" is missing from {})", key, jsonExcerpt(row));
+    return fail(R"("{}" is missing from {})", key, orderedJsonExcerpt(row));
   if (!row[key].is_string())
-    return fail("{}: expected a string, found {}", key, jsonExcerpt(row[key]));
+    return fail("{}: expected a string, found {}", key, orderedJsonExcerpt(row[key]));
   return row[key].get<std::string>();
+}
+
+bool isBlank(const Tokenizer &tokenizer, int32_t token) {
+  return tokenizer.specialText(token).empty() &&
+         tokenizer.decode({&token, 1}).find_first_not_of(kBlanks) == std::string::npos;
+}
+
+Result<bool> hasWeight(const OrderedJson &message) {
+  const OrderedJson weight = message.value("weight", OrderedJson(1));
+  if (weight.is_boolean())
+    return weight.get<bool>();
+  if (weight != 0 && weight != 1)
+    return fail("weight: expected 0 or 1, found {}", orderedJsonExcerpt(weight));
+  return weight == 1;
 }
 
 } // namespace
@@ -24,106 +44,148 @@ Result<std::string> textAt(const Json &row, const char *key) {
 Status RowEncoder::loadTokenizerOnce() {
   if (tokenizer_)
     return {};
-  if (options_.checkpoint.empty())
+  if (options_.text.tokenizerFolder().empty())
     return fail(R"(text needs a tokenizer, and the model has no checkpoint; give "tokens")");
-  LLMC_ASSIGN(tokenizer_, loadTokenizer(options_.checkpoint).within("text needs a tokenizer"));
-  // Its warnings are of sampling options, which training does not use.
-  LLMC_ASSIGN(const GenerationSettings defaults,
-              readGenerationDefaults(options_.checkpoint, [](const std::string &) {}));
+  LLMC_ASSIGN(tokenizer_, loadTokenizer(options_.text).within("text needs a tokenizer"));
+  LLMC_ASSIGN(const GenerationSettings defaults, readGenerationDefaults(options_.text.checkpoint));
   eosTokens_ = defaults.eosTokens;
   return {};
 }
 
-Result<std::vector<int32_t>> RowEncoder::encode(std::string_view text, bool addSpecialTokens) {
-  LLMC_TRY(loadTokenizerOnce());
-  return tokenizer_->encode(text, addSpecialTokens);
-}
+bool RowEncoder::isEos(int32_t token) const { return std::ranges::count(eosTokens_, token) > 0; }
 
 void RowEncoder::endWithEos(std::vector<int32_t> &tokens) const {
-  if (!eosTokens_.empty() && (tokens.empty() || std::ranges::count(eosTokens_, tokens.back()) == 0))
+  if (!eosTokens_.empty() && (tokens.empty() || !isEos(tokens.back())))
     tokens.push_back(eosTokens_.front());
+}
+
+/// The tokenizer's own ending goes first, unless the model would not stop at it.
+void RowEncoder::endDocument(std::vector<int32_t> &tokens) const {
+  while (tokens.size() > 1 && isEos(tokens.back()) && tokens.back() == tokens.end()[-2])
+    tokens.pop_back();
+  if (!tokens.empty() && isEos(tokens.back()))
+    return;
+  const std::span<const int32_t> own = tokenizer_->trailingTokens();
+  if (!eosTokens_.empty() && (own.empty() || !isEos(own.back())))
+    tokens.push_back(eosTokens_.front());
+  else if (!std::ranges::equal(own, std::span(tokens).last(std::min(own.size(), tokens.size()))))
+    tokens.insert(tokens.end(), own.begin(), own.end());
 }
 
 Result<EncodedRow> RowEncoder::fromText(std::string_view text) {
   if (text.empty())
     return EncodedRow();
-  LLMC_ASSIGN(auto tokens, encode(text, true));
-  endWithEos(tokens);
+  LLMC_TRY(loadTokenizerOnce());
+  LLMC_ASSIGN(auto tokens, tokenizer_->encodePrompt(text));
+  endDocument(tokens);
   return EncodedRow{std::move(tokens)};
 }
 
 /// The prompt has the tokens that `run` would give it. The completion is encoded in its context,
 /// unless that would merge a token across the seam.
-Result<EncodedRow> RowEncoder::join(const std::string &prompt, const std::string &completion,
-                                    bool addSpecialTokens) {
-  LLMC_ASSIGN(auto start, encode(prompt, addSpecialTokens));
-  LLMC_ASSIGN(auto whole, encode(prompt + completion, addSpecialTokens));
+Result<EncodedRow> RowEncoder::join(const std::string &prompt, std::string_view completion,
+                                    bool addBos) {
+  const auto encode = [&](std::string_view text) {
+    return addBos ? tokenizer_->encodePrompt(text) : tokenizer_->encode(text, false);
+  };
+  LLMC_ASSIGN(auto start, encode(prompt));
+  LLMC_ASSIGN(auto whole, encode(std::string(prompt).append(completion)));
   const int64_t promptLength = std::ssize(start);
   if (std::ranges::mismatch(start, whole).in1 == start.end())
     return EncodedRow{std::move(whole), promptLength};
-  LLMC_ASSIGN(const auto rest, encode(completion, false));
+  LLMC_ASSIGN(const auto rest, tokenizer_->encode(completion, false));
   start.insert(start.end(), rest.begin(), rest.end());
   return EncodedRow{std::move(start), promptLength};
 }
 
-Result<EncodedRow> RowEncoder::fromTurn(const Json &before, const Json &answer) {
-  LLMC_ASSIGN(const std::string prompt, template_->render(before));
-  Json after = before;
-  after.push_back(answer);
-  LLMC_ASSIGN(const std::string whole, template_->render(after));
+Result<EncodedRow> RowEncoder::encodeTurn(const TurnText &text, std::string_view turn) {
+  if (text.promptIsWhole)
+    return join(text.prompt, turn, false);
+  // The cut may lie inside a token, which then belongs to the turn.
+  LLMC_ASSIGN(const auto start, tokenizer_->encode(text.prompt, false));
+  LLMC_ASSIGN(auto whole, tokenizer_->encode(std::string(text.prompt).append(turn), false));
+  const int64_t promptLength = std::ranges::mismatch(start, whole).in1 - start.begin();
+  return EncodedRow{std::move(whole), promptLength};
+}
 
-  // The template knows which EOS ends a turn. What it puts after that is not the model's to write.
-  if (whole.starts_with(prompt)) {
-    LLMC_ASSIGN(EncodedRow row, join(prompt, whole.substr(prompt.size()), false));
-    const auto eos = std::find_first_of(row.tokens.begin() + row.promptLength.value_or(0),
-                                        row.tokens.end(), eosTokens_.begin(), eosTokens_.end());
-    if (eos != row.tokens.end()) {
-      row.tokens.erase(eos + 1, row.tokens.end());
+/// A row ends at the first EOS of the turn's closing: what follows is not the model's to write. A
+/// closing without one gives way to the model's own, as nothing else would end an answer.
+Result<EncodedRow> RowEncoder::fromTurn(const TurnText &text) {
+  const auto isEnd = [this](int32_t token) { return isEos(token); };
+  LLMC_ASSIGN(const auto closing, tokenizer_->encode(text.closing.value_or(""), false));
+  int64_t ends = text.closing ? std::ranges::count_if(closing, isEnd) : 1;
+
+  if (ends > 0) {
+    LLMC_ASSIGN(EncodedRow row, encodeTurn(text, text.turn));
+    const auto first = row.tokens.begin() + row.promptLength.value_or(0);
+    auto end = row.tokens.end();
+    while (end != first && ends > 0)
+      ends -= isEos(*--end);
+    if (ends == 0) {
+      // The turn may have ended already, with only blanks since.
+      for (auto at = end; at != first && (isEos(at[-1]) || isBlank(*tokenizer_, at[-1])); --at)
+        end = isEos(at[-1]) ? at - 1 : end;
+      row.tokens.erase(end + 1, row.tokens.end());
       return row;
     }
   }
-  LLMC_ASSIGN(EncodedRow row, join(prompt, answer["content"].get<std::string>(), false));
+  const std::string_view turn = text.turn;
+  const size_t length =
+      text.closing ? turn.size() - text.closing->size() : turn.find_last_not_of(kBlanks) + 1;
+  LLMC_ASSIGN(EncodedRow row, encodeTurn(text, turn.substr(0, length)));
   endWithEos(row.tokens);
   return row;
 }
 
-Result<Rows> RowEncoder::fromMessages(const Json &messages) {
-  if (!messages.is_array())
-    return fail("messages: expected a list of messages, found {}", jsonExcerpt(messages));
+/// A turn under an unknown role may be an answer, which would go unlearnt. So may Gemma's "model".
+Status RowEncoder::checkRole(const std::string &role) const {
+  if (isStandardRole(role) || (role != "model" && !role.empty() && template_->mentions(role)))
+    return {};
+  return fail(R"(unknown role {}; the usual ones are "system", "user", "assistant" and "tool")",
+              excerpt(role));
+}
+
+Result<Rows> RowEncoder::fromConversation(OrderedJson row) {
+  LLMC_ASSIGN(Conversation conversation, readConversation(std::move(row), options_.system));
   LLMC_TRY(loadTokenizerOnce());
   if (!template_) {
-    LLMC_ASSIGN(template_, loadChatTemplate(options_.checkpoint));
+    LLMC_ASSIGN(template_, loadChatTemplate(options_.text));
   }
 
   Rows rows;
-  Json before = Json::array();
-  for (const Json &turn : messages) {
-    LLMC_ASSIGN(const std::string role, textAt(turn, "role").within("messages"));
-    LLMC_TRY(textAt(turn, "content").status().within("messages"));
-    if (before.empty() && options_.system && role != "system")
-      before.push_back(chatMessage("system", *options_.system));
-    if (role == "assistant" && !before.empty()) {
-      LLMC_ASSIGN(rows.emplace_back(), fromTurn(before, turn));
+  bool hasAnswer = false;
+  for (const OrderedJson &message : std::exchange(conversation.messages, OrderedJson::array())) {
+    LLMC_TRY(checkRole(message["role"].get<std::string>()).within("messages"));
+    conversation.messages.push_back(message);
+    if (!conversation.finished() || conversation.messages.size() == 1)
+      continue;
+    hasAnswer = true;
+    LLMC_ASSIGN(const bool learnt, hasWeight(message).within("messages"));
+    if (learnt) {
+      LLMC_ASSIGN(const TurnText text, renderLastTurn(*template_, conversation));
+      LLMC_ASSIGN(rows.emplace_back(), fromTurn(text));
     }
-    before.push_back(turn);
   }
-  if (rows.empty())
+  if (!hasAnswer)
     return fail(R"(messages: there is no answer to learn; one needs the role "assistant")");
   return rows;
 }
 
-Result<Rows> RowEncoder::fromPair(const Json &row) {
+Result<Rows> RowEncoder::fromPair(OrderedJson row) {
   LLMC_ASSIGN(const std::string prompt, textAt(row, "prompt"));
   LLMC_ASSIGN(const std::string completion, textAt(row, "completion"));
-  if (options_.chat)
-    return fromMessages(
-        Json::array({chatMessage("user", prompt), chatMessage("assistant", completion)}));
+  if (options_.chat) {
+    row["messages"] =
+        OrderedJson::array({chatMessage("user", prompt), chatMessage("assistant", completion)});
+    return fromConversation(std::move(row));
+  }
+  LLMC_TRY(loadTokenizerOnce());
   LLMC_ASSIGN(EncodedRow pair, join(prompt, completion, true));
-  endWithEos(pair.tokens);
+  endDocument(pair.tokens);
   return Rows{std::move(pair)};
 }
 
-Result<Rows> RowEncoder::fromJson(const Json &row) {
+Result<Rows> RowEncoder::fromJson(OrderedJson row) {
   std::string_view form;
   for (const char *key : {"text", "tokens", "completion", "messages"}) {
     if (!has(row, key))
@@ -133,17 +195,17 @@ Result<Rows> RowEncoder::fromJson(const Json &row) {
     form = key;
   }
   if (form == "tokens") {
-    LLMC_ASSIGN(auto tokens, readTokenIds(row["tokens"], options_.vocabulary));
+    LLMC_ASSIGN(auto tokens, readTokenIds(Json(row["tokens"]), options_.vocabulary));
     return Rows{EncodedRow{std::move(tokens)}};
   }
   if (form == "completion")
-    return fromPair(row);
+    return fromPair(std::move(row));
   if (form == "messages")
-    return fromMessages(row["messages"]);
+    return fromConversation(std::move(row));
   if (form.empty())
     return fail(R"(expected an object with "text", "tokens", "messages", or "prompt" and )"
                 R"("completion"; found {})",
-                jsonExcerpt(row));
+                orderedJsonExcerpt(row));
   LLMC_ASSIGN(const std::string text, textAt(row, "text"));
   LLMC_ASSIGN(EncodedRow document, fromText(text));
   return Rows{std::move(document)};

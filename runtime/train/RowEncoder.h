@@ -7,6 +7,8 @@
 
 namespace llmc {
 
+struct TurnText;
+
 /// Tokens of any length.
 struct EncodedRow {
   std::vector<int32_t> tokens;
@@ -19,21 +21,24 @@ public:
   /// Borrows `options`. The tokenizer and the template are loaded when a row first needs them.
   explicit RowEncoder(const DataOptions &options) : options_(options) {}
 
-  /// A document, with the tokenizer's BOS and the model's EOS.
+  /// A document, with one BOS if the tokenizer adds one, and one EOS.
   Result<EncodedRow> fromText(std::string_view text);
-  /// A conversation gives one row for each turn of the assistant, and any other form just one.
-  Result<std::vector<EncodedRow>> fromJson(const nlohmann::json &row);
+  /// A conversation gives one row for each turn of the assistant that has weight, and any other
+  /// form just one.
+  Result<std::vector<EncodedRow>> fromJson(nlohmann::ordered_json row);
 
 private:
   Status loadTokenizerOnce();
-  Result<std::vector<int32_t>> encode(std::string_view text, bool addSpecialTokens);
+  bool isEos(int32_t token) const;
   void endWithEos(std::vector<int32_t> &tokens) const;
-  Result<EncodedRow> join(const std::string &prompt, const std::string &completion,
-                          bool addSpecialTokens);
+  void endDocument(std::vector<int32_t> &tokens) const;
+  Result<EncodedRow> join(const std::string &prompt, std::string_view completion, bool addBos);
 
-  Result<EncodedRow> fromTurn(const nlohmann::json &before, const nlohmann::json &answer);
-  Result<std::vector<EncodedRow>> fromMessages(const nlohmann::json &messages);
-  Result<std::vector<EncodedRow>> fromPair(const nlohmann::json &row);
+  Result<EncodedRow> encodeTurn(const TurnText &text, std::string_view turn);
+  Result<EncodedRow> fromTurn(const TurnText &text);
+  Status checkRole(const std::string &role) const;
+  Result<std::vector<EncodedRow>> fromConversation(nlohmann::ordered_json row);
+  Result<std::vector<EncodedRow>> fromPair(nlohmann::ordered_json row);
 
   const DataOptions &options_;
   std::unique_ptr<Tokenizer> tokenizer_;

@@ -79,6 +79,22 @@ class Package(LlmcTest):
         with self.assertRaisesRegex(llmc.Error, "closed"):
             model.generate("a")
 
+    def test_whole_conversations(self) -> None:
+        template = self.scratch / "own.jinja"
+        template.write_text(
+            "{{ tools[0] | join }}{{ messages[0].tool_calls[0] | join }}{{ mode }}"
+            "{% if add_generation_prompt %}?{% endif %}"
+        )
+        conversation = {
+            "messages": [{"role": "assistant", "content": None, "tool_calls": [{"Z": 1, "A": 2}]}],
+            "tools": [{"Y": 1, "B": 2}],
+            "chat_template_kwargs": {"mode": "M"},
+        }
+        with llmc.Model(self.artifact, chat_template=template) as model:
+            self.assertEqual(model.score(conversation), model.score("YBZAM"))
+            answer = model.generate(conversation, max_new_tokens=1)
+            self.assertEqual(answer.prompt_tokens, model.score("YBZAM?").tokens)
+
     def test_scores(self) -> None:
         rows = LLAMA.expected["score"]
         for score, row in zip(self.model.score_batch(r["tokens"] for r in rows), rows, strict=True):
@@ -152,9 +168,10 @@ class Package(LlmcTest):
         )
 
     def test_refusals(self) -> None:
-        named = {"role": "user", "name": "Ann", "content": "a"}
+        pictured = {"role": "user", "content": [{"type": "image"}]}
         for kind, cause, call in (
-            (TypeError, "not role, name, content", lambda: self.model.generate([named])),
+            (llmc.Error, "image", lambda: self.model.generate([pictured])),
+            (llmc.Error, "tool_choice", lambda: self.model.generate({"tool_choice": "auto"})),
             (llmc.Error, "absent.llmc", lambda: llmc.Model("absent.llmc")),
             (llmc.Error, "f64", lambda: llmc.compile(LLAMA.folder, dtype="f64")),
             (llmc.Error, "73 tokens", lambda: list(self.model.stream([1] * 73))),

@@ -39,11 +39,14 @@ void addThreads(CLI::App &command, int &threads) {
   addCount(command, "--threads", threads, "CPU threads (default: every core)");
 }
 
-void addChatFlags(CLI::App &command, ChatOptions &chat, const std::string &help) {
+void addChatFlags(CLI::App &command, ChatOptions &chat, std::string &templateFile,
+                  const std::string &help) {
   command.add_flag("--chat", chat.wrapsPrompts, help);
   command.add_option_function<std::string>(
       "--system", [&chat](const std::string &text) { chat = {true, text}; },
       "A system message; implies --chat");
+  addName(command, "--chat-template", templateFile, "FILE",
+          "A Jinja chat template, in place of the checkpoint's");
 }
 
 void addLoadingFlags(CLI::App &command, ModelOptions &model) {
@@ -67,7 +70,7 @@ void addInputFlags(CLI::App &command, InputOptions &input) {
                                     [&input](const auto &texts) { input.prompts = texts; });
   addName(command, "--input", input.file, "FILE", "JSON Lines of requests, or - for standard input")
       ->excludes(prompt);
-  addChatFlags(command, input.chat,
+  addChatFlags(command, input.chat, input.templateFile,
                "Treat text as a user's message, in the checkpoint's chat template");
   command.add_flag("--json", input.json, "Print a line of JSON for each request");
 }
@@ -84,6 +87,8 @@ void addSamplingFlags(CLI::App &command, SettingFlags &flags) {
                     "Drop tokens less than X times as likely as the best; 0 is off");
   addSetting<float>(command, flags, "--repetition-penalty", &Settings::repetitionPenalty,
                     "Above 1, discourages tokens that already occur");
+  addSetting<int64_t>(command, flags, "--no-repeat-ngram-size", &Settings::noRepeatNgramSize,
+                      "Let no run of N tokens occur twice; 0 is off");
   addSetting<int64_t>(command, flags, "--num-beams", &Settings::numBeams, "Search with N beams");
   addSetting<float>(command, flags, "--length-penalty", &Settings::lengthPenalty,
                     "Divide a beam's score by its length to this power (default: 1)");
@@ -95,6 +100,8 @@ void addSamplingFlags(CLI::App &command, SettingFlags &flags) {
 void addEndingFlags(CLI::App &command, SettingFlags &flags) {
   addSetting<int64_t>(command, flags, "--max-new-tokens", &GenerationSettings::maxNewTokens,
                       fmt::format("The longest answer (default: {})", kDefaultNewTokens));
+  addSetting<int64_t>(command, flags, "--min-new-tokens", &GenerationSettings::minNewTokens,
+                      "Allow no end-of-sequence token before this many");
   addRepeated(command, "--stop", "End an answer at this text; repeat it for several",
               [&flags](const std::vector<std::string> &texts) {
                 flags.edits.emplace_back([texts](GenerationSettings &to) { to.stop = texts; });
@@ -166,7 +173,7 @@ void addDataFlags(CLI::App &command, TrainOptions &options) {
   addName(command, "--data", options.data, "FILE",
           "Plain text or JSON Lines, or - for standard input")
       ->required();
-  addChatFlags(command, options.chat,
+  addChatFlags(command, options.chat, options.templateFile,
                "Put each prompt and completion in the checkpoint's chat template");
   addCount(command, "--seq-len", options.sequenceLength,
            "The longest row (default: compile's --max-seq-len)");

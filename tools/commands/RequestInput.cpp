@@ -37,7 +37,18 @@ RequestInput::RequestInput(const InputOptions &options, std::unique_ptr<LineRead
     total_ = lines_ ? countRequests(options.file) : std::ssize(options.prompts);
 }
 
-std::optional<Result<Request>> RequestInput::next(RequestParser &parser) {
+Result<RequestParser> RequestInput::makeParser(const std::filesystem::path &checkpoint,
+                                               const std::string &adapter, int64_t vocabulary,
+                                               GenerationSettings defaults) const {
+  LLMC_ASSIGN(TextSource source, openTextSource(checkpoint, adapter, options_.templateFile));
+  ChatOptions chat = options_.chat;
+  // With --prompt there is nothing else that the template could be for.
+  chat.wrapsPrompts |= source.chatTemplate && !lines_;
+  return RequestParser(std::move(source), vocabulary, std::move(defaults), std::move(chat),
+                       printWarning);
+}
+
+std::optional<Result<Request>> RequestInput::next(RequestParser &parser, PromptUse use) {
   if (!lines_) {
     const int64_t place = answered_ + std::ssize(open_);
     if (place == std::ssize(options_.prompts))
@@ -51,7 +62,7 @@ std::optional<Result<Request>> RequestInput::next(RequestParser &parser) {
   if (!line)
     return std::nullopt;
   open_.push_back(line->number);
-  return line->text.ok() ? parser.fromJson(*line->text) : line->text.status();
+  return line->text.ok() ? parser.fromJson(*line->text, use) : line->text.status();
 }
 
 std::string RequestInput::current() const {
@@ -80,7 +91,7 @@ void RequestInput::print(std::string_view result) {
     return;
   if (printsToTerminal_)
     progress_.clear();
-  printResult(result);
+  printVerbatim(result);
   midLine_ = !result.ends_with('\n');
 }
 

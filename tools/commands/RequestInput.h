@@ -13,6 +13,7 @@ struct InputOptions {
   std::vector<std::string> prompts;
   std::string file; ///< JSON Lines, in place of `prompts`.
   ChatOptions chat;
+  std::string templateFile;
   bool json = false; ///< Answers are JSON Lines too.
 };
 
@@ -21,7 +22,12 @@ public:
   /// Borrows `options`.
   static Result<std::unique_ptr<RequestInput>> open(const InputOptions &options);
 
-  std::optional<Result<Request>> next(RequestParser &parser);
+  /// `adapter` may be empty.
+  Result<RequestParser> makeParser(const std::filesystem::path &checkpoint,
+                                   const std::string &adapter, int64_t vocabulary,
+                                   GenerationSettings defaults) const;
+
+  std::optional<Result<Request>> next(RequestParser &parser, PromptUse use);
   bool ready() { return !lines_ || lines_->ready(); }
 
   /// Names the earliest request that is not yet answered, such as "in.jsonl: line 3".

@@ -26,7 +26,9 @@ public:
   AnswerPrinter(RequestInput &input, RequestParser &parser, bool json, int64_t maxLength)
       : input_(input), parser_(parser), json_(json), maxLength_(maxLength) {}
 
-  std::optional<Result<Request>> next() override { return input_.next(parser_); }
+  std::optional<Result<Request>> next() override {
+    return input_.next(parser_, PromptUse::Generation);
+  }
   bool ready() override { return input_.ready(); }
   bool cancelled() override { return outputIsLost(); }
 
@@ -74,8 +76,9 @@ Status run(const RunOptions &options) {
   LLMC_ASSIGN(const Model model, loadModel(options.model));
   LLMC_ASSIGN(GenerationSettings settings, resolveSettings(model, options.settings));
   const Artifact &artifact = model.executor->artifact();
-  RequestParser parser(model.executor->checkpointFolder(), artifact.vocabulary, std::move(settings),
-                       options.input.chat, printWarning);
+  LLMC_ASSIGN(RequestParser parser,
+              input->makeParser(model.executor->checkpointFolder(), options.model.adapter,
+                                artifact.vocabulary, std::move(settings)));
   AnswerPrinter printer(*input, parser, options.input.json, artifact.maxSequenceLength);
   LLMC_TRY(model.engine->generate(printer, parser.tokenizer()));
   return input->outcome();

@@ -42,7 +42,9 @@ public:
   ScorePrinter(RequestInput &input, RequestParser &parser, bool json)
       : input_(input), parser_(parser), json_(json) {}
 
-  std::optional<Result<Request>> next() override { return input_.next(parser_); }
+  std::optional<Result<Request>> next() override {
+    return input_.next(parser_, PromptUse::Scoring);
+  }
   bool ready() override { return input_.ready(); }
   bool cancelled() override { return outputIsLost(); }
 
@@ -79,8 +81,9 @@ Status score(const ScoreOptions &options) {
     return followFirstRank(options.model);
   LLMC_ASSIGN(const auto input, RequestInput::open(options.input));
   LLMC_ASSIGN(const Model model, loadModel(options.model));
-  RequestParser parser(model.executor->checkpointFolder(), model.executor->artifact().vocabulary,
-                       {}, options.input.chat, printWarning);
+  LLMC_ASSIGN(RequestParser parser,
+              input->makeParser(model.executor->checkpointFolder(), options.model.adapter,
+                                model.executor->artifact().vocabulary, {}));
   ScorePrinter printer(*input, parser, options.input.json);
   LLMC_TRY(model.engine->score(printer));
   printer.printTotal();

@@ -43,6 +43,9 @@ void addSizeFlags(CLI::App &command, CompileCommand &compile) {
   addInRange<int64_t>(command, "--max-buckets", compile.maxBuckets, 1, 1024,
                       "How many to fit (default: 8)")
       ->needs(workload);
+  addName(command, "--chat-template", compile.templateFile, "FILE",
+          "A Jinja chat template for those requests, in place of the checkpoint's")
+      ->needs(workload);
   addInRange<int64_t>(command, "--prefill-chunk", compile.prefillChunk, 1, 1 << 16,
                       "Most prompt tokens in one step (default: 2048 on CUDA, 512 on the CPU)");
 }

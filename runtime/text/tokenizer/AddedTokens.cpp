@@ -45,7 +45,8 @@ std::vector<AddedTokenMatcher::Piece> AddedTokenMatcher::split(std::string_view 
     const AddedToken *token = longestPrefix(text.substr(at));
     const size_t begin = at;
     at += token ? token->content.size() : 1;
-    if (!token || (token->singleWord && touchesWord(text.substr(0, begin), text.substr(at))))
+    if (!token || token->readAsText ||
+        (token->singleWord && touchesWord(text.substr(0, begin), text.substr(at))))
       continue;
 
     std::string_view before = text.substr(taken, std::max(begin, taken) - taken);

@@ -19,6 +19,7 @@ struct AddedToken {
   bool stripRight = false;
   bool normalized = false; ///< Found in the normalized text, by its normalized content.
   bool special = false;    ///< Left out when decoding.
+  bool readAsText = false; ///< Where it is found, the text is encoded like any other.
 };
 
 class AddedTokenMatcher {

@@ -22,13 +22,14 @@ Result<std::string> replace(const Normalizer::Replace &step, std::string_view te
 
 } // namespace
 
-Result<std::string> Normalizer::apply(std::string_view text) const {
+Result<std::string> Normalizer::apply(std::string_view text, TextStart start) const {
   std::string normalized(text);
   for (const Step &step : steps) {
     if (normalized.empty())
       break;
     if (const auto *prepend = std::get_if<Prepend>(&step)) {
-      normalized.insert(0, prepend->prefix);
+      if (start != TextStart::Continued)
+        normalized.insert(0, prepend->prefix);
     } else if (const auto *replacement = std::get_if<Replace>(&step)) {
       LLMC_ASSIGN(normalized, replace(*replacement, normalized, growthLimit(text.size())));
     } else {

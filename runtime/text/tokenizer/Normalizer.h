@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/text/tokenizer/Pattern.h"
+#include "runtime/text/tokenizer/TextStart.h"
 
 #include <variant>
 
@@ -20,7 +21,7 @@ struct Normalizer {
 
   std::vector<Step> steps;
 
-  Result<std::string> apply(std::string_view text) const;
+  Result<std::string> apply(std::string_view text, TextStart start) const;
 };
 
 } // namespace llmc::tokenizer

@@ -5,8 +5,21 @@
 namespace llmc::tokenizer {
 namespace {
 
+/// A long text is encoded in windows, as each stage takes many times its input's memory.
+constexpr size_t kWindowBytes = 1 << 20;
 /// Oniguruma counts bytes in an int, and the text may grow sixteenfold before it gets there.
-constexpr size_t kMaxTextBytes = 100 << 20;
+constexpr size_t kMaxWindowBytes = 64 << 20;
+/// How far two windows overlap. Far more than a token of any real vocabulary depends on.
+constexpr size_t kOverlapBytes = 32 << 10;
+/// The places that are tried for a cut lie within this, which is more than a token is long.
+constexpr size_t kCutSearchBytes = 512;
+
+/// The first one that starts at `at` or later, or the end.
+size_t nextCharacter(std::string_view text, size_t at) {
+  while (at < text.size() && (static_cast<uint8_t>(text[at]) & 0xC0) == 0x80)
+    ++at;
+  return std::min(at, text.size());
+}
 
 class Pipeline final : public Tokenizer {
 public:
@@ -15,13 +28,21 @@ public:
   Status indexAddedTokens();
 
   Result<std::vector<int32_t>> encode(std::string_view text, bool addSpecialTokens) const override;
+  std::span<const int32_t> leadingTokens() const override { return stages_.frame.before; }
+  std::span<const int32_t> trailingTokens() const override { return stages_.frame.after; }
   std::string decode(std::span<const int32_t> ids) const override;
+  std::string_view specialText(int32_t id) const override;
   std::unique_ptr<TextStream> stream(std::span<const int32_t> context) const override;
 
 private:
   class Stream;
 
-  Status encodeNormalized(std::string_view text, bool startsText, BpeEncoder &encoder,
+  /// Encodes the start of `text`, and returns how many bytes that was.
+  Result<size_t> encodeToCut(std::string_view text, TextStart start, BpeEncoder &encoder,
+                             std::vector<int32_t> &ids) const;
+  Status encodeWindow(std::string_view text, TextStart start, BpeEncoder &encoder,
+                      std::vector<int32_t> &ids) const;
+  Status encodeNormalized(std::string_view text, TextStart start, BpeEncoder &encoder,
                           std::vector<int32_t> &ids) const;
   /// Empty for a special token and for an id that no token has.
   std::string_view visibleToken(int32_t id) const;
@@ -51,7 +72,7 @@ private:
 Status Pipeline::indexAddedTokens() {
   for (AddedToken &token : stages_.addedTokens) {
     if (token.normalized) {
-      LLMC_ASSIGN(token.content, stages_.normalizer.apply(token.content));
+      LLMC_ASSIGN(token.content, stages_.normalizer.apply(token.content, TextStart::First));
     }
     if (!token.content.empty())
       (token.normalized ? normalizedTokens_ : rawTokens_).add(token);
@@ -61,31 +82,63 @@ Status Pipeline::indexAddedTokens() {
 }
 
 Result<std::vector<int32_t>> Pipeline::encode(std::string_view text, bool addSpecialTokens) const {
-  if (text.size() > kMaxTextBytes)
-    return fail("the text has {} bytes; the limit is {}", text.size(), kMaxTextBytes);
   LLMC_TRY(checkUtf8(text));
 
   std::vector<int32_t> ids;
   if (addSpecialTokens)
     ids = stages_.frame.before;
   BpeEncoder encoder(stages_.model);
-  bool startsText = true;
-  for (const auto &[plain, id] : rawTokens_.split(text)) {
-    LLMC_ASSIGN(const std::string normalized, stages_.normalizer.apply(plain));
-    LLMC_TRY(encodeNormalized(normalized, std::exchange(startsText, false), encoder, ids));
-    if (id)
-      ids.push_back(*id);
+  for (TextStart start = TextStart::First; !text.empty(); start = TextStart::Continued) {
+    LLMC_ASSIGN(const size_t done, encodeToCut(text, start, encoder, ids));
+    text.remove_prefix(done);
   }
   if (addSpecialTokens)
     ids.insert(ids.end(), stages_.frame.after.begin(), stages_.frame.after.end());
   return ids;
 }
 
-Status Pipeline::encodeNormalized(std::string_view text, bool startsText, BpeEncoder &encoder,
+// A window runs on past its cut. A place will do as the cut if the rest of the window, encoded on
+// its own, gives the ids that the window ends in: then no token, word or added token spans it.
+Result<size_t> Pipeline::encodeToCut(std::string_view text, TextStart start, BpeEncoder &encoder,
+                                     std::vector<int32_t> &ids) const {
+  const size_t before = ids.size();
+  std::vector<int32_t> tail;
+  for (size_t length = kWindowBytes; length <= kMaxWindowBytes; length *= 2) {
+    const std::string_view window = text.substr(0, nextCharacter(text, length + kOverlapBytes));
+    ids.resize(before);
+    LLMC_TRY(encodeWindow(window, start, encoder, ids));
+    if (window.size() == text.size())
+      return text.size();
+    for (size_t cut = nextCharacter(text, length); cut < length + kCutSearchBytes;
+         cut = nextCharacter(text, cut + 1)) {
+      tail.clear();
+      LLMC_TRY(encodeWindow(window.substr(cut), TextStart::Continued, encoder, tail));
+      if (tail.size() <= ids.size() - before &&
+          std::equal(tail.rbegin(), tail.rend(), ids.rbegin())) {
+        ids.resize(ids.size() - tail.size());
+        return cut;
+      }
+    }
+  }
+  return fail("the tokenizer finds no place to cut in {} bytes of the text", kMaxWindowBytes);
+}
+
+Status Pipeline::encodeWindow(std::string_view text, TextStart start, BpeEncoder &encoder,
+                              std::vector<int32_t> &ids) const {
+  for (const auto &[plain, id] : rawTokens_.split(text)) {
+    LLMC_ASSIGN(const std::string normalized, stages_.normalizer.apply(plain, start));
+    LLMC_TRY(encodeNormalized(normalized, std::exchange(start, TextStart::Piece), encoder, ids));
+    if (id)
+      ids.push_back(*id);
+  }
+  return {};
+}
+
+Status Pipeline::encodeNormalized(std::string_view text, TextStart start, BpeEncoder &encoder,
                                   std::vector<int32_t> &ids) const {
   for (const auto &[plain, id] : normalizedTokens_.split(text)) {
     LLMC_TRY(stages_.preTokenizer.forEachWord(
-        plain, std::exchange(startsText, false),
+        plain, std::exchange(start, TextStart::Piece),
         [&](std::string_view word) { encoder.encode(word, ids); }));
     if (id)
       ids.push_back(*id);
@@ -98,6 +151,12 @@ std::string_view Pipeline::visibleToken(int32_t id) const {
   if (added == addedById_.end())
     return stages_.model.vocabulary().token(id);
   return added->second->special ? std::string_view() : added->second->content;
+}
+
+std::string_view Pipeline::specialText(int32_t id) const {
+  const auto added = addedById_.find(id);
+  return added != addedById_.end() && added->second->special ? added->second->content
+                                                             : std::string_view();
 }
 
 std::string Pipeline::decode(std::span<const int32_t> ids) const {

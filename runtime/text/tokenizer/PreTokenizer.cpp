@@ -16,7 +16,7 @@ bool staysJoined(Behavior behavior, bool leftMatches, bool rightMatches) {
          (behavior == Behavior::Contiguous && leftMatches == rightMatches);
 }
 
-Status applySteps(std::span<const PreTokenizer::Step> steps, std::string_view text, bool startsText,
+Status applySteps(std::span<const PreTokenizer::Step> steps, std::string_view text, TextStart start,
                   const std::function<void(std::string_view)> &visit) {
   if (text.empty())
     return {};
@@ -25,7 +25,7 @@ Status applySteps(std::span<const PreTokenizer::Step> steps, std::string_view te
     return {};
   }
   const auto passOn = [&](std::string_view piece, size_t offset = 0) {
-    return applySteps(steps.subspan(1), piece, startsText && offset == 0, visit);
+    return applySteps(steps.subspan(1), piece, offset == 0 ? start : TextStart::Piece, visit);
   };
 
   const PreTokenizer::Step &step = steps.front();
@@ -33,10 +33,12 @@ Status applySteps(std::span<const PreTokenizer::Step> steps, std::string_view te
     return passOn(toByteAlphabet(text));
   if (const auto *spaces = std::get_if<PreTokenizer::MarkSpaces>(&step))
     return passOn(replaceAll(text, " ", spaces->marker));
-  if (const auto *start = std::get_if<PreTokenizer::MarkStart>(&step)) {
-    if (text.starts_with(start->marker) || (start->onlyAtTextStart && !startsText))
+  if (const auto *mark = std::get_if<PreTokenizer::MarkStart>(&step)) {
+    const bool marks =
+        mark->onlyAtTextStart ? start == TextStart::First : start != TextStart::Continued;
+    if (!marks || text.starts_with(mark->marker))
       return passOn(text);
-    return passOn(start->marker + std::string(text));
+    return passOn(mark->marker + std::string(text));
   }
 
   const auto &split = std::get<PreTokenizer::Split>(step);
@@ -56,9 +58,9 @@ Status applySteps(std::span<const PreTokenizer::Step> steps, std::string_view te
 
 } // namespace
 
-Status PreTokenizer::forEachWord(std::string_view text, bool startsText,
+Status PreTokenizer::forEachWord(std::string_view text, TextStart start,
                                  const std::function<void(std::string_view)> &visit) const {
-  return applySteps(steps, text, startsText, visit);
+  return applySteps(steps, text, start, visit);
 }
 
 } // namespace llmc::tokenizer

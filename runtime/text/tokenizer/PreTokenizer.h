@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/text/tokenizer/Pattern.h"
+#include "runtime/text/tokenizer/TextStart.h"
 
 #include <functional>
 #include <variant>
@@ -30,8 +31,8 @@ struct PreTokenizer {
   /// Each step works on the pieces that the one before it left.
   std::vector<Step> steps;
 
-  /// `startsText` is false for text that follows an added token. Words are never empty.
-  Status forEachWord(std::string_view text, bool startsText,
+  /// Words are never empty.
+  Status forEachWord(std::string_view text, TextStart start,
                      const std::function<void(std::string_view)> &visit) const;
 };
 

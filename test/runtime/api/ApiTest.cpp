@@ -189,6 +189,9 @@ TEST_F(Api, RefusesBadRequestsAndGoesOn) {
   llmc_request text = LLMC_INIT(llmc_request);
   text.text = "\xff";
   EXPECT_THAT(attempt(text), HasSubstr("UTF-8"));
+  llmc_request chat = LLMC_INIT(llmc_request);
+  chat.conversation = R"({"messages": [)";
+  EXPECT_THAT(attempt(chat), HasSubstr("request: conversation: invalid JSON"));
   settings.num_beams = 5;
   EXPECT_THAT(attempt(requests[0]), HasSubstr("request: num_beams is 5"));
   settings.num_beams = 1;
@@ -197,7 +200,8 @@ TEST_F(Api, RefusesBadRequestsAndGoesOn) {
 
 TEST_F(Api, RefusesMistakesInTheCall) {
   llmc_request request = LLMC_INIT(llmc_request);
-  EXPECT_EQ(attempt(request), "usage: 0 of text, tokens and messages are set; give one");
+  EXPECT_EQ(attempt(request),
+            "usage: 0 of text, tokens, messages and conversation are set; give one");
   request.token_count = 2;
   EXPECT_EQ(attempt(request), "usage: tokens is NULL, but its count is 2");
   EXPECT_THAT(attempt({}), HasSubstr("usage: llmc_request.size is 0"));

@@ -17,6 +17,7 @@ FIELD(llmc_load_options, cache_tokens, 32, int64_t);
 FIELD(llmc_load_options, on_warning, 40, void (*)(void *, const char *));
 FIELD(llmc_load_options, on_progress, 48, void (*)(void *, int64_t, int64_t));
 FIELD(llmc_load_options, user, 56, void *);
+FIELD(llmc_load_options, chat_template, 64, const char *);
 
 FIELD(llmc_model_info, size, 0, size_t);
 FIELD(llmc_model_info, name, 8, const char *);
@@ -54,6 +55,7 @@ FIELD(llmc_request, token_count, 24, size_t);
 FIELD(llmc_request, messages, 32, const llmc_message *);
 FIELD(llmc_request, message_count, 40, size_t);
 FIELD(llmc_request, settings, 48, const llmc_settings *);
+FIELD(llmc_request, conversation, 56, const char *);
 
 FIELD(llmc_piece, size, 0, size_t);
 FIELD(llmc_piece, request, 8, size_t);

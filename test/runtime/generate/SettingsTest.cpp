@@ -7,7 +7,6 @@
 namespace llmc::test {
 namespace {
 
-using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -15,15 +14,13 @@ class Defaults : public testing::Test {
 protected:
   Result<GenerationSettings> read(std::string_view generationConfig) {
     folder.write("generation_config.json", generationConfig);
-    return readGenerationDefaults(folder.path(),
-                                  [&](const std::string &text) { warnings.push_back(text); });
+    return readGenerationDefaults(folder.path());
   }
   TemporaryFolder folder;
-  std::vector<std::string> warnings;
 };
 
 TEST_F(Defaults, AreGreedyWithoutAnyFile) {
-  ASSERT_OK_AND_ASSIGN(const auto settings, readGenerationDefaults(folder.path(), {}));
+  ASSERT_OK_AND_ASSIGN(const auto settings, readGenerationDefaults(folder.path()));
   EXPECT_FALSE(settings.samples());
   EXPECT_TRUE(settings.eosTokens.empty());
   EXPECT_EQ(settings.newTokenLimit(10), kDefaultNewTokens);
@@ -50,13 +47,31 @@ TEST_F(Defaults, CountThePromptInMaxLengthAlone) {
   EXPECT_EQ(read(R"({"max_length": 30, "max_new_tokens": 25})")->newTokenLimit(10), 25);
 }
 
-TEST_F(Defaults, NameWhatIsWrongOrNotApplied) {
+TEST_F(Defaults, NameWhatIsWrong) {
   EXPECT_FAILURE(read(R"({"top_p": 2})"), "generation_config.json", "top_p is 2", "0 to 1");
   EXPECT_FAILURE(read(R"({"eos_token_id": "</s>"})"), "eos_token_id", "</s>");
   EXPECT_FAILURE(read("[]"), "generation_config.json", "object");
-  ASSERT_OK(read(R"({"no_repeat_ngram_size": 3, "typical_p": 1.0, "bad_words_ids": null})"));
-  EXPECT_THAT(warnings, ElementsAre(AllOf(HasSubstr("no_repeat_ngram_size is 3"),
-                                          HasSubstr("does not apply"))));
+}
+
+TEST_F(Defaults, ComeFromTheModelsConfigOnlyWithoutAFileOfTheirOwn) {
+  folder.write("config.json", R"({"repetition_penalty": 3.0, "min_length": 9})");
+  EXPECT_EQ(readGenerationDefaults(folder.path())->repetitionPenalty, 3);
+  EXPECT_EQ(readGenerationDefaults(folder.path())->minLength, 9);
+  EXPECT_EQ(read("{}")->repetitionPenalty, 1);
+}
+
+TEST_F(Defaults, RefuseOnlyTheRequestsThatALackedOptionWouldChange) {
+  EXPECT_OK(
+      read(R"({"typical_p": 1.0, "sequence_bias": null, "do_sample": true})")->checkAllApply());
+  EXPECT_FAILURE(read(R"({"forced_eos_token_id": 0})")->checkAllApply(),
+                 "forced_eos_token_id is 0");
+  ASSERT_OK_AND_ASSIGN(GenerationSettings settings, read(R"({"typical_p": 0.9})"));
+  EXPECT_OK(settings.checkAllApply());
+  settings.temperature = 1;
+  EXPECT_FAILURE(settings.checkAllApply(), "generation_config.json", "typical_p is 0.9");
+  EXPECT_FAILURE(settings.set("typical_p", 0.5), "typical_p is 0.5", "lacks");
+  ASSERT_OK(settings.set("typical_p", false));
+  EXPECT_OK(settings.checkAllApply());
 }
 
 TEST(Settings, RefuseAStopStringThatIsPartOfACharacter) {
@@ -80,7 +95,7 @@ protected:
       "{{ bos_token }}{% for turn in messages %}{{ turn.content }}c{% endfor %}"})");
   }
   RequestParser parser(ChatOptions chat = {}) const {
-    return {folder.path(), 4, {.topK = 7}, std::move(chat), {}};
+    return {{folder.path()}, 4, {.topK = 7}, std::move(chat), {}};
   }
   std::vector<int32_t> promptOf(std::string_view line, ChatOptions chat = {}) const {
     const Result<Request> request = parser(std::move(chat)).fromJson(line);
@@ -138,7 +153,7 @@ TEST_F(Parser, NamesTheValueThatItRefuses) {
 TEST_F(Parser, NeedsAWorkingTokenizerOnlyForText) {
   folder.write("tokenizer.json", "{");
   std::string warning;
-  RequestParser lines(folder.path(), 4, {}, {}, [&](const std::string &text) { warning = text; });
+  RequestParser lines({folder.path()}, 4, {}, {}, [&](const std::string &text) { warning = text; });
   EXPECT_THAT(warning, HasSubstr("tokenizer.json"));
   EXPECT_OK(lines.fromJson(R"({"tokens": [1]})"));
   EXPECT_FAILURE(lines.fromText("a"), "needs a tokenizer", "tokenizer.json");

@@ -1,6 +1,7 @@
 #include "runtime/text/ChatTemplate.h"
 
 #include "runtime/base/Files.h"
+#include "runtime/text/Conversation.h"
 #include "test/runtime/text/Fixtures.h"
 #include "test/support/Expect.h"
 #include "test/support/TemporaryFolder.h"
@@ -8,17 +9,18 @@
 namespace llmc::test {
 namespace {
 
-Json greeting() { return Json::parse(R"([{"role": "user", "content": "Hi"}])"); }
+OrderedJson greeting() { return OrderedJson::parse(R"([{"role": "user", "content": "Hi"}])"); }
 
-Result<std::string> render(std::string_view source, const Json &messages = greeting()) {
+Result<std::string> render(std::string_view source, const OrderedJson &messages = greeting()) {
   LLMC_ASSIGN(const auto chat,
               parseChatTemplate(source, Json{{"bos_token", "<s>"}, {"eos_token", "</s>"}}));
-  return chat->render(messages);
+  LLMC_ASSIGN(const Conversation conversation, readConversation({{"messages", messages}}));
+  return chat->render(conversation, true);
 }
 
 std::string renderFolder(const TemporaryFolder &folder) {
-  const auto chat = loadChatTemplate(folder.path());
-  return chat.ok() ? *(*chat)->render(greeting()) : chat.status().message();
+  const auto chat = loadChatTemplate({folder.path()});
+  return chat.ok() ? *(*chat)->render({greeting()}, true) : chat.status().message();
 }
 
 std::string repeated(std::string_view text, int count) {
@@ -29,13 +31,14 @@ std::string repeated(std::string_view text, int count) {
 }
 
 TEST(ChatTemplate, RendersAsTransformersDoes) {
-  const std::vector<Json> answers = readJsonLines(textFixture("templates/answers.jsonl"));
+  const auto answers = readJsonLines<OrderedJson>(textFixture("templates/answers.jsonl"));
   ASSERT_FALSE(answers.empty());
-  for (const Json &answer : answers) {
+  for (const OrderedJson &answer : answers) {
     SCOPED_TRACE(answer.dump());
     std::string source = answer.value("source", "");
     if (answer.contains("file")) {
-      ASSERT_OK_AND_ASSIGN(source, readFile(textFixture("templates") / answer["file"], 1 << 20));
+      ASSERT_OK_AND_ASSIGN(
+          source, readFile(textFixture("templates") / answer["file"].get<std::string>(), 1 << 20));
     }
     const Result<std::string> text = render(source, answer["messages"]);
     if (answer.contains("error"))
@@ -52,10 +55,18 @@ TEST(ChatTemplate, ErrorsNameTheLineAndTheCause) {
        R"(line 3: cannot apply + to a string and the undefined "name")"},
       {"{% include 'other' %}", R"(the tag "include" is not supported)"},
       {"{{ 'a' | wordwrap }}", R"(the filter "wordwrap" is not supported)"},
-      {"{{ 'a' is lower }}", R"(the test "lower" is not supported)"},
+      {"{% for i in [] %}\n{{ 'a' is tidy }}{% endfor %}", R"(line 2: Jinja has no test "tidy")"},
       {"{{ 'a'.zfill(3) }}", R"(the method "zfill" of a string is not supported)"},
-      {"{{ 1 | tojson(sort_keys=true) }}", R"(the argument "sort_keys" is not supported)"},
-      {"{{ 1 < 2 < 3 }}", "chained comparisons"},
+      {"{{ 1 | tojson(default=true) }}", R"(the argument "default" is not supported)"},
+      {"{{ '{:,}'.format(1) }}", R"(the format "{:,}" is not supported)"},
+      {"{{ messages[0].items }}", R"(cannot print the method "items")"},
+      {"{% set g = [1, 2] | select %}{{ g | first }}{{ g | first }}", "generator"},
+      {"{{ 'a' is sameas 'a' }}", "sameas is not supported for a string"},
+      {"{% set n = namespace() %}{% for i in [1] %}{% set n.l = loop %}{% endfor %}{{ n.l.index }}",
+       "after its end"},
+      {"{% set n = namespace() %}{% with %}{% macro f() %}{% endmacro %}{% set n.f = f %}"
+       "{% endwith %}{{ n.f() }}",
+       "after the end of its scope"},
       {"{% if true %}\na", R"(line 2: expected "endif", found the end)"},
       {"{% for a in [] %}{% endif %}", R"(expected "endfor", found "endif")"},
       {"{% endfor %}", "nothing to end"},
@@ -79,6 +90,17 @@ TEST(ChatTemplate, RunawayTemplatesStop) {
   EXPECT_FAILURE(render("{{ range(1000000000000) }}"), "limit");
   EXPECT_FAILURE(render("{{ [1] | tojson(indent=1000000000000) }}"), "limit");
   EXPECT_FAILURE(render("{{ 9223372036854775807 + 1 }}"), "64 bits");
+  EXPECT_FAILURE(render(start + "{% set n.v = [n.v].count %}{% endfor %}"), "nested");
+  EXPECT_FAILURE(render("{% for i in [1] recursive %}{{ loop([1]) }}{% endfor %}"), "nested");
+  EXPECT_FAILURE(render("{{ 'a' | map(*['map'] * 9999) | list }}"), "limit");
+  EXPECT_FAILURE(render("{{ range(9999) | select('in', range(9999)) | list }}"), "more work");
+  EXPECT_FAILURE(render("{{ ([[1] * 99] * 999) | sum(start=[]) }}"), "more work");
+  for (const char *huge :
+       {"'a' * 10 ** 12", "[1] * 10 ** 12", "'%999999999999s' % 1", "'{:999999999999}'.format(1)",
+        "'a' | indent(10 ** 12)", "('a' * 9999).replace('', 'b' * 9999)"})
+    EXPECT_FAILURE(render(fmt::format("{{{{ {} }}}}", huge)), "limit");
+  EXPECT_FAILURE(render("{{ 2 ** 64 }}"), "64 bits");
+  EXPECT_FAILURE(render("{% for " + repeated("(", 20'000) + " %}"), "nested");
   for (const char *opening : {"(", "-", "not ", "1 + ", "a|b|"})
     EXPECT_FAILURE(render("{{ " + repeated(opening, 20'000) + "1 }}"), "nested");
   EXPECT_FAILURE(render(repeated("{% if 1 %}", 20'000)), "nested");
@@ -95,17 +117,17 @@ TEST(ChatTemplate, LongConversationsStayWithinTheLimits) {
 }
 
 TEST(ChatTemplate, RefusesWhatIsNoConversation) {
-  EXPECT_FAILURE(render("", "Hi"), "must be a list");
-  EXPECT_FAILURE(render("", Json::array()), "one message or more");
+  EXPECT_FAILURE(render("", "Hi"), "expected a list");
+  EXPECT_FAILURE(render("", Json::array()), "at least 1 message");
   EXPECT_FAILURE(render("", Json::parse(R"([{"role": "user"}, "Hi"])")), "messages[1]", "role");
-  Json latin1 = greeting();
+  OrderedJson latin1 = greeting();
   latin1[0]["content"] = "caf\xE9";
   EXPECT_FAILURE(render("", latin1), "UTF-8", "offset 3");
 }
 
 TEST(ChatTemplate, IsFoundWhereverTransformersSavesIt) {
   const TemporaryFolder folder;
-  EXPECT_FAILURE(loadChatTemplate(folder.path()), "no chat template");
+  EXPECT_FAILURE(loadChatTemplate({folder.path()}), "no chat template");
   folder.write("tokenizer_config.json", R"({"chat_template": "{{ bos_token }}a{{ pad_token }}",
       "bos_token": {"content": "<s>"}, "pad_token": null})");
   EXPECT_EQ(renderFolder(folder), "<s>a");
@@ -118,7 +140,7 @@ TEST(ChatTemplate, IsFoundWhereverTransformersSavesIt) {
   folder.write("chat_template.jinja", "\xEF\xBB\xBF{{ bos_token }}\r\nd\r\n");
   EXPECT_EQ(renderFolder(folder), "<s>\nd");
   folder.write("chat_template.jinja", "{% raw %}");
-  EXPECT_FAILURE(loadChatTemplate(folder.path()), "chat_template.jinja", "line 1", "raw");
+  EXPECT_FAILURE(loadChatTemplate({folder.path()}), "chat_template.jinja", "line 1", "raw");
 }
 
 } // namespace

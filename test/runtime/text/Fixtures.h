@@ -1,4 +1,4 @@
-// The files that the two scripts in this folder write.
+// The files that the scripts in this folder write.
 #pragma once
 
 #include "runtime/base/Json.h"
@@ -11,11 +11,12 @@ inline std::filesystem::path textFixture(const std::filesystem::path &name) {
   return "test/runtime/text" / name;
 }
 
-inline std::vector<Json> readJsonLines(const std::filesystem::path &path) {
-  std::vector<Json> lines;
+template <typename Document = Json>
+std::vector<Document> readJsonLines(const std::filesystem::path &path) {
+  std::vector<Document> lines;
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);)
-    lines.push_back(Json::parse(line));
+    lines.push_back(Document::parse(line));
   return lines;
 }
 

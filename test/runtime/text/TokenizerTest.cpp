@@ -1,6 +1,5 @@
 #include "runtime/text/Tokenizer.h"
 
-#include "runtime/text/ChatTemplate.h"
 #include "runtime/text/Unicode.h"
 #include "runtime/text/tokenizer/Bpe.h"
 #include "test/runtime/text/Fixtures.h"
@@ -106,13 +105,30 @@ TEST(Tokenizer, StreamKeepsTheSpaceThatFollowsAPrompt) {
   EXPECT_THAT(streamed(*tokenizer, word, word), ElementsAre(" ", "a", ""));
 }
 
-TEST(Tokenizer, ChatPromptHasOneBos) {
+TEST(Tokenizer, APromptHasOneBos) {
   ASSERT_OK_AND_ASSIGN(const auto tokenizer, load("mistral"));
-  ASSERT_OK_AND_ASSIGN(const auto chat, parseChatTemplate("{{ bos_token + messages[0].content }}",
-                                                          Json{{"bos_token", "<s>"}}));
-  ASSERT_OK_AND_ASSIGN(const std::string prompt,
-                       chat->render(Json::parse(R"([{"role": "user", "content": "a"}])")));
-  EXPECT_EQ(*tokenizer->encode(prompt, false), idsOf("mistral", {"<s>", "a"}));
+  EXPECT_EQ(*tokenizer->encodePrompt("你"), idsOf("mistral", {"<s>", "▁", "你"}));
+  for (const char *text : {"<s>a", "<s><s>a"})
+    EXPECT_EQ(*tokenizer->encodePrompt(text), idsOf("mistral", {"<s>", "a"}));
+}
+
+/// The copies of a line have the same ids from the second on, so a short text shows a long one's.
+TEST(Tokenizer, ALongTextHasNoTraceOfItsWindows) {
+  const std::string line = "The 12345 cafés,   你好 🙂 </s> weren't\tthere.\n\nX";
+  for (const char *style : {"gpt2", "llama2", "mistral", "qwen"}) {
+    ASSERT_OK_AND_ASSIGN(const auto tokenizer, load(style));
+    const Ids two = *tokenizer->encode(line + line, false);
+    Ids wanted = *tokenizer->encode(line + line + line, false);
+    const auto end = std::ranges::mismatch(two, wanted).in2;
+    const Ids period(end - (std::ssize(wanted) - std::ssize(two)), end), last(end, wanted.end());
+    wanted.erase(end, wanted.end());
+    std::string text = line + line + line;
+    for (; text.size() < (9 << 18); text += line)
+      wanted.insert(wanted.end(), period.begin(), period.end());
+    wanted.insert(wanted.end(), last.begin(), last.end());
+    ASSERT_OK_AND_ASSIGN(const Ids ids, tokenizer->encode(text, false));
+    EXPECT_TRUE(ids == wanted) << style;
+  }
 }
 
 TEST(Tokenizer, IdsWithoutATokenDecodeToNothing) {
@@ -210,17 +226,17 @@ TEST(Tokenizer, StopsAnExponentialPattern) {
 
 TEST(Tokenizer, LoadsFromAFolder) {
   const TemporaryFolder folder;
-  EXPECT_FAILURE(loadTokenizer(folder.path()), "tokenizer.json", "No such file");
+  EXPECT_FAILURE(loadTokenizer({folder.path()}), "tokenizer.json", "No such file");
   folder.write("tokenizer.model", "");
-  EXPECT_FAILURE(loadTokenizer(folder.path()), "tokenizer.model", "save_pretrained");
+  EXPECT_FAILURE(loadTokenizer({folder.path()}), "tokenizer.model", "save_pretrained");
   folder.write("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n");
-  EXPECT_FAILURE(loadTokenizer(folder.path()), "tokenizer.json", "Git LFS");
+  EXPECT_FAILURE(loadTokenizer({folder.path()}), "tokenizer.json", "Git LFS");
   folder.write("tokenizer.json", std::string(1000, '['));
-  EXPECT_FAILURE(loadTokenizer(folder.path()), "tokenizer.json", "nested");
+  EXPECT_FAILURE(loadTokenizer({folder.path()}), "tokenizer.json", "nested");
   folder.write("tokenizer.json", readStyle("gpt2").dump().substr(0, 1000));
-  EXPECT_FAILURE(loadTokenizer(folder.path()), "tokenizer.json", "invalid JSON");
+  EXPECT_FAILURE(loadTokenizer({folder.path()}), "tokenizer.json", "invalid JSON");
   folder.write("tokenizer.json", "\xEF\xBB\xBF" + readStyle("gpt2").dump() + "\r\n");
-  EXPECT_OK(loadTokenizer(folder.path()));
+  EXPECT_OK(loadTokenizer({folder.path()}));
 }
 
 } // namespace

@@ -35,7 +35,7 @@ struct CompileCommand {
   bool randomWeights = false;
   int64_t maxBatch = 0, maxSequenceLength = 0, prefillChunk = 0;
   std::optional<int64_t> bucketSize;
-  std::string bucketsFrom;
+  std::string bucketsFrom, templateFile;
   int64_t maxBuckets = 8;
   bool noRopeFusion = false, noBiasActivationFusion = false, noProjectionMerging = false;
   bool noResidualNormFusion = false, noFusion = false, noTunedProducts = false;

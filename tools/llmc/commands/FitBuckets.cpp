@@ -13,10 +13,9 @@ namespace {
 /// For each length, the decode steps that see that many positions if every request runs to its
 /// limit.
 Result<std::vector<int64_t>> countSteps(const ExpectedWorkload &workload, int64_t maxLength) {
-  LLMC_ASSIGN(GenerationSettings defaults,
-              readGenerationDefaults(workload.checkpoint, printWarning));
-  RequestParser parser(workload.checkpoint, workload.vocabulary, std::move(defaults), {},
-                       printWarning);
+  LLMC_ASSIGN(GenerationSettings defaults, readGenerationDefaults(workload.checkpoint));
+  LLMC_ASSIGN(TextSource text, openTextSource(workload.checkpoint, {}, workload.templateFile));
+  RequestParser parser(std::move(text), workload.vocabulary, std::move(defaults), {}, printWarning);
   LLMC_ASSIGN(const std::unique_ptr<LineReader> lines, LineReader::open(workload.requests));
 
   std::vector<int64_t> changes(maxLength + 2);

@@ -12,6 +12,7 @@ struct ExpectedWorkload {
   std::filesystem::path checkpoint; ///< For its tokenizer and generation defaults; may be empty.
   int64_t vocabulary = 0;
   int64_t maxBuckets = 1;
+  std::string templateFile; ///< Replaces the checkpoint's chat template; may be empty.
 };
 
 /// Sets `options.contextBuckets`, and reports the padding before and after on stderr.

@@ -1,0 +1,1 @@
+llmc_test(llmc_train_test llmc_train llmc_test_support)
