@@ -113,4 +113,7 @@ def record_rows(path: Path, rows: Iterable[Row]) -> None:
     earlier = read_rows(path) if path.exists() else []
     by_name = {row.name: row for row in (*earlier, *rows)}
     lines = ",\n".join(json.dumps(asdict(row)) for row in by_name.values())
-    path.write_text(f'{{"rows": [\n{lines}\n]}}\n', encoding="utf-8")
+    # A benchmark may be killed at any moment.
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(f'{{"rows": [\n{lines}\n]}}\n', encoding="utf-8")
+    partial.replace(path)

@@ -7,20 +7,20 @@ which holds them. The Python that runs it needs PyTorch, transformers and PEFT.
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from frame import LLMC, format_row, record_rows
 from gpu_rows.artifacts import PACKED_ARCHITECTURES, Artifacts
 from gpu_rows.serving import SERVING
 from gpu_rows.training import TRAINING
 from gpu_rows.workload import Bench, Workload
-from processes import Peer
+from processes import FAILURES, Peer
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKED = ROOT / "benchmark-artifacts"
@@ -38,7 +38,10 @@ def parse_arguments() -> argparse.Namespace:
         "--arch", action="append", help="such as sm_90a; repeat it to compare (default: the GPU's)"
     )
     parser.add_argument(
-        "--patience", type=float, metavar="SECONDS", help="give up on a program after this long"
+        "--patience",
+        type=float,
+        metavar="SECONDS",
+        help="give up on a peer's compile after this long, and on a measurement sooner",
     )
     parser.add_argument(
         "--rehearse", action="store_true", help="small models, with the peers on the CPU"
@@ -80,34 +83,54 @@ def warm_peers(
     for workload in workloads:
         if wanted := workload.peer():
             script, settings = wanted
-            peer = Peer(script, settings | {"device": options.device}, options.patience)
+            peer = Peer(script, settings | {"device": options.device})
             peers[workload.name] = cleanup.enter_context(closing(peer))
     for name in list(peers):
         try:
-            peers[name].wait_until_warm()
-        except subprocess.SubprocessError as error:
+            peers[name].wait_until_warm(options.patience)
+        except FAILURES as error:
             print(f"error: {name} goes without its peer: {error}", file=sys.stderr, flush=True)
-            del peers[name]
+            peers.pop(name).close()
     return peers
 
 
 def measure_row(
     workload: Workload, bench: Bench, peer: Peer | None, options: argparse.Namespace
 ) -> bool:
-    """Returns whether every contender was measured."""
+    """Returns whether every sample was taken. Those that were are recorded either way."""
+    row, faults = None, []
     try:
-        row = workload.measure(bench, peer)
-    except subprocess.SubprocessError as error:
-        print(f"error: {workload.name} was not measured: {error}", file=sys.stderr, flush=True)
-        return False
-    if options.rehearse:
-        row = replace(row, title=REHEARSAL, hardware=REHEARSAL)
-    print(format_row(row), flush=True)
-    if options.json:
-        record_rows(options.json, [row])
-    for reason in bench.dropped:
-        print(f"error: {workload.name} goes without {reason}", file=sys.stderr, flush=True)
-    return not bench.dropped and bool(peer or options.no_peers or not workload.peer())
+        for row in workload.measure(bench, peer):
+            if options.rehearse:
+                row = replace(row, title=REHEARSAL, hardware=REHEARSAL)
+            if options.json:
+                record_rows(options.json, [row])
+    except FAILURES as error:
+        faults.append(f"{'was cut short' if row else 'was not measured'}: {error}")
+    if row:
+        print(format_row(row), flush=True)
+    faults += [f"goes without {reason}" for reason in bench.dropped]
+    for fault in faults:
+        print(f"error: {workload.name} {fault}", file=sys.stderr, flush=True)
+    return not faults
+
+
+def measure_limits(options: argparse.Namespace) -> dict[str, Any]:
+    with closing(Peer("gpu_limits.py", {"device": options.device})) as gauge:
+        gauge.wait_until_warm(options.patience)
+        limits = gauge.measure(choose_patience(Workload.patience, options))
+    print(
+        f"{limits['hardware']} reads {limits['read_rate'] / 1e9:,.0f} GB/s, "
+        f"and multiplies at {limits['matrix_rate'] / 1e12:,.0f} TFLOP/s in bf16",
+        flush=True,
+    )
+    return limits
+
+
+def choose_patience(on_gpu: float, options: argparse.Namespace) -> float | None:
+    """For one measurement."""
+    given: float | None = options.patience
+    return given if given is None or options.rehearse else min(given, on_gpu)
 
 
 def measure(
@@ -115,30 +138,32 @@ def measure(
 ) -> bool:
     """Returns whether every row was measured in full."""
     contenders = [find_contenders(workload, artifacts, options) for workload in workloads]
-    with ExitStack() as cleanup:
-        gauge = Peer("gpu_limits.py", {"device": options.device}, options.patience)
-        cleanup.enter_context(closing(gauge))
-        peers = {} if options.no_peers else warm_peers(workloads, options, cleanup)
-        gauge.wait_until_warm()
-        limits = gauge.measure()
-        print(
-            f"{limits['hardware']} reads {limits['read_rate'] / 1e9:,.0f} GB/s, "
-            f"and multiplies at {limits['matrix_rate'] / 1e12:,.0f} TFLOP/s in bf16",
-            flush=True,
+    limits = measure_limits(options)
+    complete, races = True, []
+    # Every row gets a figure before any peer starts, since one may never get warm.
+    for workload, paths in zip(workloads, contenders, strict=True):
+        bench = Bench(
+            llmc_run=options.build / "bin/llmc-run",
+            artifacts=paths,
+            rounds=options.rounds or (1 if options.rehearse else workload.usual_rounds),
+            with_peers=not options.no_peers,
+            device=options.device,
+            patience=choose_patience(workload.patience, options),
+            **limits,
         )
-        complete = True
-        for workload, paths in zip(workloads, contenders, strict=True):
-            bench = Bench(
-                llmc_run=options.build / "bin/llmc-run",
-                artifacts=paths,
-                rounds=options.rounds or (1 if options.rehearse else workload.usual_rounds),
-                with_peers=not options.no_peers,
-                device=options.device,
-                patience=options.patience,
-                **limits,
-            )
+        if options.no_peers or not workload.peer():
+            complete &= measure_row(workload, bench, None, options)
+            continue
+        alone = replace(bench, artifacts={LLMC: paths[LLMC]}, rounds=1)
+        if measure_row(workload, alone, None, options):
+            races.append((workload, bench))
+        else:
+            complete = False
+    with ExitStack() as cleanup:
+        peers = warm_peers([workload for workload, _ in races], options, cleanup)
+        for workload, bench in races:
             complete &= measure_row(workload, bench, peers.get(workload.name), options)
-    return complete
+    return complete and len(peers) == len(races)
 
 
 def main() -> int:
@@ -159,7 +184,7 @@ def main() -> int:
             return 0 if measure(workloads, Artifacts(PACKED), options) else 1
         with tempfile.TemporaryDirectory() as scratch:
             return 0 if measure(workloads, Artifacts(Path(scratch), compiler), options) else 1
-    except (OSError, subprocess.SubprocessError) as error:
+    except FAILURES as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 

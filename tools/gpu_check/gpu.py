@@ -5,17 +5,30 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_check.model import USUAL_ARCHITECTURES, CannotCheck, Failed, capability_of
+from gpu_check.model import (
+    GOAL_CAPABILITY,
+    GOAL_MEMORY,
+    USUAL_ARCHITECTURES,
+    CannotCheck,
+    Failed,
+    capability_of,
+)
 
 
 @dataclass(frozen=True)
 class Gpu:
     name: str
     capability: int
+    memory: int  # Bytes in all, whoever holds them.
 
     @property
     def is_standin(self) -> bool:
         return self.name == "CUDA stand-in"
+
+    @property
+    def suits_goals(self) -> bool:
+        is_large = self.capability == GOAL_CAPABILITY and self.memory >= GOAL_MEMORY
+        return is_large and not self.is_standin
 
     def runs(self, architecture: str) -> bool:
         """Code for an older GPU does run, since the driver compiles its PTX."""
@@ -34,11 +47,12 @@ def call(function: str, *arguments: Any) -> None:
 def find_gpu() -> Gpu:
     """Asks the driver that the programs will load about the GPU that they will use."""
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    name = ctypes.create_string_buffer(256)
+    name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
     try:
         call("cuInit", 0)
         call("cuDeviceGet", ctypes.byref(device), 0)
         call("cuDeviceGetName", name, len(name), device)
+        call("cuDeviceTotalMem_v2", ctypes.byref(memory), device)
         # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
         call("cuDeviceGetAttribute", ctypes.byref(major), 75, device)
         call("cuDeviceGetAttribute", ctypes.byref(minor), 76, device)
@@ -46,7 +60,7 @@ def find_gpu() -> Gpu:
         raise CannotCheck(f"this host has no NVIDIA driver: {error}") from error
     except Failed as error:
         raise CannotCheck(f"the driver finds no usable GPU: {error}") from error
-    gpu = Gpu(name.value.decode(), major.value * 10 + minor.value)
+    gpu = Gpu(name.value.decode(), major.value * 10 + minor.value, memory.value)
     if not gpu.runs(USUAL_ARCHITECTURES[0]):
         raise CannotCheck(f"{gpu.name} is sm_{gpu.capability}; llmc needs {USUAL_ARCHITECTURES[0]}")
     return gpu

@@ -13,6 +13,9 @@ MANIFEST = "gpu-check.json"
 # Those that `llmc compile` chooses by itself, oldest first.
 USUAL_ARCHITECTURES = ("sm_80", "sm_90")
 HOPPER = "sm_90a"
+# The goals were set for the H100 and H200.
+GOAL_CAPABILITY = 90
+GOAL_MEMORY = 80 * 10**9
 
 Config = Mapping[str, Any]  # A model's config.json.
 
@@ -23,6 +26,10 @@ class CannotCheck(Exception):
 
 class Failed(Exception):
     """Ends a check. The first line goes into the table, and the rest is printed above it."""
+
+
+class CannotJudge(Failed):
+    """The check itself is at fault, so running llmc again would tell nothing."""
 
 
 class Skipped(Exception):
@@ -89,3 +96,5 @@ class Part:
 
     name: str
     checks: Sequence[Check]
+    # On a GPU that the goals were set for, a check of such a part fails if it cannot run.
+    is_required: bool = False

@@ -171,12 +171,13 @@ def sanitized_models(tool: str) -> list[Check]:
 def all_parts(rehearsal: bool) -> list[Part]:
     """A rehearsal has the same checks, at sizes that the stand-in can run."""
     memcheck = SanitizedTests("memcheck, kernel tests", "memcheck", KERNEL_TESTS)
+    serving = ("decode-8b", "decode-1b", "batch-8b", "prefill-8b")
     others = ("decode-8b-int8", "decode-8b-fp8", "decode-gemma", "decode-qwen", "decode-experts")
     return [
-        Part("main", main_job(rehearsal)),
+        Part("main", main_job(rehearsal), is_required=True),
         Part("kernels", test_programs()),
         Part("models", tiny_models()),
-        Part("bench-serving", [Rows(["decode-8b", "decode-1b", "batch-8b", "prefill-8b"])]),
+        Part("bench-serving", [Rows(serving, {"decode-8b": DECODE_PASS_MARK})]),
         Part("bench-training", [Rows(["train-gpt2", "lora-gemma"])]),
         Part("bench-traffic", [Rows(["start-1b"]), Rows(["mixed-8b"])]),
         Part("memcheck", [*sanitized_models("memcheck"), memcheck]),
@@ -202,5 +203,7 @@ def select_parts(names: Sequence[str], texts: Sequence[str], rehearsal: bool) ->
 
 
 def keep_checks(parts: Sequence[Part], names: Sequence[str]) -> list[Part]:
-    kept = (Part(part.name, [each for each in part.checks if each.name in names]) for part in parts)
+    kept = (
+        replace(part, checks=[each for each in part.checks if each.name in names]) for part in parts
+    )
     return [part for part in kept if part.checks]

@@ -1,44 +1,55 @@
 """Models of real sizes, held to what transformers computes on the same host. See reference/."""
 
 import json
+import math
 import random
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpu_check.host import Host, Word
-from gpu_check.model import HOPPER, Artifact, Check, Config, Failed, Outcome
+from gpu_check.host import Done, Host, Word
+from gpu_check.model import HOPPER, Artifact, CannotJudge, Check, Config, Failed, Outcome
 from gpu_check.trials import try_models
 
 ARCHITECTURES = ("sm_90", HOPPER)
+REFERENCE_PATIENCE = 120  # Seconds, on a GPU.
+
+Judgement = dict[str, Any]  # Errors with their bounds, as a script of reference/ prints them.
 
 
-def ask_reference(host: Host, script: str, *words: Word) -> str:
+def ask_reference(host: Host, script: str, *words: Word) -> Done:
     path = f"tools/gpu_check/reference/{script}.py"
-    device = "cpu" if host.rehearsal else "cuda"
-    return host.python(path, *words, "--device", device).checked().output
+    device, patience = ("cpu", math.inf) if host.rehearsal else ("cuda", REFERENCE_PATIENCE)
+    done = host.python(path, *words, "--device", device, patience=patience)
+    if done.status != 0:
+        raise CannotJudge(f"{script}.py failed: {done.failure()}")
+    return done
 
 
-def largest_share(errors: Mapping[str, Mapping[str, float]]) -> float:
-    """Of an error in its bound. Raises if one is over."""
+def read_judgement(judge: Done) -> Judgement:
+    """Raises if an error is over its bound, or if the planted fault's is not."""
+    judgement: Judgement = json.loads(judge.output.splitlines()[-1])
     over = [
         f"{name} is off by {each['error']:.2g}, and the bound is {each['bound']:.2g}"
-        for name, each in errors.items()
+        for name, each in judgement["errors"].items()
         if not each["error"] <= each["bound"]
     ]
     if over:
-        raise Failed("\n".join(over))
-    return max(each["error"] / each["bound"] for each in errors.values())
+        raise Failed("\n".join([*over, judge.in_log]).strip())
+    if (planted := judgement.get("planted")) and not planted["error"] > planted["bound"]:
+        blind = "the check is blind: it passes a model that misses part of the context"
+        raise CannotJudge(f"{blind}\n{json.dumps(judgement)}")
+    return judgement
 
 
 def require_kernels(wanted: Iterable[str], planned: Iterable[Mapping[str, Any]]) -> None:
     """Otherwise a change to the planners could leave Hopper's kernels unchecked in silence."""
     if missing := set(wanted) - {kernel for each in planned for kernel in each["kernels"]}:
-        raise Failed(f"these sizes do not reach {', '.join(sorted(missing))}")
+        raise CannotJudge(f"these sizes do not reach {', '.join(sorted(missing))}")
 
 
 @dataclass
@@ -60,11 +71,19 @@ class RealSize(Check):
         host.require_real_size()
         host.require_packages("torch", "transformers", "peft")
         folder = host.new_folder()
+        judgements: dict[str, Judgement] = {}
+
+        def largest_share(architecture: str, host: Host) -> float:
+            judgements[architecture] = read_judgement(self.compare(architecture, folder, host))
+            errors = judgements[architecture]["errors"].values()
+            return float(max(each["error"] / each["bound"] for each in errors))
+
         try:
             config = json.dumps(self.config)
             ask_reference(host, "write_checkpoint", config, folder, *self.checkpoint_flags())
-            models = {each: partial(self.compare, each, folder) for each in ARCHITECTURES}
-            return try_models(host, models)
+            models = {each: partial(largest_share, each) for each in ARCHITECTURES}
+            outcome = try_models(host, models)
+            return replace(outcome, figures={each: judgements[each] for each in outcome.figures})
         finally:
             shutil.rmtree(folder)
 
@@ -79,8 +98,8 @@ class RealSize(Check):
         return []
 
     @abstractmethod
-    def compare(self, architecture: str, folder: Path, host: Host) -> float:
-        """Returns the largest error, as a share of what is allowed."""
+    def compare(self, architecture: str, folder: Path, host: Host) -> Done:
+        """Returns the run of the script that judged llmc's results."""
 
 
 @dataclass
@@ -118,7 +137,7 @@ class RealSizeServing(RealSize):
         )
         require_kernels(["warpgroup_product"], variants)
 
-    def compare(self, architecture: str, folder: Path, host: Host) -> float:
+    def compare(self, architecture: str, folder: Path, host: Host) -> Done:
         artifact, requests = self.artifact(architecture).path, self.requests()
         if architecture == HOPPER:
             self.require_hopper_kernels(host, artifact)
@@ -135,12 +154,7 @@ class RealSizeServing(RealSize):
         ):
             result["logprobs"] = score["logprobs"]
 
-        output = ask_reference(host, "judge_answers", folder, host.write_lines(results))
-        verdict = json.loads(output.splitlines()[-1])
-        share = largest_share(verdict["errors"])
-        if verdict["planted"]["error"] <= verdict["planted"]["bound"]:
-            raise Failed("the check is blind: it passes a model that misses part of the context")
-        return share
+        return ask_reference(host, "judge_answers", folder, host.write_lines(results))
 
 
 @dataclass
@@ -158,7 +172,7 @@ class RealSizeTraining(RealSize):
     def checkpoint_flags(self) -> list[Word]:
         return ["--lora-rank", self.lora_rank]
 
-    def compare(self, architecture: str, folder: Path, host: Host) -> float:
+    def compare(self, architecture: str, folder: Path, host: Host) -> Done:
         artifact = self.artifact(architecture).path
         if architecture == HOPPER:
             [plan] = host.llmc("inspect", artifact)
@@ -174,5 +188,4 @@ class RealSizeTraining(RealSize):
             *(("--adapter", folder / "adapter") if self.lora_rank else ()),
         )
         loss = f"--loss={step['loss']}"
-        verdict = ask_reference(host, "judge_gradients", folder, data, output, loss)
-        return largest_share(json.loads(verdict.splitlines()[-1])["errors"])
+        return ask_reference(host, "judge_gradients", folder, data, output, loss)

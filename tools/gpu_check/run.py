@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpu_check.gpu import find_gpu
 from gpu_check.host import Host
+from gpu_check.log import Log
 from gpu_check.model import MANIFEST, CannotCheck, Check, Failed, Outcome, Part, Skipped, Verdict
 from gpu_check.parts import keep_checks, select_parts
 from gpu_check.report import Report
@@ -34,10 +35,12 @@ def unpack(archive: Path, scratch: Path) -> Path:
     return root
 
 
-def attempt(check: Check, host: Host) -> Outcome:
+def attempt(check: Check, host: Host, is_required: bool) -> Outcome:
     try:
         outcome = catching(check.run, host)
     except Skipped as reason:
+        if is_required and host.gpu.suits_goals:
+            return Outcome(Verdict.FAILED, f"this GPU must run it, but {reason}")
         return Outcome(Verdict.SKIPPED, str(reason))
     if isinstance(outcome, Failed):
         return Outcome(Verdict.FAILED, str(outcome))
@@ -56,7 +59,8 @@ def run_part(part: Part, host: Host, time_limit: float, report: Report) -> None:
         report.begin(check.name)
         began, deadline = time.monotonic(), end - reserve * (len(part.checks) - done)
         limited = replace(host, deadline=deadline, patience=check.patience * time_limit)
-        report.add(part.name, check.name, attempt(check, limited), time.monotonic() - began)
+        outcome = attempt(check, limited, part.is_required)
+        report.add(part.name, check.name, outcome, time.monotonic() - began)
 
 
 def run(
@@ -81,7 +85,8 @@ def run(
         if path and not rehearsal:
             rows_file = path.resolve().with_name(f"{path.stem}-rows.json")
             rows_file.unlink(missing_ok=True)
-        host = Host(gpu, root, scratch, rehearsal, rows_file)
+        log = Log(path.with_name(f"{path.stem}-output.log") if path else None)
+        host = Host(gpu, root, scratch, rehearsal, rows_file, log)
         report = Report(path, {"commit": commit, "gpu": gpu.name, "rehearsal": rehearsal})
         for part in parts:
             run_part(part, host, time_limit, report)

@@ -4,12 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpu_check.host import Host
-from gpu_check.model import USUAL_ARCHITECTURES, Artifact, Check, Config, Outcome, Verdict
+from gpu_check.model import (
+    GOAL_CAPABILITY,
+    USUAL_ARCHITECTURES,
+    Artifact,
+    Check,
+    Config,
+    Outcome,
+    Verdict,
+)
 from gpu_check.shapes import SMALL_LLAMA
 from gpu_check.trials import trial
 
-# The goals were set for the H100 and H200.
-GOAL_CAPABILITY = 90
 SAMPLING = "--temperature 0.8 --top-p 0.9"
 
 

@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -44,7 +45,7 @@ class Decode(Workload):
         sizes = {"batch": self.batch, "tokens": 1, "context": self.context, "steps": self.steps}
         return PEER, asdict(self.model) | sizes
 
-    def measure(self, bench: Bench, peer: Peer | None) -> Row:
+    def measure(self, bench: Bench, peer: Peer | None) -> Iterator[Row]:
         # Requests that are prefilled first start to decode while the rest wait.
         steps = self.steps + self.batch
         words = (
@@ -52,13 +53,13 @@ class Decode(Workload):
             *("--prompt-len", self.context - steps // 2, "--new-tokens", steps),
             *("--cache-tokens", max(8192, self.batch * (self.context + steps))),
         )
-        figures, reports = bench.race(words, "decode_tokens_per_s", peer)
-        rate = max(bench.read_rate, *(report["read_bandwidth"] for report in reports))
-        share = median(report["decode_bandwidth"] for report in reports) / rate
         weights = f" in {self.quantize}" if self.quantize else ""
         title = f"{self.model.title}{weights}, decode at batch {self.batch}"
         title += f", context {self.context:,}"
-        return Row(self.name, title, bench.hardware, figures, limit=Limit("read", rate, share))
+        for figures, reports in bench.race(words, "decode_tokens_per_s", peer):
+            rate = bench.fastest_read(reports)
+            share = median(report["decode_bandwidth"] for report in reports) / rate
+            yield Row(self.name, title, bench.hardware, figures, limit=Limit("read", rate, share))
 
 
 @dataclass
@@ -79,17 +80,17 @@ class Prefill(Workload):
         sizes = {"batch": 1, "tokens": self.tokens, "context": self.tokens, "steps": self.prompts}
         return PEER, asdict(self.model) | sizes
 
-    def measure(self, bench: Bench, peer: Peer | None) -> Row:
+    def measure(self, bench: Bench, peer: Peer | None) -> Iterator[Row]:
         words = (
             *("--batch", self.prompts, "--temperature", 0),
             *("--prompt-len", self.tokens, "--new-tokens", 1),
             *("--cache-tokens", self.prompts * 2 * self.tokens),
         )
-        figures, reports = bench.race(words, "prefill_tokens_per_s", peer)
-        share = median(report["prefill_flops_per_s"] for report in reports) / bench.matrix_rate
         title = f"{self.model.title}, prefill of {self.tokens:,}"
-        limit = Limit("matrix", bench.matrix_rate, share)
-        return Row(self.name, title, bench.hardware, figures, limit=limit)
+        for figures, reports in bench.race(words, "prefill_tokens_per_s", peer):
+            share = median(report["prefill_flops_per_s"] for report in reports) / bench.matrix_rate
+            limit = Limit("matrix", bench.matrix_rate, share)
+            yield Row(self.name, title, bench.hardware, figures, limit=limit)
 
 
 @dataclass
@@ -109,6 +110,7 @@ class Mixed(Workload):
     new_tokens: int = 512
     compares_hopper = True
     usual_rounds = 1  # One takes over a minute.
+    patience = 200
 
     def artifact(self) -> Artifact:
         length = self.longest + self.new_tokens
@@ -118,23 +120,23 @@ class Mixed(Workload):
         model = self.model.shrunk()
         return Mixed(self.name, model, batch=2, requests=4, shortest=2, longest=40, new_tokens=8)
 
-    def measure(self, bench: Bench, peer: Peer | None) -> Row:
+    def measure(self, bench: Bench, peer: Peer | None) -> Iterator[Row]:
         words = (
             *("--batch", self.batch, "--requests", self.requests, "--temperature", 0),
             *("--shortest-prompt", self.shortest, "--prompt-len", self.longest),
             *("--new-tokens", self.new_tokens),
         )
-        figures, reports = bench.race(words, "tokens_per_s", peer)
-        read_rate = max(bench.read_rate, *(report["read_bandwidth"] for report in reports))
-        share = median(
-            (each["prompt_flops"] / bench.matrix_rate + each["decode_bytes"] / read_rate)
-            / each["seconds"]
-            for each in reports
-        )
         title = f"{self.model.title}, {self.requests} requests at batch {self.batch}"
         title += f", prompts of {self.shortest} to {self.longest:,}"
-        limit = Limit("floor", figures[LLMC].value / share, share)
-        return Row(self.name, title, bench.hardware, figures, limit=limit)
+        for figures, reports in bench.race(words, "tokens_per_s", peer):
+            read_rate = bench.fastest_read(reports)
+            share = median(
+                (each["prompt_flops"] / bench.matrix_rate + each["decode_bytes"] / read_rate)
+                / each["seconds"]
+                for each in reports
+            )
+            limit = Limit("floor", figures[LLMC].value / share, share)
+            yield Row(self.name, title, bench.hardware, figures, limit=limit)
 
 
 @dataclass
@@ -151,7 +153,8 @@ class FirstToken(Workload):
     def shrunk(self) -> "FirstToken":
         return replace(self, model=self.model.shrunk(), tokens=8)
 
-    def measure(self, bench: Bench, peer: Peer | None) -> Row:
+    def measure(self, bench: Bench, peer: Peer | None) -> Iterator[Row]:
+        title = f"{self.model.title}, start to first token"
         request = json.dumps({"tokens": list(range(self.tokens))}) + "\n"
         with tempfile.TemporaryDirectory() as folder:
             write_llama_checkpoint(self.model, Path(folder))
@@ -163,14 +166,12 @@ class FirstToken(Workload):
             if bench.with_peers:
                 script = PEERS / "first_token.py"
                 commands["transformers, eager"] = [sys.executable, script, folder, bench.device]
-            figures = bench.take_turns(
-                {
-                    name: partial(time_process, command, request, bench.patience)
-                    for name, command in commands.items()
-                }
-            )
-        title = f"{self.model.title}, start to first token"
-        return Row(self.name, title, bench.hardware, figures, unit="s")
+            contenders = {
+                name: partial(time_process, command, request, bench.patience)
+                for name, command in commands.items()
+            }
+            for figures in bench.take_turns(contenders):
+                yield Row(self.name, title, bench.hardware, figures, unit="s")
 
 
 SERVING: list[Workload] = [

@@ -1,6 +1,7 @@
 """Whole train steps: forward, backward, clipping and AdamW."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
@@ -48,12 +49,12 @@ class TrainStep(Workload):
         lora = {"lora_rank": self.lora_rank, "lora_targets": LORA_TARGETS}
         return "pytorch_gpu_training.py", {"config": self.config} | sizes | lora
 
-    def measure(self, bench: Bench, peer: Peer | None) -> Row:
-        figures, reports = bench.race((), "train_tokens_per_s", peer)
-        share = median(report["train_flops_per_s"] for report in reports) / bench.matrix_rate
-        limit = Limit("matrix", bench.matrix_rate, share)
+    def measure(self, bench: Bench, peer: Peer | None) -> Iterator[Row]:
         title = f"{self.title} of {self.batch} x {self.length:,}"
-        return Row(self.name, title, bench.hardware, figures, limit=limit)
+        for figures, reports in bench.race((), "train_tokens_per_s", peer):
+            share = median(report["train_flops_per_s"] for report in reports) / bench.matrix_rate
+            limit = Limit("matrix", bench.matrix_rate, share)
+            yield Row(self.name, title, bench.hardware, figures, limit=limit)
 
 
 # llmc has no dropout, so the peer is spared it too.
