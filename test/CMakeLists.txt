@@ -10,5 +10,7 @@ add_test(NAME lit COMMAND ${LLMC_LIT} -sv --no-progress-bar --show-unsupported
 
 add_subdirectory(compiler/Analysis)
 add_subdirectory(compiler/Autodiff)
+add_subdirectory(compiler/Growth)
+add_subdirectory(compiler/Memory)
 add_subdirectory(compiler/Placement)
 add_subdirectory(e2e)

@@ -57,7 +57,7 @@ bool isTraining(Operation *op) {
 }
 
 std::string substitute(std::string name, StringRef placeholder, int64_t number) {
-  for (size_t at; (at = name.find(placeholder)) != std::string::npos;)
+  for (size_t at = 0; (at = name.find(placeholder, at)) != std::string::npos;)
     name.replace(at, placeholder.size(), std::to_string(number));
   return name;
 }

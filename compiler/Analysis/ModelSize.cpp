@@ -53,12 +53,12 @@ ModelSize measureModel(ModuleOp module) {
 }
 
 TokenCost stepCost(func::FuncOp step) {
+  SymbolTableCollection symbols;
   TokenCost total;
   for (Operation &op : step.getOps()) {
     TokenCost cost;
     if (auto layer = dyn_cast<LayerOp>(op))
-      cost =
-          stepCost(step->getParentOfType<ModuleOp>().lookupSymbol<func::FuncOp>(layer.getCallee()));
+      cost = stepCost(symbols.lookupNearestSymbolFrom<func::FuncOp>(layer, layer.getCalleeAttr()));
     else if (auto costed = dyn_cast<CostOpInterface>(op); costed && !op.hasAttr(kRecomputed))
       cost = costed.getTokenCost();
     total.matrixFlops += cost.matrixFlops;

@@ -20,24 +20,28 @@ bool isIn(Operation *op, FusionKind kind) {
 }
 
 /// `layer` applies the value's function, and is null for a step.
-void collectDemands(const StorageTypes &types, Value value, LayerOp layer,
-                    SetVector<Type> &demands) {
-  for (OpOperand &use : value.getUses()) {
-    Operation *user = use.getOwner();
-    auto callee = dyn_cast<LayerOp>(user);
-    // A reshape outside any region shares its input's memory.
-    if (isa<ReshapeOp>(user) && !isa<FusionOp>(user->getParentOp())) {
-      collectDemands(types, user->getResult(0), layer, demands);
-    } else if (isa<func::ReturnOp>(user) && layer && isTraining(user)) {
-      collectDemands(types, layer->getResult(use.getOperandNumber()), {}, demands);
-    } else if (callee && isTraining(user)) {
-      auto function =
-          SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(callee, callee.getCalleeAttr());
-      collectDemands(types, function.getArgument(use.getOperandNumber()), callee, demands);
-    } else if (const Type demand = types.demandedBy(use)) {
-      demands.insert(demand);
+SetVector<Type> collectDemands(const StorageTypes &types, Value value, LayerOp layer) {
+  SetVector<Type> demands;
+  SmallVector<std::pair<Value, LayerOp>> aliases = {{value, layer}};
+  while (!aliases.empty()) {
+    const auto [alias, frame] = aliases.pop_back_val();
+    for (OpOperand &use : alias.getUses()) {
+      Operation *user = use.getOwner();
+      auto callee = dyn_cast<LayerOp>(user);
+      // A reshape outside any region shares its input's memory.
+      if (isa<ReshapeOp>(user) && !isa<FusionOp>(user->getParentOp())) {
+        aliases.emplace_back(user->getResult(0), frame);
+      } else if (isa<func::ReturnOp>(user) && frame && isTraining(user)) {
+        aliases.emplace_back(frame->getResult(use.getOperandNumber()), LayerOp());
+      } else if (callee && isTraining(user)) {
+        auto function = types.functions->lookup<func::FuncOp>(callee.getCallee());
+        aliases.emplace_back(function.getArgument(use.getOperandNumber()), callee);
+      } else if (const Type demand = types.demandedBy(use)) {
+        demands.insert(demand);
+      }
     }
   }
+  return demands;
 }
 
 bool mayBeNarrow(Value result, Block &region, ArrayRef<Value> wideInputs) {
@@ -94,8 +98,7 @@ Type StorageTypes::choose(Value result, OpResult produced, LayerOp layer,
         decode(tuned.getStorageCodes().split(':').second, produced.getResultNumber(), narrow);
     return fixed ? fixed : wideStorage(result.getType());
   }
-  SetVector<Type> demands;
-  collectDemands(*this, result, layer, demands);
+  const SetVector<Type> demands = collectDemands(*this, result, layer);
   if (demands.empty() && mayBeNarrow(result, *produced.getParentBlock(), wideInputs))
     return narrow;
   return demands.size() == 1 ? demands[0] : wideStorage(result.getType());

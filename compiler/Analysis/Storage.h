@@ -6,8 +6,9 @@
 namespace llmc {
 
 struct StorageTypes {
-  mlir::Type model;  ///< Matrices and the KV cache.
-  mlir::Type narrow; ///< What tuned products and attention read.
+  mlir::Type model;                             ///< Matrices and the KV cache.
+  mlir::Type narrow;                            ///< What tuned products and attention read.
+  const mlir::SymbolTable *functions = nullptr; ///< Of the module, for choose().
 
   /// The storage that a tuned kernel insists on for this use, or null if any will do.
   mlir::Type demandedBy(mlir::OpOperand &use) const;

@@ -16,6 +16,8 @@ namespace {
 
 /// Waking a CPU thread pays from about this many elements.
 constexpr int64_t kElementsPerThread = 8192;
+/// LLVM's time grows faster than the number of loops in a function.
+constexpr size_t kMaxPieces = 64;
 
 class CpuKernelBuilder : KernelFrame {
 public:
@@ -65,7 +67,7 @@ private:
       for (const Value input : concat.getInputs())
         ends.insert(end += lastSize(input));
     }
-    return ends;
+    return ends.size() <= kMaxPieces ? ends : std::set<int64_t>{lineLength_};
   }
 
   int64_t longestReduction_ = 1;

@@ -60,8 +60,11 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
     return {};
   }
 
-  void addToGroup(Operation *product, SmallVectorImpl<SmallVector<Operation *>> &groups) const {
-    for (SmallVector<Operation *> &group : groups) {
+  /// `ofInput` numbers the groups whose products have the same first operand as this one.
+  void addToGroup(Operation *product, SmallVectorImpl<SmallVector<Operation *>> &groups,
+                  SmallVectorImpl<size_t> &ofInput) const {
+    for (const size_t number : ofInput) {
+      SmallVector<Operation *> &group = groups[number];
       if (!shareInput(group[0], product))
         continue;
       const Status status = checkMerge(group[0], product);
@@ -69,6 +72,7 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
         return group.push_back(product);
       noteNotFused(product, kMerged, status.message());
     }
+    ofInput.push_back(groups.size());
     groups.push_back({product});
   }
 
@@ -81,11 +85,12 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
     const std::unique_ptr<KernelLibrary> library = target->kernelLibrary();
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       SmallVector<SmallVector<Operation *>> groups;
+      DenseMap<Value, SmallVector<size_t>> byInput;
       for (Operation &op : function.getOps()) {
         if (!isProduct(&op))
           continue;
         if (const Status status = checkTuned(&op, *library); status.ok())
-          addToGroup(&op, groups);
+          addToGroup(&op, groups, byInput[op.getOperand(0)]);
         else
           noteNotFused(&op, "tuned product", status.message());
       }

@@ -18,6 +18,8 @@ namespace {
 /// A kernel's code holds a copy of a producer for each way of reaching it, so chains stay short.
 constexpr size_t kMaxChain = 32;
 constexpr int64_t kMaxRereaders = 3;
+/// A concatenation reads each of its inputs for every element.
+constexpr unsigned kMaxFusedConcat = 8;
 
 bool isView(Operation *op) {
   auto constant = dyn_cast<arith::ConstantOp>(op);
@@ -94,21 +96,14 @@ public:
   void run(Block &body) {
     copyViews(body);
     // Backwards, so that a consumer takes in its producers before they get regions of their own.
-    DenseSet<Operation *> finished;
-    const auto isPending = [&](Operation &op) {
-      return !finished.contains(&op) && !op.hasTrait<BufferSource>() &&
-             !isa<LayerOp, ReshapeOp, func::ReturnOp>(op);
-    };
-    for (;;) {
-      const auto backwards = llvm::reverse(body);
-      const auto next = llvm::find_if(backwards, isPending);
-      if (next == backwards.end())
-        return;
-      FusionOp region = regionFor(&*next);
+    for (Operation *op = &body.back(); op; op = op->getPrevNode()) {
+      if (op->hasTrait<BufferSource>() || isa<LayerOp, ReshapeOp, func::ReturnOp>(op))
+        continue;
+      FusionOp region = regionFor(op);
       while (Operation *producer = nextProducer(region))
         region = fuse({region, producer}, region.getKind());
       report(region);
-      finished.insert(region);
+      op = region;
     }
   }
 
@@ -132,6 +127,7 @@ private:
     Block &body = *region.getBody();
     const auto standsAlone = [&](Operation &op) {
       return op.hasAttr(kUnfused) || (isProduct(&op) && !isShallowProduct(&op)) ||
+             (isa<ConcatOp>(op) && op.getNumOperands() > kMaxFusedConcat) ||
              (!norms_ && op.hasTrait<RowReduction>());
     };
     if (!chains_ || standsAlone(*producer) || llvm::any_of(body, standsAlone) ||

@@ -17,6 +17,9 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
+/// Code generation recurses along an epilogue. Real ones have a few dozen ops at most.
+constexpr size_t kMaxOpsInProjection = 256;
+
 bool isCandidate(Operation *op) {
   return !op->hasAttr(kUnfused) && isa<func::FuncOp>(op->getParentOp()) &&
          (op->hasTrait<Columnwise>() || isa<PairwiseOpInterface>(op) || isElementwise(op));
@@ -32,11 +35,15 @@ bool isResidualAdd(Operation *op, FusionOp projection) {
 
 /// Whether all that `op` gives is computed anyway by kernels that reduce rows or sum tokens.
 bool onlyFeedsReductions(Operation *op) {
-  return isElementwise(op) &&
-         llvm::all_of(usesThrough(op->getResult(0), isElementwise), [](OpOperand *use) {
-           Operation *user = use->getOwner();
-           return user->hasTrait<RowReduction>() || isa<SumTokensOp>(user) || isElementwise(user);
-         });
+  if (!isElementwise(op))
+    return false;
+  // The first other user settles it, so a long residual stream is not followed to its end.
+  bool only = true;
+  usesThrough(op->getResult(0), [&](Operation *user) {
+    only &= user->hasTrait<RowReduction>() || isa<SumTokensOp>(user) || isElementwise(user);
+    return only && isElementwise(user);
+  });
+  return only;
 }
 
 SmallVector<Operation *> candidatesOf(FusionOp projection) {
@@ -61,6 +68,8 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
   Status check(FusionOp projection, Operation *consumer) const {
     if (!residuals && isResidualAdd(consumer, projection))
       return fail("its switch is off");
+    if (llvm::hasNItemsOrMore(*projection.getBody(), kMaxOpsInProjection))
+      return fail("the epilogue is full");
     if (isTraining(consumer) && onlyFeedsReductions(consumer))
       return fail("the kernel that reduces it stores less");
     if (llvm::any_of(consumer->getOperands(),

@@ -31,23 +31,39 @@ bool areSiblings(FusionOp earlier, FusionOp later) {
          canShareRegion({earlier, later});
 }
 
-bool joinOnePair(func::FuncOp function) {
-  const auto regions = llvm::filter_to_vector(function.getOps<FusionOp>(), reducesRows);
-  for (const auto [index, later] : llvm::enumerate(regions))
-    for (const FusionOp earlier : ArrayRef(regions).take_front(index))
-      if (areSiblings(earlier, later)) {
-        noteFused(later, "siblings", "kernels that read the same rows run as one");
-        fuse({earlier, later}, FusionKind::Generated);
-        return true;
-      }
-  return false;
+/// The first of the `earlier` regions that can run as one with `later`, or null.
+FusionOp findSibling(FusionOp later, const DenseSet<Operation *> &earlier) {
+  SetVector<Operation *> readers;
+  for (const Value input : inputsOf(later))
+    if (input.getType() == later.getResultTypes().front())
+      for (Operation *user : input.getUsers())
+        if (earlier.contains(outermost(user)))
+          readers.insert(outermost(user));
+  SmallVector<Operation *> candidates(readers.begin(), readers.end());
+  sortByPlace(candidates);
+  for (Operation *candidate : candidates)
+    if (areSiblings(cast<FusionOp>(candidate), later))
+      return cast<FusionOp>(candidate);
+  return {};
+}
+
+void joinSiblings(func::FuncOp function) {
+  DenseSet<Operation *> earlier;
+  for (FusionOp later : llvm::filter_to_vector(function.getOps<FusionOp>(), reducesRows)) {
+    while (const FusionOp sibling = findSibling(later, earlier)) {
+      noteFused(later, "siblings", "kernels that read the same rows run as one");
+      earlier.erase(sibling);
+      later = fuse({sibling, later}, FusionKind::Generated);
+    }
+    earlier.insert(later);
+  }
 }
 
 struct FuseSiblings : impl::FuseSiblingsBase<FuseSiblings> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>())
-      while (isTraining(function) && joinOnePair(function)) {
-      }
+      if (isTraining(function))
+        joinSiblings(function);
   }
 };
 

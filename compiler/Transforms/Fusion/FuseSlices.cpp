@@ -24,6 +24,21 @@ Op onlyUser(Value value) {
   return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : Op();
 }
 
+/// Erases the op if nothing uses it, and then its producers in the same way.
+void eraseIfDead(Operation *first) {
+  SetVector<Operation *> pending;
+  pending.insert(first);
+  while (!pending.empty()) {
+    Operation *op = pending.pop_back_val();
+    if (!isOpTriviallyDead(op))
+      continue;
+    for (const Value operand : op->getOperands())
+      if (Operation *producer = operand.getDefiningOp())
+        pending.insert(producer);
+    op->erase();
+  }
+}
+
 /// Gives `attention` its own copies of the views by which it reads one array, and returns them.
 SmallVector<Operation *> takeInputViews(Operation *attention) {
   SmallVector<SliceOp> slices;
@@ -39,9 +54,11 @@ SmallVector<Operation *> takeInputViews(Operation *attention) {
   OpBuilder builder(attention);
   SmallVector<Operation *> views;
   for (auto [slice, heads] : llvm::zip(slices, attention->getOpOperands())) {
-    Operation *cut = builder.clone(*slice), *reshape = builder.clone(*heads.get().getDefiningOp());
+    Operation *shared = heads.get().getDefiningOp();
+    Operation *cut = builder.clone(*slice), *reshape = builder.clone(*shared);
     reshape->setOperand(0, cut->getResult(0));
     heads.set(reshape->getResult(0));
+    eraseIfDead(shared);
     views.append({cut, reshape});
   }
   return views;
@@ -107,7 +124,7 @@ SmallVector<Operation *> joinGradients(AttentionGradientOp attention) {
   ImplicitLocOpBuilder builder(attention.getLoc(), total);
   ops.push_back(ConcatOp::create(builder, parts));
   total->replaceAllUsesWith(ops.back());
-  eraseDeadOps(*attention->getBlock());
+  eraseIfDead(total);
   return ops;
 }
 
@@ -126,7 +143,6 @@ struct FuseSlices : impl::FuseSlicesBase<FuseSlices> {
           continue;
         noteFused(attention, "slices+attention", "queries, keys and values stay in one array");
         fuse(ops, FusionKind::Library);
-        eraseDeadOps(function.front());
       }
     }
   }

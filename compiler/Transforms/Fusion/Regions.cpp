@@ -41,16 +41,23 @@ Operation *outermost(Operation *op) {
 }
 
 bool canShareRegion(ArrayRef<Operation *> ops) {
+  Operation *last = *llvm::max_element(
+      ops, [](Operation *left, Operation *right) { return left->isBeforeInBlock(right); });
   SetVector<Operation *> downstream;
+  const auto reach = [&](Operation *user) {
+    // No path leads back from behind the last op.
+    if (user->isBeforeInBlock(last))
+      downstream.insert(user);
+  };
   for (Operation *op : ops)
     for (Operation *user : op->getUsers())
       if (!llvm::is_contained(ops, outermost(user)))
-        downstream.insert(outermost(user));
+        reach(outermost(user));
   for (size_t next = 0; next < downstream.size(); ++next)
     for (Operation *user : downstream[next]->getUsers()) {
       if (llvm::is_contained(ops, outermost(user)))
         return false;
-      downstream.insert(outermost(user));
+      reach(outermost(user));
     }
   return true;
 }

@@ -24,29 +24,31 @@ void join(std::map<int64_t, int64_t> &ranges, Interval bytes) {
 
 } // namespace
 
-void Occupancy::take(size_t node, Interval span, Interval time, Interval bytes) {
+void Occupancy::take(std::unique_ptr<Node> &node, Interval span, Interval time, Interval bytes) {
   if (!overlap(span, time))
     return;
-  join(nodes_[node].sometime, bytes);
+  if (!node)
+    node = std::make_unique<Node>();
+  join(node->sometime, bytes);
   if (covers(time, span))
-    return join(nodes_[node].throughout, bytes);
+    return join(node->throughout, bytes);
   const int64_t middle = (span.begin + span.end) / 2;
-  take(2 * node, {span.begin, middle}, time, bytes);
-  take(2 * node + 1, {middle, span.end}, time, bytes);
+  take(node->halves[0], {span.begin, middle}, time, bytes);
+  take(node->halves[1], {middle, span.end}, time, bytes);
 }
 
-void Occupancy::collect(size_t node, Interval span, Interval time,
-                        std::vector<Interval> &taken) const {
-  if (!overlap(span, time) || nodes_[node].sometime.empty())
+void Occupancy::collect(const Node *node, Interval span, Interval time,
+                        std::vector<Interval> &taken) {
+  if (!node || !overlap(span, time))
     return;
   const bool whole = covers(time, span);
-  for (const auto &[begin, end] : whole ? nodes_[node].sometime : nodes_[node].throughout)
+  for (const auto &[begin, end] : whole ? node->sometime : node->throughout)
     taken.push_back({begin, end});
   if (whole)
     return;
   const int64_t middle = (span.begin + span.end) / 2;
-  collect(2 * node, {span.begin, middle}, time, taken);
-  collect(2 * node + 1, {middle, span.end}, time, taken);
+  collect(node->halves[0].get(), {span.begin, middle}, time, taken);
+  collect(node->halves[1].get(), {middle, span.end}, time, taken);
 }
 
 } // namespace llmc

@@ -1,9 +1,10 @@
 // Which bytes of an arena are taken at which times.
 #pragma once
 
-#include <bit>
+#include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <vector>
 
 namespace llmc {
@@ -18,13 +19,12 @@ struct Interval {
 /// thousands of buffers are live together, as those that a backward pass needs are.
 class Occupancy {
 public:
-  explicit Occupancy(int64_t times)
-      : leaves_(static_cast<int64_t>(std::bit_ceil<uint64_t>(times))), nodes_(2 * leaves_) {}
+  explicit Occupancy(int64_t times) : times_(times) {}
 
-  void take(Interval time, Interval bytes) { take(1, {0, leaves_}, time, bytes); }
+  void take(Interval time, Interval bytes) { take(root_, {0, times_}, time, bytes); }
   /// Appends ranges that cover just the bytes that are taken at any moment of `time`.
   void collect(Interval time, std::vector<Interval> &taken) const {
-    collect(1, {0, leaves_}, time, taken);
+    collect(root_.get(), {0, times_}, time, taken);
   }
 
 private:
@@ -32,13 +32,14 @@ private:
   struct Node {
     Ranges throughout; ///< Taken for all of the node's time, and not for all of its parent's.
     Ranges sometime;   ///< Those, and those of all nodes below.
+    std::array<std::unique_ptr<Node>, 2> halves; ///< Null while nothing is taken there.
   };
 
-  void take(size_t node, Interval span, Interval time, Interval bytes);
-  void collect(size_t node, Interval span, Interval time, std::vector<Interval> &taken) const;
+  static void take(std::unique_ptr<Node> &node, Interval span, Interval time, Interval bytes);
+  static void collect(const Node *node, Interval span, Interval time, std::vector<Interval> &taken);
 
-  int64_t leaves_;
-  std::vector<Node> nodes_; ///< The children of n are 2n and 2n + 1.
+  int64_t times_;
+  std::unique_ptr<Node> root_;
 };
 
 } // namespace llmc

@@ -34,7 +34,8 @@ class Draft {
 public:
   Draft(const Problem &problem, int64_t leastChunkBytes)
       : layout_(packTensors(problem, leastChunkBytes)),
-        settingsBytes_(anyLearns(problem) ? kSettingsBytes : 0) {
+        settingsBytes_(anyLearns(problem) ? kSettingsBytes : 0), fixedBytes_(settingsBytes_),
+        usersOf_(layout_.packs.size()) {
     layout_.sliceElements = sliceElementsFor(problem);
     std::set<Needs> distinct;
     for (const std::vector<Work> &program : problem.programs)
@@ -44,34 +45,43 @@ public:
           needs.emplace(layout_.members[access.tensor].pack, access.gradient ? kGradient : kWeight);
         distinct.insert(std::move(needs));
       }
-    for (const Needs &needs : distinct)
-      dispatches_.emplace_back(needs.begin(), needs.end());
+    for (const Needs &needs : distinct) {
+      for (const auto &[pack, array] : needs)
+        usersOf_[pack].emplace_back(dispatchBytes_.size(), array);
+      int64_t &bytes = dispatchBytes_.emplace_back();
+      for (const auto &[pack, array] : needs)
+        bytes += bytesInPassing(layout_.packs[pack], array);
+      demands_.insert(bytes);
+    }
+    for (const Pack &pack : layout_.packs)
+      demands_.insert(updateBytes(pack));
   }
 
-  int64_t leastBytes() const { return fixedBytes() + workingBytes(); }
-  int64_t comfortableBytes() const { return fixedBytes() + 2 * workingBytes(); }
+  int64_t leastBytes() const { return fixedBytes_ + workingBytes(); }
+  int64_t comfortableBytes() const { return fixedBytes_ + 2 * workingBytes(); }
 
   /// Weights come before gradients and optimizer state, since a step moves them more often. An
   /// adapter is small, and comes first whole.
   void keepWhatFits(int64_t budget) {
     const std::vector<int32_t> order = orderOfKeeping();
-    const auto offer = [&](Pack &pack, Home home) {
-      const Home before = std::exchange(pack.home, std::max(pack.home, home));
+    const auto offer = [&](int32_t index, Home home) {
+      const Home before = layout_.packs[index].home;
+      setHome(index, std::max(before, home));
       if (comfortableBytes() > budget)
-        pack.home = before;
+        setHome(index, before);
     };
-    for (Pack &pack : layout_.packs)
-      if (pack.role == WeightRole::Adapter)
-        offer(pack, Home::Device);
+    for (int32_t index = 0; index < std::ssize(layout_.packs); ++index)
+      if (layout_.packs[index].role == WeightRole::Adapter)
+        offer(index, Home::Device);
     for (const int32_t index : order)
-      offer(layout_.packs[index], layout_.packs[index].learns() ? Home::Both : Home::Device);
+      offer(index, layout_.packs[index].learns() ? Home::Both : Home::Device);
     for (const int32_t index : order)
-      offer(layout_.packs[index], Home::Device);
+      offer(index, Home::Device);
   }
 
   /// The pool gets what is left of `budget`.
   Layout finish(int64_t budget) && {
-    const int64_t chunks = (budget - fixedBytes()) / layout_.chunkBytes;
+    const int64_t chunks = (budget - fixedBytes_) / layout_.chunkBytes;
     layout_.storeBytes = layout_.firstChunkOffset = settingsBytes_;
     const auto take = [](int64_t &end, int64_t bytes) { return std::exchange(end, end + bytes); };
     for (Pack &pack : layout_.packs) {
@@ -95,30 +105,41 @@ private:
     return passes ? roundUp(pack.bytes(array), layout_.chunkBytes) : 0;
   }
 
-  /// The most that any dispatch needs of the pool, a slice of a streamed update included.
-  int64_t workingBytes() const {
-    int64_t most = 0;
-    for (const auto &needs : dispatches_) {
-      int64_t bytes = 0;
-      for (const auto &[pack, array] : needs)
-        bytes += bytesInPassing(layout_.packs[pack], array);
-      most = std::max(most, bytes);
-    }
-    for (const Pack &pack : layout_.packs) {
-      Pack slice = pack;
-      slice.elements = std::min(pack.elements, layout_.sliceElements);
-      most = std::max({most, bytesInPassing(pack, kGradient),
-                       bytesInPassing(pack, kWeight) + bytesInPassing(slice, kMaster) +
-                           3 * bytesInPassing(slice, kGradient)});
-    }
-    return most;
+  /// Of the pool, for a slice of a streamed update.
+  int64_t updateBytes(const Pack &pack) const {
+    Pack slice = pack;
+    slice.elements = std::min(pack.elements, layout_.sliceElements);
+    return std::max(bytesInPassing(pack, kGradient), bytesInPassing(pack, kWeight) +
+                                                         bytesInPassing(slice, kMaster) +
+                                                         3 * bytesInPassing(slice, kGradient));
   }
 
-  int64_t fixedBytes() const {
-    int64_t bytes = settingsBytes_ + layout_.deviceBytes();
-    for (const Pack &pack : layout_.packs)
-      bytes += pack.home == Home::Both ? pack.bytes(kWeight) : 0;
-    return bytes;
+  static int64_t keptBytes(const Pack &pack) {
+    return pack.home == Home::Device ? pack.totalBytes()
+           : pack.home == Home::Both ? pack.bytes(kWeight)
+                                     : 0;
+  }
+
+  /// The most that any dispatch or update needs of the pool.
+  int64_t workingBytes() const { return demands_.empty() ? 0 : *demands_.rbegin(); }
+
+  /// Counts again only what the pack has a part in.
+  void setHome(int32_t index, Home home) {
+    const auto changeDemand = [&](int64_t from, int64_t to) {
+      demands_.erase(demands_.find(from));
+      demands_.insert(to);
+      return to;
+    };
+    Pack &pack = layout_.packs[index];
+    const Pack before = pack;
+    pack.home = home;
+    fixedBytes_ += keptBytes(pack) - keptBytes(before);
+    changeDemand(updateBytes(before), updateBytes(pack));
+    for (const auto &[dispatch, array] : usersOf_[index]) {
+      int64_t &bytes = dispatchBytes_[dispatch];
+      bytes =
+          changeDemand(bytes, bytes + bytesInPassing(pack, array) - bytesInPassing(before, array));
+    }
   }
 
   /// The largest first, since keeping them shrinks the pool. Equal ones are taken from all over the
@@ -135,7 +156,10 @@ private:
 
   Layout layout_;
   int64_t settingsBytes_;
-  std::vector<std::vector<std::pair<int32_t, Array>>> dispatches_;
+  int64_t fixedBytes_; ///< Those, and what packs keep on the device.
+  std::vector<std::vector<std::pair<size_t, Array>>> usersOf_; ///< By pack: dispatches.
+  std::vector<int64_t> dispatchBytes_; ///< Of the pool. Dispatches with equal needs count once.
+  std::multiset<int64_t> demands_;     ///< Those, and each pack's updateBytes().
 };
 
 } // namespace

@@ -242,6 +242,7 @@ struct Schedule : impl::ScheduleBase<Schedule> {
     Tables tables{SymbolTable(module),
                   RoutineTable(module),
                   {model.getDtype(), elementTypeOf(activation, &getContext())}};
+    tables.storage.functions = &tables.functions;
     const auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
     for (func::FuncOp function : functions)
       if (function.isPublic() && failed(scheduleStep(tables, function)))

@@ -15,6 +15,8 @@ constexpr int64_t kReductionStream = 1, kGatherStream = 2;
 /// Stream 0 waits for the oldest reduction once two or more are under way with this much between
 /// them.
 constexpr int64_t kReductionBytes = int64_t{256} << 20;
+/// It also waits once this many are. Each holds a buffer, and thousands would splinter the arena.
+constexpr size_t kMaxReductions = 64;
 /// A weight is gathered while this many before it are in use.
 constexpr size_t kGathersAhead = 2;
 
@@ -43,9 +45,11 @@ public:
   void overlapReductions() {
     std::deque<std::pair<int64_t, int64_t>> underWay; // Events, and bytes.
     int64_t bytes = 0;
+    numberOps();
     for (SmallVector<exec::DispatchOp> &chain : findReductions()) {
       builder_.setInsertionPoint(chain.front());
-      for (; underWay.size() > 1 && bytes > kReductionBytes; underWay.pop_front()) {
+      for (; (underWay.size() > 1 && bytes > kReductionBytes) || underWay.size() >= kMaxReductions;
+           underWay.pop_front()) {
         exec::WaitOp::create(builder_, underWay.front().first, 0);
         bytes -= underWay.front().second;
       }
@@ -54,6 +58,7 @@ public:
         for (const Value buffer : llvm::reverse(later.getBuffers()))
           hoist(buffer, earlier);
         later->moveAfter(earlier);
+        positions_[later] = positions_.lookup(earlier);
       }
       const int64_t size = chain.front().getOperand(0).getDefiningOp<exec::AllocOp>().getRowBytes();
       underWay.emplace_back(fork(chain, kReductionStream), size);
@@ -66,12 +71,14 @@ public:
 
   void overlapGathers() {
     SmallVector<exec::WaitOp> arrivals;
+    numberOps();
     for (exec::DispatchOp gather : llvm::to_vector(program_.getOps<exec::DispatchOp>())) {
       if (!is<transformer::CollectiveOp>(gather) ||
           !gather.getOperand(0).getDefiningOp<exec::WeightOp>())
         continue;
       builder_.setInsertionPoint(gather);
       exec::WaitOp arrival = arrivals.emplace_back(exec::WaitOp::create(builder_, 0, 0));
+      positions_[arrival] = positions_.lookup(gather);
       Operation *start = arrivals[arrivals.size() - std::min(arrivals.size(), kGathersAhead + 1)];
       for (const Value buffer : gather.getBuffers())
         hoist(buffer, start);
@@ -128,13 +135,20 @@ private:
     return chains;
   }
 
+  void numberOps() {
+    for (const auto [position, op] : llvm::enumerate(*program_.getBody()))
+      positions_[&op] = position;
+  }
+
   /// Makes sure that the buffer is named before `place`.
-  static void hoist(Value buffer, Operation *place) {
+  void hoist(Value buffer, Operation *place) {
     Operation *name = buffer.getDefiningOp();
     for (const Value operand : name->getOperands())
       hoist(operand, place);
-    if (place->isBeforeInBlock(name))
+    if (const size_t position = positions_.at(place); position < positions_.at(name)) {
       name->moveBefore(place);
+      positions_[name] = position;
+    }
   }
 
   /// Moves neighbouring dispatches to `stream`, behind stream 0's work so far. Returns the event
@@ -155,6 +169,9 @@ private:
   ImplicitLocOpBuilder builder_;
   int64_t events_ = 0;
   DenseSet<Attribute> placed_;
+  /// An op that moves takes its new neighbour's position. MLIR's own order is of no use here, as it
+  /// numbers the whole block again after each move.
+  DenseMap<Operation *, size_t> positions_;
 };
 
 struct OverlapCollectives : impl::OverlapCollectivesBase<OverlapCollectives> {

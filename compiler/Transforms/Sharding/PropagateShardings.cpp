@@ -169,8 +169,13 @@ struct PropagateShardings : impl::PropagateShardingsBase<PropagateShardings> {
         function.emitOpError() << "takes arguments; run -transformer-derive-steps first";
         return signalPassFailure();
       }
+    DenseSet<StringRef> applied;
+    for (auto function : module.getOps<func::FuncOp>())
+      if (function.isPublic())
+        for (LayerOp layer : function.getOps<LayerOp>())
+          applied.insert(layer.getCallee());
     for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-      if (function.isPrivate() && function.symbolKnownUseEmpty(module))
+      if (function.isPrivate() && !applied.contains(function.getName()))
         function.erase();
     Propagation(module).run();
   }
