@@ -1,5 +1,6 @@
 #include "compiler/Pipeline/ModelFile.h"
 
+#include "compiler/Pipeline/ModelText.h"
 #include "dialects/Transformer/Transformer.h"
 #include "runtime/base/Files.h"
 
@@ -12,8 +13,6 @@ namespace llmc {
 namespace {
 
 constexpr uint64_t kMaxModelFileBytes = 256 << 20;
-/// MLIR's parser recurses on brackets, and real models nest fewer than ten.
-constexpr int kMaxNesting = 256;
 
 fs::path folderOf(const fs::path &file) {
   std::error_code ignored;
@@ -29,24 +28,6 @@ bool holdsWeights(const fs::path &place) {
   return fs::is_regular_file(place, error);
 }
 
-bool nestsTooDeeply(StringRef text) {
-  int depth = 0;
-  for (size_t at = 0; at < text.size() && depth <= kMaxNesting; ++at) {
-    if (text.substr(at).starts_with("//"))
-      at = std::min(text.find('\n', at), text.size());
-    else if (text[at] == '"')
-      for (++at; at < text.size() && text[at] != '"'; ++at)
-        at += text[at] == '\\';
-    else if (text.substr(at).starts_with("->"))
-      ++at;
-    else if (StringRef("([{<").contains(text[at]))
-      ++depth;
-    else if (StringRef(")]}>").contains(text[at]))
-      depth = std::max(depth - 1, 0);
-  }
-  return depth > kMaxNesting;
-}
-
 } // namespace
 
 Result<OwningOpRef<ModuleOp>> readModelFile(MLIRContext &context, const fs::path &path) {
@@ -55,8 +36,7 @@ Result<OwningOpRef<ModuleOp>> readModelFile(MLIRContext &context, const fs::path
   text.consume_front("\xef\xbb\xbf");
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     return fail("{} is UTF-16; save it as UTF-8", path.string());
-  if (nestsTooDeeply(text))
-    return fail("{} nests brackets deeper than the limit of {}", path.string(), kMaxNesting);
+  LLMC_TRY(checkModelText(context, text, path.string()));
   OwningOpRef<ModuleOp> module =
       parseSourceString<ModuleOp>(text, ParserConfig(&context), path.string());
   if (!module)

@@ -15,6 +15,16 @@ namespace {
 /// Scoring holds the logits of every token of a step, so its steps are kept short.
 constexpr int64_t kMaxScoreTokens = 512;
 
+/// Of a step's buffers together. Below it, no sum of their sizes overflows.
+constexpr double kMaxActivationBytes = 0x1p60;
+
+double activationBytes(exec::ProgramOp program) {
+  double bytes = 0;
+  for (exec::AllocOp alloc : program.getOps<exec::AllocOp>())
+    bytes += static_cast<double>(program.maxRows(alloc.getRows())) * alloc.getRowBytes();
+  return bytes;
+}
+
 /// Doubles from `first` until the gap reaches `stride`, which bounds both the share of padding and
 /// the number of buckets.
 std::vector<int64_t> doublingBuckets(int64_t first, int64_t stride, int64_t last) {
@@ -58,8 +68,14 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
   }
 
   void runOnOperation() override {
-    for (const exec::ProgramOp program : getOperation().getOps<exec::ProgramOp>())
+    for (exec::ProgramOp program : getOperation().getOps<exec::ProgramOp>()) {
       assign(program);
+      if (activationBytes(program) > kMaxActivationBytes) {
+        emitError(program.getLoc()) << "the activations of the " << program.getSymName()
+                                    << " step pass the limit of 2^60 bytes";
+        return signalPassFailure();
+      }
+    }
   }
 };
 

@@ -48,6 +48,11 @@ struct SetDataType : impl::SetDataTypeBase<SetDataType> {
       const double rounded =
           FloatAttr::get(model.getDtype(), embedding.getScale()->convertToFloat())
               .getValueAsDouble();
+      if (!std::isfinite(rounded)) {
+        embedding.emitOpError() << "has a scale that is not finite in " << model.getDtype()
+                                << "; use --dtype f32";
+        return signalPassFailure();
+      }
       embedding.setScale(APFloat(static_cast<float>(rounded)));
     });
   }

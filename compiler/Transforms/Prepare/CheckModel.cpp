@@ -1,5 +1,7 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Passes.h"
+#include "compiler/Transforms/Prepare/ModelLimits.h"
+#include "compiler/Transforms/Prepare/UndefinedResults.h"
 #include "kernels/plan/KernelLibrary.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -162,7 +164,7 @@ LogicalResult checkModule(ModuleOp module) {
         if (failed(checker.check(&op)))
           return failure();
   }
-  return success();
+  return success(succeeded(checkLimits(forward)) && succeeded(ruleOutUndefinedResults(forward)));
 }
 
 struct CheckModel : impl::CheckModelBase<CheckModel> {

@@ -13,6 +13,7 @@ namespace {
 
 /// Nested calls multiply, so a short file could otherwise ask for any number of ops.
 constexpr size_t kMaxOpsInFunction = 100'000;
+constexpr size_t kMaxCopiedOps = 1'000'000;
 /// Flattening recurses on calls.
 constexpr size_t kMaxCallDepth = 256;
 
@@ -21,10 +22,14 @@ public:
   explicit Inliner(ModuleOp module) : symbols_(module) {}
 
   LogicalResult flatten(func::FuncOp function) {
+    if (sizes_.contains(function))
+      return success();
     if (!function.getBody().hasOneBlock())
       return function.emitOpError() << "needs a body of one block";
     open_.insert(function);
-    for (func::CallOp call : llvm::to_vector(function.getOps<func::CallOp>())) {
+    const auto calls = llvm::to_vector(function.getOps<func::CallOp>());
+    size_t size = llvm::range_size(function.front().without_terminator()) - calls.size();
+    for (func::CallOp call : calls) {
       auto callee = symbols_.lookup<func::FuncOp>(call.getCallee());
       if (open_.contains(callee))
         return call.emitOpError() << "calls " << call.getCalleeAttr() << " recursively";
@@ -32,10 +37,18 @@ public:
         return call.emitOpError() << "nests calls deeper than the limit of " << kMaxCallDepth;
       if (failed(flatten(callee)))
         return failure();
+      size += sizes_.at(callee);
+      if (size > kMaxOpsInFunction)
+        break;
+      copied_ += sizes_.at(callee);
+      if (copied_ > kMaxCopiedOps)
+        return call.emitOpError() << "takes the model's calls past the limit of " << kMaxCopiedOps
+                                  << " ops";
       replace(call, callee.front());
-      if (llvm::hasNItemsOrMore(function.front(), kMaxOpsInFunction))
-        return function.emitOpError() << "grows past the limit of " << kMaxOpsInFunction << " ops";
     }
+    if (size > kMaxOpsInFunction)
+      return function.emitOpError() << "grows past the limit of " << kMaxOpsInFunction << " ops";
+    sizes_[function] = size;
     open_.erase(function);
     return success();
   }
@@ -59,6 +72,8 @@ private:
 
   SymbolTable symbols_;
   DenseSet<Operation *> open_;
+  DenseMap<Operation *, size_t> sizes_; ///< Of the functions that are flat, without their returns.
+  size_t copied_ = 0;
 };
 
 struct InlineCalls : impl::InlineCallsBase<InlineCalls> {
@@ -78,8 +93,8 @@ struct InlineCalls : impl::InlineCallsBase<InlineCalls> {
     SetVector<Operation *> applied;
     applied.insert(forward);
     for (size_t next = 0; next < applied.size(); ++next)
-      applied[next]->walk(
-          [&](transformer::LayerOp layer) { applied.insert(symbols.lookup(layer.getCallee())); });
+      for (auto layer : cast<func::FuncOp>(applied[next]).getOps<transformer::LayerOp>())
+        applied.insert(symbols.lookup(layer.getCallee()));
     // From here on, a private function is a layer's and a public one is a step's.
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
       if (function == forward)

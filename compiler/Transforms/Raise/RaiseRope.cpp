@@ -13,6 +13,9 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
+/// Of a token, which are checked one by one. A config's limits give at most half as many.
+constexpr int64_t kMaxCheckedElements = 1 << 20;
+
 /// One of a token's elements, numbered in row-major order.
 struct Element {
   Value tensor;
@@ -134,6 +137,8 @@ Status checkRotation(const Rotation &rotation, Value result) {
       !hasTokenAxes(rotation.cos.getType(), 3, 3) || !hasTokenAxes(rotation.input.getType()) ||
       2 * lastSize(rotation.cos) > size)
     return fail("the two channels of a pair do not take one cosine and one sine of their token");
+  if (tokenWidth(result.getType()) > kMaxCheckedElements)
+    return fail("its heads have more than {} elements together", kMaxCheckedElements);
   for (int64_t index = 0; index < tokenWidth(result.getType()); ++index) {
     const Sum found = expand({result, index}, rotation.input), wanted = rotation.at(index, size);
     if (!std::is_permutation(found.begin(), found.end(), wanted.begin(), wanted.end()))

@@ -1,0 +1,197 @@
+"""No .mlir file crashes the compiler: each is compiled, or refused with its cause."""
+
+from harness import LlmcTest
+from written_models import PLAIN, SCALED_RAMP, check_integers, write_model
+
+COMPILE = ("compile", "--target", "cpu", "--random-weights")
+
+
+def noted(attribute: str) -> str:
+    return f"%y = math.tanh %x {{my.note = {attribute}}} : !x"
+
+
+def chain(length: int, op: str) -> str:
+    """`op` takes its operand as {} and its place in the chain as {place}."""
+    names = ["%x", *(f"%v{place}" for place in range(length - 1)), "%y"]
+    return "\n".join(f"{names[at + 1]} = {op.format(names[at], place=at)}" for at in range(length))
+
+
+def aliases(count: int, first: str, step: str, sign: str = "#") -> str:
+    """`step` takes the alias before it as {0}."""
+    later = (f"{sign}a{at + 1} = {step.format(f'{sign}a{at}')}" for at in range(count))
+    return "\n".join([f"{sign}a0 = {first}", *later])
+
+
+def function(name: str, body: str) -> str:
+    return f"func.func private @{name}(%x: !x) -> !x {{\n{body}\nreturn %y : !x\n}}\n"
+
+
+def doubling_calls(levels: int) -> str:
+    """@f{n} has 2^n ops."""
+    return function("f0", PLAIN) + "".join(
+        function(f"f{level + 1}", chain(2, f"call @f{level}({{}}) : (!x) -> !x"))
+        for level in range(levels)
+    )
+
+
+def layers(count: int, callee: str) -> str:
+    return chain(count, f"transformer.layer {{place}} @{callee}({{}}) : (!x) -> !x")
+
+
+class ModelFileTest(LlmcTest):
+    def refuses(self, cause: str, body: str = PLAIN, before: str = "") -> None:
+        with self.subTest(cause):
+            self.assert_refused([cause], *COMPILE, write_model(self, body, before))
+
+    def takes(self, body: str = PLAIN, before: str = "") -> None:
+        self.llmc("flops", write_model(self, body, before), "--target", "cpu")
+
+
+class Text(ModelFileTest):
+    def test_every_command_checks_it(self) -> None:
+        model = write_model(self, noted(f"affine_map<(i) -> ({'-' * 100_000}i)>"))
+        for words in (COMPILE, ("flops",), ("plan", "--devices", "2")):
+            self.assert_refused(["written.mlir:13:", "limit of 1024 tokens"], *words, model)
+
+    def test_affine_expressions(self) -> None:
+        self.takes(noted(f"affine_map<(i) -> ({'-' * 1000}i)>"))
+        self.takes(noted("affine_set<(i) : (i >= 0, i <= 9)>"))
+        self.refuses("1024 tokens", noted(f"affine_set<(i)[n] : (i{' mod n' * 100_000} >= 0)>"))
+
+    def test_nesting(self) -> None:
+        # The function's body and the dictionary are two levels.
+        self.takes(noted("[" * 254 + "]" * 254))
+        for deep in (
+            "[" * 255 + "]" * 255,
+            "tuple<" * 100_000,
+            "[affine_set<(i) : (i >= 0)>, " * 100_000,
+            "// A carriage return ends this.\r" + "[" * 100_000,
+        ):
+            self.refuses("limit of 256", noted(deep))
+        self.refuses("limit of 256", "builtin.module {" * 100_000)
+        self.refuses("cannot hold a comment", noted("#arith.fastmath<none // >\n>"))
+
+    def test_aliases(self) -> None:
+        self.takes(noted("#a200"), aliases(200, "1", "[{0}]"))
+        self.refuses("limit of 256", before=aliases(100_000, "1", "[{0}]"))
+        self.refuses("limit of 256", before=aliases(100_000, "f32", "tuple<{0}>", "!"))
+        self.refuses("limit of 256", before=aliases(100_000, "loc(unknown)", 'loc("n"({0}))'))
+        self.refuses("1 MiB", before=aliases(64, "1", "[{0}, {0}]"))
+        many = noted("[" + ", ".join(["#a14"] * 4000) + "]")
+        self.refuses("256 MiB", many, aliases(14, "1", "[{0}, {0}]"))
+
+    def test_what_the_parser_does_not_check(self) -> None:
+        self.refuses("result number", "%y = math.tanh %x#4000000000 : !x")
+        self.refuses("1024 characters", noted("9" * 1_000_000))
+        self.refuses("'i16777215' cannot", noted("dense<-1> : tensor<4xi16777215>"))
+        self.refuses("'index' cannot", noted("array<index: 1>"))
+        self.refuses("'!llvm.ptr' cannot", noted("!llvm.ptr"))
+        self.refuses("resources", before="{-# dialect_resources: {} #-}")
+        self.refuses("'affine.load' op cannot", f"%y = affine.load %x[{'-' * 100_000}1] : !x")
+        self.refuses("'exec.wait' op cannot", '"exec.wait"() : () -> ()')
+        self.refuses("escapes", r'"exec\2Ewait"() : () -> ()')
+
+    def test_bytecode(self) -> None:
+        (self.scratch / "m.mlir").write_bytes(b"ML\xefR\x0dMLIR\x00" + b"\xff" * 64)
+        self.assert_refused(["m.mlir is MLIR bytecode"], *COMPILE, "m.mlir")
+
+    def test_the_generic_form_with_locations(self) -> None:
+        flags = ("--mlir-print-op-generic", "--mlir-print-debuginfo")
+        body = '%y = transformer.activation silu %x : !x loc("a \\22name\\22"("a.py":1:2))'
+        self.llmc(write_model(self, body), *flags, "-o", "generic.mlir", program="llmc-opt")
+        self.llmc("flops", "generic.mlir")
+
+
+class Sizes(ModelFileTest):
+    def test_layers(self) -> None:
+        self.takes(layers(4096, "f0"), doubling_calls(0))
+        self.refuses("4096 layers", layers(4097, "f0"), doubling_calls(0))
+
+    def test_ops(self) -> None:
+        self.refuses("limit of 100000 ops", before=doubling_calls(40))
+        self.refuses("1000000 ops in all its layers", layers(1000, "f10"), doubling_calls(10))
+
+    def test_long_chains(self) -> None:
+        view = "transformer.slice {} from 0 to 8 : !x"
+        self.llmc(*COMPILE, write_model(self, chain(256, view)), "--train", "full")
+        self.refuses("256 reshapes, slices and broadcasts", chain(257, view))
+        body = "%z = transformer.linear %x, %w : !x, !w\n%y = call @f10(%z) : (!x) -> !x"
+        fused = self.llmc(
+            *COMPILE, write_model(self, body, doubling_calls(10)), "--compile-to", "fuse"
+        )
+        self.assertIn("the epilogue is full", fused)
+
+    def test_huge_tensors(self) -> None:
+        stack = "tensor<16777216x1x1xf32>"
+        inner = function("f", f'%s = transformer.weight "{{expert}}" : {stack}\n{PLAIN}')
+        inner = inner.replace("-> !x", f"-> (!x, {stack})").replace(
+            "return %y : !x", f"return %y, %s : !x, {stack}"
+        )
+        body = f"%y, %s = transformer.layer 0 @f(%x) : (!x) -> (!x, {stack})"
+        self.refuses("4000000 matrices", body, inner)
+
+        huge = "tensor<?x?x65536x16777216xf32>"
+        body = f"""%a = transformer.splat 1.0 : {huge}
+            transformer.layer 0 @f(%a) : ({huge}) -> ()
+            {PLAIN}"""
+        before = f"func.func private @f(%a: {huge}) {{ return }}"
+        model = write_model(self, body, before)
+        sizes = ("--train", "full", "--batch", 4096, "--seq-len", 4096)
+        self.assert_refused(["2^60 bytes"], "flops", model, *sizes)
+
+    def test_a_layer_in_a_nested_module(self) -> None:
+        nested = """builtin.module {
+            func.func @inner() { return }
+            func.func @outer() { transformer.layer 0 @inner() : () -> () return } }"""
+        self.refuses("cannot be part of a model", nested + PLAIN)
+
+    def test_a_scale_that_overflows(self) -> None:
+        model = write_model(self, "%y = transformer.embedding %t, %w scale 1.0e5 : !ids, !w")
+        self.assert_refused(["scale", "not finite", "f16"], *COMPILE, model, "--dtype", "f16")
+
+
+class Integers(ModelFileTest):
+    def test_what_is_proved_defined_is_computed(self) -> None:
+        check_integers(self, "cpu")
+
+    def test_a_divisor_that_may_be_zero(self) -> None:
+        for op in ("divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi"):
+            body = f"%q = arith.{op} %one, %t : !ids" + SCALED_RAMP
+            self.refuses(f"'arith.{op}' op may be an integer division by zero", body)
+        computed = """%n = arith.fptosi %x : !x to !n
+            %q = arith.divui %n, %n : !n
+            %y = arith.uitofp %q : !n to !x"""
+        self.refuses("division by zero", computed)
+
+    def test_each_application_of_a_layer_counts(self) -> None:
+        before = """func.func private @f(%d: !ids) -> !ids {
+            %q = arith.remui %d, %d : !ids
+            return %q : !ids }"""
+        once = "%q = transformer.layer 0 @f(%one) : (!ids) -> !ids"
+        self.takes(once + SCALED_RAMP, before)
+        twice = once + "\n%r = transformer.layer 1 @f(%p) : (!ids) -> !ids"
+        self.refuses("division by zero", twice + SCALED_RAMP, before)
+
+    def test_other_undefined_results(self) -> None:
+        overflow = """%n = arith.fptosi %x : !x to !n
+            %real = transformer.splat -1.0 : !x
+            %minus = arith.fptosi %real : !x to !n
+            %q = arith.divsi %n, %minus : !n
+            %y = arith.sitofp %q : !n to !x"""
+        self.refuses("least integer by -1", overflow)
+        self.refuses(
+            "shift by 32 bits",
+            "%c = arith.muli %t, %p : !ids\n%q = arith.shli %one, %c : !ids" + SCALED_RAMP,
+        )
+        logarithm = """%a = arith.sitofp %t : !ids to tensor<?x?xf32>
+            %b = math.log %a : tensor<?x?xf32>
+            %q = arith.fptosi %b : tensor<?x?xf32> to !ids
+            %y = transformer.embedding %q, %w : !ids, !w"""
+        self.refuses("may get NaN", logarithm)
+
+    def test_flags_that_promise_are_dropped(self) -> None:
+        body = "%q = arith.muli %t, %t overflow<nsw> : !ids" + SCALED_RAMP
+        model = write_model(self, body.replace("%ramp : !x", "%ramp fastmath<nnan> : !x"))
+        text = self.llmc(*COMPILE, model, "--compile-to", "input")
+        self.assertIn("arith.muli", text)
+        self.assertNotRegex(text, "nsw|nnan")
