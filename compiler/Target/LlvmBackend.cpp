@@ -4,6 +4,7 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
@@ -22,6 +23,11 @@ Result<std::unique_ptr<llvm::TargetMachine>> machineFor(const Architecture &targ
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
+    // It widens a load of three elements to four, and so reads past the end of a tensor.
+    // vectorizeAccesses() has joined what can be joined.
+    constexpr llvm::StringLiteral kNoVectorizer = "disable-nvptx-load-store-vectorizer";
+    if (llvm::cl::Option *option = llvm::cl::getRegisteredOptions().lookup(kNoVectorizer))
+      option->addOccurrence(0, kNoVectorizer, "true");
   });
   const llvm::Triple triple(target.isCuda() ? "nvptx64-nvidia-cuda"
                                             : llvm::sys::getProcessTriple());

@@ -28,6 +28,9 @@ using namespace mlir;
 namespace llmc {
 namespace {
 
+/// Changes when LlvmBackend.cpp makes other code of the same input, so that no cache has the old.
+constexpr std::string_view kBackendRevision = "2";
+
 /// Rewrites the ops that have no instruction as arithmetic, and on the CPU those that would be a
 /// library call, which does not vectorise.
 LogicalResult expand(ModuleOp code, const Architecture &target) {
@@ -80,7 +83,8 @@ Result<CodeModule> compileLowered(ModuleOp code, const Architecture &target) {
   // Hosts of two kinds may share a cache, and "generic" is a name on both.
   const std::string platform = target.isCuda() ? nvrtcFingerprint() : llvm::sys::getProcessTriple();
   return compileCached(
-      {text, target.name, LLVM_VERSION_STRING, platform}, [&]() -> Result<CodeModule> {
+      {text, target.name, LLVM_VERSION_STRING, kBackendRevision, platform},
+      [&]() -> Result<CodeModule> {
         llvm::LLVMContext context;
         const std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(code, context, "llmc");
         if (!module)
