@@ -1,6 +1,7 @@
 #include "compiler/Cost/Layouts.h"
 
 #include "compiler/Cost/Report/Summary.h"
+#include "compiler/Transforms/Placement/Shortfall.h"
 #include "models/Layout.h"
 #include "runtime/base/Quantities.h"
 
@@ -12,14 +13,16 @@ namespace llmc::cost {
 namespace {
 
 /// Keeps a candidate's diagnostics to itself.
-Result<Report> attempt(Analyzer &analyzer, const CompileOptions &options) {
-  std::string error;
-  const ScopedDiagnosticHandler handler(analyzer.context(), [&](Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Error && error.empty())
-      error = diagnostic.str();
+Candidate attempt(Analyzer &analyzer, const CompileOptions &options) {
+  Report report;
+  const Attempt outcome(analyzer.context(), [&]() -> Status {
+    LLMC_ASSIGN(report, analyzer.report(options));
+    return {};
   });
-  Result<Report> report = analyzer.report(options);
-  return report.ok() || error.empty() ? std::move(report) : Status::failure(error);
+  if (outcome.status().ok())
+    return {options.mesh, options.layout, std::move(report)};
+  return {options.mesh, options.layout, outcome.status(),
+          outcome.shortfall().value_or(Shortfall()).leastBytes};
 }
 
 double tokensPerSecond(const Report &report) {
@@ -32,8 +35,8 @@ std::vector<Candidate> tryLayouts(Analyzer &analyzer, CompileOptions options) {
   std::vector<Candidate> candidates;
   const auto add = [&](std::string_view layout) {
     options.layout = layout;
-    candidates.push_back({options.mesh, options.layout, attempt(analyzer, options)});
-    return candidates.back().report.ok();
+    candidates.push_back(attempt(analyzer, options));
+    return candidates.back().isPossible();
   };
   if (add(kTensorLayout) && options.mesh.replicas() > 1)
     add(kFsdpLayout);
@@ -49,7 +52,8 @@ void rank(std::vector<Candidate> &candidates) {
   for (Candidate &each : candidates) {
     const Result<Report> &report = each.report;
     const std::pair<int, double> key =
-        !report.ok()                    ? std::pair(2, 0.0)
+        !each.isPossible()              ? std::pair(3, 0.0)
+        : !report.ok()                  ? std::pair(2, static_cast<double>(each.leastBudget))
         : report->fits().value_or(true) ? std::pair(0, report->predictedSeconds())
                                         : std::pair(1, static_cast<double>(report->memory.total()));
     ranked.emplace(key, std::move(each));
@@ -60,7 +64,7 @@ void rank(std::vector<Candidate> &candidates) {
 std::string writeRankingTable(const std::vector<Candidate> &ranked) {
   Table table{.alignment = "<<>>>><",
               .header = {"mesh", "layout", "step", "tokens/s", "exchanged", "memory", ""}};
-  for (const auto &[mesh, layout, report] : ranked) {
+  for (const auto &[mesh, layout, report, leastBudget] : ranked) {
     if (!report.ok()) {
       table.rows.push_back({{mesh.text(), layout, "-", "-", "-", "-", report.status().message()}});
       continue;
@@ -76,7 +80,7 @@ std::string writeRankingTable(const std::vector<Candidate> &ranked) {
 
 std::string writeRankingJson(const std::vector<Candidate> &ranked) {
   llvm::json::Array rows;
-  for (const auto &[mesh, layout, report] : ranked) {
+  for (const auto &[mesh, layout, report, leastBudget] : ranked) {
     llvm::json::Object row{{"mesh", mesh.text()}, {"layout", layout}};
     if (report.ok()) {
       row["predicted_step_s"] = report->predictedSeconds();

@@ -1,6 +1,7 @@
 #include "compiler/Passes.h"
 #include "compiler/Target/Architecture.h"
 #include "compiler/Transforms/Placement/Rewriting.h"
+#include "compiler/Transforms/Placement/Shortfall.h"
 #include "runtime/base/Quantities.h"
 
 using namespace mlir;
@@ -38,7 +39,8 @@ struct Place : impl::PlaceBase<Place> {
   }
 
   /// One artifact has one budget, so the use that needs more decides.
-  Status checkBudget(PlacementPolicy chosen, ArrayRef<std::pair<Use, Statement>> uses) const {
+  std::optional<Shortfall> findShortfall(PlacementPolicy chosen,
+                                         ArrayRef<std::pair<Use, Statement>> uses) const {
     std::pair<int64_t, Use> least = {0, Use::Serving};
     for (const auto &[use, statement] : uses) {
       int64_t bytes =
@@ -49,19 +51,18 @@ struct Place : impl::PlaceBase<Place> {
     }
     const auto [bytes, use] = least;
     if (budget == 0 || budget >= bytes)
-      return {};
+      return std::nullopt;
     const std::string share =
         besideBytes(use) == 0
             ? ""
             : fmt::format(", of which {} is for {}", describeBytes(besideBytes(use)),
                           use == Use::Training ? "a train step's activations"
                                                : "activations and one sequence's cache");
-    return fail("--device-memory is {}, but the least that works with --placement {} is {}B ({}){}",
-                describeBytes(budget.getValue()), policy.getValue(), bytes, describeBytes(bytes),
-                share);
+    return Shortfall{bytes, fmt::format("the least that works with --placement {} is {}B ({}){}",
+                                        policy.getValue(), bytes, describeBytes(bytes), share)};
   }
 
-  Status place(ModuleOp module) const {
+  Status place(ModuleOp module) {
     LLMC_ASSIGN(const auto chosen, named<PlacementPolicy>(kPlacementNames, policy));
     LLMC_ASSIGN(const UpdateSite site, chooseUpdateSite());
     for (auto program : module.getOps<exec::ProgramOp>())
@@ -74,7 +75,11 @@ struct Place : impl::PlaceBase<Place> {
       if (Statement statement(module, use, {flops, memoryRate});
           !statement.weights.empty() && !statement.programs.empty())
         uses.emplace_back(use, std::move(statement));
-    LLMC_TRY(checkBudget(chosen, uses));
+    if (const std::optional<Shortfall> shortfall = findShortfall(chosen, uses)) {
+      shortfall->emit(&getContext(), budget);
+      signalPassFailure();
+      return {};
+    }
 
     for (auto &[use, statement] : uses) {
       Problem &problem = statement.problem;

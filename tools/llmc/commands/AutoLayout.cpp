@@ -4,41 +4,69 @@
 #include "compiler/Cost/Report/Summary.h"
 #include "compiler/Pipeline/Placement.h"
 #include "runtime/base/Quantities.h"
-#include "tools/commands/Output.h"
+#include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/PlannedDevice.h"
 
 namespace llmc {
+namespace {
 
-Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, cost::Scenario scenario,
-                    CompileOptions &options) {
+bool fits(const cost::Candidate &candidate) {
+  return candidate.report.ok() && candidate.report->fits().value_or(true);
+}
+
+AutoChoice choiceOf(const cost::Candidate &candidate, const CompileOptions &options, bool isBest) {
+  AutoChoice choice{options};
+  choice.options.layout = candidate.layout;
+  const Result<cost::Report> &report = candidate.report;
+  if (!isBest || !report.ok()) {
+    choice.layoutNote = fmt::format("layout: {}, to meet --device-memory", candidate.layout);
+    return choice;
+  }
+  const std::string needed = describeBytes(report->memory.total());
+  if (fits(candidate))
+    choice.layoutNote =
+        fmt::format("layout: {}; a step is predicted to take {}, with {} on each rank",
+                    candidate.layout, cost::describeSeconds(report->predictedSeconds()), needed);
+  else
+    choice.layoutWarning = fmt::format(
+        "no layout fits a full batch in {}; taking the smallest, {}, which needs {} on each rank",
+        describeBytes(report->scenario.device.memoryBytes), candidate.layout, needed);
+  return choice;
+}
+
+} // namespace
+
+Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileCommand &command,
+                                            cost::Scenario scenario,
+                                            const CompileOptions &options) {
+  if (options.layout != kAutoLayout)
+    return std::vector{AutoChoice{options}};
   const int64_t memoryBytes = scenario.device.memoryBytes;
   scenario.device = limitsForRanking(command.device, options);
   scenario.device.memoryBytes = memoryBytes;
   cost::Analyzer analyzer(model, scenario);
   std::vector<cost::Candidate> candidates = cost::tryLayouts(analyzer, options);
   cost::rank(candidates);
-  if (const Result<cost::Report> &first = candidates.front().report;
-      first.ok() && !first->fits().value_or(true) && command.recompute == "auto") {
+  if (const cost::Candidate &first = candidates.front();
+      first.isPossible() && !fits(first) && command.recompute == "auto") {
     CompileOptions recomputing = options;
     recomputing.recomputedLayers = kAllLayers;
     candidates = cost::tryLayouts(analyzer, recomputing);
     cost::rank(candidates);
   }
-  const cost::Candidate &best = candidates.front();
-  LLMC_TRY(best.report.status());
-  options.layout = best.layout;
-  const std::string needed = describeBytes(best.report->memory.total());
-  if (best.report->fits().value_or(true))
-    fmt::print(stderr, "layout: {}; a step is predicted to take {}, with {} on each rank\n",
-               best.layout, cost::describeSeconds(best.report->predictedSeconds()), needed);
-  else
-    printWarning(fmt::format("no layout fits a full batch in {}; taking the smallest, {}, which "
-                             "needs {} on each rank",
-                             describeBytes(scenario.device.memoryBytes), best.layout, needed));
-  return {};
+  std::vector<AutoChoice> choices;
+  for (const cost::Candidate &candidate : candidates)
+    if (candidate.isPossible())
+      choices.push_back(choiceOf(candidate, options, choices.empty()));
+  if (choices.empty())
+    return candidates.front().report.status();
+  return choices;
 }
 
-Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, CompileOptions &options) {
+Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileCommand &command,
+                                            const CompileOptions &options) {
+  if (options.layout != kAutoLayout)
+    return std::vector{AutoChoice{options}};
   cost::Scenario scenario{.phase = options.training == TrainingKind::None ? cost::Phase::Decode
                                                                           : cost::Phase::Train,
                           .batch = options.maxBatch,
@@ -49,7 +77,7 @@ Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, Compile
       capacity.ok() && (options.target.isCuda() || command.device.capacityBytes > 0 ||
                         boundsAllMemory(options.placement)))
     scenario.device.memoryBytes = *capacity;
-  return chooseLayout(model, command, scenario, options);
+  return rankLayouts(model, command, scenario, options);
 }
 
 } // namespace llmc

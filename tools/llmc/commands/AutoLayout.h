@@ -2,17 +2,20 @@
 #pragma once
 
 #include "compiler/Cost/Analyze.h"
+#include "tools/llmc/commands/Choices.h"
 #include "tools/llmc/commands/Commands.h"
 
 namespace llmc {
 
-/// Sets the layout with the least predicted time for `scenario` that fits, or else the smallest.
+/// The layouts to try, of which there is one unless `options` says auto. Then those that fit come
+/// first, by their predicted time for `scenario`, and the others follow by their size.
 /// Of the scenario's device, only the memory counts; the rates are limitsForRanking().
 /// Under `--recompute auto`, a layout also fits if it does with every layer recomputed.
-Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, cost::Scenario scenario,
-                    CompileOptions &options);
+Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileCommand &command,
+                                            cost::Scenario scenario, const CompileOptions &options);
 
 /// The same for the largest step that the compile allows: of training, or else of decoding.
-Status chooseLayout(mlir::ModuleOp model, const CompileCommand &command, CompileOptions &options);
+Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileCommand &command,
+                                            const CompileOptions &options);
 
 } // namespace llmc

@@ -1,6 +1,7 @@
 #include "compiler/Pipeline/Compile.h"
 #include "compiler/Analysis/ModelSize.h"
 #include "compiler/Cost/Analyze.h"
+#include "compiler/Import/Identity.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "runtime/base/Quantities.h"
 #include "tools/commands/Output.h"
@@ -15,24 +16,26 @@
 namespace llmc {
 namespace {
 
-Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command,
-                        CompileOptions &options) {
+Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command, AutoChoice &choice) {
+  CompileOptions &options = choice.options;
   LLMC_ASSIGN(const int64_t capacity, capacityFor(command.device, options));
   LLMC_ASSIGN(const cost::Recomputation least, cost::leastRecomputation(module, options, capacity));
   // What does not fit even so is for placement to move, or to refuse.
   if (least.neededBytes > capacity && options.placement.mayOffload() &&
       options.placement.policy != PlacementPolicy::Const) {
-    fmt::print(stderr, "layers recomputed: {}, which is all\n", least.layers);
+    choice.recomputationNote = fmt::format("layers recomputed: {}, which is all", least.layers);
     options.recomputedLayers = least.layers;
     return {};
   }
   if (least.neededBytes > capacity)
-    return fail("a train step needs {} with every layer recomputed, and the limit is {}; lower "
-                "--max-batch or --max-seq-len{}",
-                describeBytes(least.neededBytes), describeBytes(capacity),
-                options.training == TrainingKind::Full ? ", or use --train lora" : "");
-  fmt::print(stderr, "layers recomputed: {}; a train step needs {} of {}\n", least.layers,
-             describeBytes(least.neededBytes), describeBytes(capacity));
+    return fail(
+        "a train step needs {}B ({}) with every layer recomputed, and the limit is {}; lower "
+        "--max-batch or --max-seq-len{}",
+        least.neededBytes, describeBytes(least.neededBytes), describeBytes(capacity),
+        options.training == TrainingKind::Full ? ", or use --train lora" : "");
+  choice.recomputationNote =
+      fmt::format("layers recomputed: {}; a train step needs {} of {}", least.layers,
+                  describeBytes(least.neededBytes), describeBytes(capacity));
   options.recomputedLayers = least.layers;
   return {};
 }
@@ -68,26 +71,44 @@ Status compile(Session &session, const CompileCommand &command) {
   LLMC_ASSIGN(options.tuning, loadMeasuredChoices(command.tuningFile));
   LLMC_ASSIGN(const auto module,
               session.load(command.input, command.randomWeights || !command.weights.empty()));
+  const mlir::OwningOpRef<mlir::ModuleOp> given = (*module).clone();
   if (!command.weights.empty())
     setCheckpointPath(*module, command.weights);
   LLMC_TRY(prepareModel(*module, options));
+  LLMC_ASSIGN(ModelIdentity identity,
+              identifyModel(*given, command.weights, command.randomWeights));
   if (!command.bucketsFrom.empty())
-    LLMC_TRY(fitBuckets({command.bucketsFrom, checkpointOf(*module).absolutePath,
-                         measureModel(*module).vocabulary, command.maxBuckets},
-                        options));
-  if (options.layout == kAutoLayout)
-    LLMC_TRY(chooseLayout(*module, command, options));
-  if (command.recompute == "auto")
-    LLMC_TRY(fitRecomputation(*module, command, options));
-  if (lastStage) {
-    LLMC_TRY(measureMemoryBesideModel(*module, options));
-    LLMC_TRY(runStages(*module, Stage::Raise, *lastStage, options));
-    return writeOutput(output, printModel(*module, fileOf(output)));
-  }
+    LLMC_TRY(
+        fitBuckets({command.bucketsFrom, checkpointOf(*module).absolutePath,
+                    measureModel(*module).vocabulary, command.maxBuckets, command.templateFile},
+                   options));
+  LLMC_ASSIGN(std::vector<AutoChoice> layouts, rankLayouts(*module, command, options));
 
-  LLMC_ASSIGN(Artifact artifact, compilePrepared(*module, options));
+  Artifact artifact;
+  mlir::OwningOpRef<mlir::ModuleOp> compiled;
+  BudgetedWork work{.run = [&](CompileOptions chosen) -> Status {
+    compiled = (*module).clone();
+    if (lastStage) {
+      LLMC_TRY(measureMemoryBesideModel(*compiled, chosen));
+      return runStages(*compiled, Stage::Raise, *lastStage, chosen);
+    }
+    LLMC_ASSIGN(artifact, compilePrepared(*compiled, chosen));
+    return {};
+  }};
+  if (command.recompute == "auto")
+    work.chooseRecomputation = [&](AutoChoice &choice) {
+      return fitRecomputation(*module, command, choice);
+    };
+  LLMC_ASSIGN(options, runWithinBudget(*module, std::move(layouts), work));
+  if (lastStage)
+    return writeOutput(output, printModel(*compiled, fileOf(output)));
+
   noteMeasuredChoices(command.tuningFile, options.tuning, artifact);
   artifact.randomWeights = command.randomWeights;
+  artifact.source = std::move(identity.source);
+  artifact.modelHash = identity.hash;
+  artifact.checkpoint.config = std::move(identity.config);
+  artifact.checkpoint.departsFromConfig = identity.departsFromConfig;
   artifact.checkpoint.relativePath =
       relativeCheckpointPath(artifact.checkpoint.absolutePath, output);
   const std::string bytes = serializeArtifact(artifact);

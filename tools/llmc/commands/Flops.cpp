@@ -114,16 +114,27 @@ Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
   cost::Scenario toFit = scenario;
   if (boundsAllMemory(options.placement))
     toFit.device.memoryBytes = options.placement.budgetBytes;
-  if (options.layout == kAutoLayout)
-    LLMC_TRY(chooseLayout(*module, flags, toFit, options));
-  if (flags.recompute == "auto") {
-    if (toFit.device.memoryBytes == 0)
-      return fail("--recompute auto needs --device NAME or --device-capacity SIZE");
-    LLMC_ASSIGN(const cost::Recomputation least,
-                cost::leastRecomputation(*module, options, toFit.device.memoryBytes));
-    options.recomputedLayers = least.layers;
-  }
-  return cost::Analyzer(*module, scenario).report(options);
+  const mlir::ModuleOp model = *module;
+  const int64_t capacity = toFit.device.memoryBytes;
+  if (flags.recompute == "auto" && capacity == 0)
+    return fail("--recompute auto needs --device NAME or --device-capacity SIZE");
+  LLMC_ASSIGN(std::vector<AutoChoice> layouts, rankLayouts(model, flags, toFit, options));
+
+  cost::Analyzer analyzer(model, scenario);
+  cost::Report report;
+  BudgetedWork work{.run = [&](const CompileOptions &chosen) -> Status {
+    LLMC_ASSIGN(report, analyzer.report(chosen));
+    return {};
+  }};
+  if (flags.recompute == "auto")
+    work.chooseRecomputation = [&](AutoChoice &choice) -> Status {
+      LLMC_ASSIGN(const cost::Recomputation least,
+                  cost::leastRecomputation(model, choice.options, capacity));
+      choice.options.recomputedLayers = least.layers;
+      return {};
+    };
+  LLMC_TRY(runWithinBudget(model, std::move(layouts), work).status());
+  return report;
 }
 
 Result<std::vector<cost::Candidate>> rankMeshes(Session &session, FlopsCommand command) {
