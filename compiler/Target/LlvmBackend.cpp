@@ -4,10 +4,12 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
+#include "llvm/Transforms/Vectorize/LoadStoreVectorizer.h"
 
 #include <mutex>
 
@@ -23,8 +25,7 @@ Result<std::unique_ptr<llvm::TargetMachine>> machineFor(const Architecture &targ
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    // It widens a load of three elements to four, and so reads past the end of a tensor.
-    // vectorizeAccesses() has joined what can be joined.
+    // joinNeighbouringAccesses() takes its place.
     constexpr llvm::StringLiteral kNoVectorizer = "disable-nvptx-load-store-vectorizer";
     if (llvm::cl::Option *option = llvm::cl::getRegisteredOptions().lookup(kNoVectorizer))
       option->addOccurrence(0, kNoVectorizer, "true");
@@ -49,6 +50,21 @@ Result<std::unique_ptr<llvm::TargetMachine>> machineFor(const Architecture &targ
                                    llvm::CodeGenOptLevel::Default));
 }
 
+/// The optimiser takes vector loads apart, and this joins them again. It is not told of the target:
+/// knowing that PTX can ignore lanes, it would widen a load of three elements to four, and so read
+/// past the end of a tensor.
+void joinNeighbouringAccesses(llvm::Module &module) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder;
+  builder.registerFunctionAnalyses(functions);
+  builder.registerModuleAnalyses(modules);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  llvm::createModuleToFunctionPassAdaptor(llvm::LoadStoreVectorizerPass()).run(module, modules);
+}
+
 } // namespace
 
 Result<std::string> emitWithLlvm(llvm::Module &module, const Architecture &target) {
@@ -57,6 +73,8 @@ Result<std::string> emitWithLlvm(llvm::Module &module, const Architecture &targe
   module.setDataLayout(machine->createDataLayout());
   if (llvm::Error error = mlir::makeOptimizingTransformer(2, 0, machine.get())(&module))
     return fail("LLVM's optimiser failed: {}", llvm::toString(std::move(error)));
+  if (target.isCuda())
+    joinNeighbouringAccesses(module);
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);

@@ -12,6 +12,9 @@ namespace {
 /// Users of a region's earlier ops may stand before it. This moves those and no others, in their
 /// order, since a later place keeps their operands alive for longer.
 void moveUsersBehind(FusionOp region) {
+  // Asking numbers the new op between its neighbours. Left until one of those is new too, it would
+  // make MLIR number the whole block again.
+  std::ignore = region->isBeforeInBlock(region->getNextNode());
   SetVector<Operation *> early;
   early.insert(region);
   for (size_t next = 0; next < early.size(); ++next)
