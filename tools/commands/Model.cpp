@@ -57,7 +57,7 @@ GenerationSettings SettingFlags::over(GenerationSettings settings) const {
 
 Result<GenerationSettings> resolveSettings(const Model &model, const SettingFlags &flags) {
   LLMC_ASSIGN(GenerationSettings defaults,
-              readGenerationDefaults(model.executor->checkpointFolder(), printWarning));
+              readGenerationDefaults(model.executor->checkpointFolder()));
   defaults.seed = std::random_device()();
   GenerationSettings settings = flags.over(defaults);
   if (!settings.samples() && (settings.topK != defaults.topK || settings.topP != defaults.topP ||
