@@ -40,6 +40,22 @@ Status checkFolder(const fs::path &folder) {
   return {};
 }
 
+/// With its embeddings, PEFT saves both sides of a wrapper from modules_to_save. It then loads the
+/// module from the tensor of the plain name.
+bool isInsideWrapper(const StoredTensor &tensor, const std::vector<StoredTensor> &all) {
+  for (const std::string_view side : {".modules_to_save.", ".original_module."})
+    if (const size_t at = tensor.name.rfind(side); at != std::string::npos)
+      return std::ranges::count(all, std::string(tensor.name).replace(at, side.size(), "."),
+                                &StoredTensor::name) > 0;
+  return false;
+}
+
+template <typename Map>
+auto findSpelled(const Map &entries, const std::string &name, std::string_view optionalPrefix) {
+  const auto exact = entries.find(name);
+  return exact != entries.end() ? exact : entries.find(otherSpelling(name, optionalPrefix));
+}
+
 } // namespace
 
 Result<Adapter> Adapter::open(const fs::path &folder) {
@@ -50,7 +66,8 @@ Result<Adapter> Adapter::open(const fs::path &folder) {
   LLMC_ASSIGN(adapter.file_, SafetensorsFile::open(folder / kAdapterWeightsFile));
   const std::string file = adapter.file_->path();
   for (const StoredTensor &tensor : adapter.file_->tensors())
-    LLMC_TRY(adapter.addTensor(tensor).within(file));
+    if (!isInsideWrapper(tensor, adapter.file_->tensors()))
+      LLMC_TRY(adapter.addTensor(tensor).within(file));
   if (adapter.modules_.empty())
     return fail("{} has no LoRA tensors", file);
   for (auto &[path, module] : adapter.modules_)
@@ -58,7 +75,26 @@ Result<Adapter> Adapter::open(const fs::path &folder) {
   return adapter;
 }
 
-Status Adapter::dropUnchangedCopies(const Checkpoint &base, const CheckpointReference &naming) {
+/// PEFT loads a tensor into the matrix that both names share, unless its module is a copy.
+void Adapter::addTiedReplacements(const CheckpointReference &naming) {
+  const auto spread = [&](const std::string &from, const std::string &to) {
+    const auto given = findSpelled(replacements_, from, naming.optionalPrefix);
+    if (given == replacements_.end() ||
+        findSpelled(replacements_, to, naming.optionalPrefix) != replacements_.end())
+      return;
+    const std::string module = given->first.substr(0, given->first.rfind('.'));
+    if (std::ranges::none_of(config_.copied.endings,
+                             [&](const std::string &ending) { return module.ends_with(ending); }))
+      replacements_[to] = given->second;
+  };
+  for (const auto &[name, alias] : naming.ties) {
+    spread(name, alias);
+    spread(alias, name);
+  }
+}
+
+Status Adapter::settleReplacements(const Checkpoint &base, const CheckpointReference &naming) {
+  addTiedReplacements(naming);
   for (auto entry = replacements_.begin(); entry != replacements_.end();) {
     bool unchanged = false;
     if (const StoredTensor *original = findUnderAnyName(base, naming, entry->first)) {
@@ -71,15 +107,12 @@ Status Adapter::dropUnchangedCopies(const Checkpoint &base, const CheckpointRefe
 
 Result<bool> Adapter::keepTied(const std::string &name, const std::string &alias,
                                std::string_view optionalPrefix) {
-  const auto spelled = [&](const auto &entries, const std::string &key) {
-    const auto exact = entries.find(key);
-    return exact != entries.end() ? exact : entries.find(otherSpelling(key, optionalPrefix));
-  };
   for (const std::string &tensor : {name, alias})
-    if (tensor.ends_with(".weight") &&
-        spelled(modules_, tensor.substr(0, tensor.rfind('.'))) != modules_.end())
+    if (tensor.ends_with(".weight") && findSpelled(modules_, tensor.substr(0, tensor.rfind('.')),
+                                                   optionalPrefix) != modules_.end())
       return false;
-  const auto first = spelled(replacements_, name), second = spelled(replacements_, alias);
+  const auto first = findSpelled(replacements_, name, optionalPrefix),
+             second = findSpelled(replacements_, alias, optionalPrefix);
   if (first == replacements_.end() || second == replacements_.end())
     return first == second;
   LLMC_ASSIGN(const bool equal, holdEqualValues(*first->second, *second->second, DataType::F32));

@@ -40,15 +40,16 @@ public:
   /// modules_to_save, trained biases and saved embeddings.
   const std::map<std::string, const StoredTensor *> &replacements() const { return replacements_; }
 
-  /// Forgets the replacements that hold just what `base` does. PEFT often saves the embeddings
-  /// though nothing has trained them.
-  Status dropUnchangedCopies(const Checkpoint &base, const CheckpointReference &naming);
+  /// Leaves just the replacements that change `base`. PEFT often saves the embeddings though
+  /// nothing has trained them, and one of a tied pair for both.
+  Status settleReplacements(const Checkpoint &base, const CheckpointReference &naming);
   /// Forgets the second of two replacements that give a tied pair the same values. Returns whether
   /// the pair is still one tensor once the adapter is applied.
   Result<bool> keepTied(const std::string &name, const std::string &alias,
                         std::string_view optionalPrefix);
 
 private:
+  void addTiedReplacements(const CheckpointReference &naming);
   Status addTensor(const StoredTensor &tensor);
   Status checkModule(const std::string &path, LoraModule &module) const;
 

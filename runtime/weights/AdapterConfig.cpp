@@ -104,6 +104,8 @@ Status readOption(const std::string &key, const OrderedJson &value, AdapterConfi
     return readLayers(value, config.layers);
   } else if (key == "modules_to_save" || key == "bias") {
     config.trainsWholeTensors |= !isUnused(value) && value != "none";
+    if (key == "modules_to_save" && value.is_array())
+      return readChoice(value, config.copied);
   } else if (key == "init_lora_weights") {
     return checkInitialisation(value);
   } else if (key == "task_type") {

@@ -38,6 +38,7 @@ struct AdapterConfig {
   ModulePatterns rankPattern, alphaPattern;
   ModuleChoice targets, excluded;  ///< With no targets, the adapter's tensors choose.
   std::vector<std::string> layers; ///< The numbers of those that are adapted, or none for all.
+  ModuleChoice copied;             ///< modules_to_save, of which PEFT trains copies.
   bool trainsWholeTensors = false; ///< By modules_to_save or bias.
   bool useDora = false;
   bool fanInFanOut = false; ///< The adapted matrices are stored [in, out].

@@ -115,7 +115,7 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
         fmt::format("leaving out {} tensors that hold no F32, F16 or BF16 values, such as "
                     "{}",
                     dropped.size(), dropped.front()));
-  LLMC_TRY(adapter.dropUnchangedCopies(base, conventions.naming));
+  LLMC_TRY(adapter.settleReplacements(base, conventions.naming));
   if (conventions.mayHaveUnknownTies && mayChangeEmbedding(adapter))
     return fail("{} changes an embedding or a whole matrix, and no config says whether {} ties its "
                 "head to that; name an artifact of the model, or merge with PEFT",

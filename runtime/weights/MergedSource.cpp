@@ -235,7 +235,7 @@ Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSou
                                                        const Checkpoint *checkpoint) {
   LLMC_ASSIGN(Adapter adapter, Adapter::open(folder));
   if (checkpoint)
-    LLMC_TRY(adapter.dropUnchangedCopies(*checkpoint, artifact.checkpoint));
+    LLMC_TRY(adapter.settleReplacements(*checkpoint, artifact.checkpoint));
   const std::string &prefix = artifact.checkpoint.optionalPrefix;
   for (const auto &[name, alias] : artifact.checkpoint.ties) {
     LLMC_ASSIGN(const bool staysTied, adapter.keepTied(name, alias, prefix));

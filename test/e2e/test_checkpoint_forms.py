@@ -104,6 +104,34 @@ class Forms(TrainingTest):
         self.llmc("merge", LLAMA.folder, "--adapter", adapter, "-o", "merged", "--dtype", "f32")
         self.assertEqual(self.lines(*score, "--weights", "merged"), wanted)
 
+    def test_one_changed_copy_of_a_tied_pair_changes_both(self) -> None:
+        """PEFT saves only the one that it adapts, and loads it into the matrix that they share."""
+        head = Fixture("adapters/tied-head")
+        adapter, changed = self.copy(head, "adapter"), self.copy(LLAMA)
+        set_first_value(changed / WEIGHTS, EMBEDDING, 3)
+        set_first_value(adapter / FACTORS, "base_model.model.lm_head.base_layer.weight", 3)
+        self.llmc("merge", LLAMA.folder, "--adapter", adapter, "-o", "got", "--dtype", "f32")
+        self.llmc("merge", changed, "--adapter", adapter, "-o", "wanted", "--dtype", "f32")
+        got, wanted = (read_tensors(self.scratch / name / WEIGHTS) for name in ("got", "wanted"))
+        self.assertTrue(got[EMBEDDING] == read_tensors(changed / WEIGHTS)[EMBEDDING])
+        self.assertTrue(got == wanted)
+
+    def test_a_trained_copy_of_a_tied_head_leaves_the_embedding_alone(self) -> None:
+        table = read_tensors(LLAMA.folder / WEIGHTS)[EMBEDDING].widened()
+        head = table.starting_with(3)
+        alone = {"lm_head.weight": head}
+        # What save_embedding_layers adds.
+        sides = {"lm_head.modules_to_save.weight": head, "lm_head.original_module.weight": table}
+        adapter = self.copy(PLAIN, "adapter")
+        self.edit_json(adapter / "adapter_config.json", modules_to_save=["lm_head"])
+        merge = ("merge", LLAMA.folder, "--adapter", adapter, "--dtype", "f32", "--overwrite")
+        for copies in (alone, alone | sides | {EMBEDDING: table}):
+            named = {f"base_model.model.{name}": tensor for name, tensor in copies.items()}
+            write_tensors(adapter / FACTORS, read_tensors(PLAIN.folder / FACTORS) | named)
+            self.llmc(*merge, "-o", "merged")
+            merged = read_tensors(self.scratch / "merged" / WEIGHTS)
+            self.assertTrue((merged[EMBEDDING], merged["lm_head.weight"]) == (table, head))
+
     def test_unchanged_copies_train_unless_peft_would_train_them(self) -> None:
         adapter = self.with_copies(Fixture("training/llama"))
         artifact = self.compile_for("lora", LLAMA)

@@ -151,7 +151,7 @@ Result<LoraStart> loraStartOf(Executor &executor, const ModelOptions &model,
   // Copies that PEFT would go on training stay, and are refused.
   if (adapter && !adapter->config().trainsWholeTensors && !location.isRandom) {
     LLMC_ASSIGN(const Checkpoint checkpoint, Checkpoint::open(location.path));
-    LLMC_TRY(adapter->dropUnchangedCopies(checkpoint, artifact.checkpoint));
+    LLMC_TRY(adapter->settleReplacements(checkpoint, artifact.checkpoint));
   }
   return LoraStart{adapter ? &*adapter : nullptr, std::move(base)};
 }
