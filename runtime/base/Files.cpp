@@ -1,6 +1,7 @@
 #include "runtime/base/Files.h"
 
 #include "runtime/base/Permissions.h"
+#include "runtime/base/ResolvePath.h"
 
 #include <atomic>
 #include <cerrno>
@@ -65,15 +66,14 @@ Result<std::string> readFile(const fs::path &path, uint64_t maxBytes) {
 }
 
 Status writeFileAtomically(const fs::path &path, std::string_view contents) {
+  // A symbolic link keeps pointing at the file, which is replaced.
+  const fs::path target = path.has_filename() ? resolvePath(path) : path;
   std::error_code error;
-  if (fs::exists(path, error) && !fs::is_regular_file(path, error))
+  // /dev/stdout may also lead to a file that has no name.
+  if (fs::exists(path, error) && !fs::is_regular_file(target, error))
     return writeAll(std::fopen(path.c_str(), "wb"), contents) ? Status()
                                                               : systemFailure("write", path);
 
-  // A symbolic link keeps pointing at the file, which is replaced.
-  fs::path target = fs::weakly_canonical(path, error);
-  if (error)
-    target = path;
   const std::optional<Permissions> old = Permissions::of(target);
   fs::path partial;
   if (writeAll(createBeside(target, old ? 0600 : 0666, partial), contents) &&

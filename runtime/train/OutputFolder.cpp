@@ -2,6 +2,7 @@
 
 #include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
+#include "runtime/base/ResolvePath.h"
 #include "runtime/train/TrainedArrays.h"
 #include "runtime/weights/ModelIdentity.h"
 #include "runtime/weights/SaveCheckpoint.h"
@@ -85,8 +86,7 @@ Status carryOver(const fs::path &from, const fs::path &to) {
 /// A run that is killed during a save leaves NAME.PID-N.partial, which is as large as a save.
 void removeUnfinishedSaves(const fs::path &output) {
   std::error_code ignored;
-  const fs::path folder =
-      (fs::weakly_canonical(fs::absolute(output, ignored), ignored) / "").parent_path();
+  const fs::path folder = resolvePath(output);
   const std::string stem = folder.filename().string() + ".";
   for (const fs::directory_entry &entry : fs::directory_iterator(folder.parent_path(), ignored)) {
     const std::string name = entry.path().filename().string();
@@ -148,7 +148,9 @@ Status OutputFolder::admit(ExistingOutput existing) {
   if (existing == ExistingOutput::Resume)
     return resumable ? readRecord()
                      : fail("{} has no {}, so it cannot be resumed", name, kStateFolder);
-  if (!resumable && !holds(path_, "config.json") && !holds(path_, kAdapterConfigFile))
+  LLMC_ASSIGN(const std::string module, readSavedModule(path_));
+  if (!resumable && module.empty() && !holds(path_, "config.json") &&
+      !holds(path_, kAdapterConfigFile))
     return fail("{} is not empty and holds no model or adapter, so it is never replaced; choose "
                 "another folder",
                 name);

@@ -1,6 +1,7 @@
 #include "runtime/weights/StagedFolder.h"
 
 #include "runtime/base/Permissions.h"
+#include "runtime/base/ResolvePath.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -13,15 +14,6 @@
 namespace llmc {
 namespace fs = std::filesystem;
 namespace {
-
-/// Absolute, with links followed and no slash at the end.
-fs::path resolve(const fs::path &path) {
-  std::error_code error;
-  fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
-  if (error)
-    resolved = fs::absolute(path, error).lexically_normal();
-  return resolved.has_filename() ? resolved : resolved.parent_path();
-}
 
 bool isMountPoint(const fs::path &path) {
   struct statx own{}, parent{};
@@ -110,12 +102,14 @@ void removeFolder(const fs::path &folder) {
 } // namespace
 
 Result<fs::path> prepareDestination(const fs::path &destination) {
-  fs::path target = resolve(destination);
+  fs::path target = resolvePath(destination);
   // Such as a container's volume. Otherwise this would show only once all the work is done.
   if (isMountPoint(target))
     return fail("{} is a mount point, which cannot be replaced; name a folder inside it",
                 destination.string());
   std::error_code error;
+  if (fs::is_symlink(target, error))
+    return fail("cannot create {}: {}", destination.string(), std::strerror(ELOOP));
   fs::create_directories(target.parent_path(), error);
   if (error)
     return fail("cannot create {}: {}", destination.string(), error.message());
@@ -168,7 +162,7 @@ Status StagedFolder::commit() {
 }
 
 bool liesWithin(const fs::path &inner, const fs::path &outer) {
-  const fs::path whole = resolve(inner), start = resolve(outer);
+  const fs::path whole = resolvePath(inner), start = resolvePath(outer);
   return std::ranges::mismatch(start, whole).in1 == start.end();
 }
 

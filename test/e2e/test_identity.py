@@ -112,6 +112,10 @@ class Saving(IdentityTest):
         self.llmc(*words, "--overwrite")
         self.assertFalse((self.scratch / "merged/config.json").exists())
         self.assert_scores(self.compile("merged"), PLAIN)
+        self.output = self.scratch / "merged"
+        words_to_train = self.command(self.compile(LLAMA, "--train", "lora"), "--steps", 1)
+        self.assert_refused(["--overwrite"], *words_to_train)
+        self.llmc(*words_to_train, "--overwrite")
 
     def test_an_adapter_of_an_edited_model_brings_it_along(self) -> None:
         base, artifact = self.silu_from_relu("--train", "lora")

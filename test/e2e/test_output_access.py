@@ -7,6 +7,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -143,6 +144,28 @@ class Permissions(OutputTest):
         subprocess.run(command, user=NOBODY, group=NOBODY, extra_groups=[], check=True)
         self.assertEqual(access(self.output)[self.output], ("0o40500", NOBODY, NOBODY))
         self.assertEqual(list(self.scratch.glob("*.partial")), [])
+
+
+class Links(OutputTest):
+    def test_a_link_to_nothing_yet_gets_its_target(self) -> None:
+        self.output.symlink_to("disk/run")
+        self.llmc(*self.command(self.compile_for("lora", LLAMA), "--steps", 1))
+        self.assertTrue((self.scratch / "disk/run/adapter_model.safetensors").exists())
+        (self.scratch / "a.mlir").symlink_to("disk/b.mlir")
+        self.llmc("import", LLAMA.folder, "-o", "a.mlir")
+        self.assertIn("transformer.model", (self.scratch / "disk/b.mlir").read_text())
+
+    def test_a_loop_is_refused_before_the_first_step(self) -> None:
+        self.output.symlink_to(self.output)
+        done = self.attempt(*self.command(self.compile_for("lora", LLAMA), "--steps", 1, "--json"))
+        self.assertEqual((done.returncode, done.stdout), (1, ""))
+        self.assertIn("symbolic links", done.stderr)
+
+    def test_a_file_without_a_name_is_written_in_place(self) -> None:
+        with tempfile.TemporaryFile(dir=self.scratch) as file:
+            command = [BIN / "llmc", "import", LLAMA.folder, "-o", f"/dev/fd/{file.fileno()}"]
+            subprocess.run(list(map(str, command)), pass_fds=[file.fileno()], check=True)
+            self.assertIn(b"transformer.model", file.read())
 
 
 class InUse(OutputTest):
