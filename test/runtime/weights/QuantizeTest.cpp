@@ -166,6 +166,20 @@ TEST(QuantizedLoading, UnitsGiveSmallColumnsFinerSteps) {
   }
 }
 
+TEST(QuantizedLoading, AValueThatItsUnitTakesOutOfRangeIsRefused) {
+  // The units are measured on a sample of the rows, which lacks the last.
+  const FormulaSource source([](int64_t row, int64_t column) {
+    return row == 4999 && column == 1 ? 3e38F : static_cast<float>(column == 0);
+  });
+  Weight weight = wholeWeight("w", {5000, 2}, I8);
+  weight.pieces[0].reading = Reading::InUnits;
+  RecordingDevice device;
+  std::string bytes(weight.bytes(), '?');
+  const auto address = reinterpret_cast<DeviceAddress>(bytes.data());
+  EXPECT_FAILURE(loadWeights(std::vector{weight}, std::vector{address}, source, device, {}),
+                 "w has a value that is too large to quantize");
+}
+
 TEST(QuantizedLoading, TheFormatRefusesRecipesThatMakeNoSense) {
   Artifact artifact = sampleArtifact();
   Weight &weight = artifact.weights.emplace_back(wholeWeight("w", {4, 3}, I8));
