@@ -39,6 +39,19 @@ Result<bool> hasWeight(const OrderedJson &message) {
   return weight == 1;
 }
 
+/// Other formats have a turn's text under "text", "value" or "parts", where no template looks.
+Status checkHasContent(const OrderedJson &message) {
+  if (message["role"] != "user" && message["role"] != "assistant")
+    return {};
+  for (const char *key : {"content", "tool_calls", "function_call", "reasoning_content"})
+    if (message.contains(key))
+      return {};
+  for (const auto &[key, value] : message.get_ref<const OrderedJson::object_t &>())
+    if (key != "role" && key != "name" && key != "weight")
+      return fail(R"("content" is missing from {})", orderedJsonExcerpt(message));
+  return {};
+}
+
 } // namespace
 
 Status RowEncoder::loadTokenizerOnce() {
@@ -54,16 +67,28 @@ Status RowEncoder::loadTokenizerOnce() {
 
 bool RowEncoder::isEos(int32_t token) const { return std::ranges::count(eosTokens_, token) > 0; }
 
-void RowEncoder::endWithEos(std::vector<int32_t> &tokens) const {
-  if (!eosTokens_.empty() && (tokens.empty() || !isEos(tokens.back())))
-    tokens.push_back(eosTokens_.front());
+/// Whether the text brought its own EOS. Repeats of that and blanks after it are dropped.
+bool RowEncoder::trimToOwnEos(EncodedRow &row) const {
+  std::vector<int32_t> &tokens = row.tokens;
+  // The first token may be a BOS that is the EOS too.
+  const int64_t first = std::max<int64_t>(1, row.promptLength.value_or(0));
+  int64_t end = 0;
+  for (int64_t at = std::ssize(tokens); at > first; --at) {
+    const int32_t token = tokens[at - 1];
+    if (end > 0 ? token == tokens[end - 1] : isEos(token))
+      end = at;
+    else if (!isBlank(*tokenizer_, token))
+      break;
+  }
+  if (end > 0)
+    tokens.resize(end);
+  return end > 0;
 }
 
 /// The tokenizer's own ending goes first, unless the model would not stop at it.
-void RowEncoder::endDocument(std::vector<int32_t> &tokens) const {
-  while (tokens.size() > 1 && isEos(tokens.back()) && tokens.back() == tokens.end()[-2])
-    tokens.pop_back();
-  if (!tokens.empty() && isEos(tokens.back()))
+void RowEncoder::endDocument(EncodedRow &row) const {
+  std::vector<int32_t> &tokens = row.tokens;
+  if (trimToOwnEos(row) || (!tokens.empty() && isEos(tokens.back())))
     return;
   const std::span<const int32_t> own = tokenizer_->trailingTokens();
   if (!eosTokens_.empty() && (own.empty() || !isEos(own.back())))
@@ -77,8 +102,9 @@ Result<EncodedRow> RowEncoder::fromText(std::string_view text) {
     return EncodedRow();
   LLMC_TRY(loadTokenizerOnce());
   LLMC_ASSIGN(auto tokens, tokenizer_->encodePrompt(text));
-  endDocument(tokens);
-  return EncodedRow{std::move(tokens)};
+  EncodedRow row{std::move(tokens)};
+  endDocument(row);
+  return row;
 }
 
 /// The prompt has the tokens that `run` would give it. The completion is encoded in its context,
@@ -133,7 +159,8 @@ Result<EncodedRow> RowEncoder::fromTurn(const TurnText &text) {
   const size_t length =
       text.closing ? turn.size() - text.closing->size() : turn.find_last_not_of(kBlanks) + 1;
   LLMC_ASSIGN(EncodedRow row, encodeTurn(text, turn.substr(0, length)));
-  endWithEos(row.tokens);
+  if (!trimToOwnEos(row) && !eosTokens_.empty())
+    row.tokens.push_back(eosTokens_.front());
   return row;
 }
 
@@ -156,6 +183,7 @@ Result<Rows> RowEncoder::fromConversation(OrderedJson row) {
   bool hasAnswer = false;
   for (const OrderedJson &message : std::exchange(conversation.messages, OrderedJson::array())) {
     LLMC_TRY(checkRole(message["role"].get<std::string>()).within("messages"));
+    LLMC_TRY(checkHasContent(message).within("messages"));
     conversation.messages.push_back(message);
     if (!conversation.finished() || conversation.messages.size() == 1)
       continue;
@@ -181,7 +209,7 @@ Result<Rows> RowEncoder::fromPair(OrderedJson row) {
   }
   LLMC_TRY(loadTokenizerOnce());
   LLMC_ASSIGN(EncodedRow pair, join(prompt, completion, true));
-  endDocument(pair.tokens);
+  endDocument(pair);
   return Rows{std::move(pair)};
 }
 

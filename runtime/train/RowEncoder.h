@@ -30,8 +30,8 @@ public:
 private:
   Status loadTokenizerOnce();
   bool isEos(int32_t token) const;
-  void endWithEos(std::vector<int32_t> &tokens) const;
-  void endDocument(std::vector<int32_t> &tokens) const;
+  bool trimToOwnEos(EncodedRow &row) const;
+  void endDocument(EncodedRow &row) const;
   Result<EncodedRow> join(const std::string &prompt, std::string_view completion, bool addBos);
 
   Result<EncodedRow> encodeTurn(const TurnText &text, std::string_view turn);

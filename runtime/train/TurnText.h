@@ -17,7 +17,8 @@ struct TurnText {
   std::optional<std::string> closing;
 };
 
-/// Of the last message of `conversation`, which has an earlier one.
+/// Of the last message of `conversation`, which has an earlier one. Fails if the template leaves
+/// out the answer or one of its tool calls.
 Result<TurnText> renderLastTurn(const ChatTemplate &chat, Conversation conversation);
 
 } // namespace llmc

@@ -37,6 +37,7 @@ struct Style {
   bool callsEndOwnWay;     ///< In <eom>.
   bool endsWithEos;        ///< A finished conversation gets </s>.
   bool tokenizerAddsEos;
+  bool spacesPrompt; ///< The generation prompt has blanks that a turn's header lacks.
 
   std::string jinja() const {
     const auto when = [](bool on, const char *text) { return std::string(on ? text : ""); };
@@ -47,9 +48,9 @@ struct Style {
            " %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ '' + m.content }}"
            "{% for c in m.tool_calls %}<tool>{{ c.arguments | tojson }}{% endfor %}" +
            (callsEndOwnWay ? "{{ '<eom>' if m.tool_calls else '<end>' }}" : "<end>") +
-           "{{ '\\n' }}{% endfor %}{% if add_generation_prompt %}<turn>assistant:" +
-           when(promptOpensThought, "<think>") + "{% else %}" + when(endsWithEos, "</s>") +
-           "{% endif %}";
+           "{{ '\\n' }}{% endfor %}{% if add_generation_prompt %}" + when(spacesPrompt, "  ") +
+           "<turn>assistant:" + when(promptOpensThought, "<think>") + "{% else %}" +
+           when(endsWithEos, "</s>") + "{% endif %}";
   }
 
   std::string body(const Message &message, bool last) const {
@@ -70,7 +71,7 @@ struct Style {
     for (const Message &message : earlier)
       text += special("turn") + message.role + ":" + body(message, &message == &earlier.back()) +
               ending(message) + "\n";
-    text += special("turn") + "assistant:";
+    text += (spacesPrompt ? "  " : "") + special("turn") + "assistant:";
 
     std::string targets = body(answer, true);
     if (promptOpensThought && !answer.reasoning.empty()) {
@@ -192,7 +193,8 @@ protected:
 
   void addTextAndPair(std::string &data, std::vector<std::string> &rows) {
     const std::string first = word(), second = word();
-    const std::string start = (coin() ? "<s>" : "") + first, end = second + (coin() ? "</s>" : "");
+    constexpr const char *kEndings[] = {"", "", "</s>", "</s>\n", "</s></s>", "</s> </s>\n\n"};
+    const std::string start = (coin() ? "<s>" : "") + first, end = second + kEndings[random() % 6];
     data += Json{{"text", start + end}}.dump() + "\n";
     rows.push_back(special("s") + "|" + first + second + special("/s"));
     data += Json{{"prompt", start}, {"completion", end}}.dump() + "\n";
@@ -204,9 +206,9 @@ protected:
 };
 
 TEST_F(Rows, EqualTheReferenceInEveryStyle) {
-  for (int bits = 0; bits < 128; ++bits) {
+  for (int bits = 0; bits < 256; ++bits) {
     const auto bit = [bits](int place) { return (bits >> place & 1) != 0; };
-    const Style style{bit(0), bit(1), bit(2), bit(3), bit(4), bit(5), bit(6)};
+    const Style style{bit(0), bit(1), bit(2), bit(3), bit(4), bit(5), bit(6), bit(7)};
     writeModel(style);
     std::string data;
     std::vector<std::string> wanted;
@@ -238,11 +240,67 @@ TEST_F(Rows, ATurnEndsInOneEosWhereverTheTemplateClosesIt) {
   EXPECT_EQ(answering("b"), "b" + special("end"));
 }
 
-TEST_F(Rows, RefuseUnknownRolesAndWeights) {
+TEST_F(Rows, AHeaderIsContextHoweverItIsSpaced) {
+  writeModel({});
+  const auto rowOf = [&](const std::string &turnHeader, const std::string &promptHeader) {
+    folder.write("chat_template.jinja",
+                 "{% for m in messages %}{{ '" + turnHeader +
+                     "' if m.role == 'assistant' }}{{ m.content }}{% endfor %}{{ '" + promptHeader +
+                     "' if add_generation_prompt and messages[-1].role == 'user' }}");
+    const auto rows = read(R"({"messages": [{"role": "user", "content": "A long question"}, )"
+                           R"({"role": "assistant", "content": "b"}]})");
+    return rows.ok() ? rows->at(0) : rows.status().message();
+  };
+  const std::string end = special("/s");
+  EXPECT_EQ(rowOf("\n\n#R:\n", "#R:\n"), "A long question#R:\n|b" + end);
+  EXPECT_EQ(rowOf("#R:  ", "#R:\n"), "A long question#R:|  b" + end);
+  EXPECT_EQ(rowOf("  #R: ", " #R: <think>"), "A long question #R: |b" + end);
+}
+
+TEST_F(Rows, APromptIsNotCutAtAnEarlierHeader) {
+  writeModel({});
+  folder.write("chat_template.jinja",
+               "{{ '!' if add_generation_prompt }}{% for m in messages %}{{ m.role[0] }}"
+               "{{ '>u:' if m.role == 'assistant' }}{{ m.content }};{% endfor %}"
+               "{{ 'a' if add_generation_prompt }}");
+  ASSERT_OK_AND_ASSIGN(
+      const auto rows,
+      read(R"({"messages": [{"role": "user", "content": "1"}, )"
+           R"({"role": "assistant", "content": "2"}, {"role": "user", "content": "3"}, )"
+           R"({"role": "assistant", "content": "4"}]})"));
+  EXPECT_EQ(rows.at(1), "!u1;a>u:2;u3;a|>u:4" + special("/s"));
+}
+
+TEST_F(Rows, RefuseATurnThatTheTemplateLeavesOut) {
+  writeModel({});
+  const auto reading = [&](const std::string &shown, const std::string &answer) {
+    folder.write("chat_template.jinja", "{% for m in messages %}" + shown + "<end>{% endfor %}");
+    return read(R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", )" +
+                answer + "}]}");
+  };
+  const std::string content = "{{ m.content }}", two = R"("tool_calls": [{"n": 1}, {"n": 2}])";
+  EXPECT_FAILURE(reading(content, R"("tool_calls": [{"n": 1}])"), "line 1", "tool_calls");
+  EXPECT_FAILURE(reading(content, R"("content": "b", "function_call": {"n": 1})"), "function_call");
+  EXPECT_FAILURE(reading("{{ m.tool_calls[0].n if m.tool_calls }}", two), "call 2 of 2");
+  EXPECT_FAILURE(reading("{{ m.tool_calls[-1].n if m.tool_calls }}", two), "call 1 of 2");
+  EXPECT_FAILURE(reading("{% if 'content' in m %}{{ m.content }};{% else %}"
+                         "{% for c in m.tool_calls %}{{ 'n=' + c.n }}{% endfor %}{% endif %}",
+                         R"("tool_calls": [{"n": 1}])"),
+                 "leaves out the call");
+  EXPECT_FAILURE(reading("{{ m.role }}", R"("content": "b")"), "leaves out the assistant's answer");
+  EXPECT_TRUE(reading(content, R"("content": "b", "tool_calls": [])").ok());
+  EXPECT_TRUE(reading(content, R"("weight": 0, "tool_calls": [{"n": 1}]}, )"
+                               R"({"role": "assistant", "content": "b")")
+                  .ok());
+}
+
+TEST_F(Rows, RefuseUnknownRolesWeightsAndKeys) {
   writeModel({});
   const std::string start = R"({"messages": [{"role": "user", "content": "a"}, {"content": "b", )";
   EXPECT_FAILURE(read(start + R"("role": "gpt"}]})"), "line 1", R"(unknown role "gpt")");
   EXPECT_FAILURE(read(start + R"("role": "assistant", "weight": 0.5}]})"), "weight", "0.5");
+  EXPECT_FAILURE(read(start + R"("role": "user"}, {"role": "assistant", "value": "c"}]})"),
+                 R"("content" is missing)", "value");
 }
 
 } // namespace
