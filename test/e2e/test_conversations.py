@@ -1,5 +1,7 @@
 """Every command renders a conversation alike, with the template that the weights were tuned on."""
 
+import json
+
 from harness import Json, Word
 from training_harness import LLAMA, TrainingTest
 
@@ -56,3 +58,26 @@ class Conversations(TrainingTest):
         self.llmc("merge", self.base, "--adapter", again, "-o", merged)
         for flags in (("--adapter", again), ("--weights", merged)):
             self.assert_renders({"messages": [QUESTION]}, "<U>Q;<A>", *flags)
+
+    def test_a_tokenizer_stays_with_what_was_trained_on_it(self) -> None:
+        def first_loss(row: Json, *flags: Word) -> float:
+            data = self.requests([row])
+            return self.lines("train", self.artifact, "--data", data, "--batch", 1, *flags)[0][
+                "loss"
+            ]
+
+        again, other, merged = (self.scratch / name for name in ("again", "other", "merged"))
+        first_loss({"text": "QRS"}, "-o", self.output)
+        tokenizer = json.loads((self.base / "tokenizer.json").read_text())
+        ids = tokenizer["model"]["vocab"]
+        ids["Q"], ids["R"] = ids["R"], ids["Q"]
+        (self.output / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+        tokens = [ids[letter] for letter in "QRS"]
+        self.assertEqual(
+            first_loss({"text": "QRS"}, "-o", again, "--adapter", self.output),
+            first_loss({"tokens": [*tokens, 100]}, "-o", other, "--adapter", self.output),
+        )
+        self.llmc("merge", self.base, "--adapter", again, "-o", merged)
+        for flags in (("--adapter", self.output), ("--adapter", again), ("--weights", merged)):
+            self.assert_renders({"tokens": tokens}, "QRS", *flags)

@@ -9,8 +9,12 @@
 namespace llmc::test {
 namespace {
 
-void writeTokenizer(const TemporaryFolder &folder, const std::string &style) {
-  folder.write("tokenizer.json", *readFile(textFixture("tokenizers") / (style + ".json"), 1 << 20));
+void writeTokenizer(const TemporaryFolder &folder, const std::string &style, int fillers = 0) {
+  Json file = Json::parse(*readFile(textFixture("tokenizers") / (style + ".json"), 1 << 20));
+  Json &vocabulary = file["model"]["vocab"];
+  for (int index = 0; index < fillers; ++index)
+    vocabulary.emplace(fmt::format("filler{}", index), vocabulary.size());
+  folder.write("tokenizer.json", file.dump());
 }
 
 TEST(TokenizerConfig, MeansWhatItMeansToAutoTokenizer) {
@@ -19,7 +23,7 @@ TEST(TokenizerConfig, MeansWhatItMeansToAutoTokenizer) {
   for (const OrderedJson &answer : answers) {
     SCOPED_TRACE(answer["name"].get<std::string>());
     const TemporaryFolder folder;
-    writeTokenizer(folder, answer["style"]);
+    writeTokenizer(folder, answer["style"], answer.value("fillers", 0));
     for (const auto &file : answer["files"].items())
       folder.write(file.key(), file.value().dump());
     const TextSource source{folder.path(), {}, answer["template"].get<std::string>()};

@@ -33,6 +33,13 @@ def case(name, style, model_type, class_name=None, files=None, **settings):
     return {"name": name, "style": style, "files": files}
 
 
+def mistral_regex(name, style, version, fillers=100_000):
+    """The setting counts only for a large vocabulary, so that gets tokens which no text has."""
+    given = case(name, style, "mistral", PLAIN, fix_mistral_regex=True) | {"fillers": fillers}
+    given["files"]["config.json"]["transformers_version"] = version
+    return given
+
+
 LLAMA, PLAIN = "LlamaTokenizer", "PreTrainedTokenizerFast"
 NEW = {"9001": token("<|tool|>", special=False, lstrip=True), "9000": token("<new>", rstrip=True)}
 OLDER = {
@@ -88,13 +95,21 @@ CASES = [
     case("Qwen3Plain", "smollm2", "qwen3", PLAIN),
     case("Gemma", "gemma", "gemma"),
     case("GemmaDecoder", "gemma", "gemma2", added_tokens_decoder=own_tokens("gemma") | NEW),
+    mistral_regex("MistralRegex", "llama3", "4.50.0"),
+    mistral_regex("MistralRegexBeforeByteLevel", "gpt2", "4.50.0"),
+    mistral_regex("MistralRegexNewConfig", "llama3", "5.0.0"),
+    mistral_regex("MistralRegexSmallVocabulary", "llama3", "4.50.0", fillers=0),
 ]
 
 
 def answer(given):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "tokenizer.json").write_bytes((FOLDER / f"{given['style']}.json").read_bytes())
+        own = json.loads((FOLDER / f"{given['style']}.json").read_bytes())
+        vocabulary = own["model"]["vocab"]
+        for index in range(given.get("fillers", 0)):
+            vocabulary[f"filler{index}"] = len(vocabulary)
+        (folder / "tokenizer.json").write_text(json.dumps(own))
         for file, content in given["files"].items():
             (folder / file).write_text(json.dumps(content))
         tokenizer = AutoTokenizer.from_pretrained(folder)
