@@ -50,7 +50,7 @@ SmallVector<Value> ActivationOp::decompose(Builder &builder) {
                           [&](Builder &inner, ValueRange at) -> Value {
                             const Term x(inner, at[0]);
                             if (getFunction() == Nonlinearity::Relu)
-                              return x.apply<arith::MaxNumFOp>(x.constant(0));
+                              return x.apply<arith::MaximumFOp>(x.constant(0));
                             return x * gateOf(getFunction(), x);
                           })};
 }

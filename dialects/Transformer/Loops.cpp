@@ -60,7 +60,7 @@ Value reduction(Builder &builder, Reduction kind, RankedTensorType type, ArrayRe
   const auto combine = [&](Builder &inner, ValueRange elements) -> Value {
     const Term running(inner, elements.back());
     const Value next = term(inner, elements);
-    return kind == Reduction::Sum ? running + next : running.apply<arith::MaxNumFOp>(next);
+    return kind == Reduction::Sum ? running + next : running.apply<arith::MaximumFOp>(next);
   };
   return generic(builder, init, inputs, true, combine).getResult(0);
 }
