@@ -124,11 +124,12 @@ Status Stepper::queuePass(Phase phase, std::span<const Example> examples, float 
   }
   std::ranges::fill(stage.starts.subspan(sequence), row);
 
-  const auto send = [&]<typename T>(StepBuffer buffer, std::span<T> array) {
-    std::fill(array.begin() + row, array.begin() + padded.tokens, T{0});
+  const auto send = [&]<typename T>(StepBuffer buffer, std::span<T> array, T padding = 0) {
+    std::fill(array.begin() + row, array.begin() + padded.tokens, padding);
     return device_.upload(executor_.address(buffer), array.data(), padded.tokens * sizeof(T));
   };
-  LLMC_TRY(send(StepBuffer::Tokens, stage.tokens));
+  // A model may be NaN at a token that the data lacks, and a loss weight of 0 would not hide that.
+  LLMC_TRY(send(StepBuffer::Tokens, stage.tokens, row > 0 ? stage.tokens[0] : 0));
   LLMC_TRY(send(StepBuffer::Positions, stage.positions));
   LLMC_TRY(send(StepBuffer::Targets, stage.targets));
   LLMC_TRY(send(StepBuffer::LossWeights, stage.lossWeights));
