@@ -91,12 +91,13 @@ private:
   /// An open bracket, and what it lies in.
   struct Bracket {
     char closer = 0;
-    bool inAffine = false, inLocation = false, inDialectAttribute = false;
+    bool inAffine = false, inLocation = false, inDialectAttribute = false, inDense = false;
   };
   /// What an alias stands for, with the aliases in it written out.
   struct Expansion {
     uint64_t bytes = 0;
     size_t nesting = 0;
+    bool hasIndex = false; ///< The type of that name.
   };
 
   Bracket inner() const { return open_.empty() ? Bracket() : open_.back(); }
@@ -139,7 +140,11 @@ private:
   }
 
   Status visitWord(StringRef rest) {
+    // These are names of the model's own choosing: a dimension's, and an attribute's.
+    if (inner().inAffine || (inner().closer == '}' && rest.ltrim().starts_with("=")))
+      return {};
     const StringRef word = withoutShape(token_);
+    defined_.hasIndex |= word == "index";
     // The parser's rarer attributes have unchecked cases.
     if ((rest.ltrim().starts_with("<") &&
          llvm::is_contained({"complex", "dense_resource", "sparse"}, word)) ||
@@ -181,6 +186,9 @@ private:
                  ? Status()
                  : refuseAsForeign(token_);
     const Expansion used = aliases_.lookup(token_);
+    if (used.hasIndex && beforePrevious_ == "array")
+      return refuseAsForeign("index");
+    defined_.hasIndex |= used.hasIndex;
     expanded_ += used.bytes;
     defined_.bytes += alias_.empty() ? 0 : used.bytes;
     if (defined_.bytes > kMaxBytesInAlias)
@@ -192,6 +200,9 @@ private:
 
   Status openBracket() {
     Bracket bracket = inner();
+    // The parser takes the two parts for two elements.
+    if (token_ == "(" && bracket.inDense)
+      return refuse("a complex number cannot be part of a model");
     // An op in its generic form.
     if (token_ == "(" && previous_.starts_with("\"") && !bracket.inLocation)
       LLMC_TRY(visitOp(previous_.drop_front().drop_back()));
@@ -199,6 +210,7 @@ private:
     bracket.inAffine |= previous_ == "affine_map" || previous_ == "affine_set";
     bracket.inLocation |= previous_ == "loc" && token_ == "(";
     bracket.inDialectAttribute |= previous_.starts_with("#") && token_ == "<";
+    bracket.inDense |= previous_ == "dense" && token_ == "<";
     open_.push_back(bracket);
     return reach(open_.size());
   }
@@ -220,8 +232,10 @@ private:
 
   /// A definition reaches to the `next` one, or to the next op.
   void endAlias(StringRef next) {
-    if (!alias_.empty())
-      aliases_[alias_] = {defined_.bytes + (next.begin() - alias_.end()), defined_.nesting};
+    if (!alias_.empty()) {
+      defined_.bytes += next.begin() - alias_.end();
+      aliases_[alias_] = defined_;
+    }
     alias_ = {};
     defined_ = {};
   }
