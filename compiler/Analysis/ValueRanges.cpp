@@ -113,12 +113,6 @@ ConstantIntRanges ValueRanges::ofInteger(Value value) const {
   return known == integers_.end() ? ConstantIntRanges::maxRange(bitsOf(value)) : known->second;
 }
 
-bool ValueRanges::convertsInRange(Operation *conversion) const {
-  const Reals range = reals_.lookup(conversion->getOperand(0));
-  const auto [least, most] = limitsOf(conversion);
-  return !range.mayBeNan && std::trunc(range.least) >= least && std::trunc(range.most) <= most;
-}
-
 void ValueRanges::copy(ValueRange from, ValueRange to) {
   for (const auto [source, target] : llvm::zip(from, to))
     if (getElementTypeOrSelf(source).isF32())

@@ -20,8 +20,7 @@ public:
   void copy(mlir::ValueRange from, mlir::ValueRange to);
 
   mlir::ConstantIntRanges ofInteger(mlir::Value value) const;
-  /// Whether an `fptosi` or `fptoui` never gets NaN or a number outside its result's type.
-  bool convertsInRange(mlir::Operation *conversion) const;
+  bool mayBeNan(mlir::Value value) const { return reals_.lookup(value).mayBeNan; }
 
   struct Reals {
     double least = -std::numeric_limits<double>::infinity();

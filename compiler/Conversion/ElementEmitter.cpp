@@ -2,7 +2,7 @@
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
-#include "compiler/Analysis/ValueRanges.h"
+#include "compiler/Conversion/ScalarOps.h"
 #include "dialects/Exec/Exec.h"
 #include "kernels/abi/Step.h"
 
@@ -30,30 +30,6 @@ Value widenE4M3(ImplicitLocOpBuilder &builder, Value byte) {
                               arith::AndIOp::create(builder, shifted, bits(0xbf80))));
   return arith::MulFOp::create(builder, arith::ExtFOp::create(builder, builder.getF32Type(), half),
                                arith::ConstantOp::create(builder, builder.getF32FloatAttr(0x1p8F)));
-}
-
-/// The input stage has proved the division defined for real tokens. A row whose result is thrown
-/// away, such as one that follows a failed step, may hold any id.
-void keepFromTrapping(ImplicitLocOpBuilder &builder, Operation *division) {
-  const OpBuilder::InsertionGuard guard(builder);
-  builder.setInsertionPoint(division);
-  const Value divisor = division->getOperand(1);
-  const unsigned bits = divisor.getType().getIntOrFloatBitWidth();
-  const auto constant = [&](const APInt &value) -> Value {
-    return arith::ConstantOp::create(builder, builder.getIntegerAttr(divisor.getType(), value));
-  };
-  const auto equals = [&](Value value, const APInt &number) -> Value {
-    return arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, value, constant(number));
-  };
-  Value traps = equals(divisor, APInt::getZero(bits));
-  if (dividesSigned(division)) {
-    const Value isLeast = equals(division->getOperand(0), APInt::getSignedMinValue(bits));
-    const Value overflows =
-        arith::AndIOp::create(builder, isLeast, equals(divisor, APInt::getAllOnes(bits)));
-    traps = arith::OrIOp::create(builder, traps, overflows);
-  }
-  division->setOperand(1,
-                       arith::SelectOp::create(builder, traps, constant(APInt(bits, 1)), divisor));
 }
 
 } // namespace
@@ -108,23 +84,9 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
     return constantElement(cast<DenseElementsAttr>(constant.getValue()), indices);
 
   assert(op->hasTrait<OpTrait::Elementwise>() && "decomposition leaves nothing else");
-  // The plain conversions are undefined outside the integer's range.
-  if (isa<arith::FPToSIOp, arith::FPToUIOp>(op))
-    return LLVM::CallIntrinsicOp::create(builder_, TypeRange(scalar),
-                                         builder_.getStringAttr(isa<arith::FPToSIOp>(op)
-                                                                    ? "llvm.fptosi.sat"
-                                                                    : "llvm.fptoui.sat"),
-                                         ValueRange{element(op->getOperand(0), indices)},
-                                         LLVM::FastmathFlagsAttr::get(builder_.getContext(), {}))
-        ->getResult(0);
-  IRMapping operands;
-  for (const Value operand : op->getOperands())
-    operands.map(operand, element(operand, indices));
-  Value result = builder_.clone(*op, operands)->getResult(0);
-  result.setType(scalar);
-  if (dividesIntegers(op))
-    keepFromTrapping(builder_, result.getDefiningOp());
-  return result;
+  return emitScalarOp(builder_, op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+                        return element(operand, indices);
+                      }));
 }
 
 Value ElementEmitter::quantizedElement(BlockArgument matrix, ValueRange indices) {

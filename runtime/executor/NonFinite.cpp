@@ -119,8 +119,8 @@ Status NonFiniteFinder::explain(int64_t position, std::span<const int32_t> pages
                 *weight_);
   if (executor_.artifact().dataType == DataType::F16)
     return fail("{}; f16 overflows above 65504, so compile with --dtype bf16 or f32", message);
-  return fail("{}; the weights are finite, so look there for an overflow, or for a division, root "
-              "or logarithm outside its domain",
+  return fail("{}; the weights are finite, so look there for an overflow, a division by zero, "
+              "or a root or logarithm outside its domain",
               message);
 }
 

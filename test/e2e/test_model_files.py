@@ -1,7 +1,7 @@
 """No .mlir file crashes the compiler: each is compiled, or refused with its cause."""
 
 from harness import LlmcTest
-from written_models import PLAIN, SCALED_RAMP, check_integers, write_model
+from written_models import PLAIN, SCALED_RAMP, check_integers, check_poison, write_model
 
 COMPILE = ("compile", "--target", "cpu", "--random-weights")
 
@@ -85,11 +85,20 @@ class Text(ModelFileTest):
         self.refuses("1024 characters", noted("9" * 1_000_000))
         self.refuses("'i16777215' cannot", noted("dense<-1> : tensor<4xi16777215>"))
         self.refuses("'index' cannot", noted("array<index: 1>"))
+        self.refuses("'index' cannot", noted("array<!a1: 1>"), aliases(1, "index", "{0}", "!"))
+        self.refuses("complex number", noted("dense<[(1, 2), (3, 4)]> : tensor<2xi32>"))
         self.refuses("'!llvm.ptr' cannot", noted("!llvm.ptr"))
         self.refuses("resources", before="{-# dialect_resources: {} #-}")
         self.refuses("'affine.load' op cannot", f"%y = affine.load %x[{'-' * 100_000}1] : !x")
         self.refuses("'exec.wait' op cannot", '"exec.wait"() : () -> ()')
         self.refuses("escapes", r'"exec\2Ewait"() : () -> ()')
+
+    def test_names_comments_and_strings_mean_nothing(self) -> None:
+        self.takes(noted("affine_map<(i0, i1) -> (i1, i0)>"))
+        self.takes(noted('1, tensor.dim = "{-# ((( // \\" sparse<"') + ' // "{-# ((( i0')
+        model = write_model(self)
+        model.write_bytes(b"\xef\xbb\xbf" + model.read_bytes().replace(b"\n", b" //\r\n"))
+        self.llmc("flops", model)
 
     def test_bytecode(self) -> None:
         (self.scratch / "m.mlir").write_bytes(b"ML\xefR\x0dMLIR\x00" + b"\xff" * 64)
@@ -150,44 +159,40 @@ class Sizes(ModelFileTest):
         self.assert_refused(["scale", "not finite", "f16"], *COMPILE, model, "--dtype", "f16")
 
 
+class NotANumber(ModelFileTest):
+    def test_no_op_of_the_dialect_turns_it_into_a_number(self) -> None:
+        spoiled = """%odd = arith.constant dense<[0.0, 1.0, 0x7FC00000, 3.0, 4.0, 5.0, 6.0, 7.0]>
+                : tensor<8xf32>
+            %z = transformer.bias %x, %odd : !x, tensor<8xf32>
+            """
+        for body in (
+            "%y = transformer.activation relu %z : !x",
+            """%most = transformer.reduce max %z : !x
+            %y = transformer.broadcast %most : tensor<?x?x1xf32> to !x""",
+        ):
+            model = write_model(self, spoiled + body)
+            artifact = self.compile(model, "--random-weights", "--max-seq-len", 16)
+            rows = self.requests([[1, 2]])
+            self.assert_refused(["not finite"], "score", artifact, "--input", rows)
+
+
 class Integers(ModelFileTest):
-    def test_what_is_proved_defined_is_computed(self) -> None:
+    def test_what_is_defined_is_computed(self) -> None:
         check_integers(self, "cpu")
 
-    def test_a_divisor_that_may_be_zero(self) -> None:
+    def test_poison_fails_its_request(self) -> None:
+        check_poison(self, "cpu")
+
+    def test_a_divisor_that_is_always_zero(self) -> None:
         for op in ("divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi"):
-            body = f"%q = arith.{op} %one, %t : !ids" + SCALED_RAMP
-            self.refuses(f"'arith.{op}' op may be an integer division by zero", body)
-        computed = """%n = arith.fptosi %x : !x to !n
-            %q = arith.divui %n, %n : !n
-            %y = arith.uitofp %q : !n to !x"""
-        self.refuses("division by zero", computed)
+            body = f"%zero = arith.subi %t, %t : !ids\n%q = arith.{op} %one, %zero : !ids"
+            self.refuses(f"'arith.{op}' op is an integer division by zero", body + SCALED_RAMP)
 
-    def test_each_application_of_a_layer_counts(self) -> None:
-        before = """func.func private @f(%d: !ids) -> !ids {
-            %q = arith.remui %d, %d : !ids
-            return %q : !ids }"""
-        once = "%q = transformer.layer 0 @f(%one) : (!ids) -> !ids"
-        self.takes(once + SCALED_RAMP, before)
-        twice = once + "\n%r = transformer.layer 1 @f(%p) : (!ids) -> !ids"
-        self.refuses("division by zero", twice + SCALED_RAMP, before)
-
-    def test_other_undefined_results(self) -> None:
-        overflow = """%n = arith.fptosi %x : !x to !n
-            %real = transformer.splat -1.0 : !x
-            %minus = arith.fptosi %real : !x to !n
-            %q = arith.divsi %n, %minus : !n
-            %y = arith.sitofp %q : !n to !x"""
-        self.refuses("least integer by -1", overflow)
-        self.refuses(
-            "shift by 32 bits",
-            "%c = arith.muli %t, %p : !ids\n%q = arith.shli %one, %c : !ids" + SCALED_RAMP,
-        )
-        logarithm = """%a = arith.sitofp %t : !ids to tensor<?x?xf32>
-            %b = math.log %a : tensor<?x?xf32>
-            %q = arith.fptosi %b : tensor<?x?xf32> to !ids
-            %y = transformer.embedding %q, %w : !ids, !w"""
-        self.refuses("may get NaN", logarithm)
+    def test_a_proved_divisor_is_not_checked(self) -> None:
+        for divisor, checked in (("%one", False), ("%t", True)):
+            model = write_model(self, f"%q = arith.remui %p, {divisor} : !ids" + SCALED_RAMP)
+            text = self.llmc(*COMPILE, model, "--compile-to", "input")
+            self.assertEqual("arith.divf" in text, checked)
 
     def test_flags_that_promise_are_dropped(self) -> None:
         body = "%q = arith.muli %t, %t overflow<nsw> : !ids" + SCALED_RAMP

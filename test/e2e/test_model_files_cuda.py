@@ -4,7 +4,7 @@ import os
 import unittest
 
 from harness import LlmcTest
-from written_models import check_integers, write_model
+from written_models import POISONED, check_integers, check_poison, write_model
 
 ARCH = ("--arch", "sm_90")
 # A product of few terms is unrolled, and its weight's last three elements are neighbours.
@@ -21,6 +21,17 @@ SHORT_ROW = """
 class Cuda(LlmcTest):
     def test_integers(self) -> None:
         check_integers(self, "cuda", *ARCH)
+
+    def test_poison(self) -> None:
+        check_poison(self, "cuda", *ARCH)
+
+    def test_padding_does_not_poison_a_gradient(self) -> None:
+        model = write_model(self, *POISONED["behind a view and a maximum"])
+        flags = ("--random-weights", "--max-seq-len", 16, "--train", "full", *ARCH)
+        artifact = self.compile(model, *flags, target="cuda")
+        rows = self.requests([[7, 5, 3, 1]])
+        self.llmc("train", artifact, "--data", rows, "--batch", 1, "--steps", 2, "-o", "trained")
+        self.assertTrue((self.scratch / "trained/model.safetensors").exists())
 
     def test_no_load_reaches_past_a_tensor(self) -> None:
         rows = self.requests([[1, 5, 2, 7, 0]])

@@ -2,6 +2,7 @@
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/ValueRanges.h"
+#include "compiler/Transforms/Prepare/Poison.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -25,56 +26,38 @@ void dropAssumptions(Operation *op) {
   op->removeAttr("nonNeg");
 }
 
-bool shifts(Operation *op) { return isa<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(op); }
-
-/// Only an integer with no static axes can be an id or a position. Other conversions saturate.
+/// Only an integer with no static axes can be an id or a position.
 bool convertsToIds(Operation *op) {
   return isa<arith::FPToSIOp, arith::FPToUIOp>(op) &&
          tokenShape(op->getResult(0).getType()).empty();
 }
 
-bool mayBe(const ConstantIntRanges &range, const APInt &value) {
-  return range.umin().ule(value) && value.ule(range.umax()) && range.smin().sle(value) &&
-         value.sle(range.smax());
+bool mayBeZero(const ConstantIntRanges &range) {
+  return range.umin().isZero() && range.smin().isNonPositive() && range.smax().isNonNegative();
 }
 
-LogicalResult checkDefined(Operation *op, const ValueRanges &ranges) {
-  if (convertsToIds(op) && !ranges.convertsInRange(op))
-    return op->emitOpError() << "may get NaN or a number outside its integer type; bound its "
-                                "operand with arith.maxnumf and arith.minnumf";
-  if (!dividesIntegers(op) && !shifts(op))
-    return success();
-  const ConstantIntRanges right = ranges.ofInteger(op->getOperand(1));
-  const unsigned bits = right.umax().getBitWidth();
-  if (shifts(op) && right.umax().uge(bits))
-    return op->emitOpError() << "may shift by " << bits
-                             << " bits or more; bound the count with arith.minui";
-  if (dividesIntegers(op) && mayBe(right, APInt::getZero(bits)))
-    return op->emitOpError() << "may be an integer division by zero; bound the divisor, as "
-                                "arith.maxsi with 1 does";
-  if (dividesSigned(op) && mayBe(right, APInt::getAllOnes(bits)) &&
-      mayBe(ranges.ofInteger(op->getOperand(0)), APInt::getSignedMinValue(bits)))
-    return op->emitOpError() << "may divide the least integer by -1, which overflows; bound "
-                                "either operand with arith.maxsi";
-  return success();
+bool mayBeUndefined(Operation *op, const ValueRanges &ranges) {
+  return dividesIntegers(op) ? mayBeZero(ranges.ofInteger(op->getOperand(1)))
+                             : convertsToIds(op) && ranges.mayBeNan(op->getOperand(0));
 }
 
 /// Follows each layer apart, since one function may get other ranges each time.
-LogicalResult checkFunction(func::FuncOp function, const SymbolTable &functions,
-                            ValueRanges &ranges) {
+LogicalResult findUnproved(func::FuncOp function, const SymbolTable &functions, ValueRanges &ranges,
+                           DenseSet<Operation *> &unproved) {
   for (Operation &op : function.front().without_terminator()) {
-    auto layer = dyn_cast<LayerOp>(op);
-    if (!layer) {
-      if (failed(checkDefined(&op, ranges)))
+    if (auto layer = dyn_cast<LayerOp>(op)) {
+      auto callee = functions.lookup<func::FuncOp>(layer.getCallee());
+      ranges.copy(layer.getInputs(), callee.getArguments());
+      if (failed(findUnproved(callee, functions, ranges, unproved)))
         return failure();
-      ranges.infer(&op);
+      ranges.copy(callee.front().getTerminator()->getOperands(), layer.getResults());
       continue;
     }
-    auto callee = functions.lookup<func::FuncOp>(layer.getCallee());
-    ranges.copy(layer.getInputs(), callee.getArguments());
-    if (failed(checkFunction(callee, functions, ranges)))
-      return failure();
-    ranges.copy(callee.front().getTerminator()->getOperands(), layer.getResults());
+    if (dividesIntegers(&op) && ranges.ofInteger(op.getOperand(1)).umax().isZero())
+      return op.emitOpError() << "is an integer division by zero, whatever the tokens";
+    if (mayBeUndefined(&op, ranges))
+      unproved.insert(&op);
+    ranges.infer(&op);
   }
   return success();
 }
@@ -87,13 +70,18 @@ LogicalResult ruleOutUndefinedResults(func::FuncOp forward) {
   module.walk([&](Operation *op) {
     if (isElementwise(op))
       dropAssumptions(op);
-    needsProof |= dividesIntegers(op) || shifts(op) || convertsToIds(op);
+    needsProof |= dividesIntegers(op) || convertsToIds(op);
   });
   if (!needsProof)
     return success();
   ValueRanges ranges(forward.getArgument(0), tokenWidth(forward.getResultTypes()[0]),
                      std::min<int64_t>(findModel(module).getMaxPositions(), kMaxAxisSize));
-  return checkFunction(forward, SymbolTable(module), ranges);
+  DenseSet<Operation *> unproved;
+  if (failed(findUnproved(forward, SymbolTable(module), ranges, unproved)))
+    return failure();
+  if (!unproved.empty())
+    propagatePoison(module, unproved);
+  return success();
 }
 
 } // namespace llmc
