@@ -76,6 +76,7 @@ class Settings(Sized):
         ("stop_count", c_size_t),
         ("eos_tokens", POINTER(c_int32)),
         ("eos_token_count", c_size_t),
+        ("more", c_char_p),
     ]
 
 

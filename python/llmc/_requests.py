@@ -17,6 +17,7 @@ _INTEGERS = {
     "num_beams": _INT64,
     "seed": range(2**64),
 }
+_FLOATS = {"temperature", "top_p", "min_p", "repetition_penalty", "length_penalty"}
 _EARLY_STOPPING = {False: 0, True: 1, "never": 2}
 
 
@@ -47,10 +48,17 @@ def _ids(name: str, values: Iterable[Any]) -> tuple[Any, int]:
     return _array(ctypes.c_int32, [integer(name, value) for value in values])
 
 
+def _integers(value: Any) -> int | list[Any]:
+    """Lets JSON take ranges, and NumPy's arrays and numbers."""
+    return list(value) if isinstance(value, Iterable) else operator.index(value)
+
+
 def apply_settings(settings: c.Settings, changes: Settings) -> None:
     given: Mapping[str, Any] = changes
+    more = {}
     for name, value in given.items():
-        if name not in Settings.__annotations__:
+        # False waives a checkpoint's option that llmc lacks. The library knows their names.
+        if name not in Settings.__annotations__ and value is not False:
             raise TypeError(
                 f"{name} is no setting; there are {', '.join(Settings.__annotations__)}"
             )
@@ -68,8 +76,11 @@ def apply_settings(settings: c.Settings, changes: Settings) -> None:
             settings.early_stopping = _EARLY_STOPPING[value]
         elif name in _INTEGERS:
             setattr(settings, name, integer(name, value, _INTEGERS[name]))
-        else:
+        elif name in _FLOATS:
             setattr(settings, name, value)
+        else:
+            more[name] = value
+    settings.more = json.dumps(more, default=_integers).encode()
     if changes.get("ignore_eos"):
         settings.eos_token_count = 0
 

@@ -51,6 +51,11 @@ class Settings(TypedDict, total=False):
     stop: str | Sequence[str] | None
     eos_token_id: int | Sequence[int] | None
     ignore_eos: bool | None
+    min_new_tokens: int | None
+    suppress_tokens: Sequence[int] | None
+    begin_suppress_tokens: Sequence[int] | None
+    bad_words_ids: Sequence[Sequence[int]] | None
+    no_repeat_ngram_size: int | None
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,15 @@ llmc_settings defaultsOf(const llmc_model &model) {
           .eos_token_count = defaults.eosTokens.size()};
 }
 
+Status applyJson(std::string_view text, GenerationSettings &settings) {
+  LLMC_ASSIGN(const Json object, parseJson(text));
+  if (!object.is_object())
+    return fail("expected an object, found {}", jsonExcerpt(object));
+  for (const auto &[key, value] : object.items())
+    LLMC_TRY(settings.set(key, value));
+  return {};
+}
+
 Result<GenerationSettings> readSettings(const llmc_model &model, const llmc_settings &pointee) {
   LLMC_ASSIGN(const llmc_settings given, readStruct(&pointee));
   if (given.early_stopping < 0 || given.early_stopping > LLMC_EARLY_STOPPING_NEVER)
@@ -57,6 +66,8 @@ Result<GenerationSettings> readSettings(const llmc_model &model, const llmc_sett
   settings.stop.assign(stops.begin(), stops.end());
   LLMC_ASSIGN(const auto ends, readList("eos_tokens", given.eos_tokens, given.eos_token_count));
   settings.eosTokens.assign(ends.begin(), ends.end());
+  if (given.more)
+    LLMC_TRY(applyJson(given.more, settings).within("more"));
   return settings;
 }
 

@@ -133,6 +133,9 @@ typedef struct llmc_settings {
   size_t stop_count;
   const int32_t *eos_tokens;
   size_t eos_token_count; /* With none, an answer goes on to its length. */
+  /* NULL, or a JSON object with more of a request's settings, such as {"min_new_tokens": 8}. They
+   * hold over the fields above. */
+  const char *more;
 } llmc_settings;
 
 /* Fills `settings`, whose `size` must be set, with the checkpoint's own and a new random seed. Its

@@ -2,6 +2,7 @@
 
 #include "runtime/text/Conversation.h"
 #include "runtime/text/Unicode.h"
+#include "runtime/text/jinja/Builtins.h"
 #include "runtime/text/jinja/Interpreter.h"
 #include "runtime/text/tokenizer/TokenizerConfig.h"
 
@@ -64,11 +65,12 @@ size_t occurrences(std::string_view text, std::string_view word) {
 
 class JinjaChatTemplate final : public ChatTemplate {
 public:
-  JinjaChatTemplate(std::string_view source, const Json &specialTokens)
+  JinjaChatTemplate(std::string_view source, const Json &specialTokens, const WallClock &clock)
       : source_(source), root_(jinja::parse(source)) {
     for (const auto &[name, token] : specialTokens.items())
       inputs_[name] = token.get<std::string>();
     inputs_["documents"] = nullptr;
+    inputs_["strftime_now"] = jinja::strftimeNow(clock);
   }
 
   Result<std::string> render(const Conversation &conversation,
@@ -158,8 +160,8 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
-                                                        const Json &specialTokens) {
+Result<std::unique_ptr<ChatTemplate>>
+parseChatTemplate(std::string_view source, const Json &specialTokens, const WallClock &clock) {
   if (source.size() > kMaxTemplateBytes)
     return fail("the chat template has {} bytes; the limit is {}", source.size(),
                 kMaxTemplateBytes);
@@ -168,13 +170,14 @@ Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
       source.starts_with(kByteOrderMark))
     source.remove_prefix(kByteOrderMark.size());
   try {
-    return std::make_unique<JinjaChatTemplate>(source, specialTokens);
+    return std::make_unique<JinjaChatTemplate>(source, specialTokens, clock);
   } catch (const jinja::Error &error) {
     return fail("chat template: {}", error.what());
   }
 }
 
-Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source) {
+Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source,
+                                                       const WallClock &clock) {
   LLMC_ASSIGN(const TemplateTexts texts, readTemplateTexts(source));
   if (!texts.standard && !texts.toolUse)
     return fail("{} has no chat template, in chat_template.jinja or tokenizer_config.json; give "
@@ -190,7 +193,7 @@ Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source)
   const auto parse = [&](const std::optional<std::string> &text) -> NamedTemplates::Parsed {
     if (!text)
       return fail(R"({} has no chat template called "default")", texts.origin);
-    return parseChatTemplate(*text, specialTokens).within(texts.origin);
+    return parseChatTemplate(*text, specialTokens, clock).within(texts.origin);
   };
   if (!texts.toolUse)
     return parse(texts.standard);

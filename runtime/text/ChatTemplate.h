@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/text/TextSource.h"
+#include "runtime/text/WallClock.h"
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -25,7 +26,9 @@ public:
 
 /// `specialTokens` is an object of strings, such as "bos_token", which the template sees.
 Result<std::unique_ptr<ChatTemplate>> parseChatTemplate(std::string_view source,
-                                                        const nlohmann::json &specialTokens);
-Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source);
+                                                        const nlohmann::json &specialTokens,
+                                                        const WallClock &clock = localNow);
+Result<std::unique_ptr<ChatTemplate>> loadChatTemplate(const TextSource &source,
+                                                       const WallClock &clock = localNow);
 
 } // namespace llmc

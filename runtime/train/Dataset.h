@@ -3,6 +3,7 @@
 
 #include "runtime/collectives/Ranks.h"
 #include "runtime/text/TextSource.h"
+#include "runtime/text/WallClock.h"
 
 #include <cstdint>
 #include <filesystem>
@@ -57,6 +58,7 @@ struct DataOptions {
   int64_t maxInputs = 0; ///< In one example.
   bool chat = false;     ///< A prompt is a user's message, and its completion the assistant's.
   std::optional<std::string> system; ///< Opens each conversation that has no system message.
+  WallClock clock = localNow;        ///< For a template that shows the date.
   bool skipLongRows = false;
   std::function<void(const std::string &)> warn;
 };

@@ -19,6 +19,7 @@ namespace {
 constexpr char kStateFolder[] = "training_state";
 constexpr char kRecordFile[] = "run.json";
 constexpr char kArraysFile[] = "optimizer.safetensors";
+constexpr char kTemplateTime[] = "template_time"; ///< Local microseconds since 1970.
 /// Goes up whenever a released llmc could misread either file.
 constexpr int kStateFormat = 1;
 
@@ -27,10 +28,13 @@ bool holds(const fs::path &folder, const char *name) {
   return fs::exists(folder / name, ignored);
 }
 
-Status writeRecord(const RunIdentity &identity, int64_t step, const fs::path &folder) {
+Status writeRecord(const RunIdentity &identity, int64_t step, std::optional<LocalTime> templateTime,
+                   const fs::path &folder) {
   if (std::error_code error; !fs::create_directory(folder, error))
     return fail("cannot create {}: {}", folder.string(), error.message());
-  const Json record = {{"format", kStateFormat}, {"step", step}, {"run", identity}};
+  Json record = {{"format", kStateFormat}, {"step", step}, {"run", identity}};
+  if (templateTime)
+    record[kTemplateTime] = templateTime->time_since_epoch().count();
   return writeFileAtomically(folder / kRecordFile,
                              record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
@@ -178,7 +182,15 @@ Status OutputFolder::readRecord() {
     return fail("{} is not the record of a training run", file.string());
   savedStep_ = count("step");
   savedIdentity_ = record["run"].get<RunIdentity>();
+  if (count(kTemplateTime) >= 0)
+    templateTime_ = LocalTime(LocalTime::duration(count(kTemplateTime)));
   return {};
+}
+
+LocalTime OutputFolder::templateTime() {
+  if (!templateTime_)
+    templateTime_ = localNow();
+  return *templateTime_;
 }
 
 std::string OutputFolder::savedSetting(const std::string &name) const {
@@ -201,7 +213,7 @@ Status OutputFolder::save(Executor &executor, const LoraSettings &lora, const Ru
                                                                 : saveCheckpoint(model, folder));
     if (model.writes()) {
       LLMC_TRY(writeOwnTextFiles(text_, folder));
-      LLMC_TRY(writeRecord(identity, step, folder / kStateFolder));
+      LLMC_TRY(writeRecord(identity, step, templateTime_, folder / kStateFolder));
     }
     return saveOptimizerState(model, folder / kStateFolder / kArraysFile);
   };

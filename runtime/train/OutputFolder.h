@@ -5,6 +5,7 @@
 
 #include "runtime/executor/Executor.h"
 #include "runtime/text/TextSource.h"
+#include "runtime/text/WallClock.h"
 #include "runtime/weights/Adapter.h"
 #include "runtime/weights/OutputLock.h"
 
@@ -32,6 +33,10 @@ public:
   /// What the run that is being resumed had under `name`, or nothing.
   std::string savedSetting(const std::string &name) const;
 
+  /// The time at which the run first asked. Saves keep it, so that a template that shows the date
+  /// gives the same rows on resuming.
+  LocalTime templateTime();
+
   /// Each save then has the tokenizer and the template that the run used in place of the base's.
   void keepTextFiles(TextSource text) { text_ = std::move(text); }
 
@@ -54,6 +59,7 @@ private:
   bool replacesOtherRun_ = false;  ///< Until the first save.
   std::optional<int64_t> savedStep_;
   RunIdentity savedIdentity_;
+  std::optional<LocalTime> templateTime_;
 };
 
 } // namespace llmc

@@ -176,7 +176,7 @@ Result<Rows> RowEncoder::fromConversation(OrderedJson row) {
   LLMC_ASSIGN(Conversation conversation, readConversation(std::move(row), options_.system));
   LLMC_TRY(loadTokenizerOnce());
   if (!template_) {
-    LLMC_ASSIGN(template_, loadChatTemplate(options_.text));
+    LLMC_ASSIGN(template_, loadChatTemplate(options_.text, options_.clock));
   }
 
   Rows rows;

@@ -13,6 +13,7 @@ namespace {
 
 constexpr double kSecondsBetweenSaves = 600;
 constexpr char kBatchFlag[] = "--batch";
+constexpr char kData[] = "the data";
 constexpr char kMaths[] = "the model's maths";
 
 LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settings,
@@ -32,7 +33,7 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
   RunIdentity identity = {
       {"the model", fmt::format("{} parameters in {} with {} trained", artifact.parameters,
                                 nameOf(artifact.dataType), artifact.trainedParameters())},
-      {"the data", fmt::format("{} rows with hash {:016x}", dataset.size(), dataset.fingerprint())},
+      {kData, fmt::format("{} rows with hash {:016x}", dataset.size(), dataset.fingerprint())},
       {kBatchFlag, text(settings.batch)},
       {"--lr", text(settings.learningRate.value_or(0))},
       {"--schedule", cosine ? "cosine" : "constant"},
@@ -53,13 +54,20 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
 }
 
 /// A save that has no hash of its model is held to the config that it was saved with, if any.
-Status restore(const OutputFolder &output, Executor &executor, RunIdentity identity) {
+Status restore(const OutputFolder &output, Executor &executor, RunIdentity identity, bool newData) {
   if (output.savedSetting(kMaths).empty()) {
     identity.erase(kMaths);
     LLMC_TRY(checkConfigIn(output.path(), executor.artifact().checkpoint.config)
                  .within("cannot resume " + output.path().string()));
   }
-  return output.restore(executor, identity);
+  // Judged last, since the way out that this error offers mends nothing else.
+  const std::string saved = output.savedSetting(kData), now = std::exchange(identity[kData], saved);
+  LLMC_TRY(output.restore(executor, identity));
+  if (saved == now || newData)
+    return {};
+  return fail("cannot resume {}: the data was {} and is now {}; to go on with these rows, add "
+              "--new-data",
+              output.path().string(), saved, now);
 }
 
 /// The default batch depends on the mesh, and a run may go on with another.
@@ -111,7 +119,7 @@ Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
     trainer.identity_["the base model"] = start.base;
 
   if (const std::optional<int64_t> saved = trainer.output_.savedStep()) {
-    LLMC_TRY(restore(trainer.output_, executor, trainer.identity_));
+    LLMC_TRY(restore(trainer.output_, executor, trainer.identity_, settings.newData));
     if (*saved > trainer.settings_.steps)
       return fail("cannot resume {}: it is at step {}, past this run's last of {}",
                   trainer.output_.path().string(), *saved, trainer.settings_.steps);

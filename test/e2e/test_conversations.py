@@ -59,6 +59,14 @@ class Conversations(TrainingTest):
         for flags in (("--adapter", again), ("--weights", merged)):
             self.assert_renders({"messages": [QUESTION]}, "<U>Q;<A>", *flags)
 
+    def test_a_run_whose_template_shows_the_time_resumes(self) -> None:
+        self.template.write_text("{{ strftime_now('%M%S%f') }}" + TEMPLATE)
+        data = self.requests([{"messages": [QUESTION, ANSWER]}])
+        words = ("train", self.artifact, "--data", data, "-o", self.output, "--resume")
+        for steps in (1, 2, 3):
+            [step] = self.lines(*words, "--chat-template", self.template, "--steps", steps)
+            self.assertEqual(step["step"], steps)
+
     def test_a_tokenizer_stays_with_what_was_trained_on_it(self) -> None:
         def first_loss(row: Json, *flags: Word) -> float:
             data = self.requests([row])

@@ -62,6 +62,10 @@ class Package(LlmcTest):
             {"stop": TEXT["text"][6:9], "top_k": None},
             {"eos_token_id": TEXT["greedy"][2]},
             {"ignore_eos": True, "eos_token_id": TEXT["greedy"][2]},
+            {"min_new_tokens": 5, "eos_token_id": TEXT["greedy"][2], "typical_p": False},
+            {"suppress_tokens": TEXT["greedy"][:1], "no_repeat_ngram_size": 1},
+            {"begin_suppress_tokens": TEXT["greedy"][:1]},
+            {"bad_words_ids": [TEXT["greedy"][1:3]]},
         ):
             path = self.requests([{"prompt": TEXT["prompt"], **settings}])
             [line] = self.lines("run", self.artifact, "--input", path)

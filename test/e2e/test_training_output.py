@@ -72,10 +72,26 @@ class Output(TrainingTest):
         self.assert_refused(["step 2", "last of 1"], *words, "--steps", 1)
         self.assertEqual(self.lines(*words, "--steps", 2), [])
         self.requests([[1, 2, 3]])
-        self.assert_refused(["the data", "10 rows", "1 rows"], *words)
+        self.assert_refused(["the data", "10 rows", "1 rows", "--new-data"], *words)
         self.assertEqual(contents(self.output), before)
         self.llmc(*self.command(artifact, "--resume", "--steps", 3))
         self.assertEqual((self.saved_step(), (self.output / "notes.txt").read_text()), (3, "mine"))
+
+    def test_new_data_keeps_the_step_and_the_optimizers_state(self) -> None:
+        artifact = self.compile_for("lora", LLAMA)
+        row = [1, 2, 3, 4]
+
+        def words(rows: int, *flags: Word) -> list[Word]:
+            data = self.requests([row] * rows)
+            return ["train", artifact, "--data", data, "-o", self.output, "--batch", 1, *flags]
+
+        # One row and two copies of it are other data with the same losses.
+        unbroken = losses(self.lines(*words(1, "--steps", 5)))
+        self.llmc(*words(1, "--steps", 2, "--overwrite"))
+        self.assert_refused(["--seed"], *words(2, "--resume", "--new-data", "--seed", 1))
+        resumed = self.lines(*words(2, "--steps", 4, "--resume", "--new-data"))
+        resumed += self.lines(*words(2, "--steps", 5, "--resume"))
+        self.assertEqual(losses(resumed), unbroken[2:])
 
     def test_a_save_keeps_the_users_links_and_pipes(self) -> None:
         words = self.command(self.compile_for("lora", LLAMA), "--resume")

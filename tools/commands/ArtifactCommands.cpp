@@ -200,6 +200,8 @@ void addTrain(CLI::App &app, Status &outcome) {
   addCount(command, "--save-every", options.intervals.save,
            "Steps between saves (default: every 10 minutes)");
   command.add_flag("--resume", options.resume, "Go on from the output's last save");
+  command.add_flag("--new-data", options.settings.newData, "Resume although the rows have changed")
+      ->needs("--resume");
   command.add_flag("--overwrite", options.overwrite, "Replace an earlier result")
       ->excludes("--resume");
   command.add_flag("--json", options.json, "Print a line of JSON for each step");

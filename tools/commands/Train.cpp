@@ -114,7 +114,7 @@ Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &op
 }
 
 Result<Dataset> readData(const Executor &executor, const TrainOptions &options,
-                         const TextSource &text) {
+                         const TextSource &text, OutputFolder &output) {
   const Artifact &artifact = executor.artifact();
   return readDataset({.file = options.data == "-" ? "/dev/stdin" : options.data,
                       .text = text,
@@ -123,6 +123,7 @@ Result<Dataset> readData(const Executor &executor, const TrainOptions &options,
                                                               : artifact.maxSequenceLength,
                       .chat = options.chat.wrapsPrompts,
                       .system = options.chat.system,
+                      .clock = [&] { return output.templateTime(); },
                       .skipLongRows = options.skipLongRows,
                       .warn = printWarning});
 }
@@ -133,7 +134,7 @@ Result<Dataset> shareData(Executor &executor, const TrainOptions &options, Outpu
   if (executor.ranks().leads()) {
     LLMC_ASSIGN(TextSource text, openTextSource(executor.checkpointFolder(), options.model.adapter,
                                                 options.templateFile));
-    LLMC_ASSIGN(dataset, readData(executor, options, text));
+    LLMC_ASSIGN(dataset, readData(executor, options, text, output));
     output.keepTextFiles(std::move(text));
   }
   dataset.broadcast(executor.ranks());

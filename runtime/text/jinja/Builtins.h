@@ -1,6 +1,7 @@
 // Filters, tests and global functions, as transformers sets them up for chat templates.
 #pragma once
 
+#include "runtime/text/WallClock.h"
 #include "runtime/text/jinja/Arguments.h"
 #include "runtime/text/jinja/Budget.h"
 
@@ -22,6 +23,9 @@ std::optional<Value> applySequenceFilter(const Value &value, std::string_view na
 /// `value is name(arguments)`. Throws for a test that is not supported.
 bool applyTest(const Value &value, std::string_view name, const Arguments &arguments,
                Budget &budget);
+
+/// The function `strftime_now`.
+Value strftimeNow(const WallClock &clock);
 
 /// `namespace()` adds to `namespaces`, which must outlive the result.
 Variables globalFunctions(std::forward_list<Variables> &namespaces);

@@ -4,8 +4,6 @@
 #include "runtime/text/jinja/Operators.h"
 #include "runtime/text/jinja/Printing.h"
 
-#include <chrono>
-#include <ctime>
 #include <utility>
 
 namespace llmc::jinja {
@@ -56,13 +54,12 @@ Value raiseException(const Arguments &arguments) {
   throw Error("{}", printable(replaceAll(toText(message), "\n", " ")));
 }
 
-Value strftimeNow(const Arguments &arguments) {
+Value formatTime(LocalTime now, const Arguments &arguments) {
   const std::string format = arguments.bind("strftime_now", {{"format"}})[0].string();
-  const auto now = std::chrono::system_clock::now();
-  const std::time_t seconds = std::chrono::system_clock::to_time_t(now);
-  const auto microseconds = now.time_since_epoch() / std::chrono::microseconds(1) % 1'000'000;
+  const std::time_t seconds = now.time_since_epoch() / std::chrono::seconds(1);
+  const auto microseconds = now.time_since_epoch().count() % 1'000'000;
   std::tm local{};
-  localtime_r(&seconds, &local);
+  gmtime_r(&seconds, &local);
   // Python has %f, and its time has no zone. With the dot, an empty result can only be an overflow.
   std::string forC = ".";
   for (size_t at = 0; at < format.size(); ++at) {
@@ -82,6 +79,11 @@ Value strftimeNow(const Arguments &arguments) {
 
 } // namespace
 
+Value strftimeNow(const WallClock &clock) {
+  return Object{"a function",
+                [clock](const Arguments &arguments) { return formatTime(clock(), arguments); }};
+}
+
 Variables globalFunctions(std::forward_list<Variables> &namespaces) {
   Variables globals;
   const auto add = [&](const char *name, std::function<Value(const Arguments &)> call) {
@@ -91,7 +93,6 @@ Variables globalFunctions(std::forward_list<Variables> &namespaces) {
   add("dict", makeDict);
   add("joiner", makeJoiner);
   add("raise_exception", raiseException);
-  add("strftime_now", strftimeNow);
   add("namespace", [&namespaces](const Arguments &arguments) -> Value {
     const Value members = makeDict(arguments);
     Variables &space = namespaces.emplace_front();

@@ -206,6 +206,8 @@ TEST_F(Api, RefusesMistakesInTheCall) {
   EXPECT_EQ(attempt(request), "usage: tokens is NULL, but its count is 2");
   EXPECT_THAT(attempt({}), HasSubstr("usage: llmc_request.size is 0"));
   EXPECT_EQ(outcomeOf(llmc_score(nullptr, &request, 1, nullptr, nullptr)), "usage: model is NULL");
+  settings.more = "[8]";
+  EXPECT_EQ(attempt(requestOf(prompts[0])), "usage: more: expected an object, found [8]");
 
   llmc_model *other = model;
   EXPECT_THAT(outcomeOf(llmc_model_load("absent.llmc", nullptr, &other)),

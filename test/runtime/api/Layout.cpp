@@ -44,6 +44,7 @@ FIELD(llmc_settings, stop, 64, const char *const *);
 FIELD(llmc_settings, stop_count, 72, size_t);
 FIELD(llmc_settings, eos_tokens, 80, const int32_t *);
 FIELD(llmc_settings, eos_token_count, 88, size_t);
+FIELD(llmc_settings, more, 96, const char *);
 
 FIELD(llmc_message, role, 0, const char *);
 FIELD(llmc_message, content, 8, const char *);

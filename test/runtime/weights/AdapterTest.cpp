@@ -81,11 +81,10 @@ TEST_F(Adapters, TheFirstPatternAsWrittenCounts) {
 TEST_F(Adapters, TensorsThatPeftWouldIgnoreAreRefused) {
   tensors = {f32Tensor(factorName("h.12.up", kLoraA), {1, 3}),
              f32Tensor(factorName("h.12.up", kLoraB), {2, 1})};
-  for (const char *options :
-       {R"("target_modules": ["down", "up"], "layers_to_transform": [0, 12])",
-        R"("target_modules": ".*up|down", "exclude_modules": ["p"])",
-        R"("target_modules": "all-linear", "exclude_modules": "up")",
-        R"("target_modules": ["h.12.up"], "layers_to_transform": 1)"})
+  for (const char *options : {R"("target_modules": ["down", "up"], "layers_to_transform": [0, 12])",
+                              R"("target_modules": ".*up|down", "exclude_modules": ["p"])",
+                              R"("target_modules": "all-linear", "exclude_modules": "up")",
+                              R"("target_modules": ["h.12.up"], "layers_to_transform": 1)"})
     EXPECT_OK(open(options));
   EXPECT_FAILURE(open(R"("target_modules": ["p"])"), "target_modules", "h.12.up");
   EXPECT_FAILURE(open(R"("target_modules": "up")"), "target_modules");
