@@ -47,7 +47,7 @@ llmc_install_licences(runtime libcli11-dev libflatbuffers-dev libfmt-dev libhwy-
 if(LLMC_COMPILER)
   llmc_product($ORIGIN/../${private_libraries} llmc llmc-opt)
   install(TARGETS llmc llmc-opt DESTINATION bin COMPONENT compiler)
-  install(FILES README.md DESTINATION ${documents} COMPONENT compiler)
+  install(FILES README.md CHANGELOG.md DESTINATION ${documents} COMPONENT compiler)
   install(DIRECTORY docs examples DESTINATION ${documents} COMPONENT compiler)
   install(DIRECTORY models/examples DESTINATION ${documents}/models COMPONENT compiler)
   # The manual links to these.

@@ -18,7 +18,7 @@ def InlineCalls : ModulePass<"transformer-inline-calls"> {
 
 def CheckModel : ModulePass<"transformer-check-model"> {
   let summary = "Checks what a model must hold beyond its ops' own rules";
-  let description = [{ Needs calls inlined. Later passes rely on it and do not check again. }];
+  let description = [{ Needs calls inlined. Guards divisions whose divisor may be zero. }];
 }
 
 def ResolveScopes : ModulePass<"transformer-resolve-scopes"> {

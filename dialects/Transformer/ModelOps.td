@@ -26,7 +26,7 @@ def Transformer_CheckpointOp : Transformer_Op<"checkpoint", [HasParent<"::mlir::
     `relative_path` is taken from the folder of the `.mlir` file and is tried before `path`.
     A stored name may have or lack `optional_prefix`. Stored tensors whose names end in one of
     `ignored` are no weights. `ties` maps a weight's name to another under which it may be stored.
-    `config` is the text of the config.json to save with a model that has no folder.
+    `config` is the text of the config.json that was imported, to which weights are held.
 
     ```mlir
     transformer.checkpoint {relative_path = "weights", ties = {embed.weight = "head.weight"}}

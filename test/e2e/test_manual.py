@@ -16,7 +16,7 @@ import small_chat_model
 from harness import BIN, ROOT, cmake_setting
 from markdown_links import broken_links
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(
     r"^(?:<!-- (?:not run: (?P<reason>.+?)|file: (?P<file>\S+)) -->\n+)?"
     r"(?P<indent> *)```(?P<language>\w*)\n(?P<text>(?s:.*?))^ *```$",
