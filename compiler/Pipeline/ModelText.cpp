@@ -176,8 +176,9 @@ private:
   Status visitReference(StringRef rest) {
     if (previous_.starts_with("%") && token_.drop_front().ltrim(kDigits).empty()) {
       uint32_t number = 0;
-      if (token_.drop_front().getAsInteger(10, number) ||
-          (expanded_ += number * kBytesOfResult) > kMaxExpandedBytes)
+      const bool overflows = token_.drop_front().getAsInteger(10, number);
+      expanded_ += number * kBytesOfResult;
+      if (overflows || expanded_ > kMaxExpandedBytes)
         return refuse(fmt::format("the result number {} is too large", token_.str()));
       return {};
     }

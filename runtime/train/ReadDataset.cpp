@@ -37,8 +37,9 @@ bool opensWith(std::string_view text, std::string_view characters) {
   size_t at = 0;
   for (const char character : characters) {
     at = text.find_first_not_of(kBlanks, at);
-    if (at == std::string_view::npos || text[at++] != character)
+    if (at == std::string_view::npos || text[at] != character)
       return false;
+    ++at;
   }
   return true;
 }

@@ -75,7 +75,8 @@ Status checkCallsAreShown(const ChatTemplate &chat, Conversation conversation,
   const OrderedJson turn = conversation.messages.back();
   for (const char *key : {"tool_calls", "function_call"}) {
     const auto calls = turn.find(key);
-    if (calls == turn.end() || calls->empty() || *calls == "")
+    if (calls == turn.end() || calls->empty() ||
+        (calls->is_string() && calls->get_ref<const std::string &>().empty()))
       continue;
     const size_t count = calls->is_array() ? calls->size() : 1;
     for (const size_t index : std::set{size_t{0}, count - 1}) {

@@ -33,7 +33,7 @@ bool isCaseIgnorable(char32_t code) {
 }
 
 template <typename Iterator>
-bool startsCased(Iterator begin, Iterator end) {
+bool startsCased(const Iterator &begin, const Iterator &end) {
   const Iterator first = std::find_if_not(begin, end, isCaseIgnorable);
   return first != end && isCased(*first);
 }
