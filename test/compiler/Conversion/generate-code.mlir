@@ -1,19 +1,28 @@
-// RUN: llmc compile %examples/parallel-block.mlir --arch sm_90 --compile-to codegen | FileCheck %s --check-prefix=SM90
-// RUN: llmc compile %examples/parallel-block.mlir --arch sm_80 --compile-to codegen | FileCheck %s --check-prefix=SM80
-// RUN: llmc compile %examples/parallel-block.mlir --arch generic --compile-to codegen | FileCheck %s --check-prefix=CPU
+// RUN: llmc-opt %s -exec-generate-code=arch=generic | FileCheck %s --check-prefixes=CHECK,CPU
+// RUN: llmc-opt %s -exec-generate-code=arch=sm_80 | FileCheck %s --check-prefixes=CHECK,CUDA
 
-// A kernel that may start early touches nothing before its wait.
-// SM90-LABEL: module @code
-// SM90: func.func @feed_tokens_embedding
-// SM90-NOT: llvm.load
-// SM90: "griddepcontrol.wait;", "~{memory}"
-// SM90: llvm.load
+// The routines stay, since their plans are made from them.
+// CHECK: func.func private @square
+// CHECK-LABEL: module @code
 
-// SM80-LABEL: module @code
-// SM80-NOT: griddepcontrol
-// SM80: func.func @logprob
-// SM80: llvm.nvvm.shfl.sync.bfly.f32
+// One loop computes each element, and rounds it to the type that the result is stored in.
+// CPU: func.func private @square.body
+// CPU: scf.for
+// CUDA: func.func @square
+// CHECK-NOT: tensor<
+// CHECK: arith.mulf %[[X:.*]], %[[X]] : f32
+// CHECK: arith.truncf {{.*}} to {{.*}}bf16
+// CHECK: llvm.store
 
-// CPU-LABEL: module @code
-// CPU: func.func @feed_tokens_embedding(%{{.*}}: !llvm.ptr, %{{.*}}: i64, %{{.*}}: i64)
-// CPU: func.func private @feed_tokens_embedding.body(%{{.*}}: !llvm.ptr {llvm.noalias}
+// A tuned kernel needs no code.
+// CHECK-NOT: @add_up
+
+!x = tensor<?x?x6xf32>
+func.func private @square(%x: !x) -> !x attributes {exec.kind = "generated", exec.storage = [f32, bf16]} {
+  %0 = arith.mulf %x, %x : !x
+  return %0 : !x
+}
+func.func private @add_up(%x: tensor<4x8xf32>, %sum: !transformer.state) attributes {exec.kind = "library", exec.storage = [f32, f32]} {
+  transformer.accumulate %x into %sum : tensor<4x8xf32>
+  return
+}
