@@ -1,4 +1,4 @@
-// Compiles a model: the library behind `llmc compile`.
+// Runs the stages with options that are all decided. compiler/Driver decides the rest.
 #pragma once
 
 #include "compiler/Pipeline/Pipeline.h"

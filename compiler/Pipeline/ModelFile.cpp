@@ -30,12 +30,17 @@ bool holdsWeights(const fs::path &place) {
 
 } // namespace
 
-Result<OwningOpRef<ModuleOp>> readModelFile(MLIRContext &context, const fs::path &path) {
-  LLMC_ASSIGN(const std::string contents, readFile(path, kMaxModelFileBytes));
-  StringRef text = contents;
-  text.consume_front("\xef\xbb\xbf");
+Result<std::string> readModelText(const fs::path &path) {
+  LLMC_ASSIGN(std::string text, readFile(path, kMaxModelFileBytes));
+  if (constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf"; text.starts_with(kByteOrderMark))
+    text.erase(0, kByteOrderMark.size());
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     return fail("{} is UTF-16; save it as UTF-8", path.string());
+  return text;
+}
+
+Result<OwningOpRef<ModuleOp>> parseModel(MLIRContext &context, const std::string &text,
+                                         const fs::path &path) {
   LLMC_TRY(checkModelText(context, text, path.string()));
   OwningOpRef<ModuleOp> module =
       parseSourceString<ModuleOp>(text, ParserConfig(&context), path.string());

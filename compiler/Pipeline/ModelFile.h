@@ -10,9 +10,13 @@
 
 namespace llmc {
 
-/// Parses and verifies. The checkpoint's `path` is then where it was found from this file.
-Result<mlir::OwningOpRef<mlir::ModuleOp>> readModelFile(mlir::MLIRContext &context,
-                                                        const std::filesystem::path &path);
+/// Without a byte-order mark.
+Result<std::string> readModelText(const std::filesystem::path &path);
+
+/// Parses and verifies the text of `path`. The checkpoint's `path` is then where it was found from
+/// that file.
+Result<mlir::OwningOpRef<mlir::ModuleOp>>
+parseModel(mlir::MLIRContext &context, const std::string &text, const std::filesystem::path &path);
 
 /// The text of a file that will be stored at `path`.
 std::string printModel(mlir::ModuleOp module, const std::filesystem::path &path);

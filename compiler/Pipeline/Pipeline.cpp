@@ -3,6 +3,7 @@
 #include "compiler/Conversion/Codegen.h"
 #include "compiler/Passes.h"
 #include "compiler/Pipeline/Placement.h"
+#include "compiler/Pipeline/VerifyStage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -38,44 +39,7 @@ void addFusion(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createFuseSiblings());
 }
 
-struct StageOptions : PassPipelineOptions<StageOptions> {
-  Option<std::string> architecture{*this, "arch", llvm::cl::init("generic")};
-  Option<int64_t> maxBatch{*this, "max-batch", llvm::cl::init(4)};
-  Option<int64_t> maxLength{*this, "max-seq-len", llvm::cl::init(128)};
-};
-
-} // namespace
-
-void registerDialects(DialectRegistry &registry) {
-  registry.insert<transformer::TransformerDialect, exec::ExecDialect, arith::ArithDialect,
-                  func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
-                  tensor::TensorDialect, scf::SCFDialect, LLVM::LLVMDialect>();
-}
-
-void registerPasses() { registerLlmcPasses(); }
-
-void registerPipelines() {
-  for (const auto [index, name] : llvm::enumerate(kStageNames))
-    PassPipelineRegistration<StageOptions>(
-        fmt::format("llmc-{}", name), fmt::format("The compiler's {} stage", name),
-        [stage = static_cast<Stage>(index)](OpPassManager &passes, const StageOptions &given) {
-          CompileOptions options{.maxBatch = given.maxBatch, .maxSequenceLength = given.maxLength};
-          // The passes check the name.
-          options.target.name = given.architecture;
-          addStage(passes, stage, options);
-        });
-}
-
-void addBucketing(OpPassManager &passes, const CompileOptions &options) {
-  // A GPU needs more rows than a CPU to reach its matrix rate.
-  const int64_t chunk = options.target.name.starts_with("sm_") ? 2048 : 512;
-  passes.addPass(
-      createAssignBuckets({seatsOf(options), options.maxSequenceLength, options.bucketSize,
-                           options.prefillChunk > 0 ? options.prefillChunk : chunk,
-                           llvm::to_vector(options.contextBuckets)}));
-}
-
-void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options) {
+void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &options) {
   const std::string &architecture = options.target.name;
   switch (stage) {
   case Stage::Input:
@@ -123,6 +87,58 @@ void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options)
     passes.addPass(createGenerateCode({architecture}));
     return passes.addNestedPass<ModuleOp>(createCSEPass());
   }
+}
+
+struct StageOptions : PassPipelineOptions<StageOptions> {
+  Option<std::string> architecture{*this, "arch", llvm::cl::init("generic")};
+  Option<int64_t> maxBatch{*this, "max-batch", llvm::cl::init(4)};
+  Option<int64_t> maxLength{*this, "max-seq-len", llvm::cl::init(128)};
+};
+
+} // namespace
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<transformer::TransformerDialect, exec::ExecDialect, arith::ArithDialect,
+                  func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
+                  tensor::TensorDialect, scf::SCFDialect, LLVM::LLVMDialect>();
+}
+
+std::optional<Stage> stageNamed(std::string_view name) {
+  const auto *found = std::ranges::find(kStageNames, name);
+  if (found == kStageNames.end())
+    return std::nullopt;
+  return static_cast<Stage>(found - kStageNames.begin());
+}
+
+void registerPasses() {
+  registerLlmcPasses();
+  registerPass([] { return createVerifyStage(Stage::Input); });
+}
+
+void registerPipelines() {
+  for (const auto [index, name] : llvm::enumerate(kStageNames))
+    PassPipelineRegistration<StageOptions>(
+        fmt::format("llmc-{}", name), fmt::format("The compiler's {} stage", name),
+        [stage = static_cast<Stage>(index)](OpPassManager &passes, const StageOptions &given) {
+          CompileOptions options{.maxBatch = given.maxBatch, .maxSequenceLength = given.maxLength};
+          // The passes check the name.
+          options.target.name = given.architecture;
+          addStage(passes, stage, options);
+        });
+}
+
+void addBucketing(OpPassManager &passes, const CompileOptions &options) {
+  // A GPU needs more rows than a CPU to reach its matrix rate.
+  const int64_t chunk = options.target.name.starts_with("sm_") ? 2048 : 512;
+  passes.addPass(
+      createAssignBuckets({seatsOf(options), options.maxSequenceLength, options.bucketSize,
+                           options.prefillChunk > 0 ? options.prefillChunk : chunk,
+                           llvm::to_vector(options.contextBuckets)}));
+}
+
+void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options) {
+  addPassesOf(passes, stage, options);
+  passes.addPass(createVerifyStage(stage));
 }
 
 } // namespace llmc

@@ -14,6 +14,8 @@ enum class Stage : uint8_t { Input, Raise, Derive, Shard, Fuse, Schedule, Bucket
 inline constexpr std::array<std::string_view, 8> kStageNames = {
     "input", "raise", "derive", "shard", "fuse", "schedule", "bucket", "codegen"};
 
+std::optional<Stage> stageNamed(std::string_view name);
+
 /// A switch changes speed, never the function.
 struct FusionSwitches {
   bool rope = true;
@@ -56,6 +58,7 @@ struct CompileOptions {
   Mesh mesh;
   std::string layout; ///< A name or a JSON file. Empty for the model's own, or else "tensor".
   PlacementOptions placement;
+  std::string reproducer; ///< If a pass fails, this file gets its pipeline and input. May be empty.
 };
 
 /// The sequences in flight on one replica.
@@ -67,6 +70,7 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// Makes each stage a named pipeline, such as -llmc-fuse, with default options.
 void registerPipelines();
 
+/// Ends with a check of what the stage promises the next.
 void addStage(mlir::OpPassManager &passes, Stage stage, const CompileOptions &options);
 /// The bucket stage without its memory plan.
 void addBucketing(mlir::OpPassManager &passes, const CompileOptions &options);

@@ -66,12 +66,7 @@ Status addRoutines(ModuleOp module, const Architecture &target,
     artifact.routines.push_back(std::move(plan.routine));
     artifact.routineCosts.push_back(routineCost(routine));
   }
-  // On CUDA the epilogues have become text.
-  for (auto function : llvm::make_early_inc_range(code.getOps<func::FuncOp>()))
-    if (target.isCuda() && function->hasAttr(kOperandsAttribute))
-      function.erase();
-  if (failed(lowerToLlvmDialect(code, target)))
-    return fail("an op cannot be compiled for {}", target.name);
+  LLMC_TRY(lowerToLlvmDialect(code, target));
 
   artifact.modules.resize(sources.size());
   std::vector<Status> outcomes(sources.size());

@@ -67,7 +67,7 @@ void joinNeighbouringAccesses(llvm::Module &module) {
 
 } // namespace
 
-Result<std::string> emitWithLlvm(llvm::Module &module, const Architecture &target) {
+Status optimise(llvm::Module &module, const Architecture &target) {
   LLMC_ASSIGN(const std::unique_ptr<llvm::TargetMachine> machine, machineFor(target));
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
@@ -75,7 +75,12 @@ Result<std::string> emitWithLlvm(llvm::Module &module, const Architecture &targe
     return fail("LLVM's optimiser failed: {}", llvm::toString(std::move(error)));
   if (target.isCuda())
     joinNeighbouringAccesses(module);
+  return {};
+}
 
+Result<std::string> emitWithLlvm(llvm::Module &module, const Architecture &target) {
+  LLMC_TRY(optimise(module, target));
+  LLMC_ASSIGN(const std::unique_ptr<llvm::TargetMachine> machine, machineFor(target));
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;

@@ -1,3 +1,4 @@
+#include "compiler/Conversion/Codegen.h"
 #include "compiler/Target/CompileCache.h"
 #include "compiler/Target/Llvm.h"
 #include "kernels/plan/Nvrtc.h"
@@ -48,9 +49,7 @@ LogicalResult expand(ModuleOp code, const Architecture &target) {
   return applyPatternsGreedily(code, std::move(patterns));
 }
 
-} // namespace
-
-LogicalResult lowerToLlvmDialect(ModuleOp code, const Architecture &target) {
+LogicalResult convert(ModuleOp code, const Architecture &target) {
   MLIRContext *context = code.getContext();
   context->loadDialect<cf::ControlFlowDialect>();
   registerBuiltinDialectTranslation(*context);
@@ -76,6 +75,35 @@ LogicalResult lowerToLlvmDialect(ModuleOp code, const Architecture &target) {
   return applyFullConversion(code, legal, std::move(patterns));
 }
 
+Result<std::unique_ptr<llvm::Module>> translate(ModuleOp code, llvm::LLVMContext &context) {
+  if (std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(code, context, "llmc"))
+    return module;
+  return fail("the generated code does not translate to LLVM IR");
+}
+
+} // namespace
+
+Status lowerToLlvmDialect(ModuleOp code, const Architecture &target) {
+  for (auto function : llvm::make_early_inc_range(code.getOps<func::FuncOp>()))
+    if (target.isCuda() && function->hasAttr(kOperandsAttribute))
+      function.erase();
+  return succeeded(convert(code, target)) ? Status()
+                                          : fail("an op cannot be compiled for {}", target.name);
+}
+
+Result<std::string> printLlvmIr(ModuleOp module, const Architecture &target) {
+  auto code = module.lookupSymbol<ModuleOp>(kCodeModule);
+  LLMC_TRY(lowerToLlvmDialect(code, target));
+  llvm::LLVMContext context;
+  LLMC_ASSIGN(const std::unique_ptr<llvm::Module> translated, translate(code, context));
+  if (target.isCuda())
+    LLMC_TRY(makeKernels(*translated));
+  LLMC_TRY(optimise(*translated, target));
+  std::string text;
+  llvm::raw_string_ostream(text) << *translated;
+  return text;
+}
+
 Result<CodeModule> compileLowered(ModuleOp code, const Architecture &target) {
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -86,9 +114,7 @@ Result<CodeModule> compileLowered(ModuleOp code, const Architecture &target) {
       {text, target.name, LLVM_VERSION_STRING, kBackendRevision, platform},
       [&]() -> Result<CodeModule> {
         llvm::LLVMContext context;
-        const std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(code, context, "llmc");
-        if (!module)
-          return fail("the generated code does not translate to LLVM IR");
+        LLMC_ASSIGN(const std::unique_ptr<llvm::Module> module, translate(code, context));
         return target.isCuda() ? buildCubin(*module, target) : buildSharedObject(*module, target);
       });
 }

@@ -51,11 +51,15 @@ Result<std::string> assemble(const std::string &ptx, const Architecture &target)
 
 } // namespace
 
-Result<CodeModule> buildCubin(llvm::Module &module, const Architecture &target) {
+Status makeKernels(llvm::Module &module) {
   for (llvm::Function &function : module)
     if (!function.isDeclaration())
       function.setCallingConv(llvm::CallingConv::PTX_Kernel);
-  LLMC_TRY(linkLibdevice(module));
+  return linkLibdevice(module);
+}
+
+Result<CodeModule> buildCubin(llvm::Module &module, const Architecture &target) {
+  LLMC_TRY(makeKernels(module));
   LLMC_ASSIGN(std::string ptx, emitWithLlvm(module, target));
   LLMC_ASSIGN(std::string cubin, assemble(ptx, target));
   return CodeModule{std::move(cubin), std::move(ptx)};

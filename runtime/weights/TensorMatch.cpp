@@ -1,11 +1,27 @@
 #include "runtime/weights/TensorMatch.h"
 
+#include "runtime/base/NearestName.h"
 #include "runtime/weights/Convert.h"
 
 #include <set>
 
 namespace llmc {
 namespace {
+
+/// Only a tensor that the model does not read can be the one that it misspells.
+std::string guessAtMissing(std::string_view name, const Checkpoint &checkpoint,
+                           const CheckpointReference &naming,
+                           const std::set<const StoredTensor *> &used) {
+  std::vector<std::string_view> unread;
+  for (const StoredTensor &tensor : checkpoint.tensors())
+    if (!used.contains(&tensor))
+      unread.emplace_back(tensor.name);
+  for (const std::string &spelling :
+       {std::string(name), otherSpelling(name, naming.optionalPrefix)})
+    if (const std::optional<std::string_view> nearest = nearestName(spelling, unread))
+      return fmt::format("did the model mean {}?", *nearest);
+  return "are these another model's weights?";
+}
 
 Status checkStored(const StoredTensor &tensor, const std::vector<int64_t> &shape) {
   if (tensor.shape != shape)
@@ -108,10 +124,9 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
       }
     }
   if (!missing.empty())
-    return fail("{} has no tensor {}, and lacks {} of the model's {} in all; are these another "
-                "model's weights?",
-                checkpoint.folder().string(), missing.front(), missing.size(),
-                match.tensors.size());
+    return fail("{} has no tensor {}, and lacks {} of the model's {} in all; {}",
+                checkpoint.folder().string(), missing.front(), missing.size(), match.tensors.size(),
+                guessAtMissing(missing.front(), checkpoint, naming, used));
   LLMC_TRY(checkTies(checkpoint, naming, used));
 
   // A tensor begins where its first part does.

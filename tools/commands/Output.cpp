@@ -12,6 +12,7 @@ namespace {
 
 int firstWriteError = 0;
 bool silenced = false;
+std::string errorDetails;
 
 void printDiagnostic(std::string_view kind, std::string_view message) {
   if (silenced)
@@ -46,7 +47,13 @@ Status finishOutput() {
   return fail("cannot write the output: {}", std::strerror(firstWriteError));
 }
 
-void printError(std::string_view message) { printDiagnostic("error", message); }
+void printError(std::string_view message) {
+  printDiagnostic("error", message);
+  if (!errorDetails.empty() && !silenced)
+    std::fputs(std::exchange(errorDetails, "").c_str(), stderr);
+}
+
+void followNextErrorWith(std::string lines) { errorDetails = std::move(lines); }
 
 void printWarning(const std::string &message) { printDiagnostic("warning", message); }
 

@@ -26,6 +26,8 @@ Status finishOutput();
 void printError(std::string_view message);
 void printWarning(const std::string &message);
 void printNote(std::string_view message);
+/// `lines` are whole and printable, and say more about the error, as an excerpt of a file does.
+void followNextErrorWith(std::string lines);
 
 /// `text` as a JSON string, with any invalid UTF-8 replaced.
 std::string jsonString(std::string_view text);

@@ -126,7 +126,7 @@ void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
 
 } // namespace
 
-void addDeviceFlags(CLI::App &command, DeviceFlags &device, const std::string &otherwise) {
+void addDeviceFlags(CLI::App &command, StatedDevice &device, const std::string &otherwise) {
   std::vector<std::string_view> names;
   for (const Datasheet &sheet : kDatasheets)
     names.push_back(sheet.name);

@@ -12,6 +12,6 @@ namespace llmc {
 void addCompileFlags(CLI::App &command, CompileCommand &compile);
 
 /// `otherwise` tells the help which device is meant when none is named.
-void addDeviceFlags(CLI::App &command, DeviceFlags &device, const std::string &otherwise);
+void addDeviceFlags(CLI::App &command, StatedDevice &device, const std::string &otherwise);
 
 } // namespace llmc

@@ -31,7 +31,10 @@ void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
   addName(command, "--tuning", compile.tuningFile, "FILE",
           "Kernel choices from `llmc tune`, or none (default: those in the cache)");
   addName(command, "--compile-to", compile.compileTo, "STAGE",
-          "Print the IR after input, raise, derive, shard, fuse, schedule, bucket or codegen");
+          "Print the IR after input, raise, derive, shard, fuse, schedule, bucket or codegen, or "
+          "the code as llvm or ptx");
+  addName(command, "--reproducer", compile.reproducer, "FILE",
+          "If a pass fails or crashes, write what `llmc-opt --run-reproducer` needs to repeat it");
   command.callback([&] { outcome = compile.run(); });
 }
 
@@ -43,7 +46,7 @@ void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
                       "Sequences (default: 1)");
   addInRange<int64_t>(command, "--seq-len", flops.length, 1, limits::kLength,
                       "Positions in each (default: --max-seq-len, or the model's up to 2048)");
-  DeviceFlags &device = flops.compile.device;
+  StatedDevice &device = flops.compile.device;
   addDeviceFlags(command, device, "h100");
   addAmount(command, "--peak-tflops", device.peakTeraflops, "Its TFLOP/s")->group("Device");
   addAmount(command, "--peak-bandwidth", device.peakGigabytesPerSecond, "Its memory's GB/s")

@@ -22,20 +22,20 @@ void Shortfall::emit(MLIRContext *context, int64_t budgetBytes) const {
 
 Attempt::Attempt(MLIRContext *context, function_ref<Status()> work) {
   const ScopedDiagnosticHandler handler(context, [&](Diagnostic &diagnostic) {
-    held_.push_back({diagnostic.getLocation(), diagnostic.getSeverity(), diagnostic.str()});
     if (const auto &figures = diagnostic.getMetadata(); figures.size() == 2)
       shortfall_ =
           Shortfall{figures[0].getAsInteger(), cast<StringAttr>(figures[1].getAsAttribute()).str()};
+    held_.push_back(std::move(diagnostic));
   });
   status_ = work();
-  const auto error = std::ranges::find(held_, DiagnosticSeverity::Error, &Held::severity);
+  const auto error = std::ranges::find(held_, DiagnosticSeverity::Error, &Diagnostic::getSeverity);
   if (!status_.ok() && error != held_.end())
-    status_ = Status::failure(error->text);
+    status_ = Status::failure(error->str());
 }
 
-Status Attempt::accept() const {
-  for (const Held &each : held_)
-    each.location.getContext()->getDiagEngine().emit(each.location, each.severity) << each.text;
+Status Attempt::accept() {
+  for (Diagnostic &each : std::exchange(held_, {}))
+    each.getLocation().getContext()->getDiagEngine().emit(std::move(each));
   return status_;
 }
 

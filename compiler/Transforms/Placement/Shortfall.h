@@ -26,16 +26,10 @@ public:
   /// If it failed for its budget.
   const std::optional<Shortfall> &shortfall() const { return shortfall_; }
   /// Lets out what was held back.
-  Status accept() const;
+  Status accept();
 
 private:
-  struct Held {
-    mlir::Location location;
-    mlir::DiagnosticSeverity severity;
-    std::string text;
-  };
-
-  std::vector<Held> held_;
+  std::vector<mlir::Diagnostic> held_;
   std::optional<Shortfall> shortfall_;
   Status status_;
 };

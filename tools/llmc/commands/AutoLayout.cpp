@@ -2,10 +2,9 @@
 
 #include "compiler/Cost/Layouts.h"
 #include "compiler/Cost/Report/Summary.h"
+#include "tools/llmc/commands/PlannedDevice.h"
 #include "compiler/Pipeline/Placement.h"
 #include "runtime/base/Quantities.h"
-#include "tools/llmc/commands/Options.h"
-#include "tools/llmc/commands/PlannedDevice.h"
 
 namespace llmc {
 namespace {
@@ -36,19 +35,19 @@ AutoChoice choiceOf(const cost::Candidate &candidate, const CompileOptions &opti
 
 } // namespace
 
-Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileCommand &command,
+Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const Planning &planning,
                                             cost::Scenario scenario,
                                             const CompileOptions &options) {
   if (options.layout != kAutoLayout)
     return std::vector{AutoChoice{options}};
   const int64_t memoryBytes = scenario.device.memoryBytes;
-  scenario.device = limitsForRanking(command.device, options);
+  scenario.device = limitsForRanking(planning.device, options);
   scenario.device.memoryBytes = memoryBytes;
   cost::Analyzer analyzer(model, scenario);
   std::vector<cost::Candidate> candidates = cost::tryLayouts(analyzer, options);
   cost::rank(candidates);
   if (const cost::Candidate &first = candidates.front();
-      first.isPossible() && !fits(first) && command.recompute == "auto") {
+      first.isPossible() && !fits(first) && planning.choosesRecomputation) {
     CompileOptions recomputing = options;
     recomputing.recomputedLayers = kAllLayers;
     candidates = cost::tryLayouts(analyzer, recomputing);
@@ -63,7 +62,7 @@ Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileC
   return choices;
 }
 
-Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileCommand &command,
+Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const Planning &planning,
                                             const CompileOptions &options) {
   if (options.layout != kAutoLayout)
     return std::vector{AutoChoice{options}};
@@ -71,13 +70,13 @@ Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const CompileC
                                                                           : cost::Phase::Train,
                           .batch = options.maxBatch,
                           .length = options.maxSequenceLength};
-  scenario.device = limitsOf(command.device, options);
+  scenario.device = limitsOf(planning.device, options);
   // Ranks on the CPU may share a host, so what is free there says nothing about one of them.
-  if (const Result<int64_t> capacity = capacityFor(command.device, options);
-      capacity.ok() && (options.target.isCuda() || command.device.capacityBytes > 0 ||
+  if (const Result<int64_t> capacity = capacityFor(planning, options);
+      capacity.ok() && (options.target.isCuda() || planning.device.capacityBytes > 0 ||
                         boundsAllMemory(options.placement)))
     scenario.device.memoryBytes = *capacity;
-  return rankLayouts(model, command, scenario, options);
+  return rankLayouts(model, planning, scenario, options);
 }
 
 } // namespace llmc

@@ -3,7 +3,6 @@
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Transforms/Placement/Shortfall.h"
 #include "dialects/Transformer/Transformer.h"
-#include "tools/commands/Output.h"
 
 namespace llmc {
 namespace {
@@ -13,12 +12,12 @@ struct Refusal {
   Shortfall shortfall;
 };
 
-void announce(const AutoChoice &choice) {
+void announce(const AutoChoice &choice, const Planning &planning) {
   if (!choice.layoutWarning.empty())
-    printWarning(choice.layoutWarning);
+    planning.warn(choice.layoutWarning);
   for (const std::string &note : {choice.layoutNote, choice.recomputationNote})
     if (!note.empty())
-      fmt::print(stderr, "{}\n", note);
+      planning.tell(note);
 }
 
 /// The estimated choice, and then the same with all layers recomputed and with none. What one more
@@ -44,7 +43,7 @@ Status refuseWithLeast(mlir::MLIRContext *context, std::vector<Refusal> refusals
     Refusal &least = *std::ranges::min_element(
         refusals, {}, [](const Refusal &each) { return each.shortfall.leastBytes; });
     least.options.placement.budgetBytes = least.shortfall.leastBytes;
-    const Attempt outcome(context, [&] { return work.run(least.options); });
+    Attempt outcome(context, [&] { return work.run(least.options); });
     if (outcome.status().ok())
       return Status::failure(least.shortfall.describe(given));
     const std::optional<Shortfall> &shortfall = outcome.shortfall();
@@ -56,29 +55,28 @@ Status refuseWithLeast(mlir::MLIRContext *context, std::vector<Refusal> refusals
 
 } // namespace
 
-Result<CompileOptions> runWithinBudget(mlir::ModuleOp model, std::vector<AutoChoice> layouts,
-                                       const BudgetedWork &work) {
+Status runWithinBudget(mlir::ModuleOp model, std::vector<AutoChoice> layouts,
+                       const Planning &planning, const BudgetedWork &work) {
   const int64_t layers = llvm::range_size(
       model.lookupSymbol<mlir::func::FuncOp>(transformer::kForward).getOps<transformer::LayerOp>());
   std::vector<Refusal> refusals;
   for (AutoChoice &layout : layouts) {
     const bool isFirst = &layout == &layouts.front();
-    if (work.chooseRecomputation) {
-      const Attempt outcome(model.getContext(), [&] { return work.chooseRecomputation(layout); });
+    if (planning.choosesRecomputation) {
+      Attempt outcome(model.getContext(), [&] { return work.chooseRecomputation(layout); });
       if (!outcome.status().ok() && isFirst)
         return outcome.accept();
       if (!outcome.status().ok())
         continue;
     }
     const bool followsBudget =
-        work.chooseRecomputation && boundsAllMemory(layout.options.placement);
+        planning.choosesRecomputation && boundsAllMemory(layout.options.placement);
     for (AutoChoice &choice : followsBudget ? withFallbacks(layout, layers) : std::vector{layout}) {
-      const Attempt outcome(model.getContext(), [&] { return work.run(choice.options); });
+      Attempt outcome(model.getContext(), [&] { return work.run(choice.options); });
       const std::optional<Shortfall> &shortfall = outcome.shortfall();
       if (!shortfall && (outcome.status().ok() || isFirst)) {
-        announce(choice);
-        LLMC_TRY(outcome.accept());
-        return std::move(choice.options);
+        announce(choice, planning);
+        return outcome.accept();
       }
       // Only what would be tried under any budget can vouch for the least one.
       const int64_t count = choice.options.recomputedLayers;

@@ -4,6 +4,7 @@
 // real work has met the budget, and a least budget is named only once it has been met.
 #pragma once
 
+#include "tools/llmc/commands/Planning.h"
 #include "compiler/Pipeline/Pipeline.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -17,14 +18,14 @@ struct AutoChoice {
 };
 
 struct BudgetedWork {
-  /// Sets the layers to recompute. Empty without `--recompute auto`.
+  /// Sets the layers to recompute. Called only if the planning asks for that.
   std::function<Status(AutoChoice &)> chooseRecomputation;
   /// It may be called again, so it changes neither the model nor any file.
   std::function<Status(const CompileOptions &)> run;
 };
 
-/// Runs the work with the first of `layouts` that meets its budget, and returns what it ran with.
-Result<CompileOptions> runWithinBudget(mlir::ModuleOp model, std::vector<AutoChoice> layouts,
-                                       const BudgetedWork &work);
+/// Runs the work with the first of `layouts` that meets its budget.
+Status runWithinBudget(mlir::ModuleOp model, std::vector<AutoChoice> layouts,
+                       const Planning &planning, const BudgetedWork &work);
 
 } // namespace llmc

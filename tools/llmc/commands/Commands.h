@@ -2,7 +2,7 @@
 // quickly.
 #pragma once
 
-#include "runtime/base/Status.h"
+#include "tools/llmc/commands/Planning.h"
 
 #include <cstdint>
 #include <vector>
@@ -19,14 +19,6 @@ struct ImportCommand {
 
 // Below, an empty string or a zero stands for a flag that was not given.
 
-/// The device that is planned for. Only `flops` and `plan` have flags for its rates.
-struct DeviceFlags {
-  std::string name;
-  int64_t capacityBytes = 0;
-  double peakTeraflops = 0, peakGigabytesPerSecond = 0;
-  double peerGigabytesPerSecond = 0, peerMicroseconds = 0;
-};
-
 struct CompileCommand {
   std::string input, output;
   std::string target, architecture, dataType;
@@ -42,13 +34,13 @@ struct CompileCommand {
   std::string train, recompute;
   int64_t loraRank = 0;
   std::vector<std::string> loraTargets;
-  DeviceFlags device;
+  StatedDevice device; ///< Only `flops` and `plan` have flags for its rates.
   std::string placement, offloadedUpdate;
   int64_t budgetBytes = 0; ///< --device-memory sets this or the next.
   double budgetPercent = 0;
   double linkGigabytesPerSecond = 0, hostGigabytesPerSecond = 0;
   std::string mesh, layout;
-  std::string compileTo;
+  std::string compileTo, reproducer;
 
   bool recomputes() const { return recompute == "full" || recompute == "auto"; }
   bool steersUpdate() const {

@@ -1,53 +1,35 @@
-#include "compiler/Pipeline/Compile.h"
-#include "compiler/Analysis/ModelSize.h"
-#include "compiler/Cost/Analyze.h"
-#include "compiler/Import/Identity.h"
+#include "tools/llmc/commands/Driver.h"
 #include "compiler/Pipeline/ModelFile.h"
-#include "runtime/base/Quantities.h"
+#include "compiler/Target/Llvm.h"
 #include "tools/commands/Output.h"
-#include "tools/llmc/commands/AutoLayout.h"
-#include "tools/llmc/commands/FitBuckets.h"
 #include "tools/llmc/commands/MeasuredChoices.h"
 #include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/OutputFile.h"
-#include "tools/llmc/commands/PlannedDevice.h"
 #include "tools/llmc/commands/Session.h"
+#include "tools/llmc/commands/Workload.h"
 
 namespace llmc {
 namespace {
 
-Status fitRecomputation(mlir::ModuleOp module, const CompileCommand &command, AutoChoice &choice) {
-  CompileOptions &options = choice.options;
-  LLMC_ASSIGN(const int64_t capacity, capacityFor(command.device, options));
-  LLMC_ASSIGN(const cost::Recomputation least, cost::leastRecomputation(module, options, capacity));
-  // What does not fit even so is for placement to move, or to refuse.
-  if (least.neededBytes > capacity && options.placement.mayOffload() &&
-      options.placement.policy != PlacementPolicy::Const) {
-    choice.recomputationNote = fmt::format("layers recomputed: {}, which is all", least.layers);
-    options.recomputedLayers = least.layers;
-    return {};
-  }
-  if (least.neededBytes > capacity)
-    return fail(
-        "a train step needs {}B ({}) with every layer recomputed, and the limit is {}; lower "
-        "--max-batch or --max-seq-len{}",
-        least.neededBytes, describeBytes(least.neededBytes), describeBytes(capacity),
-        options.training == TrainingKind::Full ? ", or use --train lora" : "");
-  choice.recomputationNote =
-      fmt::format("layers recomputed: {}; a train step needs {} of {}", least.layers,
-                  describeBytes(least.neededBytes), describeBytes(capacity));
-  options.recomputedLayers = least.layers;
+/// What --compile-to takes besides the stages.
+constexpr std::string_view kLlvmIr = "llvm", kPtx = "ptx";
+
+Status checkFiles(const CompileCommand &command, const std::string &output) {
+  LLMC_TRY(checkOutput(output, command.input));
+  LLMC_TRY(checkOutput(command.reproducer, command.input));
+  if (std::error_code ignored;
+      !command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
+    return fail("--weights {} does not exist", command.weights);
   return {};
 }
 
-Result<std::optional<Stage>> lastStageOf(const CompileCommand &command) {
-  if (command.compileTo.empty())
-    return std::optional<Stage>();
-  const auto *name = std::ranges::find(kStageNames, command.compileTo);
-  if (name == kStageNames.end())
-    return fail("unknown stage '{}'; choose from {}", command.compileTo,
-                llvm::join(kStageNames, ", "));
-  return std::optional(static_cast<Stage>(name - kStageNames.begin()));
+Status checkCompileTo(std::string_view name, const Architecture &target) {
+  if (name == kPtx && !target.isCuda())
+    return fail("--compile-to ptx is for --target cuda, and the target is the CPU");
+  if (name.empty() || name == kLlvmIr || name == kPtx || stageNamed(name))
+    return {};
+  return fail("unknown stage '{}'; choose from {}, {}, {}", name, llvm::join(kStageNames, ", "),
+              kLlvmIr, kPtx);
 }
 
 /// Its name is easily taken for that of the budget.
@@ -58,57 +40,52 @@ void warnOfIdleCapacity(const CompileCommand &command) {
                  "--device-memory; the budget is --device-memory");
 }
 
+Result<CompileJob> jobFor(const CompileCommand &command) {
+  CompileJob job{.weights = command.weights,
+                 .randomWeights = command.randomWeights,
+                 .maxBuckets = command.maxBuckets};
+  LLMC_ASSIGN(job.options, optionsFor(command));
+  LLMC_TRY(checkCompileTo(command.compileTo, job.options.target));
+  warnOfIdleCapacity(command);
+  job.planning = planningFor(command, job.options.target);
+  LLMC_ASSIGN(job.options.tuning, loadMeasuredChoices(command.tuningFile));
+  if (!command.bucketsFrom.empty())
+    job.countDecodeSteps = [&](const WorkloadLimits &limits) {
+      return countDecodeSteps(command.bucketsFrom, command.templateFile, limits);
+    };
+  return job;
+}
+
+Result<std::string> textOf(std::string_view stage, mlir::ModuleOp model, const CompileJob &job,
+                           const std::filesystem::path &file) {
+  if (stage == kPtx) {
+    LLMC_ASSIGN(const Artifact artifact, compileModel(model, job));
+    std::string text;
+    for (const auto &[number, code] : llvm::enumerate(artifact.modules))
+      text += fmt::format("// llmc module {}\n{}\n", number, code.ptx);
+    return text;
+  }
+  LLMC_ASSIGN(const auto module,
+              compileToStage(model, job, stageNamed(stage).value_or(Stage::Codegen)));
+  if (stage == kLlvmIr)
+    return printLlvmIr(*module, job.options.target);
+  return printModel(*module, file);
+}
+
 Status compile(Session &session, const CompileCommand &command) {
   const std::string output =
       command.output.empty() && command.compileTo.empty() ? "model.llmc" : command.output;
-  LLMC_TRY(checkOutput(output, command.input));
-  if (std::error_code ignored;
-      !command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
-    return fail("--weights {} does not exist", command.weights);
-  LLMC_ASSIGN(const std::optional<Stage> lastStage, lastStageOf(command));
-  LLMC_ASSIGN(CompileOptions options, optionsFor(command));
-  warnOfIdleCapacity(command);
-  LLMC_ASSIGN(options.tuning, loadMeasuredChoices(command.tuningFile));
-  LLMC_ASSIGN(const auto module,
+  LLMC_TRY(checkFiles(command, output));
+  LLMC_ASSIGN(const CompileJob job, jobFor(command));
+  LLMC_ASSIGN(const auto model,
               session.load(command.input, command.randomWeights || !command.weights.empty()));
-  const mlir::OwningOpRef<mlir::ModuleOp> given = (*module).clone();
-  if (!command.weights.empty())
-    setCheckpointPath(*module, command.weights);
-  LLMC_TRY(prepareModel(*module, options));
-  LLMC_ASSIGN(ModelIdentity identity,
-              identifyModel(*given, command.weights, command.randomWeights));
-  if (!command.bucketsFrom.empty())
-    LLMC_TRY(
-        fitBuckets({command.bucketsFrom, checkpointOf(*module).absolutePath,
-                    measureModel(*module).vocabulary, command.maxBuckets, command.templateFile},
-                   options));
-  LLMC_ASSIGN(std::vector<AutoChoice> layouts, rankLayouts(*module, command, options));
+  if (!command.compileTo.empty()) {
+    LLMC_ASSIGN(const std::string text, textOf(command.compileTo, *model, job, fileOf(output)));
+    return writeOutput(output, text);
+  }
 
-  Artifact artifact;
-  mlir::OwningOpRef<mlir::ModuleOp> compiled;
-  BudgetedWork work{.run = [&](CompileOptions chosen) -> Status {
-    compiled = (*module).clone();
-    if (lastStage) {
-      LLMC_TRY(measureMemoryBesideModel(*compiled, chosen));
-      return runStages(*compiled, Stage::Raise, *lastStage, chosen);
-    }
-    LLMC_ASSIGN(artifact, compilePrepared(*compiled, chosen));
-    return {};
-  }};
-  if (command.recompute == "auto")
-    work.chooseRecomputation = [&](AutoChoice &choice) {
-      return fitRecomputation(*module, command, choice);
-    };
-  LLMC_ASSIGN(options, runWithinBudget(*module, std::move(layouts), work));
-  if (lastStage)
-    return writeOutput(output, printModel(*compiled, fileOf(output)));
-
-  noteMeasuredChoices(command.tuningFile, options.tuning, artifact);
-  artifact.randomWeights = command.randomWeights;
-  artifact.source = std::move(identity.source);
-  artifact.modelHash = identity.hash;
-  artifact.checkpoint.config = std::move(identity.config);
-  artifact.checkpoint.departsFromConfig = identity.departsFromConfig;
+  LLMC_ASSIGN(Artifact artifact, compileModel(*model, job));
+  noteMeasuredChoices(command.tuningFile, job.options.tuning, artifact);
   artifact.checkpoint.relativePath =
       relativeCheckpointPath(artifact.checkpoint.absolutePath, output);
   const std::string bytes = serializeArtifact(artifact);

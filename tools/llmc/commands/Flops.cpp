@@ -1,14 +1,14 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Cost/Layouts.h"
+#include "tools/llmc/commands/AutoLayout.h"
+#include "tools/llmc/commands/PlannedDevice.h"
 #include "compiler/Pipeline/Compile.h"
 #include "compiler/Pipeline/Placement.h"
 #include "runtime/base/Files.h"
 #include "runtime/format/Limits.h"
 #include "tools/commands/Output.h"
-#include "tools/llmc/commands/AutoLayout.h"
 #include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/OutputFile.h"
-#include "tools/llmc/commands/PlannedDevice.h"
 #include "tools/llmc/commands/Session.h"
 
 namespace llmc {
@@ -116,24 +116,24 @@ Result<cost::Report> makeReport(Session &session, const FlopsCommand &command) {
     toFit.device.memoryBytes = options.placement.budgetBytes;
   const mlir::ModuleOp model = *module;
   const int64_t capacity = toFit.device.memoryBytes;
-  if (flags.recompute == "auto" && capacity == 0)
+  const Planning planning = planningFor(flags, options.target);
+  if (planning.choosesRecomputation && capacity == 0)
     return fail("--recompute auto needs --device NAME or --device-capacity SIZE");
-  LLMC_ASSIGN(std::vector<AutoChoice> layouts, rankLayouts(model, flags, toFit, options));
+  LLMC_ASSIGN(std::vector<AutoChoice> layouts, rankLayouts(model, planning, toFit, options));
 
   cost::Analyzer analyzer(model, scenario);
   cost::Report report;
-  BudgetedWork work{.run = [&](const CompileOptions &chosen) -> Status {
+  const auto chooseRecomputation = [&](AutoChoice &choice) -> Status {
+    LLMC_ASSIGN(const cost::Recomputation least,
+                cost::leastRecomputation(model, choice.options, capacity));
+    choice.options.recomputedLayers = least.layers;
+    return {};
+  };
+  const auto analyze = [&](const CompileOptions &chosen) -> Status {
     LLMC_ASSIGN(report, analyzer.report(chosen));
     return {};
-  }};
-  if (flags.recompute == "auto")
-    work.chooseRecomputation = [&](AutoChoice &choice) -> Status {
-      LLMC_ASSIGN(const cost::Recomputation least,
-                  cost::leastRecomputation(model, choice.options, capacity));
-      choice.options.recomputedLayers = least.layers;
-      return {};
-    };
-  LLMC_TRY(runWithinBudget(model, std::move(layouts), work).status());
+  };
+  LLMC_TRY(runWithinBudget(model, std::move(layouts), planning, {chooseRecomputation, analyze}));
   return report;
 }
 

@@ -1,10 +1,10 @@
 #include "tools/llmc/commands/Options.h"
 
+#include "tools/llmc/commands/PlannedDevice.h"
 #include "kernels/plan/Nvrtc.h"
 #include "runtime/base/Datasheet.h"
 #include "runtime/device/Device.h"
 #include "tools/commands/Output.h"
-#include "tools/llmc/commands/PlannedDevice.h"
 
 namespace llmc {
 namespace {
@@ -41,6 +41,14 @@ Result<Architecture> chooseArchitecture(const CompileCommand &command) {
   return own.ok() ? own : Architecture::parse(fmt::format("sm_{}", kDefaultComputeCapability));
 }
 
+Result<int64_t> freeBytesHere(bool isCuda) {
+  if (isCuda && !cudaComputeCapability())
+    return fail("--recompute auto needs to know the GPU's memory, and this machine has none; pass "
+                "--device NAME or --device-capacity SIZE");
+  LLMC_ASSIGN(const auto device, isCuda ? openCudaDevice() : openCpuDevice(1));
+  return device->freeBytes();
+}
+
 /// Of what --device-capacity or --device says, or else of what is free on this machine's GPU.
 Result<int64_t> budgetFor(const CompileCommand &command, const Architecture &target) {
   if (command.budgetPercent == 0)
@@ -52,8 +60,7 @@ Result<int64_t> budgetFor(const CompileCommand &command, const Architecture &tar
                   "2GiB, or pass --device NAME or --device-capacity SIZE",
                   command.budgetPercent,
                   target.isCuda() ? "this machine has none" : "the target is the CPU");
-    LLMC_ASSIGN(const auto device, openCudaDevice());
-    LLMC_ASSIGN(whole, device->freeBytes());
+    LLMC_ASSIGN(whole, freeBytesHere(/*isCuda=*/true));
   }
   return std::max<int64_t>(1, std::llround(command.budgetPercent / 100 * whole));
 }
@@ -121,8 +128,17 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   if (command.recompute == "full")
     options.recomputedLayers = kAllLayers;
   options.bucketSize = command.bucketSize.value_or(options.bucketSize);
+  options.reproducer = command.reproducer;
   warnOfIdleFlags(command, options);
   return options;
+}
+
+Planning planningFor(const CompileCommand &command, const Architecture &target) {
+  return {.device = command.device,
+          .choosesRecomputation = command.recompute == "auto",
+          .freeBytes = [isCuda = target.isCuda()] { return freeBytesHere(isCuda); },
+          .tell = [](const std::string &line) { fmt::print(stderr, "{}\n", line); },
+          .warn = printWarning};
 }
 
 } // namespace llmc

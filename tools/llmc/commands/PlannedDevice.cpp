@@ -1,7 +1,6 @@
 #include "tools/llmc/commands/PlannedDevice.h"
 
 #include "compiler/Pipeline/Placement.h"
-#include "runtime/device/Device.h"
 
 namespace llmc {
 namespace {
@@ -15,7 +14,7 @@ cost::DeviceLimits datasheetLimits(std::string_view name, const CompileOptions &
   return cost::limitsOf(*datasheetNamed(name), options.dataType == nameOf(DataType::F32));
 }
 
-cost::DeviceLimits withStated(cost::DeviceLimits limits, const DeviceFlags &device) {
+cost::DeviceLimits withStated(cost::DeviceLimits limits, const StatedDevice &device) {
   const auto take = [](double &limit, double stated) { limit = stated > 0 ? stated : limit; };
   take(limits.roofline.flopsPerSecond, 1e12 * device.peakTeraflops);
   take(limits.roofline.bytesPerSecond, 1e9 * device.peakGigabytesPerSecond);
@@ -28,12 +27,12 @@ cost::DeviceLimits withStated(cost::DeviceLimits limits, const DeviceFlags &devi
 
 } // namespace
 
-int64_t statedCapacity(const DeviceFlags &device) {
+int64_t statedCapacity(const StatedDevice &device) {
   const Datasheet *sheet = datasheetNamed(device.name);
   return sheet && device.capacityBytes == 0 ? sheet->usableBytes() : device.capacityBytes;
 }
 
-cost::DeviceLimits limitsOf(const DeviceFlags &device, const CompileOptions &options) {
+cost::DeviceLimits limitsOf(const StatedDevice &device, const CompileOptions &options) {
   if (!device.name.empty())
     return withStated(datasheetLimits(device.name, options), device);
   if (device.peakTeraflops > 0 || device.peakGigabytesPerSecond > 0)
@@ -43,7 +42,7 @@ cost::DeviceLimits limitsOf(const DeviceFlags &device, const CompileOptions &opt
                     device);
 }
 
-cost::DeviceLimits limitsForRanking(const DeviceFlags &device, const CompileOptions &options) {
+cost::DeviceLimits limitsForRanking(const StatedDevice &device, const CompileOptions &options) {
   cost::DeviceLimits known = limitsOf(device, options);
   if (!device.name.empty())
     return known;
@@ -54,16 +53,12 @@ cost::DeviceLimits limitsForRanking(const DeviceFlags &device, const CompileOpti
   return withStated(typical, device);
 }
 
-Result<int64_t> capacityFor(const DeviceFlags &device, const CompileOptions &options) {
+Result<int64_t> capacityFor(const Planning &planning, const CompileOptions &options) {
   if (boundsAllMemory(options.placement))
     return options.placement.budgetBytes;
-  if (const int64_t stated = statedCapacity(device); stated > 0)
+  if (const int64_t stated = statedCapacity(planning.device); stated > 0)
     return stated;
-  if (options.target.isCuda() && !cudaComputeCapability())
-    return fail("--recompute auto needs to know the GPU's memory, and this machine has none; pass "
-                "--device NAME or --device-capacity SIZE");
-  LLMC_ASSIGN(const auto own, options.target.isCuda() ? openCudaDevice() : openCpuDevice(1));
-  LLMC_ASSIGN(const int64_t free, own->freeBytes());
+  LLMC_ASSIGN(const int64_t free, planning.freeBytes());
   // The rest is for kernels' scratch memory, which is planned later.
   return free / 10 * 9;
 }

@@ -1,9 +1,9 @@
-// What the flags, the datasheets and this machine say about the device that is planned for.
+// What the user and the datasheets say about the device that is planned for.
 #pragma once
 
 #include "compiler/Cost/Report/Scenario.h"
+#include "tools/llmc/commands/Planning.h"
 #include "compiler/Pipeline/Pipeline.h"
-#include "tools/llmc/commands/Commands.h"
 
 namespace llmc {
 
@@ -11,17 +11,16 @@ namespace llmc {
 inline constexpr std::string_view kDefaultDevice = "h100";
 
 /// What --device-capacity or --device says, or else 0.
-int64_t statedCapacity(const DeviceFlags &device);
+int64_t statedCapacity(const StatedDevice &device);
 
 /// The stated limits, over those of the named device or else of the default GPU. Stating a peak
 /// sets that GPU aside. Whatever this leaves open is unknown.
-cost::DeviceLimits limitsOf(const DeviceFlags &device, const CompileOptions &options);
+cost::DeviceLimits limitsOf(const StatedDevice &device, const CompileOptions &options);
 
 /// Layouts are ranked by time, so here each rate that is unknown is one typical of the target.
-cost::DeviceLimits limitsForRanking(const DeviceFlags &device, const CompileOptions &options);
+cost::DeviceLimits limitsForRanking(const StatedDevice &device, const CompileOptions &options);
 
-/// The memory that a compile's steps may fill: the budget, what is stated, or else what is free on
-/// this machine.
-Result<int64_t> capacityFor(const DeviceFlags &device, const CompileOptions &options);
+/// The memory that a compile's steps may fill: the budget, what is stated, or else what is free.
+Result<int64_t> capacityFor(const Planning &planning, const CompileOptions &options);
 
 } // namespace llmc

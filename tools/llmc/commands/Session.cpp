@@ -4,10 +4,12 @@
 #include "compiler/Import/Import.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Pipeline/Pipeline.h"
+#include "runtime/base/Printable.h"
 #include "runtime/weights/AdapterConfig.h"
 #include "runtime/weights/ModelIdentity.h"
 #include "tools/commands/Output.h"
 #include "tools/commands/ProgressBar.h"
+#include "tools/llmc/commands/SourceExcerpt.h"
 
 using namespace mlir;
 
@@ -32,28 +34,50 @@ Session::Session() {
   context_.appendDialectRegistry(registry);
   context_.loadAllAvailableDialects();
   context_.printOpOnDiagnostic(false);
-  context_.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Error && firstError_.empty())
-      firstError_ = describe(diagnostic);
-    // Each step of a model has the same ops.
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning &&
-        warnings_.insert(describe(diagnostic)).second)
-      printWarning(describe(diagnostic));
-  });
+  context_.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) { hear(diagnostic); });
+}
+
+void Session::hear(Diagnostic &diagnostic) {
+  // Each step of a model has the same ops.
+  if (diagnostic.getSeverity() == DiagnosticSeverity::Warning &&
+      warnings_.insert(describe(diagnostic)).second)
+    printWarning(describe(diagnostic));
+  if (diagnostic.getSeverity() != DiagnosticSeverity::Error || !firstError_.empty())
+    return;
+  firstError_ = describe(diagnostic);
+  errorDetails_ = excerptAt(diagnostic.getLocation());
+  for (const Diagnostic &note : diagnostic.getNotes()) {
+    errorDetails_ += printableLine("note: " + describe(note)) + "\n";
+    if (note.getLocation() != diagnostic.getLocation())
+      errorDetails_ += excerptAt(note.getLocation());
+  }
+}
+
+std::string Session::excerptAt(Location location) const {
+  const auto place = location->findInstanceOf<FileLineColLoc>();
+  return place && place.getFilename() == fileName_
+             ? sourceExcerpt(fileText_, place.getLine(), place.getColumn())
+             : "";
+}
+
+Result<OwningOpRef<ModuleOp>> Session::loadFile(const std::filesystem::path &path) {
+  fileName_ = path.string();
+  LLMC_ASSIGN(fileText_, readModelText(path));
+  return parseModel(context_, fileText_, path);
 }
 
 Result<OwningOpRef<ModuleOp>> Session::load(const std::string &input, bool configOnly) {
   const std::string extension =
       StringRef(std::filesystem::path(input).extension().string()).lower();
   if (extension == ".mlir")
-    return readModelFile(context_, input);
+    return loadFile(input);
   if (extension == ".llmc")
     return fail("{} is already compiled; give its .mlir file or its checkpoint", input);
 
   const std::filesystem::path folder = input;
   LLMC_ASSIGN(const std::string saved, readSavedModule(folder));
   if (std::error_code ignored; !saved.empty() && !exists(folder / kAdapterConfigFile, ignored))
-    return readModelFile(context_, folder / kModuleFile);
+    return loadFile(folder / kModuleFile);
 
   std::string downloading;
   std::optional<ProgressBar> bar;
@@ -71,7 +95,10 @@ Result<OwningOpRef<ModuleOp>> Session::load(const std::string &input, bool confi
 }
 
 Status Session::explain(Status status) const {
-  return status.ok() || firstError_.empty() ? std::move(status) : Status::failure(firstError_);
+  if (status.ok() || firstError_.empty())
+    return status;
+  followNextErrorWith(errorDetails_);
+  return Status::failure(firstError_);
 }
 
 } // namespace llmc

@@ -4,8 +4,10 @@
 #include "runtime/base/Status.h"
 
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/OwningOpRef.h"
 
+#include <filesystem>
 #include <set>
 
 namespace llmc {
@@ -18,12 +20,18 @@ public:
   /// `configOnly` leaves its weights alone.
   Result<mlir::OwningOpRef<mlir::ModuleOp>> load(const std::string &input, bool configOnly);
 
-  /// The first located error, if there was one; it says more than `status` does.
+  /// The first located error, if there was one; it says more than `status` does. Its line of the
+  /// file and its notes will be printed after it.
   Status explain(Status status) const;
 
 private:
+  Result<mlir::OwningOpRef<mlir::ModuleOp>> loadFile(const std::filesystem::path &path);
+  void hear(mlir::Diagnostic &diagnostic);
+  std::string excerptAt(mlir::Location location) const;
+
   mlir::MLIRContext context_;
-  std::string firstError_;
+  std::string fileName_, fileText_; ///< Of the .mlir file, which may be a pipe.
+  std::string firstError_, errorDetails_;
   std::set<std::string> warnings_;
 };
 

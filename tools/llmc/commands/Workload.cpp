@@ -1,0 +1,46 @@
+#include "tools/llmc/commands/Workload.h"
+
+#include "runtime/generate/RequestParser.h"
+#include "tools/commands/LineReader.h"
+#include "tools/commands/Output.h"
+
+#include <numeric>
+
+namespace llmc {
+
+Result<std::vector<int64_t>> countDecodeSteps(const std::string &requests,
+                                              const std::string &templateFile,
+                                              const WorkloadLimits &limits) {
+  const int64_t maxLength = limits.maxLength;
+  LLMC_ASSIGN(GenerationSettings defaults, readGenerationDefaults(limits.checkpoint));
+  LLMC_ASSIGN(TextSource text, openTextSource(limits.checkpoint, {}, templateFile));
+  RequestParser parser(std::move(text), limits.vocabulary, std::move(defaults), {}, printWarning);
+  LLMC_ASSIGN(const std::unique_ptr<LineReader> lines, LineReader::open(requests));
+
+  std::vector<int64_t> changes(maxLength + 2);
+  bool any = false;
+  while (const std::optional<LineReader::Line> line = lines->next()) {
+    const std::string place = fmt::format("{}: line {}", lines->name(), line->number);
+    LLMC_TRY(line->text.status().within(place));
+    LLMC_ASSIGN(const Request request, parser.fromJson(*line->text).within(place));
+    LLMC_TRY(request.settings.check().within(place));
+    const int64_t prompt = std::ssize(request.prompt);
+    if (prompt > maxLength)
+      return fail("{}: the prompt has {} tokens, but --max-seq-len is {}", place, prompt,
+                  maxLength);
+    any = true;
+    // Prefill picks the first new token, and the last is never fed back.
+    const int64_t steps = std::min(request.settings.newTokenLimit(prompt), maxLength - prompt) - 1;
+    if (steps > 0) {
+      changes[prompt + 1] += request.settings.numBeams;
+      changes[prompt + 1 + steps] -= request.settings.numBeams;
+    }
+  }
+  if (!any)
+    return fail("{} holds no requests", lines->name());
+  changes.pop_back();
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return changes;
+}
+
+} // namespace llmc
