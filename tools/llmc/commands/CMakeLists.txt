@@ -1,1 +1,1 @@
-llmc_mlir_library(llmc_compiler_commands llmc_compiler llmc_cost llmc_import llmc_commands)
+llmc_mlir_library(llmc_compiler_commands llmc_driver llmc_commands)

@@ -2,7 +2,7 @@
 // quickly.
 #pragma once
 
-#include "tools/llmc/commands/Planning.h"
+#include "compiler/Driver/Planning.h"
 
 #include <cstdint>
 #include <vector>

@@ -1,4 +1,4 @@
-#include "tools/llmc/commands/Driver.h"
+#include "compiler/Driver/Driver.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Target/Llvm.h"
 #include "tools/commands/Output.h"

@@ -1,6 +1,6 @@
 #include "tools/llmc/commands/Options.h"
 
-#include "tools/llmc/commands/PlannedDevice.h"
+#include "compiler/Driver/PlannedDevice.h"
 #include "kernels/plan/Nvrtc.h"
 #include "runtime/base/Datasheet.h"
 #include "runtime/device/Device.h"

@@ -1,7 +1,7 @@
 // Reads the requests that context buckets are fitted to.
 #pragma once
 
-#include "tools/llmc/commands/Driver.h"
+#include "compiler/Driver/Driver.h"
 
 namespace llmc {
 

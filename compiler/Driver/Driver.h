@@ -1,7 +1,7 @@
 // A model and options in, an artifact out: all that `llmc compile` does but for files and flags.
 #pragma once
 
-#include "tools/llmc/commands/Planning.h"
+#include "compiler/Driver/Planning.h"
 #include "compiler/Pipeline/Pipeline.h"
 
 #include "mlir/IR/BuiltinOps.h"

@@ -1,4 +1,4 @@
-#include "tools/llmc/commands/PlannedDevice.h"
+#include "compiler/Driver/PlannedDevice.h"
 
 #include "compiler/Pipeline/Placement.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Cost/Analyze.h"
-#include "tools/llmc/commands/Choices.h"
+#include "compiler/Driver/Choices.h"
 
 namespace llmc {
 

@@ -1,10 +1,10 @@
-#include "tools/llmc/commands/Driver.h"
+#include "compiler/Driver/Driver.h"
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/ModelSize.h"
 #include "compiler/Analysis/WorkloadBuckets.h"
-#include "tools/llmc/commands/AutoLayout.h"
-#include "tools/llmc/commands/PlannedDevice.h"
+#include "compiler/Driver/AutoLayout.h"
+#include "compiler/Driver/PlannedDevice.h"
 #include "compiler/Import/Identity.h"
 #include "compiler/Pipeline/Compile.h"
 #include "compiler/Pipeline/ModelFile.h"

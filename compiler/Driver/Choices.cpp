@@ -1,4 +1,4 @@
-#include "tools/llmc/commands/Choices.h"
+#include "compiler/Driver/Choices.h"
 
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Transforms/Placement/Shortfall.h"

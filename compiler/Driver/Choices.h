@@ -4,7 +4,7 @@
 // real work has met the budget, and a least budget is named only once it has been met.
 #pragma once
 
-#include "tools/llmc/commands/Planning.h"
+#include "compiler/Driver/Planning.h"
 #include "compiler/Pipeline/Pipeline.h"
 
 #include "mlir/IR/BuiltinOps.h"

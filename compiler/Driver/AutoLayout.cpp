@@ -1,8 +1,8 @@
-#include "tools/llmc/commands/AutoLayout.h"
+#include "compiler/Driver/AutoLayout.h"
 
 #include "compiler/Cost/Layouts.h"
 #include "compiler/Cost/Report/Summary.h"
-#include "tools/llmc/commands/PlannedDevice.h"
+#include "compiler/Driver/PlannedDevice.h"
 #include "compiler/Pipeline/Placement.h"
 #include "runtime/base/Quantities.h"
 

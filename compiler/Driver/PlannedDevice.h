@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Cost/Report/Scenario.h"
-#include "tools/llmc/commands/Planning.h"
+#include "compiler/Driver/Planning.h"
 #include "compiler/Pipeline/Pipeline.h"
 
 namespace llmc {

@@ -1,0 +1,1 @@
+llmc_mlir_library(llmc_driver llmc_compiler llmc_cost llmc_import)
