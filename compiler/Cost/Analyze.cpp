@@ -34,16 +34,18 @@ int64_t countLayers(ModuleOp model) {
 }
 
 /// No code comes of this IR, so it goes without the verifier, which takes much of the time.
-Status run(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
+Status run(ModuleOp module, const CompileOptions &options,
+           function_ref<void(OpPassManager &)> addPasses) {
   PassManager passes(module.getContext());
   passes.enableVerifier(false);
+  enableReproducers(passes, options);
   addPasses(passes);
   return succeeded(passes.run(module)) ? Status() : fail("the model does not compile");
 }
 
 /// Derives the steps, and keeps only `step` with what it needs, which saves most of the time.
 Status derive(ModuleOp module, StringRef step, const CompileOptions &options) {
-  LLMC_TRY(run(module, [&](OpPassManager &passes) {
+  LLMC_TRY(run(module, options, [&](OpPassManager &passes) {
     addStage(passes, Stage::Raise, options);
     addStage(passes, Stage::Derive, options);
   }));
@@ -65,7 +67,7 @@ CompileOptions onOneRank(CompileOptions options) {
 }
 
 Status schedule(ModuleOp module, const CompileOptions &options) {
-  return run(module, [&](OpPassManager &passes) {
+  return run(module, options, [&](OpPassManager &passes) {
     addStage(passes, Stage::Shard, options);
     addStage(passes, Stage::Fuse, options);
     addStage(passes, Stage::Schedule, options);
@@ -73,7 +75,8 @@ Status schedule(ModuleOp module, const CompileOptions &options) {
 }
 
 Status plan(ModuleOp module, const CompileOptions &options) {
-  return run(module, [&](OpPassManager &passes) { addStage(passes, Stage::Bucket, options); });
+  return run(module, options,
+             [&](OpPassManager &passes) { addStage(passes, Stage::Bucket, options); });
 }
 
 /// Work and memory are counted with everything on the device.

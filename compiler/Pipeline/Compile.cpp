@@ -103,8 +103,7 @@ Status prepareModel(ModuleOp module, CompileOptions &options) {
 
 Status runStages(ModuleOp module, Stage first, Stage last, const CompileOptions &options) {
   PassManager passes(module.getContext());
-  if (!options.reproducer.empty())
-    passes.enableCrashReproducerGeneration(options.reproducer);
+  enableReproducers(passes, options);
   for (auto stage = static_cast<int>(first); stage <= static_cast<int>(last); ++stage)
     addStage(passes, static_cast<Stage>(stage), options);
   return succeeded(passes.run(module)) ? Status() : fail("the model does not compile");

@@ -105,8 +105,10 @@ private:
   Status refuse(const std::string &problem) const { return refuse(token_, problem); }
   Status refuse(StringRef token, const std::string &problem) const {
     const StringRef before = text_.take_front(token.begin() - text_.begin());
-    return fail("{}:{}:{}: {}", name_, before.count('\n') + 1,
-                before.size() - (before.rfind('\n') + 1) + 1, problem);
+    const size_t line = before.count('\n') + 1,
+                 column = before.size() - (before.rfind('\n') + 1) + 1;
+    emitError(FileLineColLoc::get(&context_, name_, line, column)) << problem;
+    return fail("{}:{}:{}: {}", name_, line, column, problem);
   }
   Status refuseAsForeign(StringRef what) const {
     return refuse(fmt::format("'{}' cannot be part of a model", what.str()));
@@ -227,7 +229,8 @@ private:
   Status reach(size_t nesting) {
     defined_.nesting = std::max(defined_.nesting, nesting);
     if (nesting > kMaxNesting)
-      return fail("{} nests brackets deeper than the limit of {}", name_, kMaxNesting);
+      return refuse(
+          fmt::format("the file nests brackets deeper than the limit of {}", kMaxNesting));
     return {};
   }
 

@@ -89,10 +89,29 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
   }
 }
 
+/// Hands its text over once MLIR has written it all.
+class Reproducer final : public ReproducerStream {
+public:
+  explicit Reproducer(std::function<void(std::string)> keep) : keep_(std::move(keep)) {}
+  ~Reproducer() override { keep_(std::move(text_)); }
+
+  StringRef description() override { return "--reproducer"; }
+  raw_ostream &os() override { return stream_; }
+
+private:
+  std::function<void(std::string)> keep_;
+  std::string text_;
+  llvm::raw_string_ostream stream_{text_};
+};
+
 struct StageOptions : PassPipelineOptions<StageOptions> {
   Option<std::string> architecture{*this, "arch", llvm::cl::init("generic")};
   Option<int64_t> maxBatch{*this, "max-batch", llvm::cl::init(4)};
   Option<int64_t> maxLength{*this, "max-seq-len", llvm::cl::init(128)};
+  Option<TrainingKind> training{*this, "train", llvm::cl::init(TrainingKind::None),
+                                llvm::cl::values(clEnumValN(TrainingKind::Full, "full", ""),
+                                                 clEnumValN(TrainingKind::Lora, "lora", ""),
+                                                 clEnumValN(TrainingKind::None, "none", ""))};
 };
 
 } // namespace
@@ -123,7 +142,19 @@ void registerPipelines() {
           CompileOptions options{.maxBatch = given.maxBatch, .maxSequenceLength = given.maxLength};
           // The passes check the name.
           options.target.name = given.architecture;
+          options.training = given.training;
+          // Printed IR has its scopes as attributes, which new ops would not inherit.
+          if (stage > Stage::Input && stage <= Stage::Schedule)
+            passes.addPass(createResolveScopes());
           addStage(passes, stage, options);
+        });
+}
+
+void enableReproducers(PassManager &passes, const CompileOptions &options) {
+  if (options.keepReproducer)
+    passes.enableCrashReproducerGeneration(
+        [keep = options.keepReproducer](std::string & /*error*/) {
+          return std::make_unique<Reproducer>(keep);
         });
 }
 

@@ -58,7 +58,8 @@ struct CompileOptions {
   Mesh mesh;
   std::string layout; ///< A name or a JSON file. Empty for the model's own, or else "tensor".
   PlacementOptions placement;
-  std::string reproducer; ///< If a pass fails, this file gets its pipeline and input. May be empty.
+  /// If set, it gets the pipeline and input of passes that fail or crash, for llmc-opt to repeat.
+  std::function<void(std::string)> keepReproducer;
 };
 
 /// The sequences in flight on one replica.
@@ -69,6 +70,8 @@ inline int64_t seatsOf(const CompileOptions &options) {
 void registerDialects(mlir::DialectRegistry &registry);
 /// Makes each stage a named pipeline, such as -llmc-fuse, with default options.
 void registerPipelines();
+
+void enableReproducers(mlir::PassManager &passes, const CompileOptions &options);
 
 /// Ends with a check of what the stage promises the next.
 void addStage(mlir::OpPassManager &passes, Stage stage, const CompileOptions &options);

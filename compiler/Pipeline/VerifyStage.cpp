@@ -101,8 +101,8 @@ struct VerifyStage : PassWrapper<VerifyStage, OperationPass<ModuleOp>> {
       if (!fault)
         return WalkResult::advance();
       op->emitOpError() << fault << " after the " << stage
-                        << " stage; this is a fault of llmc, so report it with the file that "
-                           "--reproducer writes";
+                        << " stage; in `llmc compile` that is a fault of llmc, so report it with "
+                           "the file that --reproducer writes";
       return WalkResult::interrupt();
     });
     if (walked.wasInterrupted())

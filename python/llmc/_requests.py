@@ -48,9 +48,9 @@ def _ids(name: str, values: Iterable[Any]) -> tuple[Any, int]:
     return _array(ctypes.c_int32, [integer(name, value) for value in values])
 
 
-def _integers(value: Any) -> int | list[Any]:
-    """Lets JSON take ranges, and NumPy's arrays and numbers."""
-    return list(value) if isinstance(value, Iterable) else operator.index(value)
+def _as_lists(value: Any) -> Any:
+    """Lets JSON take ranges, and the arrays and numbers of NumPy and PyTorch."""
+    return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def apply_settings(settings: c.Settings, changes: Settings) -> None:
@@ -80,7 +80,7 @@ def apply_settings(settings: c.Settings, changes: Settings) -> None:
             setattr(settings, name, value)
         else:
             more[name] = value
-    settings.more = json.dumps(more, default=_integers).encode()
+    settings.more = json.dumps(more, default=_as_lists).encode()
     if changes.get("ignore_eos"):
         settings.eos_token_count = 0
 

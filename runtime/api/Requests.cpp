@@ -35,9 +35,9 @@ llmc_settings defaultsOf(const llmc_model &model) {
 }
 
 Status applyJson(std::string_view text, GenerationSettings &settings) {
-  LLMC_ASSIGN(const Json object, parseJson(text));
+  LLMC_ASSIGN(const Json object, parseJson(text).within("more"));
   if (!object.is_object())
-    return fail("expected an object, found {}", jsonExcerpt(object));
+    return fail("more: expected an object, found {}", jsonExcerpt(object));
   for (const auto &[key, value] : object.items())
     LLMC_TRY(settings.set(key, value));
   return {};
@@ -67,7 +67,7 @@ Result<GenerationSettings> readSettings(const llmc_model &model, const llmc_sett
   LLMC_ASSIGN(const auto ends, readList("eos_tokens", given.eos_tokens, given.eos_token_count));
   settings.eosTokens.assign(ends.begin(), ends.end());
   if (given.more)
-    LLMC_TRY(applyJson(given.more, settings).within("more"));
+    LLMC_TRY(applyJson(given.more, settings));
   return settings;
 }
 

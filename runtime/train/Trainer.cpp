@@ -121,8 +121,14 @@ Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
   if (const std::optional<int64_t> saved = trainer.output_.savedStep()) {
     LLMC_TRY(restore(trainer.output_, executor, trainer.identity_, settings.newData));
     if (*saved > trainer.settings_.steps)
-      return fail("cannot resume {}: it is at step {}, past this run's last of {}",
+      return fail("cannot resume {}: it is at step {}, past this run's last of {}; raise --steps "
+                  "or --epochs",
                   trainer.output_.path().string(), *saved, trainer.settings_.steps);
+    if (*saved == trainer.settings_.steps &&
+        trainer.output_.savedSetting(kData) != trainer.identity_[kData])
+      return fail("cannot resume {}: it has done all {} steps, so none is left for the new data; "
+                  "raise --steps or --epochs",
+                  trainer.output_.path().string(), *saved);
     trainer.step_ = *saved;
   } else if (lora) {
     LLMC_TRY(loadFactors(executor, start.adapter, settings.seed));

@@ -8,17 +8,22 @@
 namespace llmc {
 namespace {
 
-/// Only a tensor that the model does not read can be the one that it misspells.
-std::string guessAtMissing(std::string_view name, const Checkpoint &checkpoint,
+/// What a model misspells is a tensor that it does not read, unless it reads that one twice. But
+/// with several missing, as from a shallower model, another layer's would be a false lead.
+std::string guessAtMissing(std::span<const std::string_view> missing, const Checkpoint &checkpoint,
                            const CheckpointReference &naming,
                            const std::set<const StoredTensor *> &used) {
-  std::vector<std::string_view> unread;
+  const std::string_view name = missing.front();
+  std::vector<std::string_view> candidates;
   for (const StoredTensor &tensor : checkpoint.tensors())
     if (!used.contains(&tensor))
-      unread.emplace_back(tensor.name);
+      candidates.emplace_back(tensor.name);
+  if (candidates.empty() && missing.size() == 1)
+    for (const StoredTensor &tensor : checkpoint.tensors())
+      candidates.emplace_back(tensor.name);
   for (const std::string &spelling :
        {std::string(name), otherSpelling(name, naming.optionalPrefix)})
-    if (const std::optional<std::string_view> nearest = nearestName(spelling, unread))
+    if (const std::optional<std::string_view> nearest = nearestName(spelling, candidates))
       return fmt::format("did the model mean {}?", *nearest);
   return "are these another model's weights?";
 }
@@ -126,7 +131,7 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
   if (!missing.empty())
     return fail("{} has no tensor {}, and lacks {} of the model's {} in all; {}",
                 checkpoint.folder().string(), missing.front(), missing.size(), match.tensors.size(),
-                guessAtMissing(missing.front(), checkpoint, naming, used));
+                guessAtMissing(missing, checkpoint, naming, used));
   LLMC_TRY(checkTies(checkpoint, naming, used));
 
   // A tensor begins where its first part does.

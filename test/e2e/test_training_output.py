@@ -89,6 +89,7 @@ class Output(TrainingTest):
         unbroken = losses(self.lines(*words(1, "--steps", 5)))
         self.llmc(*words(1, "--steps", 2, "--overwrite"))
         self.assert_refused(["--seed"], *words(2, "--resume", "--new-data", "--seed", 1))
+        self.assert_refused(["--epochs"], *words(2, "--steps", 2, "--resume", "--new-data"))
         resumed = self.lines(*words(2, "--steps", 4, "--resume", "--new-data"))
         resumed += self.lines(*words(2, "--steps", 5, "--resume"))
         self.assertEqual(losses(resumed), unbroken[2:])

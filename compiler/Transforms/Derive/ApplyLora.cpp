@@ -137,7 +137,7 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
       if (obstacle(module, ties).empty())
         known.insert(module.lastPart());
     const auto refuse = [&](const Twine &problem) {
-      return emitError(root.getLoc())
+      return emitError(UnknownLoc::get(root.getContext()))
              << problem
              << (known.empty() ? "; no product of this model can have an adapter"
                                : "; --lora-targets can name " + llvm::join(known, ", "));

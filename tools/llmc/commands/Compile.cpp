@@ -17,8 +17,13 @@ constexpr std::string_view kLlvmIr = "llvm", kPtx = "ptx";
 Status checkFiles(const CompileCommand &command, const std::string &output) {
   LLMC_TRY(checkOutput(output, command.input));
   LLMC_TRY(checkOutput(command.reproducer, command.input));
-  if (std::error_code ignored;
-      !command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
+  std::error_code ignored;
+  const auto placeOf = [&](const std::string &name) {
+    return weakly_canonical(std::filesystem::absolute(fileOf(name), ignored), ignored);
+  };
+  if (!fileOf(command.reproducer).empty() && placeOf(command.reproducer) == placeOf(output))
+    return fail("--reproducer {} is the output; choose another name", command.reproducer);
+  if (!command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
     return fail("--weights {} does not exist", command.weights);
   return {};
 }
@@ -72,11 +77,14 @@ Result<std::string> textOf(std::string_view stage, mlir::ModuleOp model, const C
   return printModel(*module, file);
 }
 
-Status compile(Session &session, const CompileCommand &command) {
+/// `reproducer` gets that of the last attempt that failed, which may not be the last one.
+Status compile(Session &session, const CompileCommand &command, std::string &reproducer) {
   const std::string output =
       command.output.empty() && command.compileTo.empty() ? "model.llmc" : command.output;
   LLMC_TRY(checkFiles(command, output));
-  LLMC_ASSIGN(const CompileJob job, jobFor(command));
+  LLMC_ASSIGN(CompileJob job, jobFor(command));
+  if (!command.reproducer.empty())
+    job.options.keepReproducer = [&](std::string text) { reproducer = std::move(text); };
   LLMC_ASSIGN(const auto model,
               session.load(command.input, command.randomWeights || !command.weights.empty()));
   if (!command.compileTo.empty()) {
@@ -98,7 +106,16 @@ Status compile(Session &session, const CompileCommand &command) {
 
 Status CompileCommand::run() const {
   Session session;
-  return session.explain(compile(session, *this));
+  std::string text;
+  Status outcome = compile(session, *this, text);
+  if (!outcome.ok() && !text.empty()) {
+    if (const Status written = writeOutput(reproducer, text); written.ok())
+      printNote(fmt::format("`llmc-opt --run-reproducer {}` repeats the last pass that failed",
+                            reproducer));
+    else
+      printWarning(written.message());
+  }
+  return session.explain(std::move(outcome));
 }
 
 } // namespace llmc

@@ -128,7 +128,6 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   if (command.recompute == "full")
     options.recomputedLayers = kAllLayers;
   options.bucketSize = command.bucketSize.value_or(options.bucketSize);
-  options.reproducer = command.reproducer;
   warnOfIdleFlags(command, options);
   return options;
 }
