@@ -92,12 +92,12 @@ class Names(LlmcTest):
         self.clean("train", artifact, "--data", data, "--steps", 1, "-o", f"{path}.tuned")
         self.assert_clean((self.scratch / f"{path}.tuned/adapter_config.json").read_bytes())
         self.edit_json(checkpoint / "config.json", model_type=TEXT, architectures=[TEXT])
-        for words, code in (
-            (("inspect", f"{path}.llmc"), 1),
-            (("compile", broken), 1),
-            (("import", checkpoint), 1),
-            (("models", path), 2),
+        for words, code, lines in (
+            (("inspect", f"{path}.llmc"), 1, 1),
+            (("compile", broken), 1, 3),  # With the file's line and a caret.
+            (("import", checkpoint), 1, 1),
+            (("models", path), 2, 1),
         ):
             error = self.clean(*words, code=code)
             self.assertIn("[31m", error)
-            self.assertEqual(error.count("\n"), 1, error)
+            self.assertEqual(error.count("\n"), lines, error)
