@@ -28,11 +28,6 @@ OwningOpRef<ModuleOp> labelledCopy(ModuleOp model) {
   return copy;
 }
 
-int64_t countLayers(ModuleOp model) {
-  return llvm::range_size(
-      model.lookupSymbol<func::FuncOp>(transformer::kForward).getOps<transformer::LayerOp>());
-}
-
 /// No code comes of this IR, so it goes without the verifier, which takes much of the time.
 Status run(ModuleOp module, const CompileOptions &options,
            function_ref<void(OpPassManager &)> addPasses) {
@@ -192,6 +187,11 @@ Result<Recomputation> leastRecomputation(ModuleOp model, CompileOptions options,
     (middle.neededBytes <= bytes ? enough : tooFew) = middle;
   }
   return enough;
+}
+
+int64_t countLayers(ModuleOp model) {
+  return llvm::range_size(
+      model.lookupSymbol<func::FuncOp>(transformer::kForward).getOps<transformer::LayerOp>());
 }
 
 } // namespace llmc::cost

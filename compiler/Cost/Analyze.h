@@ -43,4 +43,7 @@ Result<Recomputation> leastRecomputation(mlir::ModuleOp model, CompileOptions op
 /// Adds -llmc-cost-report.
 void registerReportPass();
 
+/// The most layers that could be recomputed.
+int64_t countLayers(mlir::ModuleOp model);
+
 } // namespace llmc::cost

@@ -1,8 +1,8 @@
 #include "compiler/Driver/Choices.h"
 
+#include "compiler/Cost/Analyze.h"
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Transforms/Placement/Shortfall.h"
-#include "dialects/Transformer/Transformer.h"
 
 namespace llmc {
 namespace {
@@ -57,8 +57,7 @@ Status refuseWithLeast(mlir::MLIRContext *context, std::vector<Refusal> refusals
 
 Status runWithinBudget(mlir::ModuleOp model, std::vector<AutoChoice> layouts,
                        const Planning &planning, const BudgetedWork &work) {
-  const int64_t layers = llvm::range_size(
-      model.lookupSymbol<mlir::func::FuncOp>(transformer::kForward).getOps<transformer::LayerOp>());
+  const int64_t layers = cost::countLayers(model);
   std::vector<Refusal> refusals;
   for (AutoChoice &layout : layouts) {
     const bool isFirst = &layout == &layouts.front();
