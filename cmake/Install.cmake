@@ -52,7 +52,7 @@ if(LLMC_COMPILER)
   install(DIRECTORY models/examples DESTINATION ${documents}/models COMPONENT compiler)
   # The manual links to these.
   install(FILES runtime/api/llmc.h DESTINATION ${documents}/runtime/api COMPONENT compiler)
-  install(FILES runtime/format/artifact.fbs DESTINATION ${documents}/runtime/format
+  install(FILES runtime/artifact/artifact.fbs DESTINATION ${documents}/runtime/artifact
           COMPONENT compiler)
   llmc_install_licences(compiler llvm-22-dev)
 endif()

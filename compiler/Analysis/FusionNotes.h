@@ -1,7 +1,7 @@
 // The fusion passes' decisions. They travel on the module into the artifact, for `llmc inspect`.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

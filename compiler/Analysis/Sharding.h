@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialects/Transformer/Transformer.h"
-#include "runtime/format/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 namespace llmc {
 

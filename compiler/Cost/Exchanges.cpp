@@ -1,6 +1,6 @@
 #include "compiler/Cost/Exchanges.h"
 
-#include "compiler/Analysis/Collectives.h"
+#include "compiler/Cost/Counts/Collectives.h"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "compiler/Analysis/Work.h"
+#include "compiler/Cost/Counts/Work.h"
 #include "compiler/Cost/Exchanges.h"
 #include "compiler/Cost/Parts.h"
 #include "compiler/Cost/Walks.h"

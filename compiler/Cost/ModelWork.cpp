@@ -1,5 +1,5 @@
 #include "compiler/Analysis/Model.h"
-#include "compiler/Analysis/Work.h"
+#include "compiler/Cost/Counts/Work.h"
 #include "compiler/Cost/Parts.h"
 #include "compiler/Cost/Walks.h"
 

@@ -1,7 +1,7 @@
 #include "compiler/Cost/Offloading.h"
 
-#include "compiler/Analysis/MemoryProfile.h"
 #include "compiler/Analysis/Model.h"
+#include "compiler/Cost/Counts/MemoryProfile.h"
 
 using namespace mlir;
 

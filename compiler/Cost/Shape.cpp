@@ -1,7 +1,7 @@
 #include "compiler/Cost/Shape.h"
 
 #include "compiler/Analysis/Projection.h"
-#include "compiler/Analysis/Work.h"
+#include "compiler/Cost/Counts/Work.h"
 #include "compiler/Cost/Parts.h"
 
 using namespace mlir;

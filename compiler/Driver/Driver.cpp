@@ -1,8 +1,8 @@
 #include "compiler/Driver/Driver.h"
 
 #include "compiler/Analysis/Model.h"
-#include "compiler/Analysis/ModelSize.h"
 #include "compiler/Analysis/WorkloadBuckets.h"
+#include "compiler/Cost/Counts/ModelSize.h"
 #include "compiler/Driver/AutoLayout.h"
 #include "compiler/Driver/PlannedDevice.h"
 #include "compiler/Import/Identity.h"

@@ -8,8 +8,8 @@
 #include "models/ReadConfig.h"
 #include "runtime/base/Files.h"
 #include "runtime/base/FormatJson.h"
-#include "runtime/weights/CompanionFiles.h"
-#include "runtime/weights/ModelIdentity.h"
+#include "runtime/checkpoint/CompanionFiles.h"
+#include "runtime/checkpoint/ModelIdentity.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"

@@ -2,8 +2,8 @@
 
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
-#include "compiler/Analysis/ModelSize.h"
 #include "compiler/Analysis/Sharding.h"
+#include "compiler/Cost/Counts/ModelSize.h"
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Target/ArtifactBuilder.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Pipeline/Pipeline.h"
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

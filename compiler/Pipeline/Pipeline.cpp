@@ -1,6 +1,6 @@
 #include "compiler/Pipeline/Pipeline.h"
 
-#include "compiler/Conversion/Codegen.h"
+#include "compiler/Codegen/Codegen.h"
 #include "compiler/Passes.h"
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Pipeline/VerifyStage.h"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "compiler/Target/Architecture.h"
-#include "runtime/format/Artifact.h"
-#include "runtime/format/TuningFile.h"
+#include "runtime/artifact/Artifact.h"
+#include "runtime/artifact/TuningFile.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"

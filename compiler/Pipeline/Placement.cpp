@@ -1,8 +1,8 @@
 #include "compiler/Pipeline/Placement.h"
 
 #include "compiler/Passes.h"
-#include "runtime/base/Datasheet.h"
-#include "runtime/format/MemoryPlan.h"
+#include "runtime/artifact/MemoryPlan.h"
+#include "runtime/report/Datasheet.h"
 
 namespace llmc {
 namespace {

@@ -1,5 +1,5 @@
-#include "compiler/Analysis/MemoryProfile.h"
 #include "compiler/Analysis/Model.h"
+#include "compiler/Cost/Counts/MemoryProfile.h"
 #include "compiler/Target/ArtifactBuilder.h"
 #include "dialects/Exec/Exec.h"
 #include "kernels/abi/Step.h"

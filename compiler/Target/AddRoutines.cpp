@@ -1,11 +1,11 @@
-#include "compiler/Analysis/Collectives.h"
-#include "compiler/Analysis/Work.h"
-#include "compiler/Conversion/Codegen.h"
+#include "compiler/Codegen/Codegen.h"
+#include "compiler/Cost/Counts/Collectives.h"
+#include "compiler/Cost/Counts/Work.h"
 #include "compiler/Target/ArtifactBuilder.h"
 #include "compiler/Target/CompileCache.h"
 #include "compiler/Target/Llvm.h"
 #include "compiler/Target/RoutinePlans.h"
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 
 #include "mlir/IR/Threading.h"
 

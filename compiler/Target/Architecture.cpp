@@ -1,6 +1,6 @@
 #include "compiler/Target/Architecture.h"
 
-#include "kernels/plan/HopperLibraries.h"
+#include "kernels/cuda/plan/HopperLibraries.h"
 
 #include "llvm/ADT/StringRef.h"
 

@@ -1,7 +1,7 @@
 // The machine that a compile is for.
 #pragma once
 
-#include "kernels/plan/TrainingKernelLibrary.h"
+#include "kernels/problems/TrainingKernelLibrary.h"
 #include "runtime/base/Status.h"
 
 namespace llmc {

@@ -1,7 +1,7 @@
 // Keeps machine code on disk, by a hash of all that it was made from.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 #include <functional>
 

@@ -8,7 +8,7 @@ namespace llmc {
 /// Whether an `arith` or `math` op can be printed.
 bool hasCudaSpelling(mlir::Operation *op);
 
-/// The definition of `epilogue` that kernels/plan/KernelLibrary.h asks for.
+/// The definition of `epilogue` that kernels/problems/KernelLibrary.h asks for.
 std::string printCudaEpilogue(mlir::func::FuncOp function);
 
 /// That of `wideEpilogue`, for kernels/cuda/WideEpilogue.cuh. Where its sums or its results are

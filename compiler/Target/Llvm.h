@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Target/Architecture.h"
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

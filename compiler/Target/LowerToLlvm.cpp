@@ -1,7 +1,7 @@
-#include "compiler/Conversion/Codegen.h"
+#include "compiler/Codegen/Codegen.h"
 #include "compiler/Target/CompileCache.h"
 #include "compiler/Target/Llvm.h"
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"

@@ -2,10 +2,10 @@
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
-#include "compiler/Conversion/Codegen.h"
+#include "compiler/Codegen/Codegen.h"
 #include "compiler/Target/CudaPrinter.h"
 #include "kernels/abi/Step.h"
-#include "kernels/plan/CollectivePlans.h"
+#include "kernels/problems/CollectivePlans.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 

@@ -1,6 +1,6 @@
 #include "compiler/Target/TunedPlanner.h"
 
-#include "kernels/plan/Answers.h"
+#include "kernels/tuning/Answers.h"
 
 namespace llmc {
 

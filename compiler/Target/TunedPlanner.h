@@ -2,9 +2,9 @@
 #pragma once
 
 #include "compiler/Target/Architecture.h"
-#include "kernels/plan/ProblemText.h"
-#include "runtime/format/Artifact.h"
-#include "runtime/format/TuningFile.h"
+#include "kernels/problems/ProblemText.h"
+#include "runtime/artifact/Artifact.h"
+#include "runtime/artifact/TuningFile.h"
 
 namespace llmc {
 

@@ -1,5 +1,5 @@
 // The names and argument words of the prebuilt CPU kernels that only training uses.
-// The operands are described in kernels/plan/TrainingKernelLibrary.h. Frozen, as Words.h is.
+// The operands are described in kernels/problems/TrainingKernelLibrary.h. Frozen, as Words.h is.
 #pragma once
 
 #include "kernels/abi/Training.h"

@@ -1,5 +1,5 @@
 // The names and argument words of the prebuilt CPU kernels: all that the planner knows of them.
-// The operands are described in kernels/plan/KernelLibrary.h.
+// The operands are described in kernels/problems/KernelLibrary.h.
 //
 // Artifacts call these by name, with scratch that they sized by the constants here. So all of it is
 // frozen: a kernel that needs other words or more scratch gets a new name, beside the old one.

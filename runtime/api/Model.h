@@ -2,9 +2,9 @@
 #pragma once
 
 #include "runtime/api/llmc.h"
+#include "runtime/engine/Engine.h"
 #include "runtime/executor/Executor.h"
-#include "runtime/generate/Engine.h"
-#include "runtime/generate/RequestParser.h"
+#include "runtime/model/RequestParser.h"
 
 #include <mutex>
 

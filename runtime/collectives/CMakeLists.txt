@@ -1,1 +1,1 @@
-llmc_library(llmc_collectives llmc_format llmc_weights ${CMAKE_DL_LIBS})
+llmc_library(llmc_collectives llmc_artifact llmc_checkpoint ${CMAKE_DL_LIBS})

@@ -1,8 +1,8 @@
 // Finds the collectives in an artifact's programs.
 #pragma once
 
+#include "runtime/artifact/Artifact.h"
 #include "runtime/collectives/CollectiveCall.h"
-#include "runtime/format/Artifact.h"
 
 namespace llmc {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/abi/Routine.h"
-#include "runtime/format/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <map>
 #include <set>

@@ -1,6 +1,6 @@
 #include "runtime/collectives/Group.h"
 
-#include "runtime/weights/Convert.h"
+#include "runtime/checkpoint/Convert.h"
 
 #include <cstring>
 

@@ -1,7 +1,7 @@
 // This process's place in a mesh, and what its host exchanges with the other ranks' hosts.
 #pragma once
 
-#include "runtime/format/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <span>
 

@@ -1,10 +1,10 @@
 // What the runtime needs of a device. Buckets, batching and loading are all above this line.
 #pragma once
 
+#include "runtime/artifact/Artifact.h"
 #include "runtime/base/Status.h"
 #include "runtime/collectives/CollectiveCall.h"
 #include "runtime/collectives/Ranks.h"
-#include "runtime/format/Artifact.h"
 
 #include <memory>
 #include <span>

@@ -1,1 +1,1 @@
-llmc_library(llmc_executor llmc_format llmc_weights llmc_device llmc_cpu_device llmc_cuda_device)
+llmc_library(llmc_executor llmc_artifact llmc_checkpoint llmc_device llmc_cpu_device llmc_cuda_device)

@@ -1,6 +1,6 @@
 #include "runtime/executor/CheckpointSearch.h"
 
-#include "runtime/weights/Checkpoint.h"
+#include "runtime/checkpoint/Checkpoint.h"
 
 namespace llmc {
 namespace fs = std::filesystem;

@@ -1,7 +1,7 @@
 // Finds the checkpoint that goes with an artifact.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 namespace llmc {
 

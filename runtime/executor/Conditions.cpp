@@ -1,6 +1,6 @@
 #include "runtime/executor/Conditions.h"
 
-#include "runtime/format/Limits.h"
+#include "runtime/artifact/Limits.h"
 
 #include <map>
 

@@ -1,7 +1,7 @@
 // One run of a program whose commands have conditions.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 namespace llmc {
 

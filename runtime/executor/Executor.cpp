@@ -1,11 +1,11 @@
 #include "runtime/executor/Executor.h"
 
+#include "runtime/checkpoint/Adapter.h"
+#include "runtime/checkpoint/LoadWeights.h"
+#include "runtime/checkpoint/ModelIdentity.h"
 #include "runtime/collectives/Channels.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/executor/ProgramRunner.h"
-#include "runtime/weights/Adapter.h"
-#include "runtime/weights/LoadWeights.h"
-#include "runtime/weights/ModelIdentity.h"
 
 #include <set>
 

@@ -1,8 +1,8 @@
 // All the memory that a loaded model holds. Nothing is added to it afterwards.
 #pragma once
 
+#include "runtime/artifact/MemoryPlan.h"
 #include "runtime/device/Device.h"
-#include "runtime/format/MemoryPlan.h"
 
 namespace llmc {
 

@@ -1,7 +1,7 @@
 #include "runtime/executor/NonFinite.h"
 
-#include "runtime/format/MemoryPlan.h"
-#include "runtime/weights/Convert.h"
+#include "runtime/artifact/MemoryPlan.h"
+#include "runtime/checkpoint/Convert.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "runtime/train/BaseFingerprint.h"
 
-#include "runtime/weights/TensorMatch.h"
+#include "runtime/checkpoint/TensorMatch.h"
 
 #include <xxhash.h>
 

@@ -1,3 +1,3 @@
-llmc_library(llmc_train llmc_executor llmc_weights llmc_text llmc_generate)
+llmc_library(llmc_train llmc_executor llmc_checkpoint llmc_text llmc_decode)
 target_include_directories(llmc_train SYSTEM PRIVATE ${LLMC_XXHASH_INCLUDE})
 target_compile_definitions(llmc_train PRIVATE XXH_INLINE_ALL)

@@ -1,7 +1,7 @@
 // Shares a step's examples out over replicas and passes. Every rank works out the same answer.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 #include "runtime/train/Dataset.h"
 
 namespace llmc {

@@ -3,10 +3,10 @@
 #include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
 #include "runtime/base/ResolvePath.h"
+#include "runtime/checkpoint/ModelIdentity.h"
+#include "runtime/checkpoint/SaveCheckpoint.h"
+#include "runtime/checkpoint/StagedFolder.h"
 #include "runtime/train/TrainedArrays.h"
-#include "runtime/weights/ModelIdentity.h"
-#include "runtime/weights/SaveCheckpoint.h"
-#include "runtime/weights/StagedFolder.h"
 
 #include <charconv>
 #include <csignal>

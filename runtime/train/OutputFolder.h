@@ -3,11 +3,11 @@
 // 0 writes, and the others need to see the folder only to resume.
 #pragma once
 
+#include "runtime/checkpoint/Adapter.h"
+#include "runtime/checkpoint/OutputLock.h"
 #include "runtime/executor/Executor.h"
 #include "runtime/text/TextSource.h"
 #include "runtime/text/WallClock.h"
-#include "runtime/weights/Adapter.h"
-#include "runtime/weights/OutputLock.h"
 
 #include <map>
 

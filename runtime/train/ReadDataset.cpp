@@ -1,7 +1,7 @@
 // Splits a data file into rows, and fits the rows to the model's length.
 #include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
-#include "runtime/generate/Request.h"
+#include "runtime/decode/Request.h"
 #include "runtime/text/Unicode.h"
 #include "runtime/train/RowEncoder.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/train/RowEncoder.h"
 
-#include "runtime/generate/Request.h"
+#include "runtime/decode/Request.h"
 #include "runtime/text/Conversation.h"
 #include "runtime/text/Unicode.h"
 #include "runtime/train/TurnText.h"

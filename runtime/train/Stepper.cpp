@@ -1,7 +1,7 @@
 #include "runtime/train/Stepper.h"
 
+#include "runtime/artifact/ModelFlops.h"
 #include "runtime/base/Stopwatch.h"
-#include "runtime/format/ModelFlops.h"
 #include "runtime/train/MicroBatches.h"
 
 #include <cmath>

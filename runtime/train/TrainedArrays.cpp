@@ -1,6 +1,6 @@
 #include "runtime/train/TrainedArrays.h"
 
-#include "runtime/weights/LoadWeights.h"
+#include "runtime/checkpoint/LoadWeights.h"
 
 namespace llmc {
 namespace {

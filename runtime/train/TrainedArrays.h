@@ -1,9 +1,9 @@
 // Moves the weights that learn, and the optimizer's state for them, to and from the device.
 #pragma once
 
+#include "runtime/checkpoint/Adapter.h"
+#include "runtime/checkpoint/WholeTensors.h"
 #include "runtime/executor/Executor.h"
-#include "runtime/weights/Adapter.h"
-#include "runtime/weights/WholeTensors.h"
 
 namespace llmc {
 

@@ -2,8 +2,8 @@
 
 #include "runtime/base/Json.h"
 #include "runtime/base/Stopwatch.h"
+#include "runtime/checkpoint/ModelIdentity.h"
 #include "runtime/train/TrainedArrays.h"
-#include "runtime/weights/ModelIdentity.h"
 
 #include <charconv>
 #include <cmath>

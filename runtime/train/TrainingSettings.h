@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/abi/Training.h"
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 namespace llmc {
 

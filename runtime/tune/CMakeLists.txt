@@ -1,1 +1,1 @@
-llmc_library(llmc_tune llmc_kernel_plan llmc_format llmc_weights llmc_device)
+llmc_library(llmc_tune llmc_kernel_tuning llmc_artifact llmc_checkpoint llmc_device)

@@ -1,6 +1,6 @@
 #include "runtime/tune/CandidateCode.h"
 
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 #include "runtime/tune/TrialEpilogue.h"
 
 #include <atomic>

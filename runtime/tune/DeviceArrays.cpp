@@ -1,7 +1,7 @@
 #include "runtime/tune/DeviceArrays.h"
 
-#include "runtime/weights/Convert.h"
-#include "runtime/weights/Quantize.h"
+#include "runtime/checkpoint/Convert.h"
+#include "runtime/checkpoint/Quantize.h"
 
 #include <cmath>
 

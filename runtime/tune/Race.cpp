@@ -1,8 +1,8 @@
 #include "runtime/tune/Race.h"
 
 #include "runtime/base/Stopwatch.h"
+#include "runtime/checkpoint/Convert.h"
 #include "runtime/device/Binding.h"
-#include "runtime/weights/Convert.h"
 
 #include <cmath>
 

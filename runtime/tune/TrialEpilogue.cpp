@@ -1,6 +1,6 @@
 #include "runtime/tune/TrialEpilogue.h"
 
-#include "runtime/weights/Convert.h"
+#include "runtime/checkpoint/Convert.h"
 
 #include <fmt/core.h>
 

@@ -4,7 +4,7 @@
 // residual, and two i32: the column count and the output's DataType.
 #pragma once
 
-#include "kernels/plan/KernelLibrary.h"
+#include "kernels/problems/KernelLibrary.h"
 
 namespace llmc {
 

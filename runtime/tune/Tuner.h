@@ -1,7 +1,7 @@
 // Settles a planner's choices by measuring, one after another.
 #pragma once
 
-#include "kernels/plan/Answers.h"
+#include "kernels/tuning/Answers.h"
 #include "runtime/tune/CandidateCode.h"
 
 #include <functional>

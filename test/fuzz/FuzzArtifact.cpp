@@ -1,5 +1,5 @@
-#include "runtime/format/Artifact.h"
-#include "runtime/format/Envelope.h"
+#include "runtime/artifact/Artifact.h"
+#include "runtime/artifact/Envelope.h"
 #include "test/fuzz/Fuzz.h"
 
 namespace llmc::test {

@@ -1,4 +1,4 @@
-#include "runtime/weights/Safetensors.h"
+#include "runtime/checkpoint/Safetensors.h"
 #include "test/fuzz/Fuzz.h"
 
 #include <sys/mman.h>

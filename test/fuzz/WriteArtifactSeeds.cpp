@@ -1,6 +1,6 @@
 // Writes the artifact fuzzer's seeds at build time, so that they follow the format as it changes.
+#include "runtime/artifact/Envelope.h"
 #include "runtime/base/Files.h"
-#include "runtime/format/Envelope.h"
 #include "test/support/SampleArtifact.h"
 
 int main() {

@@ -1,9 +1,9 @@
 // What the CUDA library chooses, and what NVRTC makes of it at real models' sizes. Runs nothing.
 #include "kernels/abi/LibraryCalls.h"
-#include "kernels/plan/HopperLibraries.h"
-#include "kernels/plan/KernelLibrary.h"
-#include "kernels/plan/Nvrtc.h"
-#include "kernels/plan/TrainingKernelLibrary.h"
+#include "kernels/cuda/plan/HopperLibraries.h"
+#include "kernels/cuda/plan/Nvrtc.h"
+#include "kernels/problems/KernelLibrary.h"
+#include "kernels/problems/TrainingKernelLibrary.h"
 
 namespace llmc::test {
 namespace {

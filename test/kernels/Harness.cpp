@@ -1,7 +1,7 @@
 #include "test/kernels/Harness.h"
 
-#include "kernels/plan/HopperLibraries.h"
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/HopperLibraries.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 #include "runtime/base/Files.h"
 #include "runtime/device/Binding.h"
 

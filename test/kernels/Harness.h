@@ -1,7 +1,7 @@
 // Plans a problem for a target and runs the routine on its device.
 #pragma once
 
-#include "kernels/plan/TrainingKernelLibrary.h"
+#include "kernels/problems/TrainingKernelLibrary.h"
 #include "runtime/device/Device.h"
 #include "test/kernels/Numbers.h"
 

@@ -1,7 +1,7 @@
 // A small valid artifact that uses every field. Its kernels exist in no device.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 namespace llmc::test {
 

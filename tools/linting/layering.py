@@ -17,10 +17,12 @@ ALLOWED = {
     "runtime": ("kernels", "models"),
     "compiler": (
         *LLVM,
-        *("dialects", "kernels", "models", "runtime/base", "runtime/format", "runtime/weights"),
+        *("dialects", "kernels", "models", "runtime/base", "runtime/artifact"),
+        *("runtime/checkpoint", "runtime/report"),
     ),
-    "tools/commands": ("kernels", "models", "runtime"),
-    "tools/llmc-run": ("kernels", "runtime", "tools/commands"),
+    "tools/cli": ("kernels", "models", "runtime", "tools/report"),
+    "tools/report": ("kernels", "runtime", "tools/cli/terminal"),
+    "tools/llmc-run": ("kernels", "runtime", "tools/cli"),
 }
 
 INCLUDE = re.compile(r'^[ \t]*#?[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)

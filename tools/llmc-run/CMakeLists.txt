@@ -1,2 +1,2 @@
 add_executable(llmc-run Main.cpp)
-target_link_libraries(llmc-run PRIVATE llmc_commands)
+target_link_libraries(llmc-run PRIVATE llmc_cli)

@@ -1,4 +1,4 @@
 // The commands that take an artifact, in a binary without LLVM.
-#include "tools/commands/CommandLine.h"
+#include "tools/cli/CommandLine.h"
 
 int main(int argc, char **argv) { return llmc::runArtifactCommands(argc, argv); }

@@ -1,9 +1,9 @@
 #include "tools/llmc/CompileFlags.h"
 
-#include "runtime/base/Datasheet.h"
-#include "runtime/format/Artifact.h"
-#include "runtime/format/Limits.h"
-#include "tools/commands/Flags.h"
+#include "runtime/artifact/Artifact.h"
+#include "runtime/artifact/Limits.h"
+#include "runtime/report/Datasheet.h"
+#include "tools/cli/Flags.h"
 
 #include <cstring>
 

@@ -1,11 +1,11 @@
 // The `llmc` command line: the compiler's commands, then those that it shares with llmc-run.
 #include "compiler/Cost/Report/Report.h"
 #include "models/Presets.h"
-#include "runtime/format/Artifact.h"
-#include "runtime/format/Limits.h"
-#include "tools/commands/CommandLine.h"
-#include "tools/commands/Flags.h"
-#include "tools/commands/Output.h"
+#include "runtime/artifact/Artifact.h"
+#include "runtime/artifact/Limits.h"
+#include "tools/cli/CommandLine.h"
+#include "tools/cli/Flags.h"
+#include "tools/cli/terminal/Output.h"
 #include "tools/llmc/CompileFlags.h"
 #include "tools/llmc/doctor/Doctor.h"
 

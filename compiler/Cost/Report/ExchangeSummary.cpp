@@ -1,7 +1,7 @@
 // The table of a step's collectives.
 #include "compiler/Cost/Report/Summary.h"
 #include "runtime/base/Quantities.h"
-#include "runtime/base/Scope.h"
+#include "runtime/report/Scope.h"
 
 namespace llmc::cost {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Cost/Report/Scenario.h"
-#include "runtime/format/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <map>
 #include <vector>

@@ -1,6 +1,6 @@
 #include "compiler/Cost/Report/Scenario.h"
 
-#include "runtime/format/RoutineCost.h"
+#include "runtime/artifact/RoutineCost.h"
 
 #include <fmt/core.h>
 

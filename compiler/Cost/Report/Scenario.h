@@ -1,7 +1,7 @@
 // The work that a cost report is about, and the device that does it.
 #pragma once
 
-#include "runtime/base/Datasheet.h"
+#include "runtime/report/Datasheet.h"
 
 #include <array>
 #include <string>

@@ -1,7 +1,7 @@
 #include "compiler/Cost/Report/Summary.h"
 
 #include "runtime/base/Quantities.h"
-#include "runtime/base/Sparkline.h"
+#include "runtime/report/Sparkline.h"
 
 #include <cmath>
 

@@ -3,8 +3,8 @@
 #include "compiler/Import/Source/HubClient.h"
 #include "models/ReadConfig.h"
 #include "runtime/base/Json.h"
-#include "runtime/weights/Checkpoint.h"
-#include "runtime/weights/CompanionFiles.h"
+#include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/checkpoint/CompanionFiles.h"
 
 #include <algorithm>
 

@@ -3,8 +3,8 @@
 #include "compiler/Import/Source/Hub.h"
 #include "models/Presets.h"
 #include "models/ReadConfig.h"
-#include "runtime/weights/Checkpoint.h"
-#include "runtime/weights/CompanionFiles.h"
+#include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/checkpoint/CompanionFiles.h"
 
 namespace llmc {
 namespace fs = std::filesystem;

@@ -1,7 +1,7 @@
 // What placement is asked. Of this folder, only Place, Statement and Rewriting know MLIR.
 #pragma once
 
-#include "runtime/format/Artifact.h"
+#include "runtime/artifact/Artifact.h"
 
 namespace llmc::placement {
 

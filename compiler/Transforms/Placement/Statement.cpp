@@ -1,7 +1,7 @@
 #include "compiler/Transforms/Placement/Statement.h"
 
 #include "compiler/Analysis/Model.h"
-#include "compiler/Analysis/Work.h"
+#include "compiler/Cost/Counts/Work.h"
 
 using namespace mlir;
 

@@ -3,7 +3,7 @@
 
 #include "compiler/Transforms/Placement/Problem.h"
 #include "dialects/Exec/Exec.h"
-#include "runtime/base/Datasheet.h"
+#include "runtime/report/Datasheet.h"
 
 namespace llmc::placement {
 

@@ -2,7 +2,7 @@
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Prepare/ModelLimits.h"
 #include "compiler/Transforms/Prepare/UndefinedResults.h"
-#include "kernels/plan/KernelLibrary.h"
+#include "kernels/problems/KernelLibrary.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"

@@ -1,10 +1,10 @@
 // The Device interface on the CUDA driver API.
-#include "runtime/base/Datasheet.h"
 #include "runtime/collectives/World.h"
 #include "runtime/device/Device.h"
 #include "runtime/device/cuda/Bandwidth.h"
 #include "runtime/device/cuda/Graph.h"
 #include "runtime/device/cuda/PinnedStore.h"
+#include "runtime/report/Datasheet.h"
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 // NCCL's entry points. A collective is two pieces of queued work: the first sends this rank's
 // parts, and the second runs once the other ranks' have come.
-#include "runtime/weights/Convert.h"
+#include "runtime/checkpoint/Convert.h"
 #include "test/cuda-standin/driver/Context.h"
 #include "test/cuda-standin/nccl/Communicator.h"
 

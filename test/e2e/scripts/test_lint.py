@@ -33,7 +33,7 @@ class LintTest(unittest.TestCase):
             ("runtime/a.cpp", "#include <llvm/ADT/StringRef.h>", False),
             ("kernels/a.cuh", '#include "../runtime/base/Status.h"', False),
             ("dialects/a.td", 'include "compiler/Passes.td"', False),
-            ("compiler/a.h", '#include "runtime/format/Artifact.h"', True),
+            ("compiler/a.h", '#include "runtime/artifact/Artifact.h"', True),
             ("compiler/a.h", '#include "runtime/device/Device.h"', False),
             ("tools/llmc-run/a.cpp", '#include "mlir/IR/Types.h"', False),
         ]:

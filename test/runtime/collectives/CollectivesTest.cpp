@@ -1,9 +1,9 @@
 // Each collective's routine on each device, against what its definition says of single elements.
 #include "kernels/abi/Training.h"
-#include "kernels/plan/CollectivePlans.h"
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
+#include "kernels/problems/CollectivePlans.h"
+#include "runtime/checkpoint/Convert.h"
 #include "runtime/device/Binding.h"
-#include "runtime/weights/Convert.h"
 #include "test/runtime/collectives/SixRanks.h"
 
 namespace llmc::test {

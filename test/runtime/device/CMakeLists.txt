@@ -1,4 +1,4 @@
-llmc_test(llmc_cuda_device_tests llmc_cuda_device llmc_cuda_headers llmc_kernel_plan
+llmc_test(llmc_cuda_device_tests llmc_cuda_device llmc_cuda_headers llmc_kernel_tuning
           llmc_test_support)
 
 # Again as an older GPU, and with blocks, warps and streams in another order.

@@ -1,6 +1,6 @@
 #include "kernels/abi/LibraryCalls.h"
 #include "kernels/cpu/Words.h"
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 #include "test/runtime/device/GpuTest.h"
 
 #if LLMC_CUDA

@@ -1,6 +1,6 @@
 #include "test/runtime/device/GpuTest.h"
 
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 
 #include <map>
 #include <numeric>

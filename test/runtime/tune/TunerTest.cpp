@@ -1,5 +1,5 @@
 #include "runtime/tune/Tuner.h"
-#include "runtime/format/TuningFile.h"
+#include "runtime/artifact/TuningFile.h"
 #include "test/support/Expect.h"
 
 namespace llmc::test {

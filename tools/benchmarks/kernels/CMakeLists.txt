@@ -1,2 +1,2 @@
 add_executable(llmc-kernel-benchmark EXCLUDE_FROM_ALL KernelBenchmark.cpp)
-target_link_libraries(llmc-kernel-benchmark PRIVATE llmc_kernel_plan llmc_cpu_device)
+target_link_libraries(llmc-kernel-benchmark PRIVATE llmc_kernel_tuning llmc_cpu_device)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/abi/Step.h"
-#include "kernels/plan/KernelLibrary.h"
+#include "kernels/problems/KernelLibrary.h"
 #include "tools/benchmarks/kernels/Bench.h"
 
 #include <bit>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/abi/Training.h"
-#include "kernels/plan/TrainingKernelLibrary.h"
+#include "kernels/problems/TrainingKernelLibrary.h"
 #include "tools/benchmarks/kernels/Bench.h"
 
 namespace llmc {

@@ -1,1 +1,1 @@
-llmc_mlir_library(llmc_compiler_commands llmc_driver llmc_commands)
+llmc_mlir_library(llmc_compiler_commands llmc_driver llmc_cli)

@@ -1,7 +1,7 @@
 #include "compiler/Driver/Driver.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Target/Llvm.h"
-#include "tools/commands/Output.h"
+#include "tools/cli/terminal/Output.h"
 #include "tools/llmc/commands/MeasuredChoices.h"
 #include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/OutputFile.h"

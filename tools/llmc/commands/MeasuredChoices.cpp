@@ -1,7 +1,7 @@
 #include "tools/llmc/commands/MeasuredChoices.h"
 
-#include "kernels/plan/ProblemText.h"
-#include "tools/commands/Output.h"
+#include "kernels/problems/ProblemText.h"
+#include "tools/cli/terminal/Output.h"
 
 namespace llmc {
 

@@ -1,8 +1,8 @@
 // What `llmc compile` takes from `llmc tune`, and what it says about that.
 #pragma once
 
-#include "runtime/format/Artifact.h"
-#include "runtime/format/TuningFile.h"
+#include "runtime/artifact/Artifact.h"
+#include "runtime/artifact/TuningFile.h"
 
 namespace llmc {
 

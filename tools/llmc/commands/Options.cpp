@@ -1,10 +1,10 @@
 #include "tools/llmc/commands/Options.h"
 
 #include "compiler/Driver/PlannedDevice.h"
-#include "kernels/plan/Nvrtc.h"
-#include "runtime/base/Datasheet.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 #include "runtime/device/Device.h"
-#include "tools/commands/Output.h"
+#include "runtime/report/Datasheet.h"
+#include "tools/cli/terminal/Output.h"
 
 namespace llmc {
 namespace {

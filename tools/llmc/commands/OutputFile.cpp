@@ -1,7 +1,7 @@
 #include "tools/llmc/commands/OutputFile.h"
 
 #include "runtime/base/Files.h"
-#include "tools/commands/Output.h"
+#include "tools/cli/terminal/Output.h"
 
 namespace llmc {
 

@@ -5,10 +5,10 @@
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Pipeline/Pipeline.h"
 #include "runtime/base/Printable.h"
-#include "runtime/weights/AdapterConfig.h"
-#include "runtime/weights/ModelIdentity.h"
-#include "tools/commands/Output.h"
-#include "tools/commands/ProgressBar.h"
+#include "runtime/checkpoint/AdapterConfig.h"
+#include "runtime/checkpoint/ModelIdentity.h"
+#include "tools/cli/terminal/Output.h"
+#include "tools/cli/terminal/ProgressBar.h"
 #include "tools/llmc/commands/SourceExcerpt.h"
 
 using namespace mlir;

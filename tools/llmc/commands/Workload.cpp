@@ -1,8 +1,8 @@
 #include "tools/llmc/commands/Workload.h"
 
-#include "runtime/generate/RequestParser.h"
-#include "tools/commands/LineReader.h"
-#include "tools/commands/Output.h"
+#include "runtime/model/RequestParser.h"
+#include "tools/cli/terminal/LineReader.h"
+#include "tools/cli/terminal/Output.h"
 
 #include <numeric>
 

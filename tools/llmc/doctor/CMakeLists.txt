@@ -1,1 +1,1 @@
-llmc_mlir_library(llmc_doctor llmc_commands llmc_kernel_plan llmc_cuda_device llmc_cpu_device)
+llmc_mlir_library(llmc_doctor llmc_cli llmc_kernel_tuning llmc_cuda_device llmc_cpu_device)

@@ -1,13 +1,13 @@
 #include "tools/llmc/doctor/Doctor.h"
 
-#include "kernels/plan/Nvrtc.h"
+#include "kernels/cuda/plan/Nvrtc.h"
 #include "kernels/toolkit/Toolkit.h"
 #include "runtime/base/Printable.h"
 #include "runtime/base/Stopwatch.h"
 #include "runtime/device/Device.h"
 #include "runtime/device/cuda/Survey.h"
-#include "tools/commands/Mpirun.h"
-#include "tools/commands/Output.h"
+#include "runtime/launch/Mpirun.h"
+#include "tools/cli/terminal/Output.h"
 #include "tools/llmc/doctor/GpuChecks.h"
 
 #include <gnu/libc-version.h>

@@ -1,0 +1,143 @@
+#include "compiler/Cost/Counts/Work.h"
+
+#include "compiler/Analysis/Model.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace llmc {
+using namespace transformer;
+namespace {
+
+constexpr int64_t kF32Bytes = 4;
+
+/// A flash kernel keeps no scores, so its backward pass multiplies queries and keys again.
+int64_t rescoringFlops(Operation *op) {
+  auto gradient = dyn_cast<AttentionGradientOp>(op);
+  return gradient ? 2 * tokenWidth(gradient.getQuery().getType()) : 0;
+}
+
+class Traffic {
+public:
+  Traffic(func::FuncOp routine, RoutineCost &cost) : routine_(routine), cost_(cost) {}
+
+  void addAll() {
+    for (const BlockArgument argument : routine_.getArguments())
+      addTensor(argument, elementBytes(argument.getArgNumber()));
+    for (const auto [index, type] : llvm::enumerate(routine_.getResultTypes()))
+      addWhole(type, elementBytes(routine_.getNumArguments() + index));
+    for (Operation &op : routine_.getOps())
+      addState(&op);
+  }
+
+private:
+  int64_t elementBytes(unsigned buffer) {
+    return byteSize(dataTypeOf(exec::storageOf(routine_, buffer)));
+  }
+  int64_t elementBytes(Value argument) {
+    return elementBytes(cast<BlockArgument>(argument).getArgNumber());
+  }
+
+  void addWhole(Type type, int64_t bytes) {
+    if (isa<RankedTensorType>(type))
+      (hasTokenAxes(type) ? cost_.bytesPerRow : cost_.fixedBytes) += tokenWidth(type) * bytes;
+  }
+
+  /// Tables and stacks of experts are read only in part.
+  void addTensor(BlockArgument argument, int64_t bytes) {
+    const bool scaled = isQuantized(dataTypeOf(exec::storageOf(routine_, argument.getArgNumber())));
+    const int64_t scaleBytes =
+        scaled ? tokenWidth(argument.getType()) / lastSize(argument) * kF32Bytes : 0;
+    OpOperand *use = argument.use_empty() ? nullptr : &*argument.use_begin();
+    Operation *asWeight = use && use->getOperandNumber() == 1 ? use->getOwner() : nullptr;
+    if (isa_and_present<EmbeddingOp>(asWeight)) {
+      cost_.bytesPerRow += lastSize(argument) * bytes + (scaled ? kF32Bytes : 0);
+    } else if (auto product = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
+      cost_.experts = tensorType(argument).getDimSize(0);
+      // A rank may hold fewer experts than a token chooses.
+      cost_.expertsPerRow = std::min(lastSize(product.getExperts()), cost_.experts);
+      cost_.bytesPerExpert += (tokenWidth(argument.getType()) * bytes + scaleBytes) / cost_.experts;
+    } else {
+      addWhole(argument.getType(), bytes);
+      cost_.fixedBytes += scaleBytes;
+    }
+  }
+
+  /// The memory behind `!transformer.state`, whose size only the op knows.
+  void addState(Operation *op) {
+    const auto update = [&](Type type) { addWhole(type, 2 * kF32Bytes); };
+    TypeSwitch<Operation *>(op)
+        .Case([&](CacheWriteOp write) {
+          addWhole(write.getInput().getType(), elementBytes(write.getCache()));
+        })
+        .Case([&](PagedAttentionOp attention) {
+          cost_.bytesPerPosition += 2 * attention.getKvHeads() * lastSize(attention.getQuery()) *
+                                    elementBytes(attention.getKeys());
+        })
+        .Case([&](AccumulateOp accumulate) {
+          auto scatter = accumulate.getInput().getDefiningOp<ScatterRowsOp>();
+          update(scatter ? scatter.getGradient().getType() : accumulate.getInput().getType());
+        })
+        .Case([&](HeadLossOp loss) {
+          // The logits pass through scratch memory, a chunk at a time.
+          cost_.bytesPerRow += 2 * kF32Bytes * loss.getWeight().getType().getDimSize(0);
+          if (loss.getWeightGradient())
+            update(loss.getWeight().getType());
+        })
+        .Case([&](SquareSumOp sum) { cost_.fixedBytes += kF32Bytes * sum.getElements(); })
+        .Case([&](AdamWOp step) {
+          // It reads and writes four arrays. An f32 weight is its own master, and is counted.
+          const bool isMaster = elementBytes(step.getWeight()) == kF32Bytes;
+          addWhole(step.getWeight().getType(), (isMaster ? 7 : 8) * kF32Bytes);
+        });
+  }
+
+  func::FuncOp routine_;
+  RoutineCost &cost_;
+};
+
+} // namespace
+
+FailureOr<TokenCost> costOf(Operation *op) {
+  if (auto costed = dyn_cast<CostOpInterface>(op))
+    return costed.getTokenCost();
+  if (isElementwise(op))
+    return TokenCost{.elementwiseFlops = tokenWidth(op->getResult(0).getType())};
+  if (op->hasTrait<BufferSource>() || op->hasTrait<OpTrait::ConstantLike>() ||
+      op->hasTrait<OpTrait::IsTerminator>())
+    return TokenCost();
+  return op->emitOpError() << "has no cost rule, so its FLOPs cannot be counted";
+}
+
+int64_t windowOf(Operation *op) {
+  return TypeSwitch<Operation *, int64_t>(op)
+      .Case<AttentionOp, PagedAttentionOp, PackedAttentionOp, AttentionGradientOp>(
+          [](auto attention) { return attention.getWindow().value_or(0); })
+      .Default(int64_t{0});
+}
+
+TokenCost repeatedWork(func::FuncOp routine) {
+  TokenCost total;
+  for (CostOpInterface op : routine.getOps<CostOpInterface>()) {
+    const TokenCost cost = op->hasAttr(kRecomputed) ? op.getTokenCost() : TokenCost();
+    total.matrixFlops += cost.matrixFlops;
+    total.flopsPerVisibleToken += cost.flopsPerVisibleToken + rescoringFlops(op);
+  }
+  return total;
+}
+
+RoutineCost routineCost(func::FuncOp routine) {
+  RoutineCost total;
+  for (CostOpInterface op : routine.getOps<CostOpInterface>()) {
+    const TokenCost cost = op.getTokenCost();
+    total.flopsPerRow += cost.matrixFlops;
+    total.flopsPerPair += cost.flopsPerVisibleToken + rescoringFlops(op);
+    // An attention is always alone in its routine.
+    total.window = std::max(total.window, windowOf(op));
+  }
+  Traffic(routine, total).addAll();
+  return total;
+}
+
+} // namespace llmc

@@ -1,0 +1,20 @@
+// What one op computes, and what one routine computes and moves.
+#pragma once
+
+#include "dialects/Exec/Exec.h"
+#include "runtime/artifact/RoutineCost.h"
+
+namespace llmc {
+
+/// For one row. An op that has no rule gets an error, since a zero would pass unnoticed.
+mlir::FailureOr<TokenCost> costOf(mlir::Operation *op);
+
+/// Of any kind of attention. 0 if it has none, or is another op.
+int64_t windowOf(mlir::Operation *op);
+
+/// The share of routineCost() that repeats earlier work.
+TokenCost repeatedWork(mlir::func::FuncOp routine);
+
+RoutineCost routineCost(mlir::func::FuncOp routine);
+
+} // namespace llmc

@@ -1,0 +1,1 @@
+llmc_library(llmc_cpu_plan llmc_kernel_problems)

@@ -1,0 +1,76 @@
+// Builds the routine that calls one prebuilt CPU kernel, argument by argument.
+#pragma once
+
+#include "kernels/cpu/Words.h"
+#include "kernels/problems/KernelLibrary.h"
+
+#include <bit>
+#include <cassert>
+
+namespace llmc {
+
+class CpuCall {
+public:
+  explicit CpuCall(const char *kernel) { launch_.name = kernel; }
+
+  CpuCall &operands(int64_t first, int64_t end) {
+    for (int64_t operand = first; operand < end; ++operand)
+      add(Argument::operand(operand));
+    return *this;
+  }
+
+  template <typename Element>
+  CpuCall &scratch(int64_t elements) {
+    add(Argument::scratch(scratchBytes_));
+    scratchBytes_ += roundUp(elements * sizeof(Element), kAlignment);
+    return *this;
+  }
+
+  CpuCall &size(Symbol symbol) { return add(Argument::size(Extent::of(symbol))); }
+  CpuCall &type(DataType type) { return integers({static_cast<int64_t>(type)}); }
+  CpuCall &real(double value) { return integers({std::bit_cast<int64_t>(value)}); }
+
+  CpuCall &integers(std::initializer_list<int64_t> values) {
+    for (const int64_t value : values)
+      add(Argument::bits(value));
+    return *this;
+  }
+
+  CpuCall &epilogue(const Epilogue &epilogue, cpu::EpilogueWords::Form form, int64_t firstOperand) {
+    integers({form});
+    add(form == cpu::EpilogueWords::kCall ? Argument::address(epilogue.code) : Argument::bits(0));
+    integers({epilogue.operandCount});
+    epilogueOperands_ = epilogue.operandCount;
+    return operands(firstOperand, firstOperand + epilogue.operandCount);
+  }
+
+  template <typename Words>
+  RoutinePlan plan() const {
+    assert(launch_.arguments.size() == cpu::kWordCount<Words> + epilogueOperands_);
+    return {.routine = {.name = launch_.name,
+                        .variants = {Variant{.launches = {launch_}}},
+                        .scratchBytes = scratchBytes_}};
+  }
+
+private:
+  static constexpr int64_t kAlignment = 256;
+
+  CpuCall &add(Argument argument) {
+    launch_.arguments.push_back(std::move(argument));
+    return *this;
+  }
+
+  Launch launch_;
+  int64_t scratchBytes_ = 0;
+  size_t epilogueOperands_ = 0;
+};
+
+inline cpu::EpilogueWords::Form formOf(const Epilogue &epilogue) {
+  if (epilogue.form == Epilogue::Form::AddResidual)
+    return cpu::EpilogueWords::kAddResidual;
+  if (epilogue.form == Epilogue::Form::Store && epilogue.outputType == DataType::F32)
+    return cpu::EpilogueWords::kStore;
+  return cpu::EpilogueWords::kCall;
+}
+
+} // namespace llmc

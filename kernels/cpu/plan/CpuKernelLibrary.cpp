@@ -1,0 +1,134 @@
+// Each problem is one call of a prebuilt kernel, which picks its method from the sizes it is given.
+// The arguments follow the structs of kernels/cpu/Words.h, field by field.
+#include "kernels/cpu/plan/CpuCall.h"
+
+namespace llmc {
+namespace {
+
+cpu::NormWords::Kind kindOf(NormKind norm) {
+  if (norm == NormKind::None)
+    return cpu::NormWords::kNone;
+  return norm == NormKind::Rms ? cpu::NormWords::kRms : cpu::NormWords::kLayer;
+}
+
+RoutinePlan planProduct(const ProductProblem &problem, const cpu::ProductMethod &method) {
+  return CpuCall(cpu::kProductKernel)
+      .operands(ProductProblem::kInput, ProductProblem::kGain)
+      .scratch<float>(problem.norm == NormKind::None ? 0 : problem.maxRows * problem.depth)
+      .size(Symbol::Rows)
+      .integers({problem.columns, problem.depth})
+      .type(problem.weightType)
+      .integers({method.kind, method.fetchBytes, method.panelBytes})
+      .integers({kindOf(problem.norm)})
+      .operands(ProductProblem::kGain, ProductProblem::kFirstEpilogueOperand)
+      .real(problem.epsilon)
+      .real(problem.gainOffset)
+      .epilogue(problem.epilogue, formOf(problem.epilogue), ProductProblem::kFirstEpilogueOperand)
+      .plan<cpu::ProductWords>();
+}
+
+struct MethodForRows {
+  int64_t lastRow;
+  cpu::ProductMethod method;
+};
+
+/// In order of rows. Unless `llmc tune` has measured better, all is left to the kernel.
+std::vector<MethodForRows> chooseMethods(const ProductProblem &problem) {
+  using cpu::ProductMethod;
+  constexpr int64_t kKibibyte = 1024, kFewRows = 4;
+  const auto pick = [&](const Choice &choice) {
+    return choice.firstRow <= problem.maxRows ? problem.tuning.pick(choice) : choice.usual;
+  };
+  const int64_t fetchBytes =
+      pick({.name = "fetch_bytes", .lastRow = kFewRows, .values = {256, 2 * kKibibyte}});
+  std::vector<MethodForRows> methods{{kFewRows, {.fetchBytes = fetchBytes}}};
+  for (const int64_t last : {2 * kFewRows, 4 * kFewRows, 8 * kFewRows, cpu::kMaxStreamedRows}) {
+    const int64_t kind = pick({.name = "method",
+                               .firstRow = methods.back().lastRow + 1,
+                               .lastRow = last,
+                               .values = {ProductMethod::kStreamed, ProductMethod::kPacked}});
+    methods.push_back({last, {.kind = static_cast<ProductMethod::Kind>(kind)}});
+  }
+  const int64_t panelBytes = pick({.name = "panel_bytes",
+                                   .firstRow = cpu::kMaxStreamedRows + 1,
+                                   .values = {192 * kKibibyte, 384 * kKibibyte, 768 * kKibibyte}});
+  methods.push_back({kUnbounded, {.panelBytes = panelBytes}});
+  return methods;
+}
+
+class CpuKernelLibrary final : public KernelLibrary {
+public:
+  DataType activationType(DataType /*modelType*/) const override { return DataType::F32; }
+  bool takesDepth(int64_t /*depth*/) const override { return true; }
+
+  RoutinePlan plan(const ProductProblem &problem) const override {
+    assert(problem.inputType == DataType::F32);
+    RoutinePlan plan;
+    std::vector<Variant> variants;
+    for (const auto &[lastRow, method] : chooseMethods(problem)) {
+      plan = planProduct(problem, method);
+      const Variant &only = plan.routine.variants[0];
+      if (variants.empty() || variants.back().launches != only.launches)
+        variants.push_back(only);
+      variants.back().maxRows = lastRow;
+    }
+    plan.routine.variants = std::move(variants);
+    return plan;
+  }
+
+  RoutinePlan plan(const GroupedProductProblem &problem) const override {
+    return CpuCall(cpu::kGroupedProductKernel)
+        .operands(0, GroupedProductProblem::kFirstEpilogueOperand)
+        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
+        .size(Symbol::Rows)
+        .integers({problem.experts, problem.chosen, problem.columns, problem.depth})
+        .integers({problem.inputPerSlot ? 1 : problem.chosen})
+        .type(problem.weightType)
+        .epilogue(problem.epilogue, cpu::EpilogueWords::kCall,
+                  GroupedProductProblem::kFirstEpilogueOperand)
+        .plan<cpu::GroupedProductWords>();
+  }
+
+  RoutinePlan plan(const AttentionProblem &problem) const override {
+    assert(problem.headDim <= kMaxHeadDim && problem.heads % problem.kvHeads == 0);
+    const int64_t group = problem.heads / problem.kvHeads;
+    return CpuCall(cpu::kAttentionKernel)
+        .operands(0, AttentionProblem::kOutput + 1)
+        .scratch<cpu::QueryRun>(cpu::mostQueryRuns(problem.maxRows, group))
+        .scratch<float>(cpu::kMaxPartials * group * (problem.headDim + 2))
+        .size(Symbol::Rows)
+        .size(Symbol::Sequences)
+        .integers({problem.pagesPerSeat, problem.heads, problem.kvHeads, problem.headDim})
+        .type(problem.cacheType)
+        .integers({problem.window})
+        .real(problem.scale)
+        .real(problem.softCap)
+        .plan<cpu::AttentionWords>();
+  }
+
+  RoutinePlan plan(const SamplingProblem &problem) const override {
+    return CpuCall(cpu::kSamplingKernel)
+        .operands(0, SamplingProblem::kCandidates + 1)
+        .scratch<float>(std::min(problem.maxRows, cpu::kMaxSampledAtOnce) * problem.vocabulary)
+        .size(Symbol::Rows)
+        .integers({problem.vocabulary})
+        .plan<cpu::SamplingWords>();
+  }
+
+  RoutinePlan plan(const RoutingProblem &problem) const override {
+    assert(problem.chosen >= 1 && problem.chosen <= problem.experts);
+    return CpuCall(cpu::kRoutingKernel)
+        .operands(0, RoutingProblem::kExperts + 1)
+        .size(Symbol::Rows)
+        .integers({problem.experts, problem.chosen, problem.renormalize ? 1 : 0})
+        .plan<cpu::RoutingWords>();
+  }
+};
+
+} // namespace
+
+std::unique_ptr<KernelLibrary> makeCpuKernelLibrary() {
+  return std::make_unique<CpuKernelLibrary>();
+}
+
+} // namespace llmc

@@ -1,0 +1,146 @@
+// Each training problem is one call of a prebuilt kernel. The arguments follow the structs of
+// kernels/cpu/TrainingWords.h, field by field.
+#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/plan/CpuCall.h"
+#include "kernels/problems/TrainingKernelLibrary.h"
+
+namespace llmc {
+namespace {
+
+/// Each chunk of rows reads the head again, so chunks are as large as their logits may be.
+int64_t lossChunkRows(const HeadLossProblem &problem) {
+  constexpr int64_t kMaxLogitBytes = int64_t{56} << 20;
+  const int64_t fitting = kMaxLogitBytes / (problem.vocabulary * byteSize(DataType::F32));
+  return std::clamp<int64_t>(fitting, 1, std::min(problem.maxRows, cpu::kMaxLossChunkRows));
+}
+
+CpuCall &addShape(CpuCall &call, const PackedAttentionProblem &problem) {
+  return call.size(Symbol::Rows)
+      .size(Symbol::Sequences)
+      .integers({problem.heads, problem.kvHeads, problem.headDim, problem.window})
+      .real(problem.scale)
+      .real(problem.softCap);
+}
+
+CpuCall &addOperandIf(CpuCall &call, bool wanted, int64_t operand) {
+  return wanted ? call.operands(operand, operand + 1) : call.integers({0});
+}
+
+class CpuTrainingKernelLibrary final : public TrainingKernelLibrary {
+public:
+  RoutinePlan planTransposed(const ProductProblem &problem) const override {
+    assert(problem.inputType == DataType::F32 && problem.norm == NormKind::None);
+    return CpuCall(cpu::kTransposedProductKernel)
+        .operands(ProductProblem::kInput, ProductProblem::kGain)
+        .size(Symbol::Rows)
+        .integers({problem.columns, problem.depth})
+        .type(problem.weightType)
+        .epilogue(problem.epilogue, formOf(problem.epilogue), ProductProblem::kFirstEpilogueOperand)
+        .plan<cpu::TransposedProductWords>();
+  }
+
+  RoutinePlan planTransposed(const GroupedProductProblem &problem) const override {
+    return CpuCall(cpu::kGroupedTransposedProductKernel)
+        .operands(0, GroupedProductProblem::kFirstEpilogueOperand)
+        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
+        .size(Symbol::Rows)
+        .integers({problem.experts, problem.chosen, problem.columns, problem.depth, 1})
+        .type(problem.weightType)
+        .epilogue(problem.epilogue, cpu::EpilogueWords::kCall,
+                  GroupedProductProblem::kFirstEpilogueOperand)
+        .plan<cpu::GroupedProductWords>();
+  }
+
+  RoutinePlan plan(const OuterProductProblem &problem) const override {
+    return CpuCall(cpu::kOuterProductKernel)
+        .operands(0, OuterProductProblem::kOutput + 1)
+        .size(Symbol::Rows)
+        .integers({problem.columns, problem.depth, problem.accumulate ? 1 : 0})
+        .plan<cpu::OuterProductWords>();
+  }
+
+  RoutinePlan plan(const GroupedOuterProductProblem &problem) const override {
+    return CpuCall(cpu::kGroupedOuterProductKernel)
+        .operands(0, GroupedOuterProductProblem::kOutput + 1)
+        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
+        .size(Symbol::Rows)
+        .integers({problem.experts, problem.chosen, problem.columns, problem.depth})
+        .integers({problem.inputPerSlot ? 1 : problem.chosen, problem.accumulate ? 1 : 0})
+        .plan<cpu::GroupedOuterProductWords>();
+  }
+
+  RoutinePlan plan(const ColumnSumProblem &problem) const override {
+    return CpuCall(cpu::kColumnSumKernel)
+        .operands(0, ColumnSumProblem::kOutput + 1)
+        .size(Symbol::Rows)
+        .integers({problem.width})
+        .type(problem.inputType)
+        .integers({problem.accumulate ? 1 : 0})
+        .plan<cpu::ColumnSumWords>();
+  }
+
+  RoutinePlan plan(const ScatterProblem &problem) const override {
+    return CpuCall(cpu::kScatterKernel)
+        .operands(0, ScatterProblem::kOutput + 1)
+        .size(Symbol::Rows)
+        .integers({problem.tableRows, problem.width, problem.accumulate ? 1 : 0})
+        .plan<cpu::ScatterWords>();
+  }
+
+  RoutinePlan plan(const PackedAttentionProblem &problem) const override {
+    assert(problem.headDim <= kMaxHeadDim && problem.heads % problem.kvHeads == 0);
+    if (problem.backward) {
+      CpuCall call(cpu::kAttentionGradientKernel);
+      call.operands(0, PackedAttentionProblem::kValueGradient + 1)
+          .scratch<float>((cpu::kMaxKeyShares - 1) * problem.maxRows * problem.heads *
+                          problem.headDim);
+      return addShape(call, problem).plan<cpu::AttentionGradientWords>();
+    }
+    CpuCall call(cpu::kPackedAttentionKernel);
+    call.operands(0, PackedAttentionProblem::kLogSumExp + 1)
+        .scratch<cpu::QueryRun>(
+            cpu::mostQueryRuns(problem.maxRows, problem.heads / problem.kvHeads));
+    return addShape(call, problem).plan<cpu::PackedAttentionWords>();
+  }
+
+  RoutinePlan plan(const HeadLossProblem &problem) const override {
+    const int64_t chunkRows = lossChunkRows(problem);
+    CpuCall call(cpu::kHeadLossKernel);
+    call.operands(0, HeadLossProblem::kLogprobs + 1);
+    addOperandIf(call, problem.inputGradient, HeadLossProblem::kInputGradient);
+    addOperandIf(call, problem.weightGradient, HeadLossProblem::kWeightGradient);
+    return call.scratch<int32_t>(problem.maxRows)
+        .scratch<float>(chunkRows * problem.vocabulary)
+        .scratch<float>(chunkRows * problem.depth)
+        .size(Symbol::Rows)
+        .integers({chunkRows, problem.vocabulary, problem.depth, problem.accumulate})
+        .type(problem.type)
+        .real(problem.softCap)
+        .plan<cpu::HeadLossWords>();
+  }
+
+  RoutinePlan plan(const SquareSumProblem &problem) const override {
+    return CpuCall(cpu::kSquareSumKernel)
+        .operands(0, SquareSumProblem::kSettings + 1)
+        .scratch<double>(cpu::kMaxSquareSumParts)
+        .integers({problem.elements, problem.copies})
+        .plan<cpu::SquareSumWords>();
+  }
+
+  RoutinePlan plan(const AdamWProblem &problem) const override {
+    assert(problem.type == DataType::F32 || problem.type == DataType::BF16);
+    return CpuCall(cpu::kAdamWKernel)
+        .operands(0, AdamWProblem::kSettings + 1)
+        .integers({problem.elements})
+        .type(problem.type)
+        .plan<cpu::AdamWWords>();
+  }
+};
+
+} // namespace
+
+std::unique_ptr<TrainingKernelLibrary> makeCpuTrainingKernelLibrary() {
+  return std::make_unique<CpuTrainingKernelLibrary>();
+}
+
+} // namespace llmc

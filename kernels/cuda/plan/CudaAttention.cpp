@@ -1,0 +1,157 @@
+#include "kernels/abi/Step.h"
+#include "kernels/cuda/plan/CudaPlans.h"
+
+#include <fmt/core.h>
+
+namespace llmc {
+namespace {
+
+/// Flash attention takes one block through a sequence's whole context, however few its queries are.
+/// Split attention reads that context again for each token, but with the whole GPU.
+constexpr int64_t kFewTokens = 8;
+constexpr int64_t kMostGridRows = 65535;
+
+class AttentionPlanner {
+public:
+  AttentionPlanner(const AttentionProblem &problem, CudaSources &sources)
+      : problem_(problem), sources_(sources),
+        shape_{problem.kvHeads, problem.heads / problem.kvHeads,
+               problem.headDim, problem.cacheType,
+               problem.scale,   problem.softCap},
+        tensorCores_(shape_.fitsTensorCores()) {}
+
+  Routine plan() {
+    chooseSplits();
+    if (!tensorCores_) {
+      addVariantsByRows(splitLaunch(Tokens::Any), problem_.maxRows);
+    } else {
+      addVariantsByRows(splitLaunch(Tokens::One), problem_.maxSequences);
+      for (Variant &variant : routine_.variants)
+        variant.decodeOnly = variant.maxRows > 1;
+      addPrefillVariant();
+    }
+    routine_.variants.back().maxRows = kUnbounded;
+    return std::move(routine_);
+  }
+
+private:
+  /// What a sequence must bring for a split kernel to serve it.
+  enum class Tokens : uint8_t { One, Few, Any };
+
+  /// The words of AttentionOperands, the step's sizes, and `rest`.
+  std::vector<Argument> argumentsEndingIn(std::initializer_list<Argument> rest) const {
+    std::vector<Argument> arguments;
+    for (int operand = AttentionProblem::kQuery; operand <= AttentionProblem::kOutput; ++operand)
+      arguments.push_back(Argument::operand(operand));
+    arguments.insert(arguments.end(),
+                     {Argument::bits(problem_.pagesPerSeat), windowArgument(problem_.window),
+                      Argument::size(Extent::of(Symbol::Rows)),
+                      Argument::size(Extent::of(Symbol::Sequences))});
+    arguments.insert(arguments.end(), rest);
+    return arguments;
+  }
+
+  void chooseSplits() {
+    const int64_t mostHeads = tensorCores_ || problem_.headDim <= 128 ? 8 : 4;
+    heads_ = ceilDiv(shape_.group, ceilDiv(shape_.group, mostHeads));
+    headBlocks_ = problem_.kvHeads * ceilDiv(shape_.group, heads_);
+    const Tuning &tuning = problem_.tuning;
+    // The warps' results must fit in static shared memory.
+    const int64_t partialBytes = 4 * roundUp(problem_.headDim, 4) + 16; // A PartialAttention.
+    const int64_t mostWarps = 8 * heads_ * partialBytes < 47 * 1024 ? 8 : 4;
+    warps_ = tuning.pick({"warps", 1, kUnbounded, 4, {2, mostWarps}});
+    unsplitPages_ = warps_ * tuning.pick({"unsplit_pages_per_warp", 1, 1, 2, {1, 3, 5}});
+    // One token fills the GPU with these. More would only add to the merging.
+    mostSplits_ = std::clamp<int64_t>(2 * kMultiprocessors / headBlocks_, 32, 128);
+    const int64_t wantedWarps =
+        kMultiprocessors * tuning.pick({"warps_per_multiprocessor", 2, kUnbounded, 32, {12, 64}});
+    budget_ = std::clamp<int64_t>(wantedWarps / (warps_ * headBlocks_), 1,
+                                  problem_.maxRows * usefulSplits());
+    routine_.scratchBytes = headBlocks_ * 2 * budget_ * heads_ * partialBytes;
+    routine_.counterBytes = headBlocks_ * budget_ * 4;
+  }
+
+  /// The most that a token of the longest context gets.
+  int64_t usefulSplits() const {
+    int64_t positions = problem_.maxContext;
+    if (problem_.window > 0 && problem_.window < positions)
+      positions = std::min(positions, problem_.window + kPageSize - 1);
+    return std::min(ceilDiv(positions, warps_ * kPageSize), mostSplits_);
+  }
+
+  Launch splitLaunch(Tokens tokens) {
+    const int64_t mostTokens =
+        tokens == Tokens::Any ? std::numeric_limits<int32_t>::max() : kFewTokens;
+    const CudaKernel kernel = {
+        .name = "split_attention",
+        .header = "SplitAttention.cuh",
+        .function = fmt::format(
+            "splitAttention<{}, SplitAttentionShape{{.attention = {}, .heads = {}, .rule = "
+            "{{.warps = {}, .unsplitPages = {}, .mostSplits = {}, .mostTokens = {}, "
+            ".decodes = {}}}}}>",
+            tensorCores_ ? "TensorCorePageReader" : "PlainPageReader", shape_.text(), heads_,
+            warps_, unsplitPages_, mostSplits_, mostTokens, tokens == Tokens::One),
+        .parameterType =
+            fmt::format("SplitAttentionArguments<{}>", cudaTypeName(problem_.cacheType)),
+        .threads = warps_ * kWarpSize,
+        .residentBlocks = (problem_.headDim <= 128 ? 12 : 8) / warps_};
+    return sources_.add(
+        kernel, {Extent::constant(headBlocks_)},
+        argumentsEndingIn({Argument::bits(budget_), Argument::scratch(0), Argument::counters(0)}));
+  }
+
+  /// Any grid is right, but a block without work still takes time. A few short rows use little of
+  /// the budget, so their grids follow the context. From there on one grid serves every context.
+  void addVariantsByRows(Launch launch, int64_t maxRows) {
+    for (int64_t rows = 1; rows == 1 || 8 * rows <= budget_; rows *= 2) {
+      launch.grid[1] = Extent::of(Symbol::Context, rows, warps_ * kPageSize);
+      launch.grid[1].limit = std::min(rows * usefulSplits(), rows + budget_);
+      routine_.variants.push_back({.maxRows = rows, .launches = {launch}});
+      if (rows >= maxRows)
+        return;
+    }
+    launch.grid[1] = {{{Symbol::Rows}, {Symbol::One, budget_}}, kMostGridRows};
+    routine_.variants.push_back({.maxRows = maxRows, .launches = {launch}});
+  }
+
+  /// Sequences that decode, or nearly, share such steps with prompts.
+  void addPrefillVariant() {
+    if (problem_.maxRows == 1)
+      return;
+    Launch few = splitLaunch(Tokens::Few);
+    few.grid[1] = Extent::of(Symbol::Sequences, usefulSplits());
+    few.grid[1].limit = std::min(problem_.maxSequences + budget_, kMostGridRows);
+    const FlashAttentionPlan flash = planFlashAttention(
+        shape_, sources_,
+        {.name = "flash_attention",
+         .header = "FlashAttention.cuh",
+         .function = "flashAttention",
+         .parameterType = fmt::format("FlashAttentionArguments<{}>", cudaTypeName(shape_.type))});
+    routine_.variants.push_back(
+        {.launches = {few, sources_.add(flash.kernel, flash.grid,
+                                        argumentsEndingIn({Argument::bits(kFewTokens)}))}});
+  }
+
+  const AttentionProblem &problem_;
+  CudaSources &sources_;
+  CudaAttentionShape shape_;
+  bool tensorCores_;
+  int64_t heads_ = 0;      ///< Query heads in a block.
+  int64_t headBlocks_ = 0; ///< Blocks for all the heads of one split.
+  int64_t warps_ = 0, unsplitPages_ = 0, mostSplits_ = 0, budget_ = 0;
+  Routine routine_ = {.name = "attention"};
+};
+
+} // namespace
+
+Argument windowArgument(int64_t window) {
+  const int64_t endless = std::numeric_limits<int32_t>::max();
+  return Argument::bits(window > 0 ? std::min(window, endless) : endless);
+}
+
+RoutinePlan planCudaAttention(const AttentionProblem &problem, CudaSources sources) {
+  Routine routine = AttentionPlanner(problem, sources).plan();
+  return sources.finish(std::move(routine));
+}
+
+} // namespace llmc

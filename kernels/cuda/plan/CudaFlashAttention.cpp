@@ -1,0 +1,59 @@
+// The forward pass of flash attention, over a cache or over packed sequences.
+#include "kernels/cuda/plan/CudaPlans.h"
+
+#include <fmt/core.h>
+
+namespace llmc {
+namespace {
+
+/// The members of a FlashAttentionShape, and the blocks that share a multiprocessor.
+struct FlashBlock {
+  int64_t warps, queryTiles, keys, stages, resident;
+};
+
+FlashBlock chooseBlock(int64_t headDim, bool warpgroups) {
+  // Two tiles of queries halve a warp's reads of shared memory, where their results fit.
+  if (!warpgroups)
+    return headDim <= 128 ? FlashBlock{4, 2, 64, 1, 2} : FlashBlock{4, 1, 32, 1, 2};
+  // A warpgroup waits for its own products, so it takes several to keep the tensor cores busy.
+  if (headDim == 64)
+    return {8, 1, 64, 2, 2};
+  return headDim == 128 ? FlashBlock{4, 1, 64, 1, 3} : FlashBlock{4, 1, 64, 1, 2};
+}
+
+std::string textOf(const PackedAttentionProblem::Columns &columns) {
+  return fmt::format("{{{}, {}, {}, {}}}", columns.rowWidth, columns.query, columns.key,
+                     columns.value);
+}
+
+} // namespace
+
+std::string CudaAttentionShape::text() const {
+  return fmt::format("{{.kvHeads = {}, .group = {}, .headDim = {}, .scale = {}, .softCap = {}, "
+                     ".inputs = {}, .gradients = {}}}",
+                     kvHeads, group, headDim, cudaLiteral(scale), cudaLiteral(softCap),
+                     textOf(inputs), textOf(gradients));
+}
+
+FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, const CudaSources &sources,
+                                      CudaKernel kernel) {
+  const bool warpgroups = shape.fitsWarpgroups(sources);
+  const FlashBlock block = chooseBlock(shape.headDim, warpgroups);
+  const int64_t queries = block.warps * block.queryTiles * 16;
+  kernel.function += fmt::format("<FlashAttentionShape{{.attention = {}, .warpgroups = {}, "
+                                 ".warps = {}, .queryTiles = {}, .keys = {}, .stages = {}}}>",
+                                 shape.text(), warpgroups, block.warps, block.queryTiles,
+                                 block.keys, block.stages);
+  kernel.threads = block.warps * kWarpSize;
+  kernel.residentBlocks = block.resident;
+  kernel.sharedBytes = (queries + 2 * block.stages * block.keys) * shape.sharedRowBytes(warpgroups);
+  kernel.usesHopper = warpgroups;
+  return {std::move(kernel), {Extent::constant(shape.kvHeads), countRuns(shape.group, queries)}};
+}
+
+Extent countRuns(int64_t group, int64_t length) {
+  // Each sequence, and the padding after them, may leave one run part-filled.
+  return {{{Symbol::Rows, group, length}, {Symbol::Sequences}, {Symbol::One}}};
+}
+
+} // namespace llmc

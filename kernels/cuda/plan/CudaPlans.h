@@ -1,0 +1,65 @@
+// The CUDA library's answer to each problem. docs/cuda-kernels.md gives the reasons.
+#pragma once
+
+#include "kernels/cuda/plan/CudaSource.h"
+#include "kernels/problems/TrainingKernelLibrary.h"
+
+namespace llmc {
+
+RoutinePlan planCudaProduct(const ProductProblem &problem, CudaSources sources);
+RoutinePlan planCudaGroupedProduct(const GroupedProductProblem &problem, CudaSources sources);
+RoutinePlan planCudaAttention(const AttentionProblem &problem, CudaSources sources);
+
+RoutinePlan planCudaTransposedProduct(const ProductProblem &problem, CudaSources sources);
+RoutinePlan planCudaTransposedGroupedProduct(const GroupedProductProblem &problem,
+                                             CudaSources sources);
+RoutinePlan planCudaGroupedOuterProduct(const GroupedOuterProductProblem &problem,
+                                        CudaSources sources);
+RoutinePlan planCudaPackedAttention(const PackedAttentionProblem &problem, CudaSources sources);
+RoutinePlan planCudaHeadLoss(const HeadLossProblem &problem, CudaSources sources);
+
+/// Whether the kernels of ThinProduct.cuh take a matrix of these two sides.
+constexpr bool isThin(int64_t thin, int64_t wide, DataType type) {
+  return thin < 8 && wide % 8 == 0 && type != DataType::F32;
+}
+
+/// Adds the variants for all rows that `routine` does not yet serve. Each starts with `before`,
+/// which leaves the product's input at `input`. A `transposed` weight is [depth, columns].
+void addWideVariants(const ProductProblem &problem, const Argument &input, bool transposed,
+                     const std::vector<Launch> &before, Routine &routine, CudaSources &sources);
+
+/// What attention over a cache and over packed sequences have in common.
+struct CudaAttentionShape {
+  int64_t kvHeads = 0, group = 0, headDim = 0;
+  DataType type = DataType::F32;
+  float scale = 1, softCap = 0;
+  PackedAttentionProblem::Columns inputs, gradients;
+
+  bool fitsTensorCores() const {
+    return type != DataType::F32 && headDim % 8 == 0 && headDim <= 256;
+  }
+  bool fitsWarpgroups(const CudaSources &sources) const {
+    return fitsTensorCores() && sources.hasWarpgroups() && headDim % 64 == 0;
+  }
+  /// Of a head in a HeadTile.
+  int64_t sharedRowBytes(bool warpgroups = false) const {
+    return 2 * roundUp(headDim, 16) + (warpgroups ? 0 : 16);
+  }
+  /// The kernels' AttentionShape.
+  std::string text() const;
+};
+
+/// A kernel whose `function` takes a FlashAttentionShape, and its grid.
+struct FlashAttentionPlan {
+  CudaKernel kernel;
+  std::array<Extent, 3> grid;
+};
+/// Fills in the sizes of `kernel`, and adds the shape to its function.
+FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, const CudaSources &sources,
+                                      CudaKernel kernel);
+/// Enough blocks for HeadRun::find, where a token has `group` heads and a run `length`.
+Extent countRuns(int64_t group, int64_t length);
+/// The kernels' word for a problem's window.
+Argument windowArgument(int64_t window);
+
+} // namespace llmc

@@ -1,0 +1,210 @@
+#include "kernels/cuda/plan/CudaPlans.h"
+#include "kernels/cuda/plan/HopperLibraries.h"
+
+#include <fmt/core.h>
+
+namespace llmc {
+namespace {
+
+/// Of each kernel that is planned here.
+constexpr int64_t kThreads = 256;
+
+/// `output[band] (+)= the sum of the band's rows`
+Launch sumBands(CudaSources &sources, const Argument &input, DataType type, int64_t width,
+                const Extent &rows, const Extent &bands, const Argument &output, bool accumulate) {
+  const int64_t perLane = width % vectorWidth(type) == 0 ? vectorWidth(type) : 1;
+  const CudaKernel kernel = {.name = "sum_columns",
+                             .header = "ColumnSum.cuh",
+                             .function = fmt::format("sumColumns<{}, {}>", kThreads, perLane),
+                             .parameterType =
+                                 fmt::format("ColumnSumArguments<{}>", cudaTypeName(type)),
+                             .threads = kThreads};
+  return sources.add(kernel, {Extent::constant(ceilDiv(width, kWarpSize * perLane)), bands},
+                     {input, output, Argument::size(rows), Argument::bits(width),
+                      Argument::bits(accumulate ? 1 : 0)});
+}
+
+/// Few enough bands for a second launch to add up at once, and enough to fill the GPU.
+int64_t chooseBandRows(int64_t maxRows, int64_t width) {
+  const int64_t bands = ceilDiv(4 * kMultiprocessors, ceilDiv(width, 8 * kWarpSize));
+  return roundUp(ceilDiv(maxRows, std::min<int64_t>(bands, 128)), 64);
+}
+
+RoutinePlan planThinOuterProduct(const OuterProductProblem &problem, CudaSources sources) {
+  using enum OuterProductProblem::Operand;
+  const bool thinIsLast = problem.depth < problem.columns;
+  const auto [thin, wide] = std::minmax(problem.depth, problem.columns);
+  const int64_t warps = 4, bandRows = chooseBandRows(problem.maxRows, wide);
+  const CudaKernel kernel = {
+      .name = "thin_outer_product",
+      .header = "ThinProduct.cuh",
+      .function = fmt::format("thinOuterProduct<ThinOuterProductShape{{.wide = {}, .thin = {}, "
+                              ".thinIsLast = {}, .warps = {}, .bandRows = {}}}>",
+                              wide, thin, thinIsLast, warps, bandRows),
+      .parameterType = fmt::format("ThinOuterProductArguments<{}>", cudaTypeName(problem.type)),
+      .threads = warps * kWarpSize};
+  Routine routine = {.name = "outer_product"};
+  const Extent bands = Extent::of(Symbol::Rows, 1, bandRows);
+  const Argument sums =
+      reserveScratch(routine, ceilDiv(problem.maxRows, bandRows) * wide * thin * 4);
+  routine.variants.push_back(
+      {.launches = {sources.add(kernel, {Extent::constant(ceilDiv(wide, 8 * kWarpSize)), bands},
+                                {Argument::operand(thinIsLast ? kGradient : kInput),
+                                 Argument::operand(thinIsLast ? kInput : kGradient), sums,
+                                 Argument::size(Extent::of(Symbol::Rows))}),
+                    sumBands(sources, sums, DataType::F32, wide * thin, bands, Extent::constant(1),
+                             Argument::operand(kOutput), problem.accumulate)}});
+  return sources.finish(std::move(routine));
+}
+
+RoutinePlan planOuterProduct(const OuterProductProblem &problem, CudaSources sources) {
+  using enum OuterProductProblem::Operand;
+  if (isThin(problem.depth, problem.columns, problem.type) ||
+      isThin(problem.columns, problem.depth, problem.type))
+    return planThinOuterProduct(problem, std::move(sources));
+  const CublasProduct product = {.input = Argument::operand(kGradient),
+                                 .weight = Argument::operand(kInput),
+                                 .output = Argument::operand(kOutput),
+                                 .addend = problem.accumulate ? Argument::operand(kOutput)
+                                                              : Argument::bits(0),
+                                 .rows = Extent::constant(problem.columns),
+                                 .columns = Extent::constant(problem.depth),
+                                 .depth = Extent::of(Symbol::Rows),
+                                 .inputType = problem.type,
+                                 .inputLayout = {.transposed = 1},
+                                 .weightLayout = {.transposed = 1}};
+  return {{.name = "outer_product", .variants = {{.launches = {product.launch()}}}}};
+}
+
+/// Many rows are summed in bands, and the bands' sums by a second launch.
+RoutinePlan planColumnSum(const ColumnSumProblem &problem, CudaSources sources) {
+  const int64_t width = problem.width, bandRows = chooseBandRows(problem.maxRows, width);
+  const Argument input = Argument::operand(ColumnSumProblem::kInput);
+  const Argument output = Argument::operand(ColumnSumProblem::kOutput);
+  const Extent rows = Extent::of(Symbol::Rows), one = Extent::constant(1);
+  Routine routine = {.name = "column_sum"};
+  if (problem.maxRows <= bandRows) {
+    routine.variants.push_back({.launches = {sumBands(sources, input, problem.inputType, width,
+                                                      rows, one, output, problem.accumulate)}});
+  } else {
+    const Extent bands = Extent::of(Symbol::Rows, 1, bandRows);
+    const Argument sums =
+        reserveScratch(routine, bands.evaluate({.rows = problem.maxRows}) * problem.width * 4);
+    routine.variants.push_back(
+        {.launches = {sumBands(sources, input, problem.inputType, width, rows, bands, sums, false),
+                      sumBands(sources, sums, DataType::F32, width, bands, one, output,
+                               problem.accumulate)}});
+  }
+  return sources.finish(std::move(routine));
+}
+
+RoutinePlan planScatter(const ScatterProblem &problem, CudaSources sources) {
+  using enum ScatterProblem::Operand;
+  const int64_t owners = 1024;
+  const int64_t perThread = std::min<int64_t>(4, ceilDiv(problem.width, kThreads));
+  const CudaKernel kernel = {
+      .name = "scatter_rows",
+      .header = "Scatter.cuh",
+      .function = fmt::format(
+          "scatterRows<ScatterShape{{.owners = {}, .threads = {}, .columnsPerThread = {}}}>",
+          owners, kThreads, perThread),
+      .parameterType = "ScatterArguments",
+      .threads = kThreads};
+  const Launch launch = sources.add(
+      kernel,
+      {Extent::constant(std::min(owners, problem.tableRows)),
+       Extent::constant(ceilDiv(problem.width, kThreads * perThread))},
+      {Argument::operand(kGradient), Argument::operand(kIds), Argument::operand(kOutput),
+       Argument::size(Extent::of(Symbol::Rows)), Argument::bits(problem.tableRows),
+       Argument::bits(problem.width), Argument::bits(problem.accumulate ? 1 : 0)});
+  return sources.finish({.name = "scatter", .variants = {{.launches = {launch}}}});
+}
+
+RoutinePlan planSquareSum(const SquareSumProblem &problem, CudaSources sources) {
+  using enum SquareSumProblem::Operand;
+  const int64_t blocks =
+      std::clamp<int64_t>(ceilDiv(problem.elements, 16 * kThreads), 1, 4 * kMultiprocessors);
+  const CudaKernel kernel = {.name = "sum_squares",
+                             .header = "Optimizer.cuh",
+                             .function = fmt::format("sumSquares<{}>", kThreads),
+                             .parameterType = "SquareSumArguments",
+                             .threads = kThreads,
+                             .residentBlocks = 4};
+  Routine routine = {.name = "square_sum", .counterBytes = 4};
+  const Launch launch =
+      sources.add(kernel, {Extent::constant(blocks)},
+                  {Argument::operand(kGradient), Argument::operand(kSettings),
+                   reserveScratch(routine, blocks * 8), Argument::counters(0),
+                   Argument::bits(problem.elements), Argument::bits(problem.copies)});
+  routine.variants.push_back({.launches = {launch}});
+  return sources.finish(std::move(routine));
+}
+
+RoutinePlan planAdamW(const AdamWProblem &problem, CudaSources sources) {
+  const int64_t blocks =
+      std::clamp<int64_t>(ceilDiv(problem.elements, 4 * kThreads), 1, 4 * kMultiprocessors);
+  const CudaKernel kernel = {.name = "adamw",
+                             .header = "Optimizer.cuh",
+                             .function = fmt::format("applyAdamW<{}>", kThreads),
+                             .parameterType =
+                                 fmt::format("AdamWArguments<{}>", cudaTypeName(problem.type)),
+                             .threads = kThreads,
+                             .residentBlocks = 4};
+  std::vector<Argument> arguments;
+  for (int operand = AdamWProblem::kWeight; operand <= AdamWProblem::kSettings; ++operand)
+    arguments.push_back(Argument::operand(operand));
+  arguments.push_back(Argument::bits(problem.elements));
+  const Launch launch = sources.add(kernel, {Extent::constant(blocks)}, std::move(arguments));
+  return sources.finish({.name = "adamw", .variants = {{.launches = {launch}}}});
+}
+
+class CudaTrainingKernelLibrary final : public TrainingKernelLibrary {
+public:
+  explicit CudaTrainingKernelLibrary(CudaSources noSources) : noSources_(std::move(noSources)) {}
+
+  RoutinePlan planTransposed(const ProductProblem &problem) const override {
+    return planCudaTransposedProduct(problem, noSources_);
+  }
+  RoutinePlan planTransposed(const GroupedProductProblem &problem) const override {
+    return planCudaTransposedGroupedProduct(problem, noSources_);
+  }
+  RoutinePlan plan(const OuterProductProblem &problem) const override {
+    return planOuterProduct(problem, noSources_);
+  }
+  RoutinePlan plan(const GroupedOuterProductProblem &problem) const override {
+    return planCudaGroupedOuterProduct(problem, noSources_);
+  }
+  RoutinePlan plan(const ColumnSumProblem &problem) const override {
+    return planColumnSum(problem, noSources_);
+  }
+  RoutinePlan plan(const ScatterProblem &problem) const override {
+    return planScatter(problem, noSources_);
+  }
+  RoutinePlan plan(const PackedAttentionProblem &problem) const override {
+    return planCudaPackedAttention(problem, noSources_);
+  }
+  RoutinePlan plan(const HeadLossProblem &problem) const override {
+    return planCudaHeadLoss(problem, noSources_);
+  }
+  RoutinePlan plan(const SquareSumProblem &problem) const override {
+    return planSquareSum(problem, noSources_);
+  }
+  RoutinePlan plan(const AdamWProblem &problem) const override {
+    return planAdamW(problem, noSources_);
+  }
+
+private:
+  CudaSources noSources_; ///< What each plan starts from.
+};
+
+} // namespace
+
+std::unique_ptr<TrainingKernelLibrary> makeCudaTrainingKernelLibrary(int computeCapability) {
+  return std::make_unique<CudaTrainingKernelLibrary>(CudaSources(computeCapability));
+}
+
+std::unique_ptr<TrainingKernelLibrary> makeHopperTrainingKernelLibrary() {
+  return std::make_unique<CudaTrainingKernelLibrary>(CudaSources(90, /*hasWarpgroups=*/true));
+}
+
+} // namespace llmc

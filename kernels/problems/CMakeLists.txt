@@ -1,0 +1,1 @@
+llmc_library(llmc_kernel_problems fmt::fmt)

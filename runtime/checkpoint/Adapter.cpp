@@ -1,0 +1,172 @@
+#include "runtime/checkpoint/Adapter.h"
+
+#include "runtime/checkpoint/TensorMatch.h"
+
+namespace llmc {
+namespace fs = std::filesystem;
+namespace {
+
+struct ModulePart {
+  std::string_view ending;
+  const StoredTensor *LoraModule::*member;
+  bool ofEmbedding = false;
+};
+
+constexpr ModulePart kModuleParts[] = {
+    {kLoraA, &LoraModule::a},
+    {kLoraB, &LoraModule::b},
+    {".lora_B.bias", &LoraModule::bias},
+    {".lora_magnitude_vector", &LoraModule::magnitude},
+    {".lora_magnitude_vector.weight", &LoraModule::magnitude},
+    {".lora_embedding_A", &LoraModule::a, true},
+    {".lora_embedding_B", &LoraModule::b, true},
+};
+
+Status checkFolder(const fs::path &folder) {
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored))
+    return fail("{} is no folder; an adapter is a folder with {} and {}", folder.string(),
+                kAdapterConfigFile, kAdapterWeightsFile);
+  if (!fs::exists(fs::symlink_status(folder / kAdapterConfigFile, ignored)))
+    return fail("{} has no {}{}", folder.string(), kAdapterConfigFile,
+                Checkpoint::isIn(folder) && fs::exists(folder / "config.json", ignored)
+                    ? "; it holds a whole model, which --weights takes"
+                    : "");
+  if (!fs::exists(folder / kAdapterWeightsFile, ignored) &&
+      fs::exists(folder / "adapter_model.bin", ignored))
+    return fail("{} has no {}, only the PyTorch pickle adapter_model.bin; load the adapter with "
+                "PEFT and write it out with save_pretrained",
+                folder.string(), kAdapterWeightsFile);
+  return {};
+}
+
+/// With its embeddings, PEFT saves both sides of a wrapper from modules_to_save. It then loads the
+/// module from the tensor of the plain name.
+bool isInsideWrapper(const StoredTensor &tensor, const std::vector<StoredTensor> &all) {
+  for (const std::string_view side : {".modules_to_save.", ".original_module."})
+    if (const size_t at = tensor.name.rfind(side); at != std::string::npos)
+      return std::ranges::count(all, std::string(tensor.name).replace(at, side.size(), "."),
+                                &StoredTensor::name) > 0;
+  return false;
+}
+
+template <typename Map>
+auto findSpelled(const Map &entries, const std::string &name, std::string_view optionalPrefix) {
+  const auto exact = entries.find(name);
+  return exact != entries.end() ? exact : entries.find(otherSpelling(name, optionalPrefix));
+}
+
+} // namespace
+
+Result<Adapter> Adapter::open(const fs::path &folder) {
+  LLMC_TRY(checkFolder(folder));
+  Adapter adapter;
+  adapter.folder_ = folder;
+  LLMC_ASSIGN(adapter.config_, readAdapterConfig(folder / kAdapterConfigFile));
+  LLMC_ASSIGN(adapter.file_, SafetensorsFile::open(folder / kAdapterWeightsFile));
+  const std::string file = adapter.file_->path();
+  for (const StoredTensor &tensor : adapter.file_->tensors())
+    if (!isInsideWrapper(tensor, adapter.file_->tensors()))
+      LLMC_TRY(adapter.addTensor(tensor).within(file));
+  if (adapter.modules_.empty())
+    return fail("{} has no LoRA tensors", file);
+  for (auto &[path, module] : adapter.modules_)
+    LLMC_TRY(adapter.checkModule(path, module).within(file));
+  return adapter;
+}
+
+/// PEFT loads a tensor into the matrix that both names share, unless its module is a copy.
+void Adapter::addTiedReplacements(const CheckpointReference &naming) {
+  const auto spread = [&](const std::string &from, const std::string &to) {
+    const auto given = findSpelled(replacements_, from, naming.optionalPrefix);
+    if (given == replacements_.end() ||
+        findSpelled(replacements_, to, naming.optionalPrefix) != replacements_.end())
+      return;
+    const std::string module = given->first.substr(0, given->first.rfind('.'));
+    if (std::ranges::none_of(config_.copied.endings,
+                             [&](const std::string &ending) { return module.ends_with(ending); }))
+      replacements_[to] = given->second;
+  };
+  for (const auto &[name, alias] : naming.ties) {
+    spread(name, alias);
+    spread(alias, name);
+  }
+}
+
+Status Adapter::settleReplacements(const Checkpoint &base, const CheckpointReference &naming) {
+  addTiedReplacements(naming);
+  for (auto entry = replacements_.begin(); entry != replacements_.end();) {
+    bool unchanged = false;
+    if (const StoredTensor *original = findUnderAnyName(base, naming, entry->first)) {
+      LLMC_ASSIGN(unchanged, holdEqualValues(*original, *entry->second, DataType::F32));
+    }
+    entry = unchanged ? replacements_.erase(entry) : std::next(entry);
+  }
+  return {};
+}
+
+Result<bool> Adapter::keepTied(const std::string &name, const std::string &alias,
+                               std::string_view optionalPrefix) {
+  for (const std::string &tensor : {name, alias})
+    if (tensor.ends_with(".weight") && findSpelled(modules_, tensor.substr(0, tensor.rfind('.')),
+                                                   optionalPrefix) != modules_.end())
+      return false;
+  const auto first = findSpelled(replacements_, name, optionalPrefix),
+             second = findSpelled(replacements_, alias, optionalPrefix);
+  if (first == replacements_.end() || second == replacements_.end())
+    return first == second;
+  LLMC_ASSIGN(const bool equal, holdEqualValues(*first->second, *second->second, DataType::F32));
+  if (equal)
+    replacements_.erase(second);
+  return equal;
+}
+
+Status Adapter::addTensor(const StoredTensor &tensor) {
+  if (!tensor.type)
+    return fail("{} is stored as {}; llmc reads F32, F16 and BF16", tensor.name, tensor.typeName);
+  std::string name = tensor.name;
+  if (name.starts_with(kAdapterPrefix))
+    name.erase(0, kAdapterPrefix.size());
+  const auto claim = [&](const StoredTensor *&place) {
+    const StoredTensor *earlier = std::exchange(place, &tensor);
+    return earlier ? fail("{} and {} are the same tensor", earlier->name, tensor.name) : Status();
+  };
+
+  for (const ModulePart &part : kModuleParts)
+    if (name.ends_with(part.ending)) {
+      LoraModule &module = modules_[name.substr(0, name.size() - part.ending.size())];
+      module.isEmbedding |= part.ofEmbedding;
+      return claim(module.*part.member);
+    }
+  if (name.find(".lora_") != std::string::npos)
+    return fail("{} is no tensor of a LoRA variant that llmc implements", tensor.name);
+  // PEFT keeps an adapted module's own tensors one level down.
+  constexpr std::string_view kWrapper = ".base_layer";
+  if (const size_t at = name.rfind(kWrapper); at != std::string::npos)
+    name.erase(at, kWrapper.size());
+  return claim(replacements_[name]);
+}
+
+Status Adapter::checkModule(const std::string &path, LoraModule &module) const {
+  if (!module.a || !module.b)
+    return fail("{} lacks its lora_{} tensor", path, module.a ? 'B' : 'A');
+  LLMC_TRY(config_.checkTargeted(path).within(kAdapterConfigFile));
+  LLMC_ASSIGN(const LoraSettings own, config_.settingsOf(path).within(kAdapterConfigFile));
+  module.scale = own.scale();
+  const std::vector<int64_t> &a = module.a->shape, &b = module.b->shape;
+  if (a.size() != 2 || b.size() != 2 || a[0] != own.rank || b[1] != own.rank)
+    return fail("the factors of {} are {} and {}, but {} gives it the rank {}", path,
+                describeShape(a), describeShape(b), kAdapterConfigFile, own.rank);
+  if (config_.useDora != (module.magnitude != nullptr))
+    return fail("{} has {} lora_magnitude_vector, but \"use_dora\" is {}", path,
+                module.magnitude ? "a" : "no", config_.useDora);
+  if (config_.useDora && module.isEmbedding)
+    return fail("llmc does not implement \"use_dora\" for the embedding {}", path);
+  for (const StoredTensor *vector : {module.bias, module.magnitude})
+    if (vector && vector->shape != std::vector{b[0]})
+      return fail("{} is {}, but its module has {} outputs", vector->name,
+                  describeShape(vector->shape), b[0]);
+  return {};
+}
+
+} // namespace llmc

@@ -1,0 +1,1 @@
+llmc_library(llmc_checkpoint llmc_base llmc_artifact llmc_models llmc_text)

@@ -1,0 +1,114 @@
+// Tiles are read by pread rather than from a mapping, so the files never count as resident memory
+// and their alignment does not matter.
+#include "runtime/checkpoint/Convert.h"
+#include "runtime/checkpoint/TensorMatch.h"
+#include "runtime/checkpoint/WeightSource.h"
+
+namespace llmc {
+namespace {
+
+/// A rectangle of a tensor, whose last axis is the columns.
+struct StoredBlock {
+  int64_t firstRow, rows, firstColumn, columns;
+};
+
+/// Skipping less than a page spares the disk nothing, and copying it is cheaper than another call.
+constexpr int64_t kLeastSkippedBytes = 4096;
+constexpr int64_t kSpanBytes = 64 << 10;
+
+/// Reads `block` densely, in the stored type.
+Status readBlock(const StoredTensor &tensor, const StoredBlock &block, void *destination) {
+  const int64_t size = byteSize(*tensor.type);
+  const int64_t storedRowBytes = (tensor.shape.empty() ? 1 : tensor.shape.back()) * size;
+  const int64_t start = block.firstRow * storedRowBytes + block.firstColumn * size;
+  const int64_t rowBytes = block.columns * size;
+  if (rowBytes == storedRowBytes)
+    return tensor.read(start, block.rows * rowBytes, destination);
+
+  const int64_t gap = storedRowBytes - rowBytes;
+  const int64_t rowsAtOnce = gap < kLeastSkippedBytes ? kSpanBytes / storedRowBytes : 0;
+  auto *next = static_cast<std::byte *>(destination);
+  if (rowsAtOnce < 2) {
+    for (int64_t row = 0; row < block.rows; ++row, next += rowBytes)
+      LLMC_TRY(tensor.read(start + row * storedRowBytes, rowBytes, next));
+    return {};
+  }
+  std::byte span[kSpanBytes];
+  for (int64_t top = 0; top < block.rows; top += rowsAtOnce) {
+    const int64_t rows = std::min(rowsAtOnce, block.rows - top);
+    LLMC_TRY(tensor.read(start + top * storedRowBytes, rows * storedRowBytes - gap, span));
+    for (int64_t row = 0; row < rows; ++row)
+      next = std::copy_n(span + row * storedRowBytes, rowBytes, next);
+  }
+  return {};
+}
+
+Status fillPlain(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
+  const StoredBlock block{tile.firstRow, tile.rows, tile.firstColumn, tile.columns};
+  const int64_t rowBytes = tile.columns * byteSize(*tensor.type);
+  if (tensor.type == tile.type && (tile.rows == 1 || tile.destinationStride == rowBytes))
+    return readBlock(tensor, block, tile.destination);
+
+  LLMC_TRY(readBlock(tensor, block, scratch.first));
+  const auto *stored = reinterpret_cast<const std::byte *>(scratch.first);
+  for (int64_t row = 0; row < tile.rows; ++row)
+    LLMC_TRY(convertWeights(tensor.name, *tensor.type, stored + row * rowBytes, tile.type,
+                            tile.destination + row * tile.destinationStride, tile.columns));
+  return {};
+}
+
+Status fillTransposed(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
+  const StoredBlock block{tile.firstColumn, tile.columns, tile.firstRow, tile.rows};
+  LLMC_TRY(readBlock(tensor, block, scratch.first));
+  const void *values = scratch.first;
+  if (tensor.type != tile.type) {
+    LLMC_TRY(convertWeights(tensor.name, *tensor.type, scratch.first, tile.type, scratch.second,
+                            tile.rows * tile.columns));
+    values = scratch.second;
+  }
+  transposeFloats(tile.type, values, block.rows, block.columns, tile.destination,
+                  tile.destinationStride);
+  return {};
+}
+
+class CheckpointSource final : public WeightSource {
+public:
+  explicit CheckpointSource(TensorMatch match) : match_(std::move(match)) {}
+
+  Status fill(const Tile &tile, TileScratch &scratch) const override {
+    return fillFromTensor(*match_.tensors.at(tile.piece->tensor), tile, scratch);
+  }
+
+private:
+  TensorMatch match_;
+};
+
+std::string listSome(const std::vector<const StoredTensor *> &tensors) {
+  constexpr size_t kMostNamed = 4;
+  std::string names;
+  for (size_t index = 0; index < std::min(tensors.size(), kMostNamed); ++index)
+    names += (index == 0 ? "" : ", ") + tensors[index]->name;
+  if (tensors.size() > kMostNamed)
+    names += fmt::format(" and {} more", tensors.size() - kMostNamed);
+  return names;
+}
+
+} // namespace
+
+Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
+  return tile.piece->transposed ? fillTransposed(tensor, tile, scratch)
+                                : fillPlain(tensor, tile, scratch);
+}
+
+Result<std::unique_ptr<WeightSource>>
+makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &naming,
+                     const std::vector<Weight> &weights,
+                     const std::function<void(const std::string &)> &warn) {
+  LLMC_ASSIGN(TensorMatch match, matchTensors(checkpoint, naming, weights));
+  if (warn && !match.leftovers.empty())
+    warn(fmt::format("{} has tensors that the model does not use: {}", checkpoint.folder().string(),
+                     listSome(match.leftovers)));
+  return std::make_unique<CheckpointSource>(std::move(match));
+}
+
+} // namespace llmc

@@ -1,0 +1,105 @@
+#include "runtime/checkpoint/SaveCheckpoint.h"
+
+#include "runtime/base/Files.h"
+#include "runtime/checkpoint/CompanionFiles.h"
+#include "runtime/checkpoint/ModelIdentity.h"
+
+#include <set>
+
+namespace llmc {
+namespace fs = std::filesystem;
+namespace {
+
+/// Training in 16 bits keeps a checkpoint's type, as its masters would fill an f32 one.
+DataType savedType(const Artifact &artifact, const Checkpoint *base) {
+  if (artifact.dataType == DataType::F32 || !base || base->tensors().empty())
+    return artifact.dataType;
+  return std::ranges::max_element(base->tensors(), {}, &StoredTensor::bytes)
+      ->type.value_or(artifact.dataType);
+}
+
+/// Whether the base stores [in, out] a matrix that the adapter changes.
+bool adaptsTransposed(const Artifact &artifact, const std::vector<SavedTensor> &saved) {
+  std::set<std::string> factors;
+  for (const SavedTensor &factor : saved)
+    factors.insert(factor.tensor);
+  constexpr std::string_view kEnding = ".weight";
+  for (const Weight &weight : artifact.weights)
+    for (const WeightPiece &piece : weight.pieces)
+      if (piece.transposed && piece.tensor.ends_with(kEnding) &&
+          factors.contains(fmt::format("{}{}{}", kAdapterPrefix,
+                                       piece.tensor.substr(0, piece.tensor.size() - kEnding.size()),
+                                       kLoraA)))
+        return true;
+  return false;
+}
+
+/// A hub id for a snapshot in the hub's cache, so that the adapter works on other machines.
+std::string baseModelName(const fs::path &folder) {
+  std::error_code ignored;
+  const fs::path path = fs::canonical(folder, ignored);
+  constexpr std::string_view kCached = "models--";
+  std::string id = path.parent_path().parent_path().filename();
+  if (path.parent_path().filename() != "snapshots" || !id.starts_with(kCached))
+    return path;
+  id.erase(0, kCached.size());
+  if (const size_t dashes = id.find("--"); dashes != std::string::npos)
+    id.replace(dashes, 2, "/");
+  return id;
+}
+
+Status writeCompanions(const TrainedModel &model, DataType type, const fs::path &folder) {
+  const ModelDescription description = descriptionOf(model.artifact);
+  LLMC_TRY(writeCompanionFiles(description, model.baseFolder, folder, {.type = type}));
+  if (std::error_code ignored; !model.warn || fs::exists(folder / kConfigFile, ignored))
+    return {};
+  if (!description.module.empty())
+    model.warn("no config.json describes this model, so it is saved with its model.mlir, which "
+               "llmc compiles and transformers cannot load");
+  else
+    model.warn("the saved model has weights but no config.json, as the artifact names no folder "
+               "with one; --weights loads it as it is, and transformers needs the model's "
+               "config.json and tokenizer files beside it");
+  return {};
+}
+
+} // namespace
+
+Status saveCheckpoint(const TrainedModel &model, const fs::path &folder) {
+  const Result<Checkpoint> opened = model.baseFolder.empty() || !model.writes()
+                                        ? fail("no base")
+                                        : Checkpoint::open(model.baseFolder);
+  const Checkpoint *base = opened.ok() ? &*opened : nullptr;
+  const DataType type = savedType(model.artifact, base);
+  // The recipe has one name for a tied pair, so the pair is saved once, as transformers does it.
+  std::vector<SavedTensor> tensors = trainedTensors(model.artifact);
+  // The prefix is as the base has it. Experts are saved one by one, even if the base fuses them.
+  const std::string &prefix = model.artifact.checkpoint.optionalPrefix;
+  for (SavedTensor &saved : tensors)
+    if (base && !base->find(saved.tensor, "") &&
+        base->find(otherSpelling(saved.tensor, prefix), ""))
+      saved.name = otherSpelling(saved.tensor, prefix);
+  LLMC_TRY(writeWholeTensors(model, tensors, type, folder / kWeightsFile));
+  return model.writes() ? writeCompanions(model, type, folder) : Status();
+}
+
+Status saveAdapter(const TrainedModel &model, const LoraSettings &settings,
+                   const fs::path &folder) {
+  const std::vector<SavedTensor> factors = trainedTensors(model.artifact);
+  LLMC_TRY(writeWholeTensors(model, factors, DataType::F32, folder / kAdapterWeightsFile));
+  if (!model.writes())
+    return {};
+  AdapterConfig config{.settings = settings,
+                       .fanInFanOut = adaptsTransposed(model.artifact, factors)};
+  config.settings.rank = model.artifact.training.loraRank;
+  // PEFT would take the base's config at its word, so only a model that it describes names it.
+  const std::string module = descriptionOf(model.artifact).module;
+  if (!module.empty())
+    LLMC_TRY(writeFileAtomically(folder / kModuleFile, module));
+  return writeFileAtomically(
+      folder / kAdapterConfigFile,
+      formatAdapterConfig(config, model.artifact.training.loraTargets,
+                          module.empty() ? baseModelName(model.baseFolder) : ""));
+}
+
+} // namespace llmc

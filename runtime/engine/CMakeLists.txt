@@ -1,0 +1,1 @@
+llmc_library(llmc_engine llmc_decode llmc_step)

@@ -1,1 +1,0 @@
-llmc_library(llmc_generate llmc_executor llmc_base llmc_collectives llmc_format llmc_text)

@@ -1,0 +1,1 @@
+llmc_library(llmc_step llmc_executor llmc_state)

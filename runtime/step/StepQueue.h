@@ -1,0 +1,59 @@
+// The steps of all replicas, from rank 0 to the devices and back.
+#pragma once
+
+#include "runtime/step/StepBuilder.h"
+#include "runtime/step/StepRunner.h"
+
+#include <deque>
+
+namespace llmc {
+
+/// Rank 0 builds every replica's steps, and the other ranks only run what it sends them. They
+/// decide nothing, so they cannot disagree.
+class StepQueue {
+public:
+  static Result<std::unique_ptr<StepQueue>> create(Executor &executor);
+
+  /// True if the device runs beside the host, so that it pays to queue a step ahead.
+  bool runsAhead() const { return executor_.artifact().target != Target::Cpu; }
+  int64_t inFlight() const { return std::ssize(inFlight_); }
+  /// One for each replica.
+  std::span<StepBuilder> builders() { return builders_; }
+  /// Whether any of them has a row.
+  bool hasWork() const;
+
+  /// Queues the steps that have been built. Phase::Prefill runs as Decode where it can. At most one
+  /// other step may be in flight.
+  Status submit(Phase phase);
+  /// Waits for the earliest step in flight, and gives each replica's results.
+  Result<std::span<const StepResults>> collect();
+  /// Waits for the device and forgets every step. Returns `outcome`, as follow() does on the
+  /// others.
+  Status finish(const Status &outcome);
+
+  /// What every rank but 0 calls in place of the above.
+  Status follow();
+
+private:
+  /// The first byte of a message from rank 0.
+  enum class Signal : uint8_t { Submit, Collect, Succeeded, Failed };
+
+  StepQueue(Executor &executor, std::unique_ptr<StepRunner> runner, bool together);
+  void startMessage(Signal signal);
+  void sendToReplica(int64_t replica) const;
+  Status reset(const Status &outcome);
+
+  Executor &executor_;
+  const Ranks &ranks_;
+  int64_t ranksPerReplica_;
+  /// The programs have collectives between replicas, which must then run the same bucket, even an
+  /// idle one.
+  bool together_;
+  std::unique_ptr<StepRunner> runner_;
+  std::vector<StepBuilder> builders_;
+  std::deque<std::vector<bool>> inFlight_; ///< For each step, the replicas that run it.
+  std::vector<StepResults> results_;
+  Message message_;
+};
+
+} // namespace llmc

@@ -1,0 +1,58 @@
+#include "runtime/step/StepRunner.h"
+
+namespace llmc {
+
+Result<std::unique_ptr<StepRunner>> StepRunner::create(Executor &executor) {
+  std::unique_ptr<StepRunner> runner(new StepRunner(executor));
+  for (Image &image : runner->images_) {
+    LLMC_ASSIGN(image.memory, executor.device().allocatePinned(StepLayout(executor).bytes()));
+    LLMC_ASSIGN(image.fence, executor.device().makeFence());
+  }
+  return runner;
+}
+
+// The device may still be using the images. A failure here has nobody left to hear of it.
+StepRunner::~StepRunner() { static_cast<void>(executor_.device().synchronize()); }
+
+Status StepRunner::submit(std::span<const std::byte> order) {
+  assert(submitted_ - collected_ < images_.size());
+  Image &image = images_[submitted_ % images_.size()];
+  Device &device = executor_.device();
+  const DeviceAddress block = executor_.address(StepBuffer::Tokens);
+
+  const auto step = take<StepOrder>(order);
+  for (int64_t index = 0; index < step.pageCopies; ++index) {
+    const auto copy = take<PageCopy>(order);
+    LLMC_TRY(executor_.copyPage(copy.destination, copy.source));
+  }
+  while (!order.empty()) {
+    const ByteRange range = applyFromPatch(order, image.bytes());
+    LLMC_TRY(device.upload(block + range.begin, image.bytes() + range.begin, range.size()));
+  }
+  LLMC_TRY(executor_.run(step.phase, step.padded));
+  image.outputs = step.outputs;
+  for (const ByteRange &range : image.outputs)
+    if (range.size() > 0)
+      LLMC_TRY(device.download(image.bytes() + range.begin, block + range.begin, range.size()));
+  LLMC_TRY(image.fence->record());
+  ++submitted_;
+  return {};
+}
+
+Status StepRunner::collect(Message &reply) {
+  assert(collected_ < submitted_);
+  const Image &image = images_[collected_++ % images_.size()];
+  LLMC_TRY(image.fence->wait());
+  reply.clear();
+  for (const ByteRange &range : image.outputs)
+    if (range.size() > 0)
+      appendToPatch(reply, range, image.bytes());
+  return {};
+}
+
+Status StepRunner::reset() {
+  collected_ = submitted_;
+  return executor_.device().synchronize();
+}
+
+} // namespace llmc

@@ -1,1 +1,0 @@
-llmc_library(llmc_weights llmc_base llmc_format llmc_models llmc_text)

@@ -1,0 +1,1 @@
+llmc_test(llmc_artifact_test llmc_artifact llmc_test_support)

@@ -1,0 +1,1 @@
+llmc_test(llmc_checkpoint_test llmc_checkpoint llmc_test_support)

@@ -1,0 +1,200 @@
+// A request's answer depends on the request and its place alone: not on buckets, chunks,
+// neighbours, eviction, replicas, or when the device does its work.
+#include "test/runtime/collectives/SixRanks.h"
+#include "test/runtime/engine/Harness.h"
+
+namespace llmc::test {
+namespace {
+
+constexpr int64_t kMaxLength = 72;
+constexpr int64_t kMostBeams = 3;
+
+class Dice {
+public:
+  explicit Dice(uint32_t seed) : random_(seed) {}
+  int64_t between(int64_t low, int64_t high) { return low + random_() % (high - low + 1); }
+  bool oneIn(int64_t count) { return random_() % count == 0; }
+  template <typename T>
+  T oneOf(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+private:
+  std::mt19937 random_;
+};
+
+/// On or beside the edge of a page, a bucket or the model.
+int64_t edgyLength(Dice &dice) {
+  const int64_t step = dice.oneOf({7, 16, 24});
+  return std::clamp<int64_t>(step * dice.between(0, kMaxLength / step) + dice.between(-1, 1), 1,
+                             kMaxLength);
+}
+
+Request randomRequest(Dice &dice) {
+  const int64_t length = edgyLength(dice), newTokens = dice.oneOf({1, 2, 9, 17, 40});
+  Request request = toyRequest(length, newTokens, dice.between(1, 1 << 30));
+  GenerationSettings &settings = request.settings;
+  settings.seed = dice.between(0, 3);
+  settings.temperature = dice.oneOf({0.0F, 0.0F, 0.7F, 1.5F});
+  settings.topK = dice.oneOf({0, 1, 5, 50});
+  settings.topP = dice.oneOf({1.0F, 0.8F});
+  settings.minP = dice.oneOf({0.0F, 0.1F});
+  settings.repetitionPenalty = dice.oneOf({1.0F, 1.0F, 2.0F});
+  settings.eosTokens = dice.oneOf<std::vector<int32_t>>({{}, {36}, {3, 17, 33}});
+  settings.ignoreEos = dice.oneIn(5);
+  settings.stop = dice.oneOf<std::vector<std::string>>({{}, {}, {"abc"}, {"ccab", "bbb"}});
+  if (dice.oneIn(3)) {
+    settings.numBeams = dice.between(2, kMostBeams);
+    settings.lengthPenalty = dice.oneOf({1.0F, 0.0F, 2.0F, -0.5F});
+    settings.earlyStopping =
+        dice.oneOf({EarlyStopping::Heuristic, EarlyStopping::Always, EarlyStopping::Never});
+  }
+  return request;
+}
+
+/// The least cache in which every request fits alone.
+int64_t tightestCache(std::span<const Result<Request>> requests) {
+  int64_t positions = kMaxLength;
+  for (const Result<Request> &request : requests) {
+    const int64_t prompt = std::ssize(request->prompt), shared = prompt / kPageSize * kPageSize;
+    const int64_t cached = std::min(prompt + *request->settings.maxNewTokens, kMaxLength) - 1;
+    positions = std::max(positions, shared + request->settings.numBeams *
+                                                 (roundUp(cached, kPageSize) - shared));
+  }
+  return positions;
+}
+
+FakeShape randomShape(Dice &dice, int64_t tightCache) {
+  FakeShape shape{.maxBatch = dice.between(kMostBeams, 8), .maxLength = kMaxLength};
+  shape.bucketSize = dice.oneOf({0, 1, 7, 16});
+  shape.chunkTokens = dice.oneOf({1, 2, 5, 16, 33, 200});
+  shape.chunkSequences = dice.oneOf({0, 0, 1, 2});
+  shape.cacheTokens = dice.oneOf<int64_t>({0, tightCache, tightCache, tightCache + 32});
+  shape.defers = dice.oneIn(2);
+  shape.fixedSizes = dice.oneIn(2);
+  return shape;
+}
+
+class Property : public testing::TestWithParam<uint32_t> {};
+
+TEST_P(Property, AnswersAreThoseOfEachRequestAlone) {
+  Dice dice(GetParam());
+  std::vector<Result<Request>> requests;
+  std::vector<Completion> expected;
+  for (int64_t place = 0; place < 20; ++place) {
+    requests.emplace_back(randomRequest(dice));
+    expected.push_back(referenceAnswer(*requests.back(), place, kMaxLength));
+  }
+  for (int round = 0; round < 6; ++round) {
+    FakeExecutor executor(randomShape(dice, tightestCache(requests)));
+    AnswerRecorder client(requests);
+    ASSERT_OK(generateOn(executor, client));
+    ASSERT_EQ(client.answers.size(), requests.size());
+    for (size_t place = 0; place < requests.size(); ++place) {
+      SCOPED_TRACE(testing::Message() << "round " << round << ", request " << place);
+      expectSame(client.answers[place], expected[place]);
+    }
+  }
+}
+
+TEST_P(Property, ScoresAreThoseOfEachPromptAlone) {
+  Dice dice(GetParam());
+  std::vector<Result<Request>> requests;
+  requests.reserve(12);
+  for (uint32_t place = 0; place < 12; ++place)
+    requests.emplace_back(toyRequest(edgyLength(dice), 1, place + 1));
+  FakeExecutor executor(randomShape(dice, kMaxLength));
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
+  ScoreRecorder client(requests);
+  ASSERT_OK(engine->score(client));
+  ASSERT_EQ(client.answers.size(), requests.size());
+  for (size_t place = 0; place < requests.size(); ++place) {
+    ASSERT_OK(client.answers[place]);
+    EXPECT_EQ(*client.answers[place], referenceLogprobs(requests[place]->prompt)) << place;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Property, testing::Range(0U, 24U));
+
+class Replicas : public SixRanks {
+protected:
+  FakeShape shapeFor(Dice &dice, int64_t tightCache) const {
+    FakeShape shape = randomShape(dice, tightCache);
+    shape.ranks = *Ranks::join(*Mesh::parse(dice.oneOf({"batch=6", "batch=3,model=2", "model=6"})));
+    shape.joinsReplicas = shape.ranks.mesh().replicas() > 1 && dice.oneIn(2);
+    return shape;
+  }
+
+  /// Ranks that a collective joins must have run the same programs at the same sizes.
+  static void expectSameSteps(const FakeExecutor &executor, const FakeShape &shape) {
+    std::string own;
+    for (const auto &[phase, padded] : executor.steps)
+      own += fmt::format("{} {} {} {};", nameOf(phase), padded.tokens, padded.sequences,
+                         padded.context);
+    std::string first = own;
+    const Ranks &ranks = shape.ranks;
+    ranks.broadcast(shape.joinsReplicas ? ranks.all() : ranks.mesh().axesNamed(kModelAxis), first);
+    EXPECT_EQ(own, first);
+  }
+};
+
+TEST_F(Replicas, AnswerAsOneRankDoes) {
+  for (uint32_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    std::vector<Result<Request>> requests;
+    for (int64_t count = dice.oneOf({1, 2, 7, 20}); count > 0; --count)
+      requests.emplace_back(randomRequest(dice));
+    const FakeShape shape = shapeFor(dice, tightestCache(requests));
+    FakeExecutor executor(shape);
+    AnswerRecorder client(requests);
+    ASSERT_OK(generateOn(executor, client));
+    expectSameSteps(executor, shape);
+    if (ranks.leads())
+      expectReferenceAnswers(client);
+    else
+      EXPECT_EQ(client.pulled, 0);
+  }
+}
+
+TEST_F(Replicas, ScoreAsOneRankDoes) {
+  for (uint32_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    std::vector<Result<Request>> requests;
+    for (uint32_t count = dice.oneOf({1, 2, 15}); count > 0; --count)
+      requests.emplace_back(toyRequest(edgyLength(dice), 1, count));
+    const FakeShape shape = shapeFor(dice, kMaxLength);
+    FakeExecutor executor(shape);
+    ScoreRecorder client(requests);
+    ASSERT_OK((*Engine::create(executor))->score(client));
+    expectSameSteps(executor, shape);
+    for (size_t place = 0; ranks.leads() && place < requests.size(); ++place)
+      EXPECT_EQ(*client.answers.at(place), referenceLogprobs(requests[place]->prompt)) << place;
+  }
+}
+
+TEST_F(Replicas, ShareTheWorkEvenlyAndKeepTheirDevicesBusy) {
+  FakeExecutor executor({.ranks = ranks});
+  AnswerRecorder client(std::vector<Result<Request>>(4, toyRequest(5, 20)));
+  ASSERT_OK(generateOn(executor, client));
+  EXPECT_EQ(executor.tokensRun, 2 * (5 + 19));
+  EXPECT_EQ(executor.device().idleWaits, 1);
+}
+
+TEST_F(Replicas, AllHearOfTheFirstRanksFailureAndCanGoOn) {
+  FakeExecutor executor({.ranks = ranks});
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
+  const std::vector<Result<Request>> requests(3, toyRequest(5, 20));
+  const ToyTokenizer tokenizer;
+  AnswerRecorder unlucky(requests), lucky(requests);
+  executor.failingStep = ranks.leads() ? 3 : -1;
+  EXPECT_EQ(engine->generate(unlucky, &tokenizer).message(), "the device is lost");
+  executor.failingStep = -1;
+  ASSERT_OK(engine->generate(lucky, &tokenizer));
+  if (ranks.leads())
+    expectReferenceAnswers(lucky);
+}
+
+} // namespace
+} // namespace llmc::test

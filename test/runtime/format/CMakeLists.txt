@@ -1,2 +1,0 @@
-llmc_test(llmc_format_test llmc_format llmc_test_support)
-add_subdirectory(inspect)

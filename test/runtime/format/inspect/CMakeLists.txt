@@ -1,1 +1,0 @@
-llmc_test(llmc_inspect_test llmc_commands llmc_test_support)

@@ -1,1 +1,0 @@
-llmc_test(llmc_weights_test llmc_weights llmc_test_support)

@@ -1,0 +1,1 @@
+llmc_test(llmc_inspect_test llmc_report llmc_test_support)

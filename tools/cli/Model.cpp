@@ -1,0 +1,71 @@
+#include "tools/cli/Model.h"
+
+#include "tools/cli/terminal/Output.h"
+#include "tools/cli/terminal/ProgressBar.h"
+
+#include <cmath>
+#include <random>
+
+namespace llmc {
+
+Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options) {
+  ProgressBar bar("loading", ProgressBar::Unit::Bytes);
+  const LoadOptions load{.weights = options.weights,
+                         .randomWeights = options.randomWeights,
+                         .threads = options.threads,
+                         .cacheTokens = options.cacheTokens,
+                         .warn =
+                             [&](const std::string &message) {
+                               bar.clear();
+                               printWarning(message);
+                             },
+                         .progress = [&](int64_t done, int64_t total) { bar.update(done, total); },
+                         .training = use == Use::Training,
+                         .adapter = options.adapter};
+  return loadExecutor(options.artifact, load);
+}
+
+Result<Model> loadModel(const ModelOptions &options) {
+  Model model;
+  LLMC_ASSIGN(model.executor, loadFor(Use::Serving, options));
+  LLMC_ASSIGN(model.engine, Engine::create(*model.executor));
+  return model;
+}
+
+Status followFirstRank(const ModelOptions &options) {
+  LLMC_ASSIGN(const Model model, loadModel(options));
+  return model.engine->follow();
+}
+
+double peakFlopsOf(Executor &executor) {
+  const Result<double> peak = executor.device().peakFlops(executor.artifact().dataType);
+  return peak.ok() ? *peak : NAN;
+}
+
+double readBandwidthOf(Device &device) {
+  const Result<double> bandwidth = device.measureReadBandwidth();
+  if (!bandwidth.ok())
+    printWarning(bandwidth.status().within("read bandwidth was not measured").message());
+  return bandwidth.ok() ? *bandwidth : NAN;
+}
+
+GenerationSettings SettingFlags::over(GenerationSettings settings) const {
+  for (const auto &edit : edits)
+    edit(settings);
+  return settings;
+}
+
+Result<GenerationSettings> resolveSettings(const Model &model, const SettingFlags &flags) {
+  LLMC_ASSIGN(GenerationSettings defaults,
+              readGenerationDefaults(model.executor->checkpointFolder()));
+  defaults.seed = std::random_device()();
+  GenerationSettings settings = flags.over(defaults);
+  if (!settings.samples() && (settings.topK != defaults.topK || settings.topP != defaults.topP ||
+                              settings.minP != defaults.minP))
+    printWarning("--top-k, --top-p and --min-p apply only with a temperature above 0");
+  if (settings.numBeams == 1 && settings.lengthPenalty != defaults.lengthPenalty)
+    printWarning("--length-penalty applies only with more than one beam");
+  return settings;
+}
+
+} // namespace llmc

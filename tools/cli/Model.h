@@ -1,0 +1,47 @@
+// What run, score and bench all start with: a loaded artifact and its generation settings.
+#pragma once
+
+#include "runtime/engine/Engine.h"
+#include "runtime/executor/Executor.h"
+
+namespace llmc {
+
+struct ModelOptions {
+  std::string artifact;
+  std::string weights;
+  std::string adapter;
+  bool randomWeights = false;
+  int threads = 0;
+  int64_t cacheTokens = 0;
+};
+
+struct Model {
+  std::unique_ptr<Executor> executor;
+  std::unique_ptr<Engine> engine;
+};
+
+/// Shows progress and warnings on stderr.
+Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options);
+/// The same for serving, with an engine.
+Result<Model> loadModel(const ModelOptions &options);
+/// All that a rank other than the first does for run or score.
+Status followFirstRank(const ModelOptions &options);
+
+/// NaN for a GPU that has no datasheet here.
+double peakFlopsOf(Executor &executor);
+/// NaN, after a warning, if it cannot be measured.
+double readBandwidthOf(Device &device);
+
+/// The settings that flags gave, to be laid over a checkpoint's defaults.
+struct SettingFlags {
+  std::vector<std::function<void(GenerationSettings &)>> edits;
+
+  GenerationSettings over(GenerationSettings settings) const;
+  /// Refuses a bad value before any time goes into loading.
+  Status check() const { return over({}).check(); }
+};
+
+/// The checkpoint's defaults under `flags`. Unless they give a seed, each run has a new one.
+Result<GenerationSettings> resolveSettings(const Model &model, const SettingFlags &flags);
+
+} // namespace llmc

@@ -1,0 +1,17 @@
+// `llmc run`: generates an answer to each request.
+#pragma once
+
+#include "tools/cli/Model.h"
+#include "tools/cli/RequestInput.h"
+
+namespace llmc {
+
+struct RunOptions {
+  ModelOptions model;
+  InputOptions input;
+  SettingFlags settings;
+};
+
+Status run(const RunOptions &options);
+
+} // namespace llmc

@@ -1,0 +1,26 @@
+// `llmc train`: fine-tunes or pre-trains, and writes a folder that transformers or PEFT loads.
+#pragma once
+
+#include "runtime/model/RequestParser.h"
+#include "runtime/train/Trainer.h"
+#include "tools/cli/Model.h"
+
+namespace llmc {
+
+struct TrainOptions {
+  ModelOptions model; ///< Its adapter is where training starts from.
+  std::string data, output;
+  ChatOptions chat;
+  std::string templateFile;
+  int64_t sequenceLength = 0; ///< 0 is the artifact's limit.
+  bool skipLongRows = false;
+  TrainingSettings settings;
+  Intervals intervals;
+  bool resume = false, overwrite = false;
+  bool json = false;
+};
+
+/// After SIGINT, SIGTERM or SIGHUP it saves, and then lets that signal end the process.
+Status train(const TrainOptions &options);
+
+} // namespace llmc

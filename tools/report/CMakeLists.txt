@@ -1,0 +1,1 @@
+llmc_library(llmc_report llmc_terminal llmc_model llmc_train)

@@ -1,0 +1,23 @@
+// `llmc inspect`: what an artifact holds. It needs no device and no weights.
+#pragma once
+
+#include "runtime/artifact/Artifact.h"
+
+namespace llmc {
+
+struct InspectOptions {
+  std::string artifact;
+  bool json = false;
+};
+
+/// Prints one of the reports below to stdout.
+Status inspect(const InspectOptions &options);
+
+std::string describeAsText(const Artifact &artifact);
+/// One line.
+std::string describeAsJson(const Artifact &artifact);
+
+/// What --quantize was, if it left any weight in 8 bits.
+std::optional<DataType> quantizedTypeOf(const Artifact &artifact);
+
+} // namespace llmc
