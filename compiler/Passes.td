@@ -41,7 +41,7 @@ def AnnotateRules : ModulePass<"transformer-annotate-rules"> {
 // Raise
 
 def SplitProjections : ModulePass<"transformer-split-projections"> {
-  let summary = "Turns slices of one product into products of slices of its weight";
+  let summary = "Turns slices of one matmul into matmuls of slices of its weight";
   let description = [{
     A checkpoint that stores Q, K and V as one matrix then looks like any other.
   }];
@@ -63,7 +63,7 @@ def RaiseActivations : ModulePass<"transformer-raise-activations"> {
 def QuantizeWeights : ModulePass<"transformer-quantize-weights"> {
   let summary = "Marks the matrices that the device keeps in 8 bits";
   let description = [{
-    Those are the matrices of products, but for routers, and the table of tokens. A matrix that has
+    Those are the matrices of matmuls, but for routers, and the table of tokens. A matrix that has
     a row for each token is int8 whatever the type, and is kept in units of its columns: the head's
     input and the embedding's result are multiplied by the units.
   }];
@@ -81,7 +81,7 @@ def ApplyLayout : ModulePass<"transformer-apply-layout"> {
   let description = [{
     The layout says which dimension goes on which mesh axis. Where in that dimension the cut lies
     follows from the ops that it reaches, so heads stay whole and a fused QKV matrix is split by
-    head. Biases and LoRA factors follow their product, a vocabulary that does not divide is padded,
+    head. Biases and LoRA factors follow their matmul, a vocabulary that does not divide is padded,
     and layers whose weights are laid out differently get functions of their own.
   }];
   let options = [Option<"layout", "layout", "std::string", "", "A layout's name or its JSON file">];
@@ -102,13 +102,13 @@ def CopyForTraining : ModulePass<"transformer-copy-for-training"> {
   let summary = "Copies @forward as @train, with its layers, for the training passes to work on";
   let description = [{
     The copies keep every weight as it is stored, so that its gradient has the same layout: their
-    products are never split, merged or reordered.
+    matmuls are never split, merged or reordered.
   }];
   let options = [Option<"allWeights", "all-weights", "bool", "false", "Mark every weight trained">];
 }
 
 def ApplyLora : ModulePass<"transformer-apply-lora"> {
-  let summary = "Adds a trained low-rank branch to products of the training functions";
+  let summary = "Adds a trained low-rank branch to matmuls of the training functions";
   let description = [{
     A target names the end of a weight's path, as in PEFT, and `all-linear` is every `linear` but the
     head. The branch's scale is a run-time setting.
@@ -167,15 +167,15 @@ def DecomposeComposites : ModulePass<"transformer-decompose-composites"> {
 }
 
 def FormProjections : ModulePass<"transformer-form-projections"> {
-  let summary = "Puts products on the tuned road, merging those of one input";
-  let options = [architecture, Option<"merge", "merge", "bool", "true", "Merge products">];
+  let summary = "Puts matmuls on the tuned road, merging those of one input";
+  let options = [architecture, Option<"merge", "merge", "bool", "true", "Merge matmuls">];
 }
 
 def FuseEpilogues : ModulePass<"transformer-fuse-epilogues"> {
   let summary = "Moves the ops after a projection into it";
   let description = [{
-    A product kernel holds two adjacent columns at a time, and the loader can order weight rows
-    freely. So an epilogue may combine two products column by column, or mix pairs within one.
+    A matmul kernel holds two adjacent columns at a time, and the loader can order weight rows
+    freely. So an epilogue may combine two matmuls column by column, or mix pairs within one.
   }];
   let options = [Option<"residuals", "residuals", "bool", "true", "Take in residual additions">];
 }
@@ -196,7 +196,7 @@ def FuseElementwise : ModulePass<"transformer-fuse-elementwise"> {
 def FuseSlices : ModulePass<"transformer-fuse-slices"> {
   let summary = "Lets packed attention read slices where they lie, and write its gradients joined";
   let description = [{
-    Queries, keys and values that are columns of one product's result are then never copied. It is
+    Queries, keys and values that are columns of one matmul's result are then never copied. It is
     for targets whose attention kernels take strides.
   }];
 }
@@ -215,7 +215,7 @@ def Schedule : ExecPass<"exec-schedule"> {
   let summary = "Turns derived, fused steps into programs of dispatches on buffers";
   let description = [{
     Layers are unrolled, and each region becomes one routine that they share. Matrices and the cache
-    are stored in the model's type, the inputs of products and attention as the target's kernels
+    are stored in the model's type, the inputs of matmuls and attention as the target's kernels
     want them, and all else in f32.
   }];
   let options = [architecture];
@@ -224,7 +224,7 @@ def Schedule : ExecPass<"exec-schedule"> {
 def OverlapCollectives : ExecPass<"exec-overlap-collectives"> {
   let summary = "Moves gradient reductions and weight gathers to streams of their own";
   let description = [{
-    A reduction runs beside the rest of the backward pass, and a gather a few products ahead of its
+    A reduction runs beside the rest of the backward pass, and a gather a few matmuls ahead of its
     use. Both are held within reach of stream 0, which bounds the memory that they take.
   }];
 }
@@ -255,7 +255,7 @@ def Place : ExecPass<"exec-place"> {
     Option<"besideServing", "beside-serving", "int64_t", "0", "Of the budget, not for model data">,
     Option<"besideTraining", "beside-training", "int64_t", "0", "The same for training">,
     Option<"update", "update", "std::string", "\"auto\"", "Where AdamW runs: auto, host or device">,
-    Option<"flops", "flops", "double", "1e12", "A second, in products">,
+    Option<"flops", "flops", "double", "1e12", "A second, in matmuls">,
     Option<"memoryRate", "memory-rate", "double", "1e11", "Bytes a second on the device">,
     Option<"linkRate", "link-rate", "double", "1e10", "Bytes a second each way to the store">,
     Option<"hostRate", "host-rate", "double", "1e10", "Bytes a second of the host's AdamW">

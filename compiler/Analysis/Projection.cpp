@@ -10,28 +10,28 @@ Segment *findSegment(Projection &projection, Value value) {
   return const_cast<Segment *>(projection.segmentOf(value));
 }
 
-/// Interleaves the products of two segments, which an op is about to combine.
+/// Interleaves the matmuls of two segments, which an op is about to combine.
 Status join(Projection &projection, Segment *kept, Segment *other) {
-  if (kept->products.size() + other->products.size() > 2)
-    return fail("it combines more than two products");
+  if (kept->matmuls.size() + other->matmuls.size() > 2)
+    return fail("it combines more than two matmuls");
   if (kept->mixesPairs || other->mixesPairs)
-    return fail("it combines two products, one of which already pairs its own columns");
+    return fail("it combines two matmuls, one of which already pairs its own columns");
   if (other < kept)
     std::swap(kept, other);
-  kept->products.push_back(other->products[0]);
+  kept->matmuls.push_back(other->matmuls[0]);
   projection.segments.erase(other);
   return {};
 }
 
 Status pairColumns(Segment &segment, ColumnPairing pairing) {
-  if (pairing.period % 2 != 0 || segment.productWidth() % pairing.period != 0)
+  if (pairing.period % 2 != 0 || segment.matmulWidth() % pairing.period != 0)
     return fail("runs of {} columns do not split into pairs", pairing.period);
   if (pairing.distance == 1)
     pairing = {};
-  if (segment.products.size() > 1)
-    return fail("it pairs columns of a value that already combines two products");
+  if (segment.matmuls.size() > 1)
+    return fail("it pairs columns of a value that already combines two matmuls");
   if (segment.mixesPairs)
-    return fail("another op already pairs the product's columns");
+    return fail("another op already pairs the matmul's columns");
   segment.pairing = pairing;
   segment.mixesPairs = true;
   return {};
@@ -44,7 +44,7 @@ Status addEpilogueOp(Projection &projection, Operation *op, ValueRange operands)
     if (!segment)
       continue;
     if (index > 0 && isa<PairwiseOpInterface>(op))
-      return fail("its operand {} comes from the same product", index);
+      return fail("its operand {} comes from the same matmul", index);
     if (reached && findSegment(projection, reached) != segment)
       LLMC_TRY(join(projection, findSegment(projection, reached), segment));
     reached = operand;
@@ -60,18 +60,18 @@ Status addEpilogueOp(Projection &projection, Operation *op, ValueRange operands)
 
 } // namespace
 
-bool isProduct(Operation *op) { return isa<LinearOp, ExpertLinearOp>(op); }
+bool isMatmul(Operation *op) { return isa<LinearOp, ExpertLinearOp>(op); }
 
-bool isTransposed(Operation *product) {
-  auto linear = dyn_cast<LinearOp>(product);
-  return linear ? linear.getTransposed() : cast<ExpertLinearOp>(product).getTransposed();
+bool isTransposed(Operation *matmul) {
+  auto linear = dyn_cast<LinearOp>(matmul);
+  return linear ? linear.getTransposed() : cast<ExpertLinearOp>(matmul).getTransposed();
 }
 
 WeightOp storedMatrixOf(Operation *op) {
-  return isProduct(op) ? op->getOperand(1).getDefiningOp<WeightOp>() : WeightOp();
+  return isMatmul(op) ? op->getOperand(1).getDefiningOp<WeightOp>() : WeightOp();
 }
 
-bool isShallowProduct(Operation *op) {
+bool isShallowMatmul(Operation *op) {
   auto linear = dyn_cast_if_present<LinearOp>(op);
   if (!linear || lastSize(linear.getInput()) > kShortSum)
     return false;
@@ -82,7 +82,7 @@ bool isShallowProduct(Operation *op) {
 const Segment *Projection::segmentOf(Value value) const {
   Operation *source = sources.lookup(value);
   for (const Segment &segment : segments)
-    if (llvm::is_contained(segment.products, source))
+    if (llvm::is_contained(segment.matmuls, source))
       return &segment;
   return nullptr;
 }
@@ -90,7 +90,7 @@ const Segment *Projection::segmentOf(Value value) const {
 Result<Projection> analyseProjection(Block &body, Operation *consumer) {
   Projection projection;
   for (Operation &op : body.without_terminator()) {
-    if (isProduct(&op)) {
+    if (isMatmul(&op)) {
       projection.input = op.getOperand(0);
       if (auto grouped = dyn_cast<ExpertLinearOp>(op))
         projection.experts = grouped.getExperts();
@@ -103,7 +103,7 @@ Result<Projection> analyseProjection(Block &body, Operation *consumer) {
     }
   }
   if (projection.segments.empty())
-    return fail("a projection needs a product");
+    return fail("a projection needs a matmul");
   if (projection.norm)
     projection.input = projection.norm->getOperand(0);
 

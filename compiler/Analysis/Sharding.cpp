@@ -32,9 +32,9 @@ SmallVector<int> axesIn(AxisSet axes) {
 
 AxisSet tensorAxesOf(const Mesh &mesh) { return mesh.allAxes() & ~mesh.axesNamed(kBatchAxis); }
 
-int64_t holdersOf(WeightOp weight) {
-  const auto holders = weight->getAttrOfType<IntegerAttr>(kHolders);
-  return holders ? holders.getInt() : 1;
+int64_t shardsOf(WeightOp weight) {
+  const auto shards = weight->getAttrOfType<IntegerAttr>(kShards);
+  return shards ? shards.getInt() : 1;
 }
 
 Sharding Sharding::of(Value value, const Mesh &mesh) {

@@ -13,7 +13,7 @@ inline constexpr llvm::StringLiteral kLayout = "transformer.layout";
 /// On the module, if the logits are padded: how many of their columns are tokens.
 inline constexpr llvm::StringLiteral kVocabulary = "transformer.vocabulary";
 /// On a weight that the replicas divide between them: their number.
-inline constexpr llvm::StringLiteral kHolders = "transformer.holders";
+inline constexpr llvm::StringLiteral kShards = "transformer.shards";
 /// On a weight that is padded or cut: the shape that the model gave it.
 inline constexpr llvm::StringLiteral kModelShape = "transformer.model_shape";
 
@@ -22,7 +22,7 @@ Mesh meshOf(mlir::Operation *op);
 llvm::SmallVector<int> axesIn(AxisSet axes);
 /// All but those of the replicas.
 AxisSet tensorAxesOf(const Mesh &mesh);
-int64_t holdersOf(transformer::WeightOp weight);
+int64_t shardsOf(transformer::WeightOp weight);
 
 /// `#transformer.sharding`, as a value to compute with.
 class Sharding {

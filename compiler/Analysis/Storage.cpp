@@ -50,7 +50,7 @@ bool mayBeNarrow(Value result, Block &region, ArrayRef<Value> wideInputs) {
     return false;
   if (llvm::all_of(result.getUsers(), llvm::IsaPred<SumTokensOp>))
     return true;
-  return llvm::any_of(region, [](Operation &op) { return isProduct(&op); }) &&
+  return llvm::any_of(region, [](Operation &op) { return isMatmul(&op); }) &&
          llvm::none_of(wideInputs, [&](Value input) {
            return hasTokenAxes(input.getType()) &&
                   tokenWidth(input.getType()) == tokenWidth(result.getType());
@@ -82,7 +82,7 @@ Type StorageTypes::demandedBy(OpOperand &use) const {
     return demandedBy(*user->use_begin());
   if (!isIn(user, FusionKind::Projection) || use.getOperandNumber() != 0)
     return {};
-  if (isProduct(user))
+  if (isMatmul(user))
     return narrow;
   return user->hasTrait<RowReduction>() ? wideStorage(use.get().getType()) : Type();
 }

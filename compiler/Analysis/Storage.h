@@ -7,7 +7,7 @@ namespace llmc {
 
 struct StorageTypes {
   mlir::Type model;                             ///< Matrices and the KV cache.
-  mlir::Type narrow;                            ///< What tuned products and attention read.
+  mlir::Type narrow;                            ///< What tuned matmuls and attention read.
   const mlir::SymbolTable *functions = nullptr; ///< Of the module, for choose().
 
   /// The storage that a tuned kernel insists on for this use, or null if any will do.
@@ -17,7 +17,7 @@ struct StorageTypes {
   /// else what all its tuned users read, else 32 bits.
   ///
   /// Training keeps far more, so there users count across layers, and a value that nobody insists
-  /// on is narrow if it is only summed over tokens, or comes from a product and from nothing of its
+  /// on is narrow if it is only summed over tokens, or comes from a matmul and from nothing of its
   /// size among `wideInputs`. That leaves the residual stream wide. `layer` applies the region's
   /// function.
   mlir::Type choose(mlir::Value result, mlir::OpResult produced, transformer::LayerOp layer,

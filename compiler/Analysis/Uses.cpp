@@ -19,9 +19,9 @@ SmallVector<OpOperand *> usesThrough(Value value, function_ref<bool(Operation *)
   return uses;
 }
 
-SmallVector<OpOperand *> usesUpToProducts(Value value) {
+SmallVector<OpOperand *> usesUpToMatmuls(Value value) {
   return usesThrough(
-      value, [](Operation *user) { return !isProduct(user) && !isa<transformer::LayerOp>(user); });
+      value, [](Operation *user) { return !isMatmul(user) && !isa<transformer::LayerOp>(user); });
 }
 
 } // namespace llmc

@@ -9,7 +9,7 @@ namespace llmc {
 llvm::SmallVector<mlir::OpOperand *>
 usesThrough(mlir::Value value, llvm::function_ref<bool(mlir::Operation *)> passes);
 
-/// Those up to the next products, layers or the function's end.
-llvm::SmallVector<mlir::OpOperand *> usesUpToProducts(mlir::Value value);
+/// Those up to the next matmuls, layers or the function's end.
+llvm::SmallVector<mlir::OpOperand *> usesUpToMatmuls(mlir::Value value);
 
 } // namespace llmc

@@ -1,4 +1,4 @@
-// Turns what follows a projection's products into the function that its tuned kernel calls.
+// Turns what follows a projection's matmuls into the function that its tuned kernel calls.
 #include "compiler/Analysis/Projection.h"
 #include "compiler/Codegen/Codegen.h"
 #include "compiler/Codegen/Decompose.h"
@@ -24,7 +24,7 @@ SmallVector<int64_t> findOperands(func::FuncOp routine, const Projection &projec
   for (const BlockArgument argument : routine.getArguments())
     if (isa<RankedTensorType>(argument.getType()) &&
         llvm::any_of(argument.getUsers(),
-                     [&](Operation *user) { return !isProduct(user) && user != projection.norm; }))
+                     [&](Operation *user) { return !isMatmul(user) && user != projection.norm; }))
       operands.push_back(argument.getArgNumber());
   return operands;
 }
@@ -41,7 +41,7 @@ public:
     for (const Value result : routine.front().getTerminator()->getOperands())
       resultSegments_.push_back(projection_.segmentOf(result));
     decomposeAll(routine.front(),
-                 [&](Operation *op) { return isProduct(op) || op == projection_.norm; });
+                 [&](Operation *op) { return isMatmul(op) || op == projection_.norm; });
   }
 
   /// (row, first pair, pairs, sums): a loop over each segment's share of the pairs.
@@ -94,11 +94,11 @@ private:
   int64_t pairsInLine(const Segment &segment) {
     if (segment.pairing.distance > 1)
       return segment.pairing.period / 2;
-    int64_t width = segment.productWidth();
+    int64_t width = segment.matmulWidth();
     for (const auto [result, owner] : llvm::enumerate(resultSegments_))
       if (owner == &segment && !tokenShape(emitter_.storedTensor(result).getType()).empty())
         width = std::min(width, lastSize(emitter_.storedTensor(result)));
-    return ceilDiv(width * std::ssize(segment.products), 2);
+    return ceilDiv(width * std::ssize(segment.matmuls), 2);
   }
 
   /// Over those of the segment's pairs that lie in [first, end). The inner loop stays within a
@@ -149,7 +149,7 @@ private:
     entry->setAttr(kOperandsAttribute, builder_.getDenseI64ArrayAttr(operands_));
   }
 
-  /// The model's columns that pair number `pair` of a one-product segment holds. It undoes the
+  /// The model's columns that pair number `pair` of a one-matmul segment holds. It undoes the
   /// order in which the loader puts the weight's rows.
   std::pair<Value, Value> columnsOf(ColumnPairing pairing, Value pair) {
     const auto [period, distance] = pairing;
@@ -168,10 +168,10 @@ private:
 
   /// `pair` counts from the start of the segment.
   void emitPair(const Segment &segment, Value row, Value pair, Value first, Value second) {
-    const Value product = segment.products[0]->getResult(0);
-    if (segment.products.size() == 2) {
-      emitter_.supply(product, [first](ValueRange) { return first; });
-      emitter_.supply(segment.products[1]->getResult(0), [second](ValueRange) { return second; });
+    const Value matmul = segment.matmuls[0]->getResult(0);
+    if (segment.matmuls.size() == 2) {
+      emitter_.supply(matmul, [first](ValueRange) { return first; });
+      emitter_.supply(segment.matmuls[1]->getResult(0), [second](ValueRange) { return second; });
       return storeColumn(segment, row, pair);
     }
 
@@ -185,8 +185,8 @@ private:
     };
     const auto store = [&](Value column, Value own) {
       emitter_.supply(
-          product, segment.mixesPairs ? ElementEmitter::Supplier(either)
-                                      : [own](ValueRange) { return own; });
+          matmul, segment.mixesPairs ? ElementEmitter::Supplier(either)
+                                     : [own](ValueRange) { return own; });
       storeColumn(segment, row, column);
     };
     store(firstColumn, first);
@@ -198,11 +198,11 @@ private:
   }
 
   void storeColumn(const Segment &segment, Value row, Value column) {
-    // A grouped product has a row for each of a token's slots.
-    const int64_t slots = projection_.experts ? lastSize(projection_.experts) : 1;
-    const Value token = index_.divide(row, slots);
+    // A grouped matmul has a row for each of a token's assignments.
+    const int64_t assignments = projection_.experts ? lastSize(projection_.experts) : 1;
+    const Value token = index_.divide(row, assignments);
     const Value flat =
-        index_.add(index_.times(index_.remainder(row, slots), segment.productWidth()), column);
+        index_.add(index_.times(index_.remainder(row, assignments), segment.matmulWidth()), column);
     for (const auto [result, owner] : llvm::enumerate(resultSegments_)) {
       if (owner != &segment)
         continue;

@@ -46,9 +46,9 @@ Indices::Range Indices::rangeOf(Value index) {
 Indices::Terms Indices::separate(Value index, int64_t factor, int64_t divisor) {
   if (factor % divisor == 0)
     return {times(index, factor / divisor), constant(0)};
-  if (auto product = index.getDefiningOp<arith::MulIOp>())
-    if (const std::optional<int64_t> by = getConstantIntValue(product.getRhs()); by > 0)
-      return separate(product.getLhs(), factor * *by, divisor);
+  if (auto matmul = index.getDefiningOp<arith::MulIOp>())
+    if (const std::optional<int64_t> by = getConstantIntValue(matmul.getRhs()); by > 0)
+      return separate(matmul.getLhs(), factor * *by, divisor);
   // A sum with a negative constant stays whole, or its rest would be negative.
   if (auto sum = index.getDefiningOp<arith::AddIOp>(); sum && rangeOf(sum.getRhs()).least >= 0) {
     const Terms left = separate(sum.getLhs(), factor, divisor);

@@ -104,9 +104,9 @@ private:
       return {.constant = *value};
     if (auto add = index.getDefiningOp<arith::AddIOp>())
       return sumOf(add.getLhs()).plus(sumOf(add.getRhs()));
-    if (auto product = index.getDefiningOp<arith::MulIOp>())
-      if (const std::optional<int64_t> factor = getConstantIntValue(product.getRhs()))
-        return sumOf(product.getLhs()).scaled(*factor);
+    if (auto matmul = index.getDefiningOp<arith::MulIOp>())
+      if (const std::optional<int64_t> factor = getConstantIntValue(matmul.getRhs()))
+        return sumOf(matmul.getLhs()).scaled(*factor);
     const auto entry = numbers_.try_emplace(index, unknowns_.size());
     if (entry.second)
       unknowns_.push_back(index);

@@ -95,7 +95,7 @@ Result<int64_t> trainingBytes(ModuleOp model, const CompileOptions &options) {
   LLMC_TRY(derive(*module, kTrain, options));
   LLMC_TRY(schedule(*module, options));
   LLMC_TRY(planResident(*module, options));
-  const Memory memory = measureMemory(*module, seatsOf(options), options.maxSequenceLength);
+  const Memory memory = measureMemory(*module, batchSlotsOf(options), options.maxSequenceLength);
   const PlacementOptions &placement = options.placement;
   const bool capsModel = placement.policy == PlacementPolicy::Const && placement.budgetBytes > 0;
   return static_cast<int64_t>(
@@ -159,7 +159,7 @@ Result<Report> Analyzer::report(const CompileOptions &options) {
                                module.lookupSymbol<exec::ProgramOp>(kUpdate),
                                /*pads=*/options.target.isCuda(), ledger, report)))
     return Status::failure(kUncounted);
-  report.memory = measureMemory(module, seatsOf(options), options.maxSequenceLength);
+  report.memory = measureMemory(module, batchSlotsOf(options), options.maxSequenceLength);
   if (placed)
     LLMC_TRY(planPlaced(*placed, module, options));
   addOffloading((placed ? *placed : module).lookupSymbol<exec::ProgramOp>(step), report);

@@ -23,8 +23,8 @@ struct Steps {
 /// The batch goes through the program in the largest steps that it takes, and then what is left.
 SmallVector<Steps, 2> splitIntoSteps(exec::ProgramOp program, const Scenario &scenario, bool pads) {
   const int64_t length = scenario.phase == Phase::Decode ? 1 : scenario.length;
-  const int64_t seats = program.maxRows(Rows::Sequences);
-  const int64_t largest = std::min(program.maxRows(Rows::Tokens), seats * length);
+  const int64_t batchSlots = program.maxRows(Rows::Sequences);
+  const int64_t largest = std::min(program.maxRows(Rows::Tokens), batchSlots * length);
   const auto steps = [&](Count count, int64_t tokens) {
     const auto padded = [&](ArrayRef<int64_t> buckets, int64_t size) {
       return pads ? *llvm::lower_bound(buckets, size) : size;
@@ -40,7 +40,7 @@ SmallVector<Steps, 2> splitIntoSteps(exec::ProgramOp program, const Scenario &sc
   return all;
 }
 
-/// A merged product may serve two parts, as when attention and the MLP read one input. They share
+/// A merged matmul may serve two parts, as when attention and the MLP read one input. They share
 /// its cost by their columns. Empty for any other routine.
 Parts shareOut(func::FuncOp routine, const Cost &cost) {
   std::map<Part, int64_t> flops;

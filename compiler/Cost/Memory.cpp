@@ -23,11 +23,11 @@ Memory measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
       const auto layout = cast<RankedTensorType>(weight.getLayout());
       const DataType type = dataTypeOf(layout.getElementType());
       memory.weights +=
-          matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), weight.getHolders());
+          matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), weight.getShards());
       if (weight.getRole() == transformer::Role::Frozen)
         continue;
       const int64_t wideBytes =
-          layout.getNumElements() / weight.getHolders() * byteSize(DataType::F32);
+          layout.getNumElements() / weight.getShards() * byteSize(DataType::F32);
       memory.gradients += wideBytes;
       memory.optimizer += (type == DataType::F32 ? 2 : 3) * wideBytes;
     }

@@ -12,12 +12,13 @@ namespace {
 /// What the store holds of the report's model data, without padding.
 Count offloadedBytes(exec::ProgramOp step) {
   Count bytes = 0;
-  for (exec::HomeOp home : step.getOps<exec::HomeOp>()) {
-    auto state = home.getArray().getDefiningOp<exec::WeightStateOp>();
-    auto weight = (state ? state.getWeight() : home.getArray()).getDefiningOp<exec::WeightOp>();
+  for (exec::OffloadedOp offloaded : step.getOps<exec::OffloadedOp>()) {
+    auto state = offloaded.getArray().getDefiningOp<exec::WeightStateOp>();
+    auto weight =
+        (state ? state.getWeight() : offloaded.getArray()).getDefiningOp<exec::WeightOp>();
     const auto layout = cast<RankedTensorType>(weight.getLayout());
     bytes += matrixBytes(state ? DataType::F32 : dataTypeOf(layout.getElementType()),
-                         layout.getDimSize(0), layout.getDimSize(1), weight.getHolders());
+                         layout.getDimSize(0), layout.getDimSize(1), weight.getShards());
   }
   return bytes;
 }

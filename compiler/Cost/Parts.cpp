@@ -11,7 +11,7 @@ namespace {
 
 /// The ops that give a model its structure.
 bool isLandmark(Operation *op) {
-  return isProduct(op) || isa<AttentionOp, RouteOp, LayerOp, func::ReturnOp>(op);
+  return isMatmul(op) || isa<AttentionOp, RouteOp, LayerOp, func::ReturnOp>(op);
 }
 
 SmallVector<Operation *> usersOf(Operation *op) { return llvm::to_vector(op->getUsers()); }
@@ -76,7 +76,7 @@ private:
     if (isa<LinearOp>(op))
       return ofLinear(op);
     // A norm that feeds both a router and its experts is the router's.
-    if (op->hasTrait<RowReduction>() && llvm::all_of(op->getUsers(), isProduct))
+    if (op->hasTrait<RowReduction>() && llvm::all_of(op->getUsers(), isMatmul))
       return byFirstUser(op);
     return std::nullopt;
   }

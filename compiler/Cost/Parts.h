@@ -8,7 +8,7 @@ namespace llmc::cost {
 
 /// Needs a checked model. The part goes into each op's location, which rewrites pass on, so an op's
 /// derivative and the dispatch that runs it have the same part. Norms, activations and residual
-/// additions belong to the product beside them, which is where fusion puts them.
+/// additions belong to the matmul beside them, which is where fusion puts them.
 void labelParts(mlir::ModuleOp module);
 
 /// Nothing for an op that the compiler added of its own accord, such as the sampler.

@@ -21,15 +21,15 @@ Result<BlockShape> readBlock(func::FuncOp function, int64_t hidden) {
 
   std::map<Part, int64_t> multiplies;
   for (Operation &op :
-       llvm::make_filter_range(function.getOps(), [](Operation &op) { return isProduct(&op); })) {
+       llvm::make_filter_range(function.getOps(), [](Operation &op) { return isMatmul(&op); })) {
     const Part part = *partOf(&op);
     multiplies[part] += cast<CostOpInterface>(op).getTokenCost().matrixFlops / 2;
-    // The last of an MLP's products is the one that narrows.
+    // The last of an MLP's matmuls is the one that narrows.
     if (part == Part::Mlp || part == Part::Experts)
       block.mlpWidth = lastSize(op.getOperand(0));
-    if (auto product = dyn_cast<ExpertLinearOp>(op)) {
-      block.experts = product.getWeight().getType().getDimSize(0);
-      block.expertsPerToken = lastSize(product.getExperts());
+    if (auto matmul = dyn_cast<ExpertLinearOp>(op)) {
+      block.experts = matmul.getWeight().getType().getDimSize(0);
+      block.expertsPerToken = lastSize(matmul.getExperts());
     }
   }
   if (multiplies[Part::Projections] != 2 * hidden * (block.queryWidth + block.keyWidth))
@@ -50,10 +50,10 @@ Result<DecoderShape> readShape(ModuleOp module) {
   auto forward = functions.lookup<func::FuncOp>(kForward);
   DecoderShape shape{.vocabulary = tokenWidth(forward.getResultTypes()[0])};
   for (Operation &op : forward.getOps()) {
-    if (!isProduct(&op) && !isa<AttentionOp>(op))
+    if (!isMatmul(&op) && !isa<AttentionOp>(op))
       continue;
     if (partOf(&op) != Part::Head || shape.hidden > 0)
-      return fail("it needs every product but the head to be in a layer");
+      return fail("it needs every matmul but the head to be in a layer");
     shape.hidden = lastSize(op.getOperand(0));
   }
   if (shape.hidden == 0)

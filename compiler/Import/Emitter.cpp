@@ -40,8 +40,8 @@ Value Emitter::project(const Twine &name, const models::Projection &projection, 
   if (!projection.bias)
     return compute<LinearOp>(name, input, matrix);
   const Value vector = bias(name + "_bias", projection.name, outputs);
-  const Value product = compute<LinearOp>(name + "_product", input, matrix);
-  return compute<BiasOp>(name, product, vector);
+  const Value matmul = compute<LinearOp>(name + "_matmul", input, matrix);
+  return compute<BiasOp>(name, matmul, vector);
 }
 
 } // namespace llmc

@@ -37,7 +37,7 @@ public:
                      llvm::ArrayRef<int64_t> shape, bool transposed = false);
   /// The model's kind of norm over the last axis, or `input` itself if `module` is empty.
   mlir::Value norm(const llvm::Twine &name, const std::string &module, mlir::Value input);
-  /// One of a layer's products, with its bias.
+  /// One of a layer's matmuls, with its bias.
   mlir::Value project(const llvm::Twine &name, const models::Projection &projection,
                       mlir::Value input, int64_t outputs);
 

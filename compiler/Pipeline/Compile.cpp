@@ -54,7 +54,7 @@ Status shard(ModuleOp module, const CompileOptions &options, Artifact &artifact)
     return {};
   artifact.mesh = options.mesh;
   artifact.layout = module->getAttrOfType<StringAttr>(kLayout).str();
-  // A rank reads the weights of the products that it does.
+  // A rank reads the weights of the matmuls that it does.
   artifact.streamedWeightBytes =
       std::llround(static_cast<double>(artifact.streamedWeightBytes) * decodeFlops() / wholeFlops);
   return {};
@@ -119,7 +119,7 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
                     .architecture = options.target.name,
                     .dataType = dataTypeOf(model.getDtype()),
                     .vocabulary = size.vocabulary,
-                    .maxBatch = seatsOf(options),
+                    .maxBatch = batchSlotsOf(options),
                     .maxSequenceLength = options.maxSequenceLength,
                     .parameters = size.parameters,
                     .checkpoint = checkpointOf(module),

@@ -24,10 +24,10 @@ namespace {
 void addFusion(OpPassManager &passes, const CompileOptions &options) {
   const FusionSwitches &on = options.fusion;
   passes.addPass(createDecomposeComposites({on.any && on.rope, on.any && on.biasActivation}));
-  if (on.tunedProducts)
+  if (on.tunedMatmuls)
     passes.addPass(createFormProjections({options.target.name, on.any && on.projectionMerging}));
-  // Epilogues come before norms: a residual add costs nothing in the product that precedes it, and
-  // the norm is then free to join the product that follows.
+  // Epilogues come before norms: a residual add costs nothing in the matmul that precedes it, and
+  // the norm is then free to join the matmul that follows.
   if (on.any)
     passes.addPass(createFuseEpilogues({on.residualNorm}));
   if (on.any && on.residualNorm)
@@ -49,12 +49,12 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     return passes.addPass(createSetDataType({options.dataType}));
   case Stage::Raise:
     passes.addPass(createSetMesh({options.mesh.text()}));
-    // LoRA goes in before a product is split, since an adapter belongs to the whole stored matrix.
+    // LoRA goes in before a matmul is split, since an adapter belongs to the whole stored matrix.
     if (options.training != TrainingKind::None)
       passes.addPass(createCopyForTraining({options.training == TrainingKind::Full}));
     if (options.training == TrainingKind::Lora)
       passes.addPass(createApplyLora({options.loraRank, llvm::to_vector(options.loraTargets)}));
-    // Splitting comes first, so that a rotation's input is a whole product.
+    // Splitting comes first, so that a rotation's input is a whole matmul.
     passes.addPass(createSplitProjections());
     passes.addPass(createRaiseRope());
     passes.addPass(createRaiseActivations());
@@ -69,7 +69,7 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
       passes.addPass(createDeriveTraining({options.fusion.any}));
     if (options.recomputedLayers > 0)
       passes.addPass(createRecompute({options.recomputedLayers}));
-    return passes.addPass(createDeriveSteps({seatsOf(options)}));
+    return passes.addPass(createDeriveSteps({batchSlotsOf(options)}));
   case Stage::Shard:
     passes.addPass(createSplitLoss());
     passes.addPass(createPropagateShardings());
@@ -162,7 +162,7 @@ void addBucketing(OpPassManager &passes, const CompileOptions &options) {
   // A GPU needs more rows than a CPU to reach its matrix rate.
   const int64_t chunk = options.target.name.starts_with("sm_") ? 2048 : 512;
   passes.addPass(
-      createAssignBuckets({seatsOf(options), options.maxSequenceLength, options.bucketSize,
+      createAssignBuckets({batchSlotsOf(options), options.maxSequenceLength, options.bucketSize,
                            options.prefillChunk > 0 ? options.prefillChunk : chunk,
                            llvm::to_vector(options.contextBuckets)}));
 }

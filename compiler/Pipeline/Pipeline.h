@@ -23,7 +23,7 @@ struct FusionSwitches {
   bool projectionMerging = true;
   bool residualNorm = true;
   bool any = true; ///< Off turns off the four above, and all other fusion.
-  bool tunedProducts = true;
+  bool tunedMatmuls = true;
 };
 
 inline constexpr int64_t kAllLayers = std::numeric_limits<int64_t>::max();
@@ -63,7 +63,7 @@ struct CompileOptions {
 };
 
 /// The sequences in flight on one replica.
-inline int64_t seatsOf(const CompileOptions &options) {
+inline int64_t batchSlotsOf(const CompileOptions &options) {
   return ceilDiv(options.maxBatch, options.mesh.replicas());
 }
 

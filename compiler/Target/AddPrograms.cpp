@@ -53,7 +53,7 @@ Weight convertWeight(exec::WeightOp op) {
   const auto layout = cast<RankedTensorType>(op.getLayout());
   Weight weight{dataTypeOf(layout.getElementType()), layout.getDimSize(0), layout.getDimSize(1)};
   weight.role = static_cast<WeightRole>(op.getRole());
-  weight.holders = op.getHolders();
+  weight.shards = op.getShards();
   for (const exec::PieceAttr piece : op.getPieces().getAsRange<exec::PieceAttr>())
     weight.pieces.push_back({.tensor = piece.getTensor().str(),
                              .storedShape = piece.getShape().asArrayRef(),
@@ -100,8 +100,8 @@ public:
                     .arenaBytes = static_cast<int64_t>(*op.getArenaBytes()),
                     .hostArenaBytes = static_cast<int64_t>(*op.getHostArenaBytes())};
     for (Operation &each : *op.getBody())
-      if (auto home = dyn_cast<exec::HomeOp>(each))
-        addHome(home, useOf(program.phase));
+      if (auto offloaded = dyn_cast<exec::OffloadedOp>(each))
+        addOffloaded(offloaded, useOf(program.phase));
       else if (each.getNumResults() == 0)
         program.commands.push_back(convertCommand(&each));
     MemoryProfile profile = profileMemory(op);
@@ -113,10 +113,10 @@ public:
   }
 
 private:
-  void addHome(exec::HomeOp home, Use use) {
+  void addOffloaded(exec::OffloadedOp offloaded, Use use) {
     std::ranges::find(artifact_.placement.offloads, use, &Offload::use)
         ->arrays.push_back(
-            {convertBuffer(home.getArray()), static_cast<int64_t>(home.getOffset())});
+            {convertBuffer(offloaded.getArray()), static_cast<int64_t>(offloaded.getOffset())});
   }
 
   BufferRef convertBuffer(Value buffer) {

@@ -31,18 +31,18 @@ RoutinePlan planGenerated(func::FuncOp routine, func::FuncOp kernel, const Archi
 Epilogue::Form formOf(const Projection &projection, ValueRange results,
                       const RoutineView &routine) {
   if (results.size() != 1 || projection.segments.size() != 1 ||
-      projection.segments[0].products.size() != 1)
+      projection.segments[0].matmuls.size() != 1)
     return Epilogue::Form::General;
-  const Value product = projection.segments[0].products[0]->getResult(0);
+  const Value matmul = projection.segments[0].matmuls[0]->getResult(0);
   Value result = results[0];
   while (auto reshape = result.getDefiningOp<ReshapeOp>())
     result = reshape.getInput();
-  if (result == product)
+  if (result == matmul)
     return Epilogue::Form::Store;
   auto add = result.getDefiningOp<arith::AddFOp>();
-  if (!add || !llvm::is_contained(add->getOperands(), product))
+  if (!add || !llvm::is_contained(add->getOperands(), matmul))
     return Epilogue::Form::General;
-  const Value residual = add.getLhs() == product ? add.getRhs() : add.getLhs();
+  const Value residual = add.getLhs() == matmul ? add.getRhs() : add.getLhs();
   const bool alike =
       isa<BlockArgument>(residual) && routine.storageOf(residual) == routine.storageOf(results[0]);
   return alike ? Epilogue::Form::AddResidual : Epilogue::Form::General;
@@ -55,7 +55,7 @@ Epilogue describeEpilogue(const Projection &projection, ValueRange results,
       target.isCuda() ? printCudaEpilogue(code) : code.getName().str(),
       static_cast<int>(code->getAttrOfType<DenseI64ArrayAttr>(kOperandsAttribute).size()),
       formOf(projection, results, routine), routine.storageOf(results[0])};
-  // A term of the residual stream may be as exact as the model's other products, if it has f32's
+  // A term of the residual stream may be as exact as the model's other matmuls, if it has f32's
   // range.
   auto add = results[0].getDefiningOp<arith::AddFOp>();
   epilogue.takesRoundedSums = routine.modelType == DataType::BF16 && results.size() == 1 && add &&
@@ -67,7 +67,7 @@ Epilogue describeEpilogue(const Projection &projection, ValueRange results,
 }
 
 /// Returns the gain and the shift. `standIn` takes the place of one that the kernel will not read.
-std::pair<Value, Value> describeNorm(Operation *norm, Value standIn, ProductProblem &problem) {
+std::pair<Value, Value> describeNorm(Operation *norm, Value standIn, MatmulProblem &problem) {
   if (auto rms = dyn_cast_or_null<RmsNormOp>(norm)) {
     problem.norm = NormKind::Rms;
     problem.epsilon = rms.getEps().convertToFloat();
@@ -87,8 +87,8 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
   Block &body = func::FuncOp(routine.function).front();
   const ValueRange results = body.getTerminator()->getOperands();
   const Projection projection = *analyseProjection(body);
-  Operation *product = projection.segments[0].products[0];
-  const Value input = projection.input, weight = product->getOperand(1);
+  Operation *matmul = projection.segments[0].matmuls[0];
+  const Value input = projection.input, weight = matmul->getOperand(1);
   const ArrayRef<int64_t> epilogueBuffers =
       code->getAttrOfType<DenseI64ArrayAttr>(kOperandsAttribute);
   const Epilogue epilogue = describeEpilogue(projection, results, routine, code, target);
@@ -96,30 +96,30 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
     auto buffers =
         llvm::map_to_vector(operands, [&](Value each) { return routine.bufferOf(each); });
     llvm::append_range(buffers, epilogueBuffers);
-    return withBuffers(isTransposed(product) ? target.trainingLibrary()->planTransposed(problem)
-                                             : routine.planner->plan(problem, target),
+    return withBuffers(isTransposed(matmul) ? target.trainingLibrary()->planTransposed(problem)
+                                            : routine.planner->plan(problem, target),
                        buffers);
   };
 
   const DataType activationType = target.kernelLibrary()->activationType(routine.modelType);
   if (projection.experts)
-    return plan(GroupedProductProblem{.maxRows = routine.limits.rows,
-                                      .experts = tensorType(weight).getDimSize(0),
-                                      .chosen = lastSize(projection.experts),
-                                      .columns = projection.columns(),
-                                      .depth = lastSize(input),
-                                      .inputPerSlot = tensorType(input).getRank() == 4,
-                                      .weightType = routine.storageOf(weight),
-                                      .epilogue = epilogue,
-                                      .widenedType = activationType},
+    return plan(GroupedMatmulProblem{.maxRows = routine.limits.rows,
+                                     .experts = tensorType(weight).getDimSize(0),
+                                     .chosen = lastSize(projection.experts),
+                                     .columns = projection.columns(),
+                                     .sizeK = lastSize(input),
+                                     .inputPerAssignment = tensorType(input).getRank() == 4,
+                                     .weightType = routine.storageOf(weight),
+                                     .epilogue = epilogue,
+                                     .widenedType = activationType},
                 {input, weight, projection.experts});
-  ProductProblem problem{.maxRows = routine.limits.rows,
-                         .columns = projection.columns(),
-                         .depth = lastSize(input),
-                         .inputType = routine.storageOf(input),
-                         .weightType = routine.storageOf(weight),
-                         .epilogue = epilogue,
-                         .widenedType = activationType};
+  MatmulProblem problem{.maxRows = routine.limits.rows,
+                        .columns = projection.columns(),
+                        .sizeK = lastSize(input),
+                        .inputType = routine.storageOf(input),
+                        .weightType = routine.storageOf(weight),
+                        .epilogue = epilogue,
+                        .widenedType = activationType};
   const auto [gain, shift] = describeNorm(projection.norm, weight, problem);
   return plan(problem, {input, weight, gain, shift});
 }
@@ -143,7 +143,7 @@ RoutinePlan planTunedOp(const RoutineView &routine, const Architecture &target) 
     return plan(AttentionProblem{.maxRows = limits.rows,
                                  .maxSequences = limits.sequences,
                                  .maxContext = limits.context,
-                                 .pagesPerSeat = ceilDiv(limits.context, kPageSize),
+                                 .pagesPerBatchSlot = ceilDiv(limits.context, kPageSize),
                                  .heads = tensorType(input).getDimSize(2),
                                  .kvHeads = static_cast<int64_t>(attention.getKvHeads()),
                                  .headDim = lastSize(input),

@@ -76,11 +76,11 @@ RoutinePlan planTrainingOp(Operation *op, const RoutineView &routine,
       TypeSwitch<Operation *, RoutinePlan>(op)
           .Case([&](OuterProductOp outer) {
             const int64_t columns = lastSize(outer.getGradient()),
-                          depth = lastSize(outer.getInput());
+                          sizeK = lastSize(outer.getInput());
             if (!outer.getExperts())
-              return library.plan(OuterProductProblem{rows, columns, depth, type, adds});
+              return library.plan(OuterProductProblem{rows, columns, sizeK, type, adds});
             return library.plan(GroupedOuterProductProblem{
-                rows, outer.getType().getDimSize(0), lastSize(outer.getExperts()), columns, depth,
+                rows, outer.getType().getDimSize(0), lastSize(outer.getExperts()), columns, sizeK,
                 outer.getInput().getType().getRank() == 4, type, adds});
           })
           .Case<SumTokensOp, AccumulateOp>([&](auto sum) {

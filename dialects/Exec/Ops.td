@@ -96,13 +96,13 @@ def Exec_AllocOp : Exec_BufferOp<"alloc"> {
 def Exec_WeightOp : Exec_BufferOp<"weight"> {
   let summary = "A matrix on the device, and the recipe that loads it";
   let description = [{
-    Weights with equal recipes are one weight. If `holders` replicas divide it, the buffer has
+    Weights with equal recipes are one weight. If `shards` replicas divide it, the buffer has
     only this one's run of its elements.
   }];
   let arguments = (ins TypeAttrOf<2DTensorOf<[F32, BF16, F16, I8, F8E4M3FN]>>:$layout,
                        TypedArrayAttrBase<Exec_Piece, "pieces">:$pieces,
                        DefaultValuedAttr<Transformer_Role, "transformer::Role::Frozen">:$role,
-                       DefaultValuedAttr<I64Attr, "1">:$holders,
+                       DefaultValuedAttr<I64Attr, "1">:$shards,
                        DefaultValuedAttr<Transformer_Reading,
                                          "transformer::WeightReading::Values">:$reading);
   let assemblyFormat = "$layout $pieces (`is` $role^)? (`reads` $reading^)? attr-dict";
@@ -129,7 +129,7 @@ def Exec_StepArrayOp : Exec_BufferOp<"step_array"> {
 def Exec_OffloadOp : Exec_Op<"offload", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "Says that the serving or the training programs keep model data off the device";
   let description = [{
-    Such data has its home in the store, and passes through the pool, on the device, in chunks.
+    Such data lives in the store, and passes through the pool, on the device, in chunks.
     `kept` has triples of a store offset, a pool offset and a size: bytes that are in both places
     whenever a program starts or ends. `seconds` is the predicted time of the largest step.
   }];
@@ -138,7 +138,7 @@ def Exec_OffloadOp : Exec_Op<"offload", [HasParent<"::mlir::ModuleOp">]> {
   let assemblyFormat = "(`training` $training^)? attr-dict";
 }
 
-def Exec_HomeOp : Exec_StepOp<"home"> {
+def Exec_OffloadedOp : Exec_StepOp<"offloaded"> {
   let summary = "Gives a weight, or an array beside it, a place in the store for all programs";
   let arguments = (ins Exec_Buffer:$array, Exec_Count:$offset);
   let assemblyFormat = "`of` $array `at` $offset attr-dict";

@@ -42,7 +42,7 @@ def DifferentiableOpInterface : LlmcOpInterface<"DifferentiableOpInterface"> {
 def TunedOpInterface : LlmcOpInterface<"TunedOpInterface"> {
   let description = [{
     An op that a kernel library runs. Its codes say how that kernel needs values stored: a letter
-    for each operand, a colon, and one for each result. `n` is narrow, as the target's products read
+    for each operand, a colon, and one for each result. `n` is narrow, as the target's matmuls read
     their inputs; `w` is f32; `-` or no letter leaves it open.
   }];
   let methods = [InterfaceMethod<"", "::llvm::StringRef", "getStorageCodes">];
@@ -58,7 +58,7 @@ def CompositeOpInterface : LlmcOpInterface<"CompositeOpInterface"> {
 
 def PairwiseOpInterface : LlmcOpInterface<"PairwiseOpInterface"> {
   let description = [{
-    Each column of the result reads the same column of operand 0 and one partner. A product whose
+    Each column of the result reads the same column of operand 0 and one partner. A matmul whose
     weight rows are ordered so that partners are neighbours can take the op into its epilogue.
   }];
   let methods = [InterfaceMethod<"", "::llmc::ColumnPairing", "getColumnPairing">];

@@ -1,4 +1,4 @@
-// Products, lookups and views in linalg: the start of the general road to machine code.
+// Matmuls, lookups and views in linalg: the start of the general road to machine code.
 #include "dialects/Transformer/Loops.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -120,11 +120,11 @@ SmallVector<Value> SplatOp::decompose(Builder &builder) {
 SmallVector<Value> FeedTokensOp::decompose(Builder &builder) {
   return {parallel(builder, getType(), leading(getRequested()), [&](Builder &inner, ValueRange at) {
     const Value none = arith::ConstantIntOp::create(inner, -1, 32);
-    const Value seat =
+    const Value batchSlot =
         boundedIndex(inner, arith::SubIOp::create(inner, none, at[0]), lastSize(getLastTokens()));
     const Value known = arith::CmpIOp::create(inner, arith::CmpIPredicate::sgt, at[0], none);
-    return Value(arith::SelectOp::create(inner, known, at[0],
-                                         tensor::ExtractOp::create(inner, getLastTokens(), seat)));
+    return Value(arith::SelectOp::create(
+        inner, known, at[0], tensor::ExtractOp::create(inner, getLastTokens(), batchSlot)));
   })};
 }
 
@@ -143,7 +143,7 @@ SmallVector<Value> SumAxisOp::decompose(Builder &builder) {
   return {reduction(builder, Reduction::Sum, getType(), input, first)};
 }
 
-SmallVector<Value> SpreadSlotsOp::decompose(Builder &builder) {
+SmallVector<Value> SpreadAssignmentsOp::decompose(Builder &builder) {
   return {reduction(
       builder, Reduction::Sum, getType(), {{getInput(), {0, 1, 3}}, {getExperts(), {0, 1, 3}}},
       [&](Builder &inner, ValueRange at) -> Value {

@@ -1,4 +1,4 @@
-// Embeddings, products, norms and activations: all that treats each token alone.
+// Embeddings, matmuls, norms and activations: all that treats each token alone.
 #ifndef LLMC_TRANSFORMER_DENSE_OPS
 #define LLMC_TRANSFORMER_DENSE_OPS
 

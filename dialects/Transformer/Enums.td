@@ -53,7 +53,7 @@ def Transformer_Exchange : Transformer_Enum<"Exchange", "a kind of collective", 
 def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives a step", [
   I32EnumAttrCase<"Tokens", 0, "tokens">,
   I32EnumAttrCase<"Positions", 1, "positions">,
-  I32EnumAttrCase<"Seats", 2, "seats">,
+  I32EnumAttrCase<"BatchSlots", 2, "batch_slots">,
   I32EnumAttrCase<"Slots", 3, "slots">,
   I32EnumAttrCase<"Targets", 4, "targets">,
   I32EnumAttrCase<"Starts", 5, "starts">,

@@ -1,4 +1,4 @@
-// Mixture of experts. A token has one slot for each expert that it chose.
+// Mixture of experts. A token has one assignment for each expert that it chose.
 #ifndef LLMC_TRANSFORMER_EXPERT_OPS
 #define LLMC_TRANSFORMER_EXPERT_OPS
 
@@ -22,11 +22,11 @@ def Transformer_RouteOp : Transformer_MathOp<"route", [
 
 def Transformer_ExpertLinearOp
     : Transformer_MathOp<"expert_linear", [Decomposes, Differentiable, InferTypeOpAdaptor]> {
-  let summary = "Multiplies each slot by its own expert's matrix";
+  let summary = "Multiplies each assignment by its own expert's matrix";
   let description = [{
     `result[k, o] = sum over i of input[i] * weight[experts[k], o, i]`. An input of rank 4 has a
-    row for each slot. Experts that nobody chose are never read. `transposed` swaps `o` and `i` in
-    the weight, and needs a row for each slot.
+    row for each assignment. Experts that nobody chose are never read. `transposed` swaps `o` and `i` in
+    the weight, and needs a row for each assignment.
   }];
   let arguments = (ins Transformer_Activation:$input, Transformer_Stack:$weight,
                        Transformer_ExpertIds:$experts, UnitAttr:$transposed);
@@ -40,7 +40,7 @@ def Transformer_ExpertLinearOp
 
 def Transformer_MixExpertsOp
     : Transformer_MathOp<"mix_experts", [Decomposes, Differentiable, Elemental, InferTypeOpAdaptor]> {
-  let summary = "Adds up a token's slots by their weights";
+  let summary = "Adds up a token's assignments by their weights";
   let description = [{ `result[o] = sum over k of input[k, o] * weights[k]`. }];
   let arguments = (ins Transformer_Heads:$input, Transformer_Hidden:$weights);
   let results = (outs Transformer_Hidden:$result);

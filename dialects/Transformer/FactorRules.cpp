@@ -182,13 +182,13 @@ FactorRule SumAxisOp::getFactorRule() {
   return {input + "->" + result, "A", "0"};
 }
 
-FactorRule SpreadSlotsOp::getFactorRule() { return {"btk,btk->bte", "ke", "0"}; }
+FactorRule SpreadAssignmentsOp::getFactorRule() { return {"btk,btk->bte", "ke", "0"}; }
 
 FactorRule OuterProductOp::getFactorRule() {
   if (!getExperts())
     return {"bto,bti->oi", "", "0|1"};
-  const bool perSlot = getInput().getType().getRank() == 4;
-  return lookingUp({perSlot ? "btko,btki,btk->eoi" : "btko,bti,btk->eoi", "k", "0|1"}, 2);
+  const bool perAssignment = getInput().getType().getRank() == 4;
+  return lookingUp({perAssignment ? "btko,btki,btk->eoi" : "btko,bti,btk->eoi", "k", "0|1"}, 2);
 }
 
 FactorRule SumTokensOp::getFactorRule() {

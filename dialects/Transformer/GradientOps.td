@@ -88,8 +88,8 @@ def Transformer_SumAxisOp : Transformer_GradientOp<"sum_axis", [Decomposes]> {
   let assemblyFormat = "$input `axis` $axis attr-dict `:` type($input) `to` type($result)";
 }
 
-def Transformer_SpreadSlotsOp : Transformer_GradientOp<"spread_slots", [Decomposes, Elemental]> {
-  let summary = "Puts each slot's value in its expert's column, and 0 in the others";
+def Transformer_SpreadAssignmentsOp : Transformer_GradientOp<"spread_assignments", [Decomposes, Elemental]> {
+  let summary = "Puts each assignment's value in its expert's column, and 0 in the others";
   let arguments = (ins Transformer_Hidden:$input, Transformer_ExpertIds:$experts);
   let results = (outs Transformer_Hidden:$result);
   let assemblyFormat = [{
@@ -100,9 +100,9 @@ def Transformer_SpreadSlotsOp : Transformer_GradientOp<"spread_slots", [Decompos
 // The next three sum over the step's tokens. A kernel can add such a sum straight to a gradient.
 
 def Transformer_OuterProductOp : Transformer_GradientOp<"outer_product", [SumsTokens, Tuned<"nn">]> {
-  let summary = "The gradient of a product's weight";
+  let summary = "The gradient of a matmul's weight";
   let description = [{
-    `result[o, i] = sum over tokens of gradient[o] * input[i]`. With `experts`, each slot adds to
+    `result[o, i] = sum over tokens of gradient[o] * input[i]`. With `experts`, each assignment adds to
     its own expert's matrix.
   }];
   let arguments = (ins Transformer_Activation:$gradient, Transformer_Activation:$input,

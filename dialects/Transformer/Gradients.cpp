@@ -1,4 +1,4 @@
-// The derivatives of products, norms, experts, attention and views.
+// The derivatives of matmuls, norms, experts, attention and views.
 #include "dialects/Transformer/Gradients.h"
 
 #include "dialects/Transformer/Formula.h"
@@ -71,9 +71,9 @@ SmallVector<Value> LinearOp::buildGradients(Builder &builder, Value gradient) {
 SmallVector<Value> ExpertLinearOp::buildGradients(Builder &builder, Value gradient) {
   const Value rows = getTransposed() ? getInput() : gradient;
   const Value columns = getTransposed() ? gradient : getInput();
-  const Value perSlot =
+  const Value perAssignment =
       ExpertLinearOp::create(builder, gradient, getWeight(), getExperts(), !getTransposed());
-  return {sumToShape(builder, perSlot, getInput().getType()),
+  return {sumToShape(builder, perAssignment, getInput().getType()),
           OuterProductOp::create(builder, getWeight().getType(), rows, columns, getExperts()),
           Value()};
 }
@@ -110,9 +110,9 @@ SmallVector<Value> ReduceOp::buildGradients(Builder &builder, Value gradient) {
 
 /// The chosen weights are a softmax: over the chosen logits if renormalised, else over all.
 SmallVector<Value> RouteOp::buildGradients(Builder &builder, Value gradient) {
-  const auto toColumns = [&](Value slots) {
-    return Term(builder,
-                SpreadSlotsOp::create(builder, getLogits().getType(), slots, getExperts()));
+  const auto toColumns = [&](Value assignments) {
+    return Term(builder, SpreadAssignmentsOp::create(builder, getLogits().getType(), assignments,
+                                                     getExperts()));
   };
   const Term weighted = Term(builder, getWeights()) * gradient;
   const Term total = overRow(builder, Reduction::Sum, weighted, getLogits());
@@ -127,10 +127,10 @@ SmallVector<Value> RouteOp::buildGradients(Builder &builder, Value gradient) {
 }
 
 SmallVector<Value> MixExpertsOp::buildGradients(Builder &builder, Value gradient) {
-  const Term perSlot = spread(builder, gradient, getInput());
+  const Term perAssignment = spread(builder, gradient, getInput());
   const Value weights = reshaped(builder, getWeights(), withLastSize(getInput().getType(), 1));
-  const Value alignment = ReduceOp::create(builder, Reduction::Sum, perSlot * getInput());
-  return {perSlot * spread(builder, weights, getInput()),
+  const Value alignment = ReduceOp::create(builder, Reduction::Sum, perAssignment * getInput());
+  return {perAssignment * spread(builder, weights, getInput()),
           reshaped(builder, alignment, getWeights().getType())};
 }
 

@@ -124,7 +124,7 @@ TokenCost NormalizeGradientOp::getTokenCost() {
 }
 TokenCost LogprobGradientOp::getTokenCost() { return perElement(getResult(), 8); }
 TokenCost SumAxisOp::getTokenCost() { return perElement(getInput(), 1); }
-TokenCost SpreadSlotsOp::getTokenCost() { return perElement(getInput(), 1); }
+TokenCost SpreadAssignmentsOp::getTokenCost() { return perElement(getInput(), 1); }
 TokenCost OuterProductOp::getTokenCost() {
   return {2 * tokenWidth(getGradient().getType()) * lastSize(getInput())};
 }
@@ -142,10 +142,10 @@ Value HeadLossOp::getWeightSum() {
              : Value();
 }
 TokenCost HeadLossOp::getTokenCost() {
-  const int64_t products =
+  const int64_t matmuls =
       1 + (getInputGradient() ? 1 : 0) + (getWeightGradient() || getWeightSum() ? 1 : 0);
-  return {.matrixFlops = 2 * getWeight().getType().getNumElements() * products,
-          .elementwiseFlops = getWeight().getType().getDimSize(0) * (products > 1 ? 8 : 4)};
+  return {.matrixFlops = 2 * getWeight().getType().getNumElements() * matmuls,
+          .elementwiseFlops = getWeight().getType().getDimSize(0) * (matmuls > 1 ? 8 : 4)};
 }
 
 TokenCost ShardOp::getTokenCost() { return {}; }

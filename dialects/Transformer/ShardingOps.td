@@ -63,7 +63,7 @@ def Transformer_CollectiveOp : Transformer_Op<"collective", [
   let description = [{
     `axes` has a bit for each prime axis on which the `ranks` of a group differ. A scattering
     collective deals its input's elements out to them, `scatter_run` at a time, and a gathering one
-    takes `gather_run` from each in turn. With `narrow`, elements travel as products read them.
+    takes `gather_run` from each in turn. With `narrow`, elements travel as matmuls read them.
   }];
   let arguments = (ins Transformer_Exchange:$kind, AnyRankedTensor:$input, I64Attr:$axes,
                        I64Attr:$ranks, DefaultValuedAttr<I64Attr, "0">:$scatter_run,

@@ -16,7 +16,7 @@ def Transformer_FeedTokensOp : Transformer_Op<"feed_tokens", [
     Pure, Costed, Decomposes, Elemental, AllTypesMatch<["requested", "result"]>]> {
   let summary = "The step's token ids, some of which the host has not seen yet";
   let description = [{
-    A negative entry `-1 - seat` stands for `last_tokens[seat]`, which the previous step picked.
+    A negative entry `-1 - slot` stands for `last_tokens[slot]`, which the previous step picked.
   }];
   let arguments = (ins Transformer_TokenIntegers:$requested, 1DTensorOf<[I32]>:$last_tokens);
   let results = (outs Transformer_TokenIntegers:$result);
@@ -52,16 +52,16 @@ def Transformer_PagedAttentionOp : Transformer_Op<"paged_attention", [
   let summary = "`attention` for packed sequences whose keys and values are in paged caches";
   let arguments = (ins Transformer_Heads:$query, Arg<Transformer_State, "", [MemRead]>:$keys,
                        Arg<Transformer_State, "", [MemRead]>:$values,
-                       Transformer_TokenIntegers:$positions, Transformer_TokenIntegers:$seats,
+                       Transformer_TokenIntegers:$positions, Transformer_TokenIntegers:$batch_slots,
                        Transformer_State:$starts, Transformer_State:$block_table,
                        ConfinedAttr<I64Attr, [IntPositive]>:$kv_heads, F32Attr:$scale,
                        OptionalAttr<I64Attr>:$window, OptionalAttr<F32Attr>:$soft_cap);
   let results = (outs Transformer_Heads:$result);
   let assemblyFormat = [{
-    $query `,` $keys `,` $values `at` $positions `,` $seats `,` $starts `,` $block_table
+    $query `,` $keys `,` $values `at` $positions `,` $batch_slots `,` $starts `,` $block_table
     `kv_heads` $kv_heads `scale` custom<Float>($scale) (`window` $window^)?
     (`soft_cap` custom<Float>($soft_cap)^)? attr-dict
-    `:` type($query) `,` type($positions) `,` type($seats)
+    `:` type($query) `,` type($positions) `,` type($batch_slots)
   }];
 }
 
@@ -102,7 +102,7 @@ def Transformer_FusionOp : Transformer_Op<"fusion", [
     RecursiveMemoryEffects, SingleBlockImplicitTerminator<"YieldOp">, NoRegionArguments]> {
   let summary = "Ops that run as one routine";
   let description = [{
-    A `projection` is products of one input, with a norm before them and an epilogue after. A
+    A `projection` is matmuls of one input, with a norm before them and an epilogue after. A
     `library` region is one op that has a tuned kernel. Code for a `generated` region comes from its
     ops' decompositions. Gone after scheduling.
   }];

@@ -28,7 +28,7 @@ def Transformer_AccumulateOp : Transformer_Op<"accumulate", [Costed, Tuned<"">]>
 }
 
 def Transformer_HeadLossOp : Transformer_Op<"head_loss", [Costed, Tuned<"n:www">]> {
-  let summary = "The head's product and the cross-entropy, without ever holding all logits";
+  let summary = "The head's matmul and the cross-entropy, without ever holding all logits";
   let description = [{
     `logprobs` is `logprob(cap(linear(input, weight)), targets)`. For the loss
     `-sum(loss_weights * logprobs)` it can also give the input's gradient, and either add the

@@ -24,9 +24,9 @@ int64_t outputsOf(Value weight, bool transposed) {
   return shape.size() < 2 ? 1 : shape[shape.size() - (transposed ? 1 : 2)];
 }
 
-LogicalResult verifyDepth(Operation *op, Value input, Value weight, bool transposed) {
-  if (const int64_t depth = outputsOf(weight, !transposed); lastSize(input) != depth)
-    return op->emitOpError() << "the weight takes " << depth << " inputs but rows have "
+LogicalResult verifyK(Operation *op, Value input, Value weight, bool transposed) {
+  if (const int64_t sizeK = outputsOf(weight, !transposed); lastSize(input) != sizeK)
+    return op->emitOpError() << "the weight takes " << sizeK << " inputs but rows have "
                              << lastSize(input);
   return success();
 }
@@ -197,7 +197,7 @@ LLMC_INFER(ConcatOp, Activation)
 #undef LLMC_INFER
 
 LogicalResult LinearOp::verify() {
-  return verifyDepth(*this, getInput(), getWeight(), getTransposed());
+  return verifyK(*this, getInput(), getWeight(), getTransposed());
 }
 
 LogicalResult BiasOp::verify() { return verifyPerColumn(*this, "bias", getBias(), getInput()); }
@@ -254,19 +254,19 @@ LogicalResult RouteOp::verify() {
 
 LogicalResult ExpertLinearOp::verify() {
   const ArrayRef<int64_t> shape = tokenShape(getInput().getType());
-  const int64_t slots = lastSize(getExperts());
-  if (shape.size() > 2 || (shape.size() == 2 && shape[0] != slots) ||
+  const int64_t assignments = lastSize(getExperts());
+  if (shape.size() > 2 || (shape.size() == 2 && shape[0] != assignments) ||
       (shape.size() == 1 && getTransposed()))
-    return emitOpError() << "needs one input row for each token or for each of its " << slots
-                         << " slots, but got " << getInput().getType();
-  return verifyDepth(*this, getInput(), getWeight(), getTransposed());
+    return emitOpError() << "needs one input row for each token or for each of its " << assignments
+                         << " assignments, but got " << getInput().getType();
+  return verifyK(*this, getInput(), getWeight(), getTransposed());
 }
 
 LogicalResult MixExpertsOp::verify() {
-  const int64_t slots = getInput().getType().getDimSize(2);
-  if (slots != lastSize(getWeights()))
-    return emitOpError() << "has " << lastSize(getWeights()) << " weights for " << slots
-                         << " slots";
+  const int64_t assignments = getInput().getType().getDimSize(2);
+  if (assignments != lastSize(getWeights()))
+    return emitOpError() << "has " << lastSize(getWeights()) << " weights for " << assignments
+                         << " assignments";
   return success();
 }
 

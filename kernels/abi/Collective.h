@@ -23,7 +23,7 @@ constexpr std::string_view nameOf(CollectiveKind kind) {
 using AxisSet = uint32_t;
 
 /// Parts lie one after another, in the order of the group's ranks.
-struct CollectiveWords {
+struct CollectiveArguments {
   uint64_t input, output; ///< Equal only for an all-reduce.
   int64_t kind;           ///< A CollectiveKind.
   int64_t axes;           ///< An AxisSet.

@@ -48,12 +48,12 @@ constexpr int64_t scalesOffset(int64_t rows, int64_t columns) {
   return roundUp(rows * columns, 256);
 }
 
-/// With its scales, if it has any. Of several holders, each has this many of its bytes, in order.
-constexpr int64_t matrixBytes(DataType type, int64_t rows, int64_t columns, int64_t holders = 1) {
+/// With its scales, if it has any. Of several shards, each has this many of its bytes, in order.
+constexpr int64_t matrixBytes(DataType type, int64_t rows, int64_t columns, int64_t shards = 1) {
   if (!isQuantized(type))
-    return rows * columns / holders * byteSize(type);
+    return rows * columns / shards * byteSize(type);
   const int64_t whole = scalesOffset(rows, columns) + rows * byteSize(DataType::F32);
-  return roundUp(ceilDiv(whole, holders), 16);
+  return roundUp(ceilDiv(whole, shards), 16);
 }
 
 } // namespace llmc

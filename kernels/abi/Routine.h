@@ -82,8 +82,9 @@ inline constexpr int32_t kLibrary = -1;
 
 /// One kernel launch or library call.
 ///
-/// A CUDA kernel gets the argument words as its parameter block. A compiled CPU kernel is
-/// `void (const uint64_t *words, int64_t begin, int64_t end)`, called on ranges that cover grid[0].
+/// A CUDA kernel gets the arguments as its parameter block. A compiled CPU kernel is
+/// `void (const uint64_t *arguments, int64_t begin, int64_t end)`, called on ranges that cover
+/// grid[0].
 struct Launch {
   std::string name;
   int32_t module = kLibrary;

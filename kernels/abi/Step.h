@@ -18,7 +18,7 @@ inline constexpr int kNotFinite = -1;
 struct SamplingSettings {
   unsigned long long stream; ///< Names the random stream.
   int draw;                  ///< Place in that stream.
-  int seat;                  ///< Row of LastTokens and SeenTokens; -1 writes neither.
+  int batchSlot;             ///< Row of LastTokens and SeenTokens; -1 writes neither.
   float temperature;         ///< 0 is greedy: the lowest id among the best, and no filter follows.
   int topK;                  ///< 0 is off. Ties with the k-th score stay.
   float topP;                ///< 1 is off.

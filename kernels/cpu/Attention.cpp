@@ -11,19 +11,19 @@ namespace {
 constexpr int64_t kLeastTileQueries = 16;
 constexpr int64_t kLeastSplitKeys = 32;
 
-void clearRows(const AttentionWords &attention, int64_t begin, int64_t end) {
+void clearRows(const AttentionArguments &attention, int64_t begin, int64_t end) {
   const int64_t rowFloats = attention.heads * attention.headDim;
   std::fill(attention.output + begin * rowFloats, attention.output + end * rowFloats, 0.0F);
 }
 
 /// Also clears the padding rows. A sequence's runs go from last to first, the longest work first.
-std::span<const QueryRun> listRuns(const AttentionWords &attention) {
+std::span<const QueryRun> listRuns(const AttentionArguments &attention) {
   const auto group = static_cast<int32_t>(attention.heads / attention.kvHeads);
   QueryRun *next = attention.runs;
   for (int64_t sequence = 0; sequence < attention.sequences; ++sequence) {
     const int32_t first = attention.starts[sequence];
     const int32_t tokens = attention.starts[sequence + 1] - first, queries = tokens * group;
-    if (tokens > 0 && attention.seats[first] < 0) {
+    if (tokens > 0 && attention.batchSlots[first] < 0) {
       clearRows(attention, first, first + tokens);
       continue;
     }
@@ -40,7 +40,8 @@ bool isOneToken(const AttentionTask &task) {
 }
 
 /// Into how many parts to cut each context, so that a small batch still keeps the threads even.
-int64_t countSplits(const AttentionWords &attention, std::span<const QueryRun> runs, int threads) {
+int64_t countSplits(const AttentionArguments &attention, std::span<const QueryRun> runs,
+                    int threads) {
   constexpr int64_t kTasksPerThread = 3;
   const int64_t tasks = std::ssize(runs) * attention.kvHeads;
   const int64_t wanted = std::min(ceilDiv(kTasksPerThread * threads, tasks), kMaxPartials / tasks);
@@ -58,13 +59,13 @@ int64_t countSplits(const AttentionWords &attention, std::span<const QueryRun> r
 
 /// `partials` is [splits, group, headDim + 2].
 void mergeSplits(const AttentionTask &task, const float *partials, int64_t splits) {
-  const int64_t headDim = task.words.headDim, splitStride = task.group() * (headDim + 2);
+  const int64_t headDim = task.arguments.headDim, splitStride = task.group() * (headDim + 2);
   for (int64_t query = 0; query < task.group(); ++query, partials += headDim + 2) {
     float top = partials[headDim];
     for (int64_t split = 1; split < splits; ++split)
       top = std::max(top, partials[split * splitStride + headDim]);
 
-    float *output = task.words.output + task.offsetOf(query);
+    float *output = task.arguments.output + task.offsetOf(query);
     std::fill_n(output, headDim, 0.0F);
     float total = 0;
     for (int64_t split = 0; split < splits; ++split) {
@@ -81,8 +82,8 @@ void mergeSplits(const AttentionTask &task, const float *partials, int64_t split
 
 } // namespace
 
-void runAttention(const uint64_t *words, Workers &workers) {
-  const auto attention = readWords<AttentionWords>(words);
+void runAttention(const uint64_t *arguments, Workers &workers) {
+  const auto attention = readArguments<AttentionArguments>(arguments);
   const std::span<const QueryRun> runs = listRuns(attention);
   if (runs.empty())
     return;

@@ -31,8 +31,8 @@ struct View {
   }
 };
 
-/// `sums[rows, kPanelWidth] (+)= left[rows, depth] * right[depth, kPanelWidth]`, in whole tiles.
-HWY_NOINLINE void multiply(View left, View right, int64_t rows, int64_t depth, View sums,
+/// `sums[rows, kPanelWidth] (+)= left[rows, sizeK] * right[sizeK, kPanelWidth]`, in whole tiles.
+HWY_NOINLINE void multiply(View left, View right, int64_t rows, int64_t sizeK, View sums,
                            bool accumulate) {
   for (int64_t first = 0; first < rows; first += kTileRows) {
     const float *strip[kTileRows];
@@ -44,7 +44,7 @@ HWY_NOINLINE void multiply(View left, View right, int64_t rows, int64_t depth, V
     else
       tile.clear();
     HWY_UNROLL(2)
-    for (int64_t at = 0; at < depth; ++at)
+    for (int64_t at = 0; at < sizeK; ++at)
       tile.add(strip, at * left.columnStep, right.row(at));
     tile.write(sums.row(first), sums.rowStep);
   }
@@ -53,7 +53,7 @@ HWY_NOINLINE void multiply(View left, View right, int64_t rows, int64_t depth, V
 class KeyTile {
 public:
   KeyTile(const AttentionGradientTask &task, float *workspace)
-      : task_(task), words_(task.words), shape_(words_.shape), headDim_(shape_.headDim),
+      : task_(task), arguments_(task.arguments), shape_(arguments_.shape), headDim_(shape_.headDim),
         window_(shape_.window > 0 ? std::min(shape_.window, task.tokens) : task.tokens) {
     const int64_t padded = roundUp(headDim_, kPanelWidth);
     const auto take = [&](int64_t rows, int64_t width) {
@@ -79,8 +79,8 @@ public:
     for (int64_t head = task_.kvHead * group; head < (task_.kvHead + 1) * group; ++head)
       for (int64_t query = first; query < end; query += kBlockQueries)
         meet(head, query, std::min(kBlockQueries, end - query));
-    write(keyGradient_, words_.keyGradient);
-    write(valueGradient_, words_.valueGradient);
+    write(keyGradient_, arguments_.keyGradient);
+    write(valueGradient_, arguments_.valueGradient);
   }
 
 private:
@@ -105,12 +105,12 @@ private:
 
   void loadKeys() const {
     for (int64_t lane = 0; lane < count_; ++lane) {
-      const float *key = words_.key + keyOffset(lane);
+      const float *key = arguments_.key + keyOffset(lane);
       for (int64_t at = 0; at < keys_.rowStep; at += kLanes)
         store(at < headDim_ ? loadUpTo(key + at, headDim_ - at) : splat(0), keys_.row(lane) + at);
     }
-    turn(words_.key, turnedKeys_);
-    turn(words_.value, turnedValues_);
+    turn(arguments_.key, turnedKeys_);
+    turn(arguments_.value, turnedValues_);
     for (const View &gradient : {keyGradient_, valueGradient_})
       std::fill(gradient.data, gradient.row(roundUp(headDim_, kLanes)), 0.0F);
   }
@@ -135,7 +135,7 @@ private:
     multiply(outputGradient_, turnedValues_, queries, headDim_, slopes_, false);
     for (int64_t row = 0; row < queries; ++row) {
       prefetchQuery(head, firstQuery + row + kBlockQueries);
-      weigh(row, firstQuery + row, words_.logSumExp[queryNumber(head, firstQuery + row)],
+      weigh(row, firstQuery + row, arguments_.logSumExp[queryNumber(head, firstQuery + row)],
             means[row]);
     }
     multiply(outputGradient_.transposed(), chances_, headDim_, queries, valueGradient_, true);
@@ -155,22 +155,22 @@ private:
   /// A head's rows lie too far apart for the hardware to see them coming.
   void prefetchQuery(int64_t head, int64_t position) const {
     if (position < task_.tokens)
-      for (const float *array : {words_.query, words_.output, words_.outputGradient})
+      for (const float *array : {arguments_.query, arguments_.output, arguments_.outputGradient})
         Prefetcher(array + queryNumber(head, position) * headDim_)
             .fetch(ceilDiv(headDim_, kLineFloats));
   }
 
   /// Copies a query and its dO into the block, and returns sum(dO * O).
   float loadQuery(int64_t offset, int64_t row) const {
-    Floats products = splat(0);
+    Floats matmuls = splat(0);
     for (int64_t at = 0; at < headDim_; at += kLanes) {
       const int64_t left = headDim_ - at;
-      const Floats gradient = loadUpTo(words_.outputGradient + offset + at, left);
-      store(loadUpTo(words_.query + offset + at, left), queries_.row(row) + at);
+      const Floats gradient = loadUpTo(arguments_.outputGradient + offset + at, left);
+      store(loadUpTo(arguments_.query + offset + at, left), queries_.row(row) + at);
       store(gradient, outputGradient_.row(row) + at);
-      products = hn::MulAdd(gradient, loadUpTo(words_.output + offset + at, left), products);
+      matmuls = hn::MulAdd(gradient, loadUpTo(arguments_.output + offset + at, left), matmuls);
     }
-    return sumOf(products);
+    return sumOf(matmuls);
   }
 
   /// Turns a query's Q K^T into P, and its dO V^T into the gradient of Q K^T.
@@ -198,7 +198,7 @@ private:
   }
 
   const AttentionGradientTask &task_;
-  const AttentionGradientWords &words_;
+  const AttentionGradientArguments &arguments_;
   const PackedAttentionShape &shape_;
   int64_t headDim_, window_, first_ = 0, count_ = 0;
   View turnedKeys_, turnedValues_, keyGradient_, valueGradient_; ///< [headDim, keys].
@@ -210,7 +210,7 @@ private:
 } // namespace
 
 void differentiateAttention(const AttentionGradientTask &task, float *workspace) {
-  const PackedAttentionShape &shape = task.words.shape;
+  const PackedAttentionShape &shape = task.arguments.shape;
   const int64_t groupFloats = shape.heads / shape.kvHeads * shape.headDim;
   for (int64_t row = task.firstRow; row < task.firstRow + task.tokens; ++row)
     std::fill_n(task.queryGradient + (row * shape.kvHeads + task.kvHead) * groupFloats, groupFloats,

@@ -1,13 +1,13 @@
 // The work that attention's backward pass hands to one thread.
 #pragma once
 
-#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/TrainingArguments.h"
 
 namespace llmc::cpu {
 
 /// One sequence and KV head, and of its tiles of keys every `shares`-th, from number `share` on.
 struct AttentionGradientTask {
-  const AttentionGradientWords &words;
+  const AttentionGradientArguments &arguments;
   int64_t firstRow, tokens, kvHead;
   int64_t share, shares;
   float *queryGradient; ///< [rows, heads, headDim]; receives what these keys contribute.

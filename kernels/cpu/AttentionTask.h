@@ -1,40 +1,42 @@
 // The work that attention hands to one thread: a run of queries against one KV head.
 #pragma once
 
-#include "kernels/cpu/Words.h"
+#include "kernels/cpu/Arguments.h"
 
 #include <algorithm>
 
 namespace llmc::cpu {
 
 struct AttentionTask {
-  const AttentionWords &words;
+  const AttentionArguments &arguments;
   QueryRun run;
   int64_t kvHead;
   float *logSumExp = nullptr; ///< [rows, heads], for attendTile() to fill.
 
-  int64_t group() const { return words.heads / words.kvHeads; }
-  DataType cacheType() const { return static_cast<DataType>(words.cacheType); }
+  int64_t group() const { return arguments.heads / arguments.kvHeads; }
+  DataType cacheType() const { return static_cast<DataType>(arguments.cacheType); }
 
   // `query` counts from the start of the run.
   int64_t rowOf(int64_t query) const { return run.firstRow + (run.firstQuery + query) / group(); }
-  /// Into words.query and words.output.
+  /// Into arguments.query and arguments.output.
   int64_t offsetOf(int64_t query) const {
     const int64_t head = kvHead * group() + (run.firstQuery + query) % group();
-    return (rowOf(query) * words.heads + head) * words.headDim;
+    return (rowOf(query) * arguments.heads + head) * arguments.headDim;
   }
   int64_t firstKeyOf(int64_t query) const {
-    return words.window > 0 ? std::max<int64_t>(endKeyOf(query) - words.window, 0) : 0;
+    return arguments.window > 0 ? std::max<int64_t>(endKeyOf(query) - arguments.window, 0) : 0;
   }
-  int64_t endKeyOf(int64_t query) const { return words.positions[rowOf(query)] + int64_t{1}; }
+  int64_t endKeyOf(int64_t query) const { return arguments.positions[rowOf(query)] + int64_t{1}; }
 
-  /// Into words.keys and words.values, which without a block table are [rows, kvHeads, headDim].
+  /// Into arguments.keys and arguments.values, which without a block table are [rows, kvHeads,
+  /// headDim].
   int64_t cacheOffset(int64_t position) const {
-    if (!words.blockTable)
-      return ((run.firstRow + position) * words.kvHeads + kvHead) * words.headDim;
-    const int32_t *pages = words.blockTable + words.seats[run.firstRow] * words.pagesPerSeat;
-    const int64_t block = pages[position / kPageSize] * words.kvHeads + kvHead;
-    return (block * kPageSize + position % kPageSize) * words.headDim;
+    if (!arguments.blockTable)
+      return ((run.firstRow + position) * arguments.kvHeads + kvHead) * arguments.headDim;
+    const int32_t *pages =
+        arguments.blockTable + arguments.batchSlots[run.firstRow] * arguments.pagesPerBatchSlot;
+    const int64_t block = pages[position / kPageSize] * arguments.kvHeads + kvHead;
+    return (block * kPageSize + position % kPageSize) * arguments.headDim;
   }
 };
 

@@ -1,9 +1,9 @@
 // The head and its cross-entropy. The rows that have a loss are gathered into chunks. A chunk's
-// logits are turned into their own gradient in place, which two more products then read.
+// logits are turned into their own gradient in place, which two more matmuls then read.
+#include "kernels/cpu/Gemm.h"
 #include "kernels/cpu/Kernels.h"
-#include "kernels/cpu/MatrixProduct.h"
 #include "kernels/cpu/Multiplication.h"
-#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/TrainingArguments.h"
 
 #include <cmath>
 
@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 
 /// Writes the logprob of `row` and, if a gradient is wanted, replaces the logits with theirs.
-void scoreRow(const HeadLossWords &loss, int64_t row, float *logits) {
+void scoreRow(const HeadLossArguments &loss, int64_t row, float *logits) {
   const int64_t count = loss.vocabulary;
   const auto cap = static_cast<float>(loss.softCap);
   for (int64_t at = 0; cap != 0 && at < count; at += kLanes)
@@ -65,7 +65,7 @@ namespace {
 HWY_EXPORT(scoreRow);
 
 /// Also clears the outputs of the other rows.
-std::span<const int32_t> listScoredRows(const HeadLossWords &loss) {
+std::span<const int32_t> listScoredRows(const HeadLossArguments &loss) {
   int32_t *next = loss.scoredRows;
   for (int32_t row = 0; row < loss.rows; ++row) {
     if (loss.lossWeights[row] != 0) {
@@ -74,17 +74,17 @@ std::span<const int32_t> listScoredRows(const HeadLossWords &loss) {
     }
     loss.logprobs[row] = 0;
     if (loss.inputGradient)
-      std::fill_n(loss.inputGradient + row * loss.depth, loss.depth, 0.0F);
+      std::fill_n(loss.inputGradient + row * loss.sizeK, loss.sizeK, 0.0F);
   }
   return {loss.scoredRows, next};
 }
 
-void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, bool accumulate,
+void runChunk(const HeadLossArguments &loss, std::span<const int32_t> rows, bool accumulate,
               Workers &workers) {
-  const int64_t count = std::ssize(rows), vocabulary = loss.vocabulary, depth = loss.depth;
+  const int64_t count = std::ssize(rows), vocabulary = loss.vocabulary, sizeK = loss.sizeK;
   const auto weightType = static_cast<DataType>(loss.weightType);
   for (int64_t index = 0; index < count; ++index)
-    std::copy_n(loss.input + rows[index] * depth, depth, loss.chunk + index * depth);
+    std::copy_n(loss.input + rows[index] * sizeK, sizeK, loss.chunk + index * sizeK);
 
   void *const outputs[] = {loss.logits};
   runPacked({.input = loss.chunk,
@@ -92,8 +92,8 @@ void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, bool acc
              .weightType = weightType,
              .rows = count,
              .columns = vocabulary,
-             .depth = depth,
-             .epilogue = {EpilogueWords::kStore},
+             .sizeK = sizeK,
+             .epilogue = {EpilogueArguments::kStore},
              .operands = outputs},
             workers);
   workers.split(count, 1, [&](int64_t begin, int64_t end) {
@@ -104,32 +104,32 @@ void runChunk(const HeadLossWords &loss, std::span<const int32_t> rows, bool acc
   const Matrix logitGradient{loss.logits, vocabulary};
   if (loss.weightGradient)
     multiplyMatrices({.left = logitGradient,
-                      .right = {loss.chunk, depth},
+                      .right = {loss.chunk, sizeK},
                       .rows = vocabulary,
-                      .columns = depth,
-                      .depth = count,
+                      .columns = sizeK,
+                      .sizeK = count,
                       .leftTransposed = true},
                      loss.weightGradient, accumulate, workers);
   if (!loss.inputGradient)
     return;
   multiplyMatrices({.left = logitGradient,
-                    .right = {loss.weight, depth, weightType},
+                    .right = {loss.weight, sizeK, weightType},
                     .rows = count,
-                    .columns = depth,
-                    .depth = vocabulary},
+                    .columns = sizeK,
+                    .sizeK = vocabulary},
                    loss.chunk, false, workers);
   for (int64_t index = 0; index < count; ++index)
-    std::copy_n(loss.chunk + index * depth, depth, loss.inputGradient + rows[index] * depth);
+    std::copy_n(loss.chunk + index * sizeK, sizeK, loss.inputGradient + rows[index] * sizeK);
 }
 
 } // namespace
 
-void runHeadLoss(const uint64_t *words, Workers &workers) {
-  const auto loss = readWords<HeadLossWords>(words);
+void runHeadLoss(const uint64_t *arguments, Workers &workers) {
+  const auto loss = readArguments<HeadLossArguments>(arguments);
   std::span<const int32_t> rows = listScoredRows(loss);
   bool accumulate = loss.accumulate != 0;
   if (rows.empty() && loss.weightGradient && !accumulate)
-    std::fill_n(loss.weightGradient, loss.vocabulary * loss.depth, 0.0F);
+    std::fill_n(loss.weightGradient, loss.vocabulary * loss.sizeK, 0.0F);
   for (int64_t chunks = ceilDiv(std::ssize(rows), loss.chunkRows); chunks > 0; --chunks) {
     const int64_t count = ceilDiv(std::ssize(rows), chunks);
     runChunk(loss, rows.first(count), accumulate, workers);

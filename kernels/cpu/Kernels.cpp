@@ -1,30 +1,32 @@
 #include "kernels/cpu/Kernels.h"
 
-#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/TrainingArguments.h"
 
 namespace llmc::cpu {
 
 const Kernel *findKernel(std::string_view name) {
   static constexpr Kernel kKernels[] = {
-      {kProductKernel, runProduct, kWordCount<ProductWords>, true},
-      {kGroupedProductKernel, runGroupedProduct, kWordCount<GroupedProductWords>, true},
-      {kAttentionKernel, runAttention, kWordCount<AttentionWords>, false},
-      {kSamplingKernel, runSampling, kWordCount<SamplingWords>, false},
-      {kRoutingKernel, runRouting, kWordCount<RoutingWords>, false},
-      {kInterleaveKernel, runInterleave, kWordCount<InterleaveWords>, false},
-      {kTransposedProductKernel, runTransposedProduct, kWordCount<TransposedProductWords>, true},
-      {kGroupedTransposedProductKernel, runGroupedTransposedProduct,
-       kWordCount<GroupedProductWords>, true},
-      {kOuterProductKernel, runOuterProduct, kWordCount<OuterProductWords>, false},
-      {kGroupedOuterProductKernel, runGroupedOuterProduct, kWordCount<GroupedOuterProductWords>,
+      {kMatmulKernel, runMatmul, kArgumentCount<MatmulArguments>, true},
+      {kGroupedMatmulKernel, runGroupedMatmul, kArgumentCount<GroupedMatmulArguments>, true},
+      {kAttentionKernel, runAttention, kArgumentCount<AttentionArguments>, false},
+      {kSamplingKernel, runSampling, kArgumentCount<SamplingArguments>, false},
+      {kRoutingKernel, runRouting, kArgumentCount<RoutingArguments>, false},
+      {kInterleaveKernel, runInterleave, kArgumentCount<InterleaveArguments>, false},
+      {kTransposedMatmulKernel, runTransposedMatmul, kArgumentCount<TransposedMatmulArguments>,
+       true},
+      {kGroupedTransposedMatmulKernel, runGroupedTransposedMatmul,
+       kArgumentCount<GroupedMatmulArguments>, true},
+      {kOuterProductKernel, runOuterProduct, kArgumentCount<OuterProductArguments>, false},
+      {kGroupedOuterProductKernel, runGroupedOuterProduct,
+       kArgumentCount<GroupedOuterProductArguments>, false},
+      {kColumnSumKernel, runColumnSum, kArgumentCount<ColumnSumArguments>, false},
+      {kScatterKernel, runScatter, kArgumentCount<ScatterArguments>, false},
+      {kPackedAttentionKernel, runPackedAttention, kArgumentCount<PackedAttentionArguments>, false},
+      {kAttentionGradientKernel, runAttentionGradient, kArgumentCount<AttentionGradientArguments>,
        false},
-      {kColumnSumKernel, runColumnSum, kWordCount<ColumnSumWords>, false},
-      {kScatterKernel, runScatter, kWordCount<ScatterWords>, false},
-      {kPackedAttentionKernel, runPackedAttention, kWordCount<PackedAttentionWords>, false},
-      {kAttentionGradientKernel, runAttentionGradient, kWordCount<AttentionGradientWords>, false},
-      {kHeadLossKernel, runHeadLoss, kWordCount<HeadLossWords>, false},
-      {kSquareSumKernel, runSquareSum, kWordCount<SquareSumWords>, false},
-      {kAdamWKernel, runAdamW, kWordCount<AdamWWords>, false},
+      {kHeadLossKernel, runHeadLoss, kArgumentCount<HeadLossArguments>, false},
+      {kSquareSumKernel, runSquareSum, kArgumentCount<SquareSumArguments>, false},
+      {kAdamWKernel, runAdamW, kArgumentCount<AdamWArguments>, false},
   };
   for (const Kernel &kernel : kKernels)
     if (kernel.name == name)

@@ -10,36 +10,37 @@ namespace llmc::cpu {
 
 struct Kernel {
   std::string_view name;
-  void (*run)(const uint64_t *words, Workers &workers);
-  size_t fixedWords;
+  void (*run)(const uint64_t *arguments, Workers &workers);
+  size_t fixedArguments;
   bool hasEpilogue; ///< Then the last fixed word counts those that follow.
 
-  /// How many words a call that starts with these must have.
-  size_t wordsNeeded(std::span<const uint64_t> words) const {
-    return fixedWords + (hasEpilogue && words.size() >= fixedWords ? words[fixedWords - 1] : 0);
+  /// How many arguments a call that starts with these must have.
+  size_t argumentsNeeded(std::span<const uint64_t> arguments) const {
+    return fixedArguments +
+           (hasEpilogue && arguments.size() >= fixedArguments ? arguments[fixedArguments - 1] : 0);
   }
 };
 
 /// Null if there is none.
 const Kernel *findKernel(std::string_view name);
 
-void runProduct(const uint64_t *words, Workers &workers);
-void runGroupedProduct(const uint64_t *words, Workers &workers);
-void runAttention(const uint64_t *words, Workers &workers);
-void runSampling(const uint64_t *words, Workers &workers);
-void runRouting(const uint64_t *words, Workers &workers);
-void runInterleave(const uint64_t *words, Workers &workers);
+void runMatmul(const uint64_t *arguments, Workers &workers);
+void runGroupedMatmul(const uint64_t *arguments, Workers &workers);
+void runAttention(const uint64_t *arguments, Workers &workers);
+void runSampling(const uint64_t *arguments, Workers &workers);
+void runRouting(const uint64_t *arguments, Workers &workers);
+void runInterleave(const uint64_t *arguments, Workers &workers);
 
-void runTransposedProduct(const uint64_t *words, Workers &workers);
-void runGroupedTransposedProduct(const uint64_t *words, Workers &workers);
-void runOuterProduct(const uint64_t *words, Workers &workers);
-void runGroupedOuterProduct(const uint64_t *words, Workers &workers);
-void runColumnSum(const uint64_t *words, Workers &workers);
-void runScatter(const uint64_t *words, Workers &workers);
-void runPackedAttention(const uint64_t *words, Workers &workers);
-void runAttentionGradient(const uint64_t *words, Workers &workers);
-void runHeadLoss(const uint64_t *words, Workers &workers);
-void runSquareSum(const uint64_t *words, Workers &workers);
-void runAdamW(const uint64_t *words, Workers &workers);
+void runTransposedMatmul(const uint64_t *arguments, Workers &workers);
+void runGroupedTransposedMatmul(const uint64_t *arguments, Workers &workers);
+void runOuterProduct(const uint64_t *arguments, Workers &workers);
+void runGroupedOuterProduct(const uint64_t *arguments, Workers &workers);
+void runColumnSum(const uint64_t *arguments, Workers &workers);
+void runScatter(const uint64_t *arguments, Workers &workers);
+void runPackedAttention(const uint64_t *arguments, Workers &workers);
+void runAttentionGradient(const uint64_t *arguments, Workers &workers);
+void runHeadLoss(const uint64_t *arguments, Workers &workers);
+void runSquareSum(const uint64_t *arguments, Workers &workers);
+void runAdamW(const uint64_t *arguments, Workers &workers);
 
 } // namespace llmc::cpu

@@ -79,7 +79,7 @@ double measureReadRate(std::span<const std::byte> memory, Workers &workers) {
   constexpr int kSlices = 8, kSamples = 2 * kSlices;
   const int64_t sliceBlocks = std::ssize(memory) / kBlockBytes / kSlices;
   double best = 0;
-  // Processors differ in the pattern that they read fastest. The products' own is among these.
+  // Processors differ in the pattern that they read fastest. The matmuls' own is among these.
   constexpr std::pair<int64_t, int64_t> kPatterns[] = {{1, 0},   {1, 4096}, {4, 0},
                                                        {4, 768}, {8, 512},  {8, 4096}};
   for (const auto &[streams, prefetchBytes] : kPatterns) {

@@ -1,8 +1,8 @@
-// The work that plain and grouped products hand to one thread: some rows times a block of columns.
+// The work that plain and grouped matmuls hand to one thread: some rows times a block of columns.
 #pragma once
 
-#include "kernels/cpu/SlotOrder.h"
-#include "kernels/cpu/Words.h"
+#include "kernels/cpu/Arguments.h"
+#include "kernels/cpu/AssignmentOrder.h"
 #include "kernels/cpu/Workers.h"
 
 namespace llmc::cpu {
@@ -14,32 +14,34 @@ struct Multiplication {
   const float *input;
   const void *weight;
   DataType weightType;
-  int64_t rows, columns, depth;
-  EpilogueWords epilogue;
+  int64_t rows, columns, sizeK;
+  EpilogueArguments epilogue;
   void *const *operands;
-  /// If set, row r is slot slots[r] to the epilogue, and reads input row slots[r] / slotsPerInput.
-  const int32_t *slots = nullptr;
-  int64_t slotsPerInput = 1;
+  /// If set, row r is assignment assignments[r] to the epilogue, and reads input row assignments[r]
+  /// / assignmentsPerInput.
+  const int32_t *assignments = nullptr;
+  int64_t assignmentsPerInput = 1;
   const float *scales = nullptr; ///< One for each column of a quantized weight.
-  ProductMethod method;
+  MatmulMethod method;
 
-  int64_t columnBytes() const { return depth * byteSize(weightType); }
+  int64_t columnBytes() const { return sizeK * byteSize(weightType); }
 
   const float *inputRow(int64_t row) const {
-    return input + (slots ? slots[row] / slotsPerInput : row) * depth;
+    return input + (assignments ? assignments[row] / assignmentsPerInput : row) * sizeK;
   }
 
   /// Hands a row's sums to the epilogue. `first` is even, and `sums` has room for whole pairs.
   void finish(int64_t row, int64_t first, int64_t count, float *__restrict sums) const {
     for (int64_t column = 0; scales && column < count; ++column)
       sums[column] *= scales[first + column];
-    if (epilogue.form == EpilogueWords::kCall) {
+    if (epilogue.form == EpilogueArguments::kCall) {
       if (count % 2 != 0)
         sums[count] = 0;
-      epilogue.function(operands, slots ? slots[row] : row, first / 2, (count + 1) / 2, sums);
+      epilogue.function(operands, assignments ? assignments[row] : row, first / 2, (count + 1) / 2,
+                        sums);
       return;
     }
-    if (epilogue.form == EpilogueWords::kAddResidual) {
+    if (epilogue.form == EpilogueArguments::kAddResidual) {
       const float *residual = elementOf(1, row, first);
       for (int64_t column = 0; column < count; ++column)
         sums[column] += residual[column];
@@ -57,39 +59,39 @@ struct Multiplication {
 inline const float *scalesOf(const Multiplication &work, int64_t columns) {
   if (!isQuantized(work.weightType))
     return nullptr;
-  const char *bytes = static_cast<const char *>(work.weight) + scalesOffset(columns, work.depth);
+  const char *bytes = static_cast<const char *>(work.weight) + scalesOffset(columns, work.sizeK);
   return reinterpret_cast<const float *>(bytes);
 }
 
-/// `product` was read from `words`, where the epilogue's operands follow it.
-template <typename Words>
-Multiplication multiplicationOf(const Words &product, const uint64_t *words) {
-  return {.input = product.input,
-          .weight = product.weight,
-          .weightType = static_cast<DataType>(product.weightType),
-          .rows = product.rows,
-          .columns = product.columns,
-          .depth = product.depth,
-          .epilogue = product.epilogue,
-          .operands = reinterpret_cast<void *const *>(words + kWordCount<Words>)};
+/// `matmul` was read from `arguments`, where the epilogue's operands follow it.
+template <typename Arguments>
+Multiplication multiplicationOf(const Arguments &matmul, const uint64_t *arguments) {
+  return {.input = matmul.input,
+          .weight = matmul.weight,
+          .weightType = static_cast<DataType>(matmul.weightType),
+          .rows = matmul.rows,
+          .columns = matmul.columns,
+          .sizeK = matmul.sizeK,
+          .epilogue = matmul.epilogue,
+          .operands = reinterpret_cast<void *const *>(arguments + kArgumentCount<Arguments>)};
 }
 
-/// One expert's matrix, and the slots that chose it.
-inline Multiplication multiplicationForExpert(const GroupedProductWords &product,
-                                              const uint64_t *words, const SlotOrder &order,
-                                              int32_t expert) {
-  Multiplication work = multiplicationOf(product, words);
+/// One expert's matrix, and the assignments that chose it.
+inline Multiplication multiplicationForExpert(const GroupedMatmulArguments &matmul,
+                                              const uint64_t *arguments,
+                                              const AssignmentOrder &order, int32_t expert) {
+  Multiplication work = multiplicationOf(matmul, arguments);
   const int64_t firstColumn = expert * work.columns;
-  if (const float *scales = scalesOf(work, product.experts * work.columns))
+  if (const float *scales = scalesOf(work, matmul.experts * work.columns))
     work.scales = scales + firstColumn;
   work.weight = static_cast<const char *>(work.weight) + firstColumn * work.columnBytes();
   work.rows = order.countOf(expert);
-  work.slots = order.slotsOf(expert);
-  work.slotsPerInput = product.slotsPerInput;
+  work.assignments = order.assignmentsOf(expert);
+  work.assignmentsPerInput = matmul.assignmentsPerInput;
   return work;
 }
 
-void normalizeRow(const NormWords &norm, const float *input, float *output, int64_t depth);
+void normalizeRow(const NormArguments &norm, const float *input, float *output, int64_t sizeK);
 
 // Few rows: the weights stream through registers, and memory sets the pace.
 
@@ -98,7 +100,7 @@ inline constexpr int64_t kColumnStep = 16;
 
 bool suitsStreaming(const Multiplication &work);
 /// Normalises the rows and lays them out in `workspace`, where multiplyStreamed() expects them.
-void arrangeRows(const Multiplication &work, const NormWords &norm, float *workspace);
+void arrangeRows(const Multiplication &work, const NormArguments &norm, float *workspace);
 void multiplyStreamed(const Multiplication &work, int64_t firstColumn, int64_t columns,
                       const float *workspace);
 
@@ -110,7 +112,7 @@ inline constexpr int64_t kMaxPackedRows = 88 * kPackedTileRows;
 /// How much of the weight is packed at once.
 struct PanelShape {
   int64_t columns; ///< A multiple of kBlockColumns.
-  int64_t depth;   ///< If less than the product's, the sums wait in the workspace between passes.
+  int64_t sizeK;   ///< If less than the matmul's, the sums wait in the workspace between passes.
 };
 PanelShape panelShapeOf(const Multiplication &work, int64_t threads);
 
@@ -128,7 +130,7 @@ constexpr bool idlesMuch(int64_t tasks, int64_t threads) {
 /// same columns.
 void multiplyPacked(const Multiplication &work, const PanelShape &shape, const Block &block,
                     bool isPacked, float *workspace);
-/// The whole product, on all threads.
+/// The whole matmul, on all threads.
 void runPacked(const Multiplication &work, Workers &workers);
 
 } // namespace llmc::cpu

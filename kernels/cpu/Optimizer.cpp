@@ -1,7 +1,7 @@
 // The gradient's norm and AdamW. Both read each number once, so memory sets the pace.
 #include "kernels/cpu/Kernels.h"
 #include "kernels/cpu/Subnormals.h"
-#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/TrainingArguments.h"
 
 #include <cmath>
 #include <numeric>
@@ -59,9 +59,9 @@ double sumSquares(const float *values, int64_t count) {
   return total;
 }
 
-void updateRange(const AdamWWords &words, int64_t begin, int64_t end) {
+void updateRange(const AdamWArguments &arguments, int64_t begin, int64_t end) {
   const FlushSubnormals flush;
-  const AdamWWords update = words; // A copy, which the stores below cannot change.
+  const AdamWArguments update = arguments; // A copy, which the stores below cannot change.
   const OptimizerSettings &settings = *update.settings;
   const Floats clip = splat(clipFactor(settings)), epsilon = splat(settings.epsilon);
   const Floats beta1 = splat(settings.beta1), rest1 = splat(1 - settings.beta1);
@@ -105,8 +105,8 @@ constexpr int64_t kLeastElements = int64_t{16} * 1024;
 
 } // namespace
 
-void runSquareSum(const uint64_t *words, Workers &workers) {
-  const auto sum = readWords<SquareSumWords>(words);
+void runSquareSum(const uint64_t *arguments, Workers &workers) {
+  const auto sum = readArguments<SquareSumArguments>(arguments);
   // The parts depend on the size alone, so the total is the same on any number of threads.
   const int64_t size = roundUp(sum.elements / kMaxSquareSumParts + 1, kLeastElements);
   const int64_t parts = ceilDiv(sum.elements, size);
@@ -119,8 +119,8 @@ void runSquareSum(const uint64_t *words, Workers &workers) {
       std::accumulate(sum.partials, sum.partials + parts, 0.0) / static_cast<double>(sum.copies);
 }
 
-void runAdamW(const uint64_t *words, Workers &workers) {
-  const auto update = readWords<AdamWWords>(words);
+void runAdamW(const uint64_t *arguments, Workers &workers) {
+  const auto update = readArguments<AdamWArguments>(arguments);
   const bool finite = std::isfinite(update.settings->sumOfSquares);
   workers.split(ceilDiv(update.elements, kLeastElements), 1, [&](int64_t first, int64_t last) {
     const int64_t begin = first * kLeastElements;

@@ -14,7 +14,7 @@ void clearPadding(const PackedAttentionShape &shape, const int32_t *starts, floa
 
 /// Sharing a sequence's keys costs a sum of partial query gradients, so it is done only as far as
 /// the longest task would otherwise keep threads waiting.
-int64_t countKeyShares(const AttentionGradientWords &attention, int64_t threads) {
+int64_t countKeyShares(const AttentionGradientArguments &attention, int64_t threads) {
   constexpr int64_t kTasksPerThread = 3, kLeastKeys = 64;
   int64_t longest = 1, squares = 1;
   for (int64_t sequence = 0; sequence < attention.shape.sequences; ++sequence) {
@@ -29,8 +29,8 @@ int64_t countKeyShares(const AttentionGradientWords &attention, int64_t threads)
 
 } // namespace
 
-void runPackedAttention(const uint64_t *words, Workers &workers) {
-  const auto packed = readWords<PackedAttentionWords>(words);
+void runPackedAttention(const uint64_t *arguments, Workers &workers) {
+  const auto packed = readArguments<PackedAttentionArguments>(arguments);
   const PackedAttentionShape &shape = packed.shape;
   clearPadding(shape, packed.starts, packed.output, shape.heads * shape.headDim);
   clearPadding(shape, packed.starts, packed.logSumExp, shape.heads);
@@ -45,18 +45,18 @@ void runPackedAttention(const uint64_t *words, Workers &workers) {
       packed.runs[runCount++] = {first, query, std::min(step, queries - query)};
   }
 
-  const AttentionWords attention{.query = packed.query,
-                                 .keys = packed.key,
-                                 .values = packed.value,
-                                 .positions = packed.positions,
-                                 .output = packed.output,
-                                 .heads = shape.heads,
-                                 .kvHeads = shape.kvHeads,
-                                 .headDim = shape.headDim,
-                                 .cacheType = static_cast<int64_t>(DataType::F32),
-                                 .window = shape.window,
-                                 .scale = shape.scale,
-                                 .softCap = shape.softCap};
+  const AttentionArguments attention{.query = packed.query,
+                                     .keys = packed.key,
+                                     .values = packed.value,
+                                     .positions = packed.positions,
+                                     .output = packed.output,
+                                     .heads = shape.heads,
+                                     .kvHeads = shape.kvHeads,
+                                     .headDim = shape.headDim,
+                                     .cacheType = static_cast<int64_t>(DataType::F32),
+                                     .window = shape.window,
+                                     .scale = shape.scale,
+                                     .softCap = shape.softCap};
   workers.share(runCount * shape.kvHeads, [&](Tasks &tasks) {
     while (const auto task = tasks.next())
       attendTile(
@@ -65,8 +65,8 @@ void runPackedAttention(const uint64_t *words, Workers &workers) {
   });
 }
 
-void runAttentionGradient(const uint64_t *words, Workers &workers) {
-  const auto attention = readWords<AttentionGradientWords>(words);
+void runAttentionGradient(const uint64_t *arguments, Workers &workers) {
+  const auto attention = readArguments<AttentionGradientArguments>(arguments);
   const PackedAttentionShape &shape = attention.shape;
   const int64_t queryWidth = shape.heads * shape.headDim, keyWidth = shape.kvHeads * shape.headDim;
   clearPadding(shape, attention.starts, attention.queryGradient, queryWidth);

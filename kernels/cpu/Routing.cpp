@@ -1,6 +1,6 @@
 // A router has at most a few hundred logits a row, so this is plain scalar code.
+#include "kernels/cpu/Arguments.h"
 #include "kernels/cpu/Kernels.h"
-#include "kernels/cpu/Words.h"
 
 #include <algorithm>
 #include <cfloat>
@@ -9,7 +9,7 @@
 namespace llmc::cpu {
 namespace {
 
-void routeRow(const RoutingWords &routing, int64_t row) {
+void routeRow(const RoutingArguments &routing, int64_t row) {
   const float *logits = routing.logits + row * routing.experts;
   float *weights = routing.weights + row * routing.chosen;
   int32_t *best = routing.chosenExperts + row * routing.chosen;
@@ -32,15 +32,15 @@ void routeRow(const RoutingWords &routing, int64_t row) {
   float total = 0;
   for (int32_t index = 0; index < (amongChosen ? routing.chosen : routing.experts); ++index)
     total += std::exp(logit(amongChosen ? best[index] : index) - top);
-  for (int64_t slot = 0; slot < routing.chosen; ++slot)
-    weights[slot] = std::exp(logit(best[slot]) - top) / total;
+  for (int64_t assignment = 0; assignment < routing.chosen; ++assignment)
+    weights[assignment] = std::exp(logit(best[assignment]) - top) / total;
 }
 
 } // namespace
 
-void runRouting(const uint64_t *words, Workers &workers) {
+void runRouting(const uint64_t *arguments, Workers &workers) {
   constexpr int64_t kLeastLogits = 512;
-  const auto routing = readWords<RoutingWords>(words);
+  const auto routing = readArguments<RoutingArguments>(arguments);
   workers.split(routing.rows, kLeastLogits / routing.experts, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row)
       routeRow(routing, row);

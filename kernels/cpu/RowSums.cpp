@@ -1,7 +1,7 @@
 // The gradients that are plain sums of rows. Threads take different columns, so the order of each
 // sum is fixed.
 #include "kernels/cpu/Kernels.h"
-#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/TrainingArguments.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/RowSums.cpp"
@@ -43,8 +43,8 @@ void splitColumns(int64_t width, Workers &workers, const Body &body) {
 
 } // namespace
 
-void runColumnSum(const uint64_t *words, Workers &workers) {
-  const auto sum = readWords<ColumnSumWords>(words);
+void runColumnSum(const uint64_t *arguments, Workers &workers) {
+  const auto sum = readArguments<ColumnSumArguments>(arguments);
   const auto type = static_cast<DataType>(sum.inputType);
   splitColumns(sum.width, workers, [&](int64_t first, int64_t count) {
     if (sum.accumulate == 0)
@@ -57,8 +57,8 @@ void runColumnSum(const uint64_t *words, Workers &workers) {
   });
 }
 
-void runScatter(const uint64_t *words, Workers &workers) {
-  const auto scatter = readWords<ScatterWords>(words);
+void runScatter(const uint64_t *arguments, Workers &workers) {
+  const auto scatter = readArguments<ScatterArguments>(arguments);
   constexpr int64_t kLeastFloats = int64_t{16} * 1024;
   if (scatter.accumulate == 0)
     workers.split(scatter.tableRows * scatter.width, kLeastFloats, [&](int64_t begin, int64_t end) {

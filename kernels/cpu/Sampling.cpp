@@ -1,7 +1,7 @@
 // Greedy search, sampling and beams are one scan: for the highest keys among the tokens that the
 // filters keep. A key is a score, plus Gumbel noise when sampling.
+#include "kernels/cpu/Arguments.h"
 #include "kernels/cpu/Kernels.h"
-#include "kernels/cpu/Words.h"
 
 #include <bit>
 
@@ -121,14 +121,14 @@ void offerWithNoise(Scores scores, float threshold, float origin, const Sampling
 
 } // namespace
 
-void sampleRow(const SamplingWords &sampling, int64_t row, float *spare) {
+void sampleRow(const SamplingArguments &sampling, int64_t row, float *spare) {
   const SamplingSettings &settings = sampling.settings[row];
   const std::span<float> scores(sampling.logits + row * sampling.vocabulary, sampling.vocabulary);
   const bool beam = settings.candidates > 0;
   const int64_t setWords = ceilDiv(sampling.vocabulary, 32);
   uint32_t *seen = nullptr;
-  if (settings.seat >= 0 && settings.repetitionPenalty != 1)
-    seen = sampling.seenTokens + settings.seat * setWords;
+  if (settings.batchSlot >= 0 && settings.repetitionPenalty != 1)
+    seen = sampling.seenTokens + settings.batchSlot * setWords;
 
   if (beam)
     logSoftmax(scores);
@@ -154,8 +154,8 @@ void sampleRow(const SamplingWords &sampling, int64_t row, float *spare) {
 
   const int token = std::max(places[0].token, 0);
   sampling.picked[row] = places[0].token < 0 ? kNotFinite : token;
-  if (!beam && settings.seat >= 0)
-    sampling.lastTokens[settings.seat] = token;
+  if (!beam && settings.batchSlot >= 0)
+    sampling.lastTokens[settings.batchSlot] = token;
   if (!beam && seen)
     seen[token / 32] |= 1U << (token % 32);
 }
@@ -168,8 +168,8 @@ namespace llmc::cpu {
 
 HWY_EXPORT(sampleRow);
 
-void runSampling(const uint64_t *words, Workers &workers) {
-  const auto sampling = readWords<SamplingWords>(words);
+void runSampling(const uint64_t *arguments, Workers &workers) {
+  const auto sampling = readArguments<SamplingArguments>(arguments);
   const int64_t taskCount = std::min(sampling.rows, kMaxSampledAtOnce);
   workers.share(taskCount, [&](Tasks &tasks) {
     float *spare = nullptr; // Each thread keeps to the row of its first task.

@@ -1,4 +1,4 @@
-// Attention for many queries, bound by arithmetic. Each query has a lane, so both products are sums
+// Attention for many queries, bound by arithmetic. Each query has a lane, so both matmuls are sums
 // of outer products with the cache read row by row, and the softmax needs no sums across lanes.
 #include "kernels/cpu/AttentionTask.h"
 
@@ -41,7 +41,7 @@ HWY_INLINE void widenRow(const Stored *from, int64_t count, float *to) {
 void widenBlock(const AttentionTask &task, const void *cache, const KeyBlock &block, float *to) {
   withStoredType(task.cacheType(), cache, [&](const auto *stored) {
     for (int64_t key = 0; key < block.count; ++key)
-      widenRow(stored + task.cacheOffset(block.first + key), task.words.headDim,
+      widenRow(stored + task.cacheOffset(block.first + key), task.arguments.headDim,
                to + key * block.stride);
   });
 }
@@ -55,7 +55,7 @@ public:
     count_ = std::min(kPanelWidth, task.run.queries - first);
     scaled_ = storage;
     outputs_ = storage + stride * kPanelWidth;
-    std::fill_n(outputs_, roundUp(task.words.headDim, kLanes) * kPanelWidth, 0.0F);
+    std::fill_n(outputs_, roundUp(task.arguments.headDim, kLanes) * kPanelWidth, 0.0F);
     for (int64_t lane = 0; lane < kPanelWidth; ++lane) {
       const int64_t query = first + std::min(lane, count_ - 1);
       firstKeys_[lane] = static_cast<int32_t>(task.firstKeyOf(query));
@@ -64,13 +64,13 @@ public:
       totals_[lane] = 0;
       offsets_[lane] = task.offsetOf(query);
     }
-    const Floats scale = splat(static_cast<float>(task.words.scale));
+    const Floats scale = splat(static_cast<float>(task.arguments.scale));
     for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes)
-      for (int64_t at = 0; at < task.words.headDim; at += kLanes) {
+      for (int64_t at = 0; at < task.arguments.headDim; at += kLanes) {
         Floats square[kLanes];
         for (int64_t index = 0; index < kLanes; ++index)
-          square[index] =
-              loadUpTo(task.words.query + offsets_[lane + index] + at, task.words.headDim - at, 0);
+          square[index] = loadUpTo(task.arguments.query + offsets_[lane + index] + at,
+                                   task.arguments.headDim - at, 0);
         transpose(square);
         for (int64_t index = 0; index < kLanes; ++index)
           store(hn::Mul(square[index], scale), scaled_ + (at + index) * kPanelWidth + lane);
@@ -92,25 +92,26 @@ public:
   }
 
   void write() const {
-    const AttentionWords &words = task_->words;
+    const AttentionArguments &arguments = task_->arguments;
     for (int64_t lane = 0; task_->logSumExp && lane < count_; ++lane)
-      task_->logSumExp[offsets_[lane] / words.headDim] = tops_[lane] + std::log(totals_[lane]);
+      task_->logSumExp[offsets_[lane] / arguments.headDim] = tops_[lane] + std::log(totals_[lane]);
     for (int64_t lane = 0; lane < count_; lane += kLanes) {
       const Floats factors = hn::Div(splat(1), load(totals_ + lane));
-      for (int64_t at = 0; at < words.headDim; at += kLanes) {
+      for (int64_t at = 0; at < arguments.headDim; at += kLanes) {
         Floats square[kLanes];
         for (int64_t index = 0; index < kLanes; ++index)
           square[index] = hn::Mul(load(outputs_ + (at + index) * kPanelWidth + lane), factors);
         transpose(square);
         for (int64_t index = 0; index < std::min(kLanes, count_ - lane); ++index)
-          storeUpTo(square[index], words.output + offsets_[lane + index] + at, words.headDim - at);
+          storeUpTo(square[index], arguments.output + offsets_[lane + index] + at,
+                    arguments.headDim - at);
       }
     }
   }
 
 private:
   void score(const KeyBlock &block, int64_t keys, float *scores) const {
-    const int64_t headDim = task_->words.headDim;
+    const int64_t headDim = task_->arguments.headDim;
     for (int64_t key = 0; key < keys; key += kTileRows) {
       const float *rows[kTileRows];
       for (int row = 0; row < kTileRows; ++row)
@@ -126,7 +127,7 @@ private:
 
   /// Caps one vector of queries' scores, and hides the keys that they do not see.
   void mask(int64_t lane, int64_t firstKey, int64_t keys, float *scores) const {
-    const auto cap = static_cast<float>(task_->words.softCap);
+    const auto cap = static_cast<float>(task_->arguments.softCap);
     // Most blocks lie between the window's start and the diagonal.
     if (cap == 0 && firstKeys_[lane + kLanes - 1] <= firstKey && firstKey + keys <= endKeys_[lane])
       return;
@@ -163,7 +164,7 @@ private:
   }
 
   void addValues(const KeyBlock &block, int64_t keys, const float *weights, const Floats *decays) {
-    for (int64_t at = 0; at < task_->words.headDim; at += kTileRows) {
+    for (int64_t at = 0; at < task_->arguments.headDim; at += kTileRows) {
       OuterTile<kTileRows> tile;
       tile.read(outputs_ + at * kPanelWidth, kPanelWidth);
       const float *rows[kTileRows];
@@ -190,7 +191,7 @@ private:
 
 void attendTile(const AttentionTask &task, float *workspace) {
   // An odd number of cache lines, so that a column of values spreads over the cache's sets.
-  const int64_t stride = roundUp(task.words.headDim, 32) + 16;
+  const int64_t stride = roundUp(task.arguments.headDim, 32) + 16;
   KeyBlock block{workspace, workspace + kBlockKeys * stride, stride};
   float *panelStorage = workspace + 2 * kBlockKeys * stride;
 
@@ -203,8 +204,8 @@ void attendTile(const AttentionTask &task, float *workspace) {
   const int64_t end = task.endKeyOf(task.run.queries - 1);
   for (block.first = task.firstKeyOf(0); block.first < end; block.first += kBlockKeys) {
     block.count = std::min(kBlockKeys, end - block.first);
-    widenBlock(task, task.words.keys, block, block.keys);
-    widenBlock(task, task.words.values, block, block.values);
+    widenBlock(task, task.arguments.keys, block, block.keys);
+    widenBlock(task, task.arguments.values, block, block.values);
     for (int64_t panel = 0; panel < panelCount; ++panel)
       panels[panel].attend(block);
   }

@@ -1,4 +1,4 @@
-// The two register tiles that products and attention are made of.
+// The two register tiles that matmuls and attention are made of.
 #if defined(LLMC_CPU_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LLMC_CPU_TILES_INL_H
 #undef LLMC_CPU_TILES_INL_H
@@ -14,38 +14,38 @@ namespace llmc::cpu::HWY_NAMESPACE {
 inline constexpr int kDotColumns = 4;
 inline constexpr int kMaxDotRows = kHas32Registers ? 4 : 2;
 
-/// Dot products of a few f32 rows with four stored ones. Lanes run along the depth, so the stored
+/// Dot products of a few f32 rows with four stored ones. Lanes run along K, so the stored
 /// rows are read once, as they lie.
 template <typename Stored, int kRows>
 class DotTile {
 public:
-  /// `inputs` is [kRows, roundUp(depth, kSpan)] in span order. `stored` has `columns` rows of
-  /// `depth`, `stride` apart. Writes four sums a row, repeating the last column if there are fewer.
+  /// `inputs` is [kRows, roundUp(K, kSpan)] in span order. `stored` has `columns` rows of
+  /// `sizeK`, `stride` apart. Writes four sums a row, repeating the last column if there are fewer.
   /// `ahead` fetches as many cache lines as are read.
   template <typename Fetcher>
   static HWY_INLINE void multiply(const float *inputs, const Stored *stored, int64_t stride,
-                                  int64_t columns, int64_t depth, float *sums, int64_t sumStride,
+                                  int64_t columns, int64_t sizeK, float *sums, int64_t sumStride,
                                   Fetcher ahead) {
-    DotTile tile(inputs, roundUp(depth, kSpan));
+    DotTile tile(inputs, roundUp(sizeK, kSpan));
     const Stored *starts[kDotColumns];
     for (int column = 0; column < kDotColumns; ++column)
       starts[column] = stored + std::min<int64_t>(column, columns - 1) * stride;
 
     constexpr int64_t kStep = std::max<int64_t>(kSpan, kCacheLine / sizeof(Stored));
     int64_t at = 0;
-    for (; at + kStep <= depth; at += kStep) {
+    for (; at + kStep <= sizeK; at += kStep) {
       ahead.fetch(kDotColumns * kStep * sizeof(Stored) / kCacheLine);
       HWY_UNROLL(4)
       for (int64_t span = 0; span < kStep; span += kSpan)
         tile.addSpans(starts, at + span, at + span);
     }
     HWY_UNROLL(1)
-    for (; kStep > kSpan && at + kSpan <= depth; at += kSpan)
+    for (; kStep > kSpan && at + kSpan <= sizeK; at += kSpan)
       tile.addSpans(starts, at, at);
-    if (at < depth) {
+    if (at < sizeK) {
       PaddedSpan<Stored> tails[kDotColumns];
       for (int column = 0; column < kDotColumns; ++column) {
-        tails[column].fill(starts[column] + at, depth - at);
+        tails[column].fill(starts[column] + at, sizeK - at);
         starts[column] = tails[column].values;
       }
       tile.addSpans(starts, 0, at);
@@ -110,8 +110,8 @@ inline constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
 /// A sum of outer products, [kRows, kPanelWidth]. Lanes run across a panel, which is an f32 matrix
-/// packed as [depth, kPanelWidth]. Packing costs time, but then every instruction is an FMA.
-/// A thin product takes fewer `kVectors`.
+/// packed as [K, kPanelWidth]. Packing costs time, but then every instruction is an FMA.
+/// A thin matmul takes fewer `kVectors`.
 template <int kRows, int kVectors = kPanelVectors>
 struct OuterTile {
   Floats sums[kRows][kVectors];

@@ -30,13 +30,13 @@ template <typename Stored>
 class TokenAttention {
 public:
   TokenAttention(const AttentionTask &task, int64_t firstQuery, int64_t queries, float *workspace)
-      : task_(task), keys_(static_cast<const Stored *>(task.words.keys)),
-        values_(static_cast<const Stored *>(task.words.values)), headDim_(task.words.headDim),
-        stride_(roundUp(headDim_, kSpan)), firstQuery_(firstQuery), queries_(queries),
-        scaled_(workspace), outputs_(scaled_ + queries * stride_),
-        scores_(outputs_ + queries * stride_) {
-    const auto scale = static_cast<float>(task.words.scale);
-    const float *from = task.words.query + task.offsetOf(firstQuery);
+      : task_(task), keys_(static_cast<const Stored *>(task.arguments.keys)),
+        values_(static_cast<const Stored *>(task.arguments.values)),
+        headDim_(task.arguments.headDim), stride_(roundUp(headDim_, kSpan)),
+        firstQuery_(firstQuery), queries_(queries), scaled_(workspace),
+        outputs_(scaled_ + queries * stride_), scores_(outputs_ + queries * stride_) {
+    const auto scale = static_cast<float>(task.arguments.scale);
+    const float *from = task.arguments.query + task.offsetOf(firstQuery);
     for (int64_t query = 0; query < queries; ++query, from += headDim_) {
       float *to = scaled_ + query * stride_;
       for (int64_t at = 0; at < headDim_; ++at)
@@ -71,7 +71,7 @@ public:
 
   void write(float *partials) const {
     float *to = partials ? partials + firstQuery_ * (headDim_ + 2)
-                         : task_.words.output + task_.offsetOf(firstQuery_);
+                         : task_.arguments.output + task_.offsetOf(firstQuery_);
     for (int64_t query = 0; query < queries_; ++query) {
       const Floats factor = splat(partials ? 1 : 1 / totals_[query]);
       float *output = outputs_ + query * stride_;
@@ -104,7 +104,7 @@ private:
   /// Turns a block's scores into weights, and rescales what earlier blocks gave to the new top.
   void weigh(int64_t query, int64_t keys) {
     float *scores = scores_ + query * kScoreStride;
-    const auto cap = static_cast<float>(task_.words.softCap);
+    const auto cap = static_cast<float>(task_.arguments.softCap);
     Floats tops = splat(tops_[query]);
     for (int64_t key = 0; key < keys; key += kLanes) {
       Floats values = load(scores + key);
@@ -188,11 +188,11 @@ private:
 
 void attendToken(const AttentionTask &task, int64_t begin, int64_t end, float *partials,
                  float *workspace) {
-  withStoredType(task.cacheType(), task.words.keys, [&]<typename Stored>(const Stored *keys) {
+  withStoredType(task.cacheType(), task.arguments.keys, [&]<typename Stored>(const Stored *keys) {
     // Later keys are fetched during the block before theirs. These arrive during the set-up.
     for (int64_t key = begin; key < std::min(begin + kBlockKeys, end); ++key)
       Prefetcher(keys + task.cacheOffset(key))
-          .fetch(ceilDiv(task.words.headDim * sizeof(Stored), kCacheLine));
+          .fetch(ceilDiv(task.arguments.headDim * sizeof(Stored), kCacheLine));
     for (int64_t query = 0; query < task.run.queries; query += kMaxQueries) {
       TokenAttention<Stored> attention(task, query, std::min(kMaxQueries, task.run.queries - query),
                                        workspace);

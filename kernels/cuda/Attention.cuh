@@ -26,12 +26,14 @@ struct AttentionShape {
 template <typename T>
 struct AttentionOperands {
   const T *query, *keys, *values;
-  const int *positions, *seats, *starts, *blockTable;
+  const int *positions, *batchSlots, *starts, *blockTable;
   T *output;
-  long long pagesPerSeat;
+  long long pagesPerBatchSlot;
   long long window; ///< The largest int when there is none.
 
-  LLMC_DEVICE const int *pagesOf(int seat) const { return blockTable + seat * pagesPerSeat; }
+  LLMC_DEVICE const int *pagesOf(int batchSlot) const {
+    return blockTable + batchSlot * pagesPerBatchSlot;
+  }
 };
 
 LLMC_DEVICE int firstSeenBy(int position, long long window) {
@@ -50,13 +52,13 @@ LLMC_DEVICE size_t headOffset(int row, int kvHead, int headInGroup) {
   return ((size_t(row) * kShape.kvHeads + kvHead) * kShape.group + headInGroup) * kShape.headDim;
 }
 
-/// A query's product with a key, scaled and capped, as a power of 2.
+/// A query's matmul with a key, scaled and capped, as a power of 2.
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE float toExponent(float product) {
+LLMC_DEVICE float toExponent(float matmul) {
   if constexpr (kShape.softCap == 0)
-    return product * (kShape.scale * kLog2E);
+    return matmul * (kShape.scale * kLog2E);
   else
-    return tanhFor<T>(product * (kShape.scale / kShape.softCap)) * (kShape.softCap * kLog2E);
+    return tanhFor<T>(matmul * (kShape.scale / kShape.softCap)) * (kShape.softCap * kLog2E);
 }
 
 } // namespace llmc

@@ -138,9 +138,10 @@ LLMC_DEVICE void flashAttention(const FlashAttentionArguments<T> &arguments) {
     return;
 
   FlashWarp<kShape, T> warp;
-  if (const int seat = operands.seats[run.firstRow]; seat >= 0)
-    attendToKeys(warp, operands, PagedLayout<kShape.attention>{operands.pagesOf(seat), run.kvHead},
-                 run, operands.positions[run.firstRow]);
+  if (const int batchSlot = operands.batchSlots[run.firstRow]; batchSlot >= 0)
+    attendToKeys(warp, operands,
+                 PagedLayout<kShape.attention>{operands.pagesOf(batchSlot), run.kvHead}, run,
+                 operands.positions[run.firstRow]);
   warp.finish(run.count, [&](int query) { return operands.output + run.offsetOf(query); });
 }
 

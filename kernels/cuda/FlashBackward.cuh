@@ -27,8 +27,8 @@ struct FlashBackwardShape {
 /// One side of attention in shared memory.
 template <typename Tile>
 struct AttentionSide {
-  Tile scored; ///< Queries or keys, whose products give the scores.
-  Tile mixed;  ///< Output gradients or values, whose products give dP.
+  Tile scored; ///< Queries or keys, whose matmuls give the scores.
+  Tile mixed;  ///< Output gradients or values, whose matmuls give dP.
 };
 
 template <FlashBackwardShape kShape, typename T>

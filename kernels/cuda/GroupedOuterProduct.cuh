@@ -1,44 +1,44 @@
-// The gradient of a mixture of experts' weights: one kernel lists each expert's slots, and the next
-// sums over them.
+// The gradient of a mixture of experts' weights: one kernel lists each expert's assignments, and
+// the next sums over them.
 #pragma once
 
-#include "kernels/cuda/BlockProduct.cuh"
+#include "kernels/cuda/BlockMatmul.cuh"
 
 namespace llmc {
 
-/// An expert's part of the listed slots.
-struct SlotRange {
+/// An expert's part of the listed assignments.
+struct AssignmentRange {
   int first, count;
 };
 
-struct ListSlotsArguments {
-  const int *experts; ///< [slots]
-  int *listedSlots;   ///< [slots]
-  SlotRange *ranges;  ///< [experts]
-  long long slots;
+struct ListAssignmentsArguments {
+  const int *experts;      ///< [assignments]
+  int *listedAssignments;  ///< [assignments]
+  AssignmentRange *ranges; ///< [experts]
+  long long assignments;
 };
 
-/// Unlike sortSlots, keeps an expert's slots in ascending order, since here they are the terms of
-/// one sum. Grid: experts.
+/// Unlike sortAssignments, keeps an expert's assignments in ascending order, since here they are
+/// the terms of one sum. Grid: experts.
 template <int kThreads>
-LLMC_DEVICE void listSlots(const ListSlotsArguments &arguments) {
-  const int expert = blockIdx.x, slots = static_cast<int>(arguments.slots);
+LLMC_DEVICE void listAssignments(const ListAssignmentsArguments &arguments) {
+  const int expert = blockIdx.x, assignments = static_cast<int>(arguments.assignments);
   followEarlierKernels();
 
   int lower = 0;
-  for (int slot = threadIndex(); slot < slots; slot += kThreads)
-    lower += arguments.experts[slot] < expert;
-  SlotRange range = {blockReduce<Sum, kThreads>(lower), 0};
-  for (int start = 0; start < slots; start += kThreads * kItemsPerThread)
-    range.count +=
-        listMatches<kThreads>(arguments.listedSlots + range.first + range.count, start, slots,
-                              [&](int slot) { return arguments.experts[slot] == expert; });
+  for (int assignment = threadIndex(); assignment < assignments; assignment += kThreads)
+    lower += arguments.experts[assignment] < expert;
+  AssignmentRange range = {blockReduce<Sum, kThreads>(lower), 0};
+  for (int start = 0; start < assignments; start += kThreads * kItemsPerThread)
+    range.count += listMatches<kThreads>(
+        arguments.listedAssignments + range.first + range.count, start, assignments,
+        [&](int assignment) { return arguments.experts[assignment] == expert; });
   if (threadIndex() == 0)
     arguments.ranges[expert] = range;
 }
 
 struct GroupedOuterProductShape {
-  int columns, depth, slotsPerInput;
+  int columns, sizeK, assignmentsPerInput;
   int stages; ///< Of the pipeline through shared memory.
   bool accumulate;
 };
@@ -46,45 +46,44 @@ struct GroupedOuterProductShape {
 template <typename T>
 struct GroupedOuterProductArguments {
   const T *gradient, *input;
-  const int *listedSlots;
-  const SlotRange *ranges;
+  const int *listedAssignments;
+  const AssignmentRange *ranges;
   float *output;
 };
 
-/// Grid: blocks of the depth, blocks of columns, experts.
+/// Grid: blocks of K, blocks of columns, experts.
 template <GroupedOuterProductShape kShape, typename T>
 LLMC_DEVICE void groupedOuterProduct(const GroupedOuterProductArguments<T> &arguments) {
-  using Stage = ProductStage<T, true, true>;
-  const int firstDepth = blockIdx.x * kGroupedTile, firstColumn = blockIdx.y * kGroupedTile;
+  using Stage = MatmulStage<T, true, true>;
+  const int firstK = blockIdx.x * kGroupedTile, firstColumn = blockIdx.y * kGroupedTile;
   const int expert = blockIdx.z;
   followEarlierKernels();
-  const SlotRange range = arguments.ranges[expert];
+  const AssignmentRange range = arguments.ranges[expert];
   if (kShape.accumulate && range.count == 0)
     return;
 
   const auto fetch = [&](Stage &stage, int step) {
-    const auto termOf = [&](int pass) {
-      return step * kStageDepth<T> + Stage::Left::copiedRow(pass);
-    };
+    const auto termOf = [&](int pass) { return step * kStageK<T> + Stage::Left::copiedRow(pass); };
     // All loads come first: the compiler cannot move one above a copy.
-    int slots[kCopyPasses];
+    int assignments[kCopyPasses];
 #pragma unroll
     for (int pass = 0; pass < kCopyPasses; ++pass)
-      slots[pass] = arguments.listedSlots[range.first + min(termOf(pass), range.count - 1)];
+      assignments[pass] =
+          arguments.listedAssignments[range.first + min(termOf(pass), range.count - 1)];
 #pragma unroll
     for (int pass = 0; pass < kCopyPasses; ++pass) {
       const bool wanted = termOf(pass) < range.count;
-      stage.left.template copy<kShape.columns>(pass, arguments.gradient, slots[pass], firstColumn,
-                                               wanted);
-      stage.right.template copy<kShape.depth>(
-          pass, arguments.input, slots[pass] / kShape.slotsPerInput, firstDepth, wanted);
+      stage.left.template copy<kShape.columns>(pass, arguments.gradient, assignments[pass],
+                                               firstColumn, wanted);
+      stage.right.template copy<kShape.sizeK>(
+          pass, arguments.input, assignments[pass] / kShape.assignmentsPerInput, firstK, wanted);
     }
   };
   WarpSums sums;
-  sums.addStages<Stage, kShape.stages>(ceilDiv(range.count, kStageDepth<T>),
+  sums.addStages<Stage, kShape.stages>(ceilDiv(range.count, kStageK<T>),
                                        kShape.columns - firstColumn, fetch);
 
-  float *matrix = arguments.output + size_t(expert) * kShape.columns * kShape.depth;
+  float *matrix = arguments.output + size_t(expert) * kShape.columns * kShape.sizeK;
 #pragma unroll
   for (int m = 0; m < 4; ++m)
 #pragma unroll
@@ -92,10 +91,10 @@ LLMC_DEVICE void groupedOuterProduct(const GroupedOuterProductArguments<T> &argu
 #pragma unroll
       for (int index = 0; index < 4; ++index) {
         const int column = firstColumn + sums.rowOf(m, index / 2);
-        const int depth = firstDepth + sums.columnOf(n) + index % 2;
-        if (column >= kShape.columns || depth >= kShape.depth)
+        const int sizeK = firstK + sums.columnOf(n) + index % 2;
+        if (column >= kShape.columns || sizeK >= kShape.sizeK)
           continue;
-        float &result = matrix[size_t(column) * kShape.depth + depth];
+        float &result = matrix[size_t(column) * kShape.sizeK + sizeK];
         result = kShape.accumulate ? result + sums.tiles[m][n][index] : sums.tiles[m][n][index];
       }
 }

@@ -1,4 +1,4 @@
-// Attention heads as the rows of tiles in shared memory, and a warp's products of them.
+// Attention heads as the rows of tiles in shared memory, and a warp's matmuls of them.
 //
 // Sums are arrays [M][N][4] of tensor-core tiles, which cover 16 M rows and 8 N columns. On a
 // SharedTile a warp multiplies alone and at once. On a SwizzledTile its warpgroup multiplies in the
@@ -93,8 +93,8 @@ template <int kN, typename T, int kLeftRows, int kRightRows, int kDims>
 LLMC_DEVICE void multiplyHeads(float (&sums)[1][kN][4],
                                const SwizzledTile<T, kLeftRows, kDims> &left, int firstRow,
                                const SwizzledTile<T, kRightRows, kDims> &right) {
-  startProduct<T, kDims>(sums[0], factorIn(left, firstRow & -kWarpgroupRows), factorIn(right),
-                         false);
+  startMatmul<T, kDims>(sums[0], factorIn(left, firstRow & -kWarpgroupRows), factorIn(right),
+                        false);
 }
 
 /// `results[i] += the sum over j of weights[i, j] * heads[j]`, with the weights rounded to T.
@@ -127,13 +127,13 @@ LLMC_DEVICE void addWeightedHeads(float (&results)[1][kDimTiles][4],
 #pragma unroll
   for (int n = 0; n < kN; n += 2)
     rounded.steps[n / 2] = roundToA<T>(weights[0], n);
-  startProduct<T, kRows>(results[0], rounded, factorIn<Along::Depth>(heads), true);
+  startMatmul<T, kRows>(results[0], rounded, factorIn<Along::K>(heads), true);
 }
 
 /// Waits for all but the newest `kPending` of the calls above. `finished` are used next.
 template <int kPending = 0, typename... Sums>
 LLMC_DEVICE void awaitHeads(Sums &...finished) {
-  awaitProducts<kPending>(finished[0]...);
+  awaitMatmuls<kPending>(finished[0]...);
 }
 
 /// Writes the warp's first `count` heads to `headOf(row)`, rounded to T. They pass through the

@@ -16,14 +16,14 @@ struct Norm {
 
 /// A thread's share of a row: every kThreads-th piece of kWidth elements. Pieces past the row's
 /// end hold zeros.
-template <int kDepth, int kWidth, int kThreads>
+template <int kSizeK, int kWidth, int kThreads>
 struct RowShare {
-  static constexpr int kPieces = ceilDiv(kDepth, kWidth *kThreads);
+  static constexpr int kPieces = ceilDiv(kSizeK, kWidth *kThreads);
   float pieces[kPieces][kWidth];
 
   LLMC_DEVICE static int offsetOf(int piece) { return (piece * kThreads + threadIndex()) * kWidth; }
   LLMC_DEVICE static bool holds(int piece) {
-    return (piece + 1) * kThreads * kWidth <= kDepth || offsetOf(piece) < kDepth;
+    return (piece + 1) * kThreads * kWidth <= kSizeK || offsetOf(piece) < kSizeK;
   }
 
   template <typename T>
@@ -52,7 +52,7 @@ struct RowShare {
   }
   template <Norm kNorm>
   LLMC_DEVICE static float factorFor(float squaresOfRow) {
-    return rsqrtf(squaresOfRow * (1.0F / kDepth) + kNorm.epsilon);
+    return rsqrtf(squaresOfRow * (1.0F / kSizeK) + kNorm.epsilon);
   }
   template <Norm kNorm>
   LLMC_DEVICE void applyGain(const RowShare &gain, float factor) {
@@ -67,7 +67,7 @@ struct RowShare {
     if constexpr (kNorm.kind == NormKind::Layer) {
       float sum = 0;
       forEach([&](float value, int, int) { sum += value; });
-      const float centre = blockReduce<Sum, kThreads>(sum) * (1.0F / kDepth);
+      const float centre = blockReduce<Sum, kThreads>(sum) * (1.0F / kSizeK);
       forEach([&](float &value, int piece, int) { value -= holds(piece) ? centre : 0; });
     }
     applyGain<kNorm>(gain, factorFor<kNorm>(blockReduce<Sum, kThreads>(sumOfSquares())));
@@ -90,22 +90,22 @@ private:
 };
 
 struct NormShape {
-  int depth, threads;
+  int sizeK, threads;
   Norm norm;
 };
 
 template <typename T>
 struct NormArguments {
-  const float *input; ///< [rows, depth]
+  const float *input; ///< [rows, K]
   const float *gain, *shift;
-  T *output; ///< [rows, depth]
+  T *output; ///< [rows, K]
 };
 
 /// Grid: rows.
 template <NormShape kShape, typename T>
 LLMC_DEVICE void normRows(const NormArguments<T> &arguments) {
-  RowShare<kShape.depth, kVectorWidth<T>, kShape.threads> row, gain;
-  const size_t start = size_t{blockIdx.x} * kShape.depth;
+  RowShare<kShape.sizeK, kVectorWidth<T>, kShape.threads> row, gain;
+  const size_t start = size_t{blockIdx.x} * kShape.sizeK;
   releaseNextKernel();
   gain.load(arguments.gain);
   waitForEarlierKernels();

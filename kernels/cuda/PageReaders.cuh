@@ -84,8 +84,8 @@ public:
 #pragma unroll
     for (int index = 0; index < 4; ++index) {
       const bool seen = first_ <= slotOf(index) && slotOf(index) <= last_;
-      const float product = upper[index / 2][index % 2] + lower[index / 2][2 + index % 2];
-      exponents[index] = seen ? toExponent<kShape, T>(product) : -infinity();
+      const float matmul = upper[index / 2][index % 2] + lower[index / 2][2 + index % 2];
+      exponents[index] = seen ? toExponent<kShape, T>(matmul) : -infinity();
       highest = fmaxf(highest, exponents[index]);
     }
     const float factor = softmax_.raise(warpReduce<Max, kQuadSize>(highest));
@@ -205,15 +205,15 @@ private:
   }
 
   LLMC_DEVICE void addSlots(int head, const Slots &key, const Slots &value, int seenSlots) {
-    float products[kSlots] = {};
+    float matmuls[kSlots] = {};
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot)
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece)
-        products[slot] += query_[head][piece] * key[slot][piece];
-    const float product = warpSumEach(products);
+        matmuls[slot] += query_[head][piece] * key[slot][piece];
+    const float matmul = warpSumEach(matmuls);
     const float exponent =
-        laneIndex() % kSlots < seenSlots ? toExponent<kShape, T>(product) : -infinity();
+        laneIndex() % kSlots < seenSlots ? toExponent<kShape, T>(matmul) : -infinity();
 
     const float factor = softmax_[head].raise(warpReduce<Max, kSlots>(exponent));
 #pragma unroll

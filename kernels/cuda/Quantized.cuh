@@ -1,5 +1,5 @@
 // Weights in 8 bits, and how they are widened. Every value is exact in f32, bf16 and f16, so a
-// product widens, sums as usual, and multiplies each sum by its column's scale.
+// matmul widens, sums as usual, and multiplies each sum by its column's scale.
 #pragma once
 
 #include "kernels/cuda/Memory.cuh"
@@ -20,8 +20,8 @@ inline constexpr bool kQuantized = sizeof(Weight) == 1;
 
 /// They follow the weights, at scalesOffset() of kernels/abi/DataType.h.
 template <typename Weight>
-LLMC_DEVICE const float *scalesOf(const Weight *weights, size_t rows, size_t depth) {
-  return reinterpret_cast<const float *>(weights + (rows * depth + 255) / 256 * 256);
+LLMC_DEVICE const float *scalesOf(const Weight *weights, size_t rows, size_t sizeK) {
+  return reinterpret_cast<const float *>(weights + (rows * sizeK + 255) / 256 * 256);
 }
 
 /// The lower or the upper two weights of a word, as a pair of the 16-bit type T. Integers are put
@@ -70,13 +70,13 @@ LLMC_DEVICE void unpackWeights(const Vector &vector, float *values) {
 }
 
 struct WidenShape {
-  int rows, depth, threads;
+  int rows, sizeK, threads;
 };
 
 template <typename T, typename Weight>
 struct WidenArguments {
   const Weight *weight;
-  T *widened; ///< [rows, depth]
+  T *widened; ///< [rows, K]
 };
 
 /// For kernels that take no 8-bit weights. Only f32 gets the scales too: 16 bits would round.
@@ -85,7 +85,7 @@ template <WidenShape kShape, typename T, typename Weight>
 LLMC_DEVICE void widenWeights(const WidenArguments<T, Weight> &arguments) {
   constexpr int kWidth = kVectorWidth<Weight>;
   const size_t start = (size_t{blockIdx.x} * kShape.threads + threadIndex()) * kWidth;
-  const bool inside = start < size_t(kShape.rows) * kShape.depth;
+  const bool inside = start < size_t(kShape.rows) * kShape.sizeK;
   releaseNextKernel();
   const Vector weights = inside ? streamVector(arguments.weight + start) : Vector{};
   waitForEarlierKernels();
@@ -95,7 +95,7 @@ LLMC_DEVICE void widenWeights(const WidenArguments<T, Weight> &arguments) {
   float values[kWidth];
   unpackWeights<Weight>(weights, values);
   if constexpr (kSame<T, float>) {
-    const float scale = scalesOf(arguments.weight, kShape.rows, kShape.depth)[start / kShape.depth];
+    const float scale = scalesOf(arguments.weight, kShape.rows, kShape.sizeK)[start / kShape.sizeK];
 #pragma unroll
     for (float &value : values)
       value *= scale;

@@ -1,4 +1,4 @@
-// Picks each token's experts. An expert's slot is the number of experts that beat it.
+// Picks each token's experts. An expert's assignment is the number of experts that beat it.
 #pragma once
 
 #include "kernels/cuda/Memory.cuh"
@@ -28,7 +28,7 @@ LLMC_DEVICE void routeTokens(const RoutingArguments &arguments) {
 
   float best = -infinity();
   for (int expert = threadIndex(); expert < kExperts; expert += kThreads) {
-    // A NaN becomes -infinity, which keeps the order total and so the slots distinct.
+    // A NaN becomes -infinity, which keeps the order total and so the assignments distinct.
     logits[expert] = fmaxf(arguments.logits[row * kExperts + expert], -infinity());
     best = fmaxf(best, logits[expert]);
   }
@@ -37,20 +37,21 @@ LLMC_DEVICE void routeTokens(const RoutingArguments &arguments) {
   float total = 0;
   for (int expert = threadIndex(); expert < kExperts; expert += kThreads) {
     const float logit = logits[expert];
-    int slot = 0;
+    int assignment = 0;
 #pragma unroll 8
     for (int other = 0; other < kExperts; ++other)
-      slot += other < expert ? logits[other] >= logit : logits[other] > logit;
-    if (slot < kShape.chosen)
-      chosen[slot] = expert;
-    if (slot < kShape.chosen || !kShape.renormalize)
+      assignment += other < expert ? logits[other] >= logit : logits[other] > logit;
+    if (assignment < kShape.chosen)
+      chosen[assignment] = expert;
+    if (assignment < kShape.chosen || !kShape.renormalize)
       total += expf(logit - best);
   }
   total = blockReduce<Sum, kThreads>(total);
 
-  for (int slot = threadIndex(); slot < kShape.chosen; slot += kThreads) {
-    arguments.experts[row * kShape.chosen + slot] = chosen[slot];
-    arguments.weights[row * kShape.chosen + slot] = expf(logits[chosen[slot]] - best) / total;
+  for (int assignment = threadIndex(); assignment < kShape.chosen; assignment += kThreads) {
+    arguments.experts[row * kShape.chosen + assignment] = chosen[assignment];
+    arguments.weights[row * kShape.chosen + assignment] =
+        expf(logits[chosen[assignment]] - best) / total;
   }
 }
 

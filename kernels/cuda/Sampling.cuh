@@ -159,9 +159,9 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   const ScoreRow row = {arguments.logits + size_t{blockIdx.x} * vocabulary, vocabulary};
   const SamplingSettings settings = arguments.settings[blockIdx.x];
   const bool forBeams = settings.candidates > 0, sampling = settings.temperature > 0;
-  const bool penalized = settings.repetitionPenalty != 1 && settings.seat >= 0;
+  const bool penalized = settings.repetitionPenalty != 1 && settings.batchSlot >= 0;
   const size_t setWords = ceilDiv(vocabulary, 32);
-  unsigned *seen = arguments.seenTokens + max(settings.seat, 0) * setWords;
+  unsigned *seen = arguments.seenTokens + max(settings.batchSlot, 0) * setWords;
   Candidate *candidates = arguments.candidates + size_t{blockIdx.x} * kMaxCandidates;
 
   if (forBeams)
@@ -181,8 +181,8 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
     arguments.picked[blockIdx.x] = kNotFinite;
     if (forBeams)
       candidates[0] = {kNotFinite, -infinity(), -infinity()};
-    else if (settings.seat >= 0)
-      arguments.lastTokens[settings.seat] = 0;
+    else if (settings.batchSlot >= 0)
+      arguments.lastTokens[settings.batchSlot] = 0;
     return;
   }
   KeptTokens kept(row);
@@ -199,8 +199,8 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   if (threadIndex() != 0)
     return;
   arguments.picked[blockIdx.x] = token;
-  if (settings.seat >= 0)
-    arguments.lastTokens[settings.seat] = token;
+  if (settings.batchSlot >= 0)
+    arguments.lastTokens[settings.batchSlot] = token;
   if (penalized)
     seen[token / 32] |= 1U << token % 32;
 }

@@ -1,25 +1,25 @@
 // The head and its cross-entropy with no pass over the logits, for a type with f32's range.
 //
-// The product's own kernel turns each logit into E = exp(logit - shift), where a row's shift is
+// The matmul's own kernel turns each logit into E = exp(logit - shift), where a row's shift is
 // known beforehand, from its target's logit. With S the row's sum of E, the logits' gradient is
 // (E - S at the target) * lossWeight / S. So one element of E is mended, and the factor goes to the
-// small side of each product that follows. If a logit is too far above the shift for f32, the shift
-// is raised and the product runs again.
+// small side of each matmul that follows. If a logit is too far above the shift for f32, the shift
+// is raised and the matmul runs again.
 #pragma once
 
-#include "kernels/cuda/WarpgroupProduct.cuh"
+#include "kernels/cuda/WarpgroupMatmul.cuh"
 
 namespace llmc {
 
 struct ShiftedHeadShape {
-  WarpgroupProductShape product; ///< Its columns are the vocabulary, of any size.
-  int stride;                    ///< Of the rows of E: a multiple of 8.
+  WarpgroupMatmulShape matmul; ///< Its columns are the vocabulary, of any size.
+  int stride;                  ///< Of the rows of E: a multiple of 8.
   float softCap;
   bool inputGradient, weightGradient;
 };
 
 struct alignas(16) HeadRow {
-  float targetLogit; ///< As the product rounded it, like every other term of S.
+  float targetLogit; ///< As the matmul rounded it, like every other term of S.
   float shift;       ///< In base 2.
   float factor;      ///< lossWeight / S
 };
@@ -43,13 +43,13 @@ struct ShiftedHeadArguments {
   int *overflowed;
   TensorMap *maps;
   long long firstRow, endRow; ///< Of the chunk, which may be empty.
-  long long repeats;          ///< The product is to run only if a shift was raised.
+  long long repeats;          ///< The matmul is to run only if a shift was raised.
 };
 
 template <ShiftedHeadShape kShape, typename T>
 struct ShiftedHead {
-  static constexpr int kVocabulary = kShape.product.columns, kDepth = kShape.product.depth;
-  static constexpr int kTiles = ceilDiv(kVocabulary, kShape.product.tileColumns);
+  static constexpr int kVocabulary = kShape.matmul.columns, kSizeK = kShape.matmul.sizeK;
+  static constexpr int kTiles = ceilDiv(kVocabulary, kShape.matmul.tileColumns);
   static constexpr bool kDifferentiates = kShape.inputGradient || kShape.weightGradient;
   /// The target's E starts as 2^-64, and no E may pass 2^70. That allows a loss of 92.
   static constexpr float kHeadroom = 64, kMostExponent = 70;
@@ -64,7 +64,7 @@ struct ShiftedHead {
     return fmaf(logit, kLog2E, -shift);
   }
 
-  // As the epilogue of a WarpgroupProduct:
+  // As the epilogue of a WarpgroupMatmul:
 
   static constexpr int kLoads = 0;
   static constexpr bool kRoundsSums = true;
@@ -91,7 +91,7 @@ struct ShiftedHead {
   // What a warp does for one row of the chunk, in this order:
 
   LLMC_DEVICE void findShift(int row) const {
-    const T *weights = arguments.weight + size_t(targetOf(row)) * kDepth;
+    const T *weights = arguments.weight + size_t(targetOf(row)) * kSizeK;
     float sum = 0;
     forEachInput(row, [&](int first, const float (&inputs)[8]) {
       float factors[8];
@@ -136,16 +136,16 @@ struct ShiftedHead {
 #pragma unroll
         for (float &input : inputs)
           input *= factor;
-        storeVector(arguments.scaledInput + size_t(row) * kDepth + first, pack<T>(inputs));
+        storeVector(arguments.scaledInput + size_t(row) * kSizeK + first, pack<T>(inputs));
       });
   }
 
   LLMC_DEVICE void scaleGradient(int row) const {
     const float factor = arguments.headRows[row].factor;
     auto *gradient =
-        reinterpret_cast<float4 *>(arguments.inputGradient + (arguments.firstRow + row) * kDepth);
+        reinterpret_cast<float4 *>(arguments.inputGradient + (arguments.firstRow + row) * kSizeK);
 #pragma unroll 4
-    for (int index = laneIndex(); index < kDepth / 4; index += kWarpSize) {
+    for (int index = laneIndex(); index < kSizeK / 4; index += kWarpSize) {
       const float4 sums = gradient[index];
       gradient[index] = {sums.x * factor, sums.y * factor, sums.z * factor, sums.w * factor};
     }
@@ -212,9 +212,9 @@ private:
   /// Calls `visit(first column, 8 inputs)` for this lane's part of a row.
   template <typename Visit>
   LLMC_DEVICE void forEachInput(int row, Visit visit) const {
-    for (int first = 8 * laneIndex(); first < kDepth; first += 8 * kWarpSize) {
+    for (int first = 8 * laneIndex(); first < kSizeK; first += 8 * kWarpSize) {
       float inputs[8];
-      loadFloats(arguments.input + (arguments.firstRow + row) * kDepth + first, inputs);
+      loadFloats(arguments.input + (arguments.firstRow + row) * kSizeK + first, inputs);
       visit(first, inputs);
     }
   }
@@ -248,7 +248,7 @@ LLMC_DEVICE void stepHeadRows(const ShiftedHeadArguments<T> &arguments) {
     head.scaleGradient(row);
 }
 
-/// Launched as a warpgroupProduct is.
+/// Launched as a warpgroupMatmul is.
 template <ShiftedHeadShape kShape, typename T>
 LLMC_DEVICE void multiplyHead(const ShiftedHeadArguments<T> &arguments) {
   using Head = ShiftedHead<kShape, T>;
@@ -256,9 +256,9 @@ LLMC_DEVICE void multiplyHead(const ShiftedHeadArguments<T> &arguments) {
   followEarlierKernels();
   if (head.rows() <= 0 || (arguments.repeats && !*arguments.overflowed))
     return;
-  warpgroupProduct<kShape.product>(
-      WarpgroupProductArguments<T, Head>{arguments.input + arguments.firstRow * Head::kDepth,
-                                         arguments.weight, arguments.maps, head.rows(), head});
+  warpgroupMatmul<kShape.matmul>(
+      WarpgroupMatmulArguments<T, Head>{arguments.input + arguments.firstRow * Head::kSizeK,
+                                        arguments.weight, arguments.maps, head.rows(), head});
 }
 
 } // namespace llmc

@@ -4,9 +4,9 @@
 // among themselves. A block merges its warps' results, and the last of a token's blocks to finish
 // merges theirs.
 //
-// A short context costs only latency. Positions, seats and the block table come from the host, and
-// in a decode step a token's earlier pages come from earlier steps, so all are read before the
-// dependency wait. Any other step may write a page that two of its sequences share.
+// A short context costs only latency. Positions, batch slots and the block table come from the
+// host, and in a decode step a token's earlier pages come from earlier steps, so all are read
+// before the dependency wait. Any other step may write a page that two of its sequences share.
 #pragma once
 
 #include "kernels/cuda/ContextSplits.cuh"
@@ -91,12 +91,12 @@ LLMC_DEVICE void mergePartials(const Partial *partials, int count, int heads, Pa
 /// Takes a warp through its pages of a token's context.
 template <SplitAttentionShape kShape, typename Reader, typename T>
 LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &operands,
-                               const ContextSplit &split, int seat, int kvHead, const T *query,
+                               const ContextSplit &split, int batchSlot, int kvHead, const T *query,
                                int heads) {
   constexpr int kHeadDim = kShape.attention.headDim, kWarps = kShape.rule.warps;
   const int last = operands.positions[split.row], first = firstSeenBy(last, operands.window);
   const int firstPage = first / kPageSize, lastPage = last / kPageSize;
-  const int *pages = operands.pagesOf(seat);
+  const int *pages = operands.pagesOf(batchSlot);
   const int stride = split.count * kWarps;
   int index = firstPage + split.index * kWarps + uniformWarpIndex();
   int page = pages[min(index, lastPage)];
@@ -153,8 +153,8 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
   const int heads = min(kHeads, kAttention.group - firstHead);
   const size_t headsStart = headOffset<kAttention>(split.row, kvHead, firstHead);
   T *output = operands.output + headsStart;
-  const int seat = operands.seats[split.row];
-  if (seat < 0) {
+  const int batchSlot = operands.batchSlots[split.row];
+  if (batchSlot < 0) {
     waitForEarlierKernels();
 #pragma unroll 1
     for (int index = threadIndex(); index < heads * kAttention.headDim; index += kWarps * kWarpSize)
@@ -163,7 +163,8 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
   }
 
   Reader<kAttention, kHeads, T> reader;
-  attendToPages<kShape>(reader, operands, split, seat, kvHead, operands.query + headsStart, heads);
+  attendToPages<kShape>(reader, operands, split, batchSlot, kvHead, operands.query + headsStart,
+                        heads);
   __shared__ Partial byWarp[kWarps * kHeads];
   reader.save(byWarp + warpIndex() * kHeads);
   __syncthreads();

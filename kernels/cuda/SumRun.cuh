@@ -1,5 +1,5 @@
 // Eight neighbouring sums of a row on their way to the epilogue, and the kernel that finishes sums
-// which a product has left in memory.
+// which a matmul has left in memory.
 #pragma once
 
 #include "kernels/cuda/Quantized.cuh"
@@ -73,7 +73,7 @@ private:
 };
 
 struct FinishSumsShape {
-  int columns, depth, threads;
+  int columns, sizeK, threads;
   int splits;
   bool scaled; ///< Whether the sums lack their weights' scales.
 };
@@ -97,7 +97,7 @@ LLMC_DEVICE void finishSums(const FinishSumsArguments<T, Epilogue> &arguments) {
   for (int split = 0; split < kShape.splits; ++split)
     run.add(arguments.sums + (size_t(row) * kShape.splits + split) * kShape.columns);
   if constexpr (kShape.scaled)
-    run.scale(scalesOf(arguments.weight, kShape.columns, kShape.depth));
+    run.scale(scalesOf(arguments.weight, kShape.columns, kShape.sizeK));
   run.finish(arguments.epilogue, row);
 }
 

@@ -1,11 +1,11 @@
-// The m16n8k16 tensor-core product of 16-bit types, with f32 sums.
+// The m16n8k16 tensor-core matmul of 16-bit types, with f32 sums.
 //
 // A warp is 8 quads of 4 lanes. With q = quadIndex() and i = 2 * indexInQuad(), a lane holds
 //   of A [16, 16]: the pairs that start at (q, i), (q + 8, i), (q, i + 8) and (q + 8, i + 8);
 //   of B [16, 8]:  the pairs that run down from (i, q) and (i + 8, q);
 //   of the sums [16, 8]: (q, i), (q, i + 1), (q + 8, i) and (q + 8, i + 1).
 // A sum does not care how its terms are numbered. So when both operands come straight from global
-// memory, a lane loads 8 neighbours along k from each, and spends them over two products.
+// memory, a lane loads 8 neighbours along k from each, and spends them over two matmuls.
 #pragma once
 
 #include "kernels/cuda/Memory.cuh"

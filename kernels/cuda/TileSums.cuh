@@ -11,24 +11,24 @@
 namespace llmc {
 
 struct TileShape {
-  int columns, depth;
+  int columns, sizeK;
   int rows; ///< In a block: a multiple of 8.
-  int columnWarps, depthWarps;
-  int tiles;     ///< Of 16 columns, in a warp.
-  int stepDepth; ///< Of a stage: a power of two, and at least 64 and 32 * depthWarps.
+  int columnWarps, warpsAlongK;
+  int tiles; ///< Of 16 columns, in a warp.
+  int stepK; ///< Of a stage: a power of two, and at least 64 and 32 * warpsAlongK.
   int stages;
-  int splits; ///< Blocks that share the depth.
+  int splits; ///< Blocks that share K.
 };
 
 template <TileShape kShape, typename T, typename Weight>
 class TileSums {
 public:
   static constexpr int kColumns = kShape.columnWarps * kShape.tiles * 16;
-  static constexpr int kThreads = kShape.columnWarps * kShape.depthWarps * kWarpSize;
+  static constexpr int kThreads = kShape.columnWarps * kShape.warpsAlongK * kWarpSize;
 
   /// Starts to fetch the first weights, and touches nothing else.
   LLMC_DEVICE TileSums(const Weight *matrix, int firstColumn, int split)
-      : matrix_(matrix), firstColumn_(firstColumn), start_(split * kSteps * kStepDepth) {
+      : matrix_(matrix), firstColumn_(firstColumn), start_(split * kSteps * kStepK) {
 #pragma unroll
     for (int step = 0; step < min(kStages - 1, kSteps); ++step)
       copyWeights(step, stages()[step]);
@@ -40,10 +40,10 @@ public:
     using Copy = CopyPlan<T, kShape.rows>;
     const T *sources[Copy::kPasses];
     Copy::forEachRow([&](int pass, int row) {
-      sources[pass] = input + size_t(inputRowOf(min(row, rows - 1))) * kShape.depth;
+      sources[pass] = input + size_t(inputRowOf(min(row, rows - 1))) * kShape.sizeK;
     });
     const auto copyInput = [&](int step, Stage &stage) {
-      const int k = start_ + step * kStepDepth + Copy::offset();
+      const int k = start_ + step * kStepK + Copy::offset();
       Copy::forEachRow([&](int pass, int row) {
         copyAsync(&stage.input[row][Copy::offset()], sources[pass] + k, row < rows && inside(k));
       });
@@ -74,7 +74,7 @@ public:
   template <typename Visit>
   LLMC_DEVICE void forEachRun(int rows, Visit visit) const {
     // Four more columns put the rows that a warp writes at once in different banks.
-    auto &results = dynamicShared<float[kShape.depthWarps][kShape.rows][kColumns + 4]>();
+    auto &results = dynamicShared<float[kShape.warpsAlongK][kShape.rows][kColumns + 4]>();
     awaitCopies();
 #pragma unroll
     for (int tile = 0; tile < kShape.tiles; ++tile)
@@ -82,7 +82,7 @@ public:
       for (int group = 0; group < kRowGroups; ++group)
 #pragma unroll
         for (int index = 0; index < 4; ++index)
-          results[depthWarp()][group * 8 + 2 * indexInQuad() + index % 2]
+          results[warpAlongK()][group * 8 + 2 * indexInQuad() + index % 2]
                  [columnOf(tile) + quadIndex() + index / 2 * 8] = sums_[tile][group][index];
     __syncthreads();
 
@@ -94,27 +94,27 @@ public:
       if (run.column >= kShape.columns)
         continue;
 #pragma unroll
-      for (int warp = 0; warp < kShape.depthWarps; ++warp)
+      for (int warp = 0; warp < kShape.warpsAlongK; ++warp)
         run.addAligned(&results[warp][row][local]);
       visit(row, run);
     }
   }
 
 private:
-  static constexpr int kStages = kShape.stages, kStepDepth = kShape.stepDepth;
-  static constexpr int kSteps = ceilDiv(kShape.depth, kStepDepth *kShape.splits);
+  static constexpr int kStages = kShape.stages, kStepK = kShape.stepK;
+  static constexpr int kSteps = ceilDiv(kShape.sizeK, kStepK *kShape.splits);
   static constexpr int kRowGroups = kShape.rows / 8;
 
   /// Rows are padded by what a quad reads of one at a time, so that quads meet in no bank.
   struct alignas(16) Stage {
-    Weight weights[kColumns][kStepDepth + kVectorWidth<Weight>];
-    T input[kShape.rows][kStepDepth + kVectorWidth<Weight>];
+    Weight weights[kColumns][kStepK + kVectorWidth<Weight>];
+    T input[kShape.rows][kStepK + kVectorWidth<Weight>];
   };
 
   /// Which Vectors of a stage's `kRows` rows this thread copies.
   template <typename Element, int kRows>
   struct CopyPlan {
-    static constexpr int kThreadsPerRow = kStepDepth / kVectorWidth<Element>;
+    static constexpr int kThreadsPerRow = kStepK / kVectorWidth<Element>;
     static constexpr int kRowsPerPass = kThreads / kThreadsPerRow;
     static constexpr int kPasses = ceilDiv(kRows, kRowsPerPass);
     static_assert(kThreads % kThreadsPerRow == 0);
@@ -133,22 +133,22 @@ private:
   };
 
   LLMC_DEVICE static Stage *stages() { return &dynamicShared<Stage>(); }
-  LLMC_DEVICE static int depthWarp() { return warpIndex() / kShape.columnWarps; }
+  LLMC_DEVICE static int warpAlongK() { return warpIndex() / kShape.columnWarps; }
   LLMC_DEVICE static int columnOf(int tile) {
     return (warpIndex() % kShape.columnWarps * kShape.tiles + tile) * 16;
   }
   LLMC_DEVICE static bool inside(int k) {
-    return kShape.depth % (kStepDepth * kShape.splits) == 0 || k < kShape.depth;
+    return kShape.sizeK % (kStepK * kShape.splits) == 0 || k < kShape.sizeK;
   }
 
   /// What lies past an edge becomes zero.
   LLMC_DEVICE void copyWeights(int step, Stage &stage) const {
     using Copy = CopyPlan<Weight, kColumns>;
-    const int k = start_ + step * kStepDepth + Copy::offset();
-    const Weight *source = matrix_ + size_t(firstColumn_) * kShape.depth + k;
+    const int k = start_ + step * kStepK + Copy::offset();
+    const Weight *source = matrix_ + size_t(firstColumn_) * kShape.sizeK + k;
     Copy::forEachRow([&](int, int local) {
       const bool exists = kShape.columns % kColumns == 0 || firstColumn_ + local < kShape.columns;
-      copyAsync(&stage.weights[local][Copy::offset()], source + local * kShape.depth,
+      copyAsync(&stage.weights[local][Copy::offset()], source + local * kShape.sizeK,
                 exists && inside(k));
     });
   }
@@ -184,10 +184,10 @@ private:
   }
 
   LLMC_DEVICE void multiply(const Stage &stage) {
-    constexpr int kWarpDepth = kStepDepth / kShape.depthWarps;
+    constexpr int kWarpK = kStepK / kShape.warpsAlongK;
 #pragma unroll
-    for (int offset = 0; offset < kWarpDepth; offset += 32) {
-      const int k = depthWarp() * kWarpDepth + offset;
+    for (int offset = 0; offset < kWarpK; offset += 32) {
+      const int k = warpAlongK() * kWarpK + offset;
       FragmentA weights[kShape.tiles][2];
 #pragma unroll
       for (int tile = 0; tile < kShape.tiles; ++tile)

@@ -1,4 +1,4 @@
-// Hopper's warpgroup products, `wgmma`, and the tiles in shared memory that they read.
+// Hopper's warpgroup matmuls, `wgmma`, and the tiles in shared memory that they read.
 //
 // Four warps multiply 64 rows together, and each ends with the sums of 16, laid out as
 // TensorCore.cuh says. Only sm_90a has the instruction. In the PTX that later GPUs compile, each
@@ -46,38 +46,38 @@ LLMC_DEVICE void publishTiles() {
 }
 
 /// What a factor's stored rows run along: the result's rows or columns, or the sum's terms.
-enum class Along { Result, Depth };
+enum class Along { Result, K };
 
 /// A factor in a tile, from a row that is a multiple of 8.
 template <Along kAlong, typename T, int kRows, int kColumns>
 struct TileFactor {
-  static constexpr bool kTransposed = kAlong == Along::Depth;
+  static constexpr bool kTransposed = kAlong == Along::K;
   const SwizzledTile<T, kRows, kColumns> &tile;
   int firstRow;
 
-  /// Of the 16 terms from `depth` on.
-  LLMC_DEVICE unsigned long long describe(int depth) const {
+  /// Of the 16 terms from `sizeK` on.
+  LLMC_DEVICE unsigned long long describe(int sizeK) const {
     constexpr unsigned kRowBytes = 128, kPanelBytes = kRows * kRowBytes;
     constexpr unsigned long long kSwizzle = 1ULL << 62, kEightRows = 8ULL * kRowBytes / 16 << 32;
     const unsigned start = sharedAddress(&tile) + firstRow * kRowBytes;
     const unsigned step = kTransposed
-                              ? depth * kRowBytes
-                              : depth / kPanelColumns * kPanelBytes + depth % kPanelColumns * 2;
+                              ? sizeK * kRowBytes
+                              : sizeK / kPanelColumns * kPanelBytes + sizeK % kPanelColumns * 2;
     const unsigned nextPanel = (kTransposed ? kPanelBytes / 16 : 1) << 16;
     return kSwizzle | kEightRows | (start % (1U << 18) / 16 + (nextPanel + step / 16));
   }
 
   /// This warp's rows of a left factor.
-  LLMC_DEVICE FragmentA loadA(int depth) const {
+  LLMC_DEVICE FragmentA loadA(int sizeK) const {
     static_assert(!kTransposed);
     const int row = warpIndex() % kWarpgroupWarps * 16 + laneIndex() % 16;
-    return loadMatrices<false>(at(row, depth + laneIndex() / 16 * 8));
+    return loadMatrices<false>(at(row, sizeK + laneIndex() / 16 * 8));
   }
-  LLMC_DEVICE FragmentPairB loadB(int column, int depth) const {
+  LLMC_DEVICE FragmentPairB loadB(int column, int sizeK) const {
     const int lane = laneIndex();
     return asB(loadMatrices<kTransposed>(
-        kTransposed ? at(depth + lane % 16, column + lane / 16 * 8)
-                    : at(column + lane % 8 + lane / 16 * 8, depth + lane / 8 % 2 * 8)));
+        kTransposed ? at(sizeK + lane % 16, column + lane / 16 * 8)
+                    : at(column + lane % 8 + lane / 16 * 8, sizeK + lane / 8 % 2 * 8)));
   }
 
 private:
@@ -91,10 +91,10 @@ factorIn(const SwizzledTile<T, kRows, kColumns> &tile, int firstRow = 0) {
 }
 
 /// A left factor whose rows each warp holds.
-template <int kDepth>
+template <int kSizeK>
 struct HeldFactor {
-  FragmentA steps[kDepth / 16];
-  LLMC_DEVICE const FragmentA &loadA(int depth) const { return steps[depth / 16]; }
+  FragmentA steps[kSizeK / 16];
+  LLMC_DEVICE const FragmentA &loadA(int sizeK) const { return steps[sizeK / 16]; }
 };
 
 } // namespace llmc
@@ -113,23 +113,23 @@ LLMC_DEVICE void pinSums(float (&sums)[kTiles][4]) {
     asm volatile("" : "+f"(sums[index / 4][index % 4])::"memory");
 }
 
-/// Starts `sums = left * right` over `kDepth` terms, or `+=` if it `adds`. All four warps must call
-/// this, and none may touch the sums or the factors before awaitProducts().
-template <typename T, int kDepth, int kTiles, typename Left, typename Right>
-LLMC_DEVICE void startProduct(float (&sums)[kTiles][4], const Left &left, const Right &right,
-                              bool adds) {
+/// Starts `sums = left * right` over `kSizeK` terms, or `+=` if it `adds`. All four warps must call
+/// this, and none may touch the sums or the factors before awaitMatmuls().
+template <typename T, int kSizeK, int kTiles, typename Left, typename Right>
+LLMC_DEVICE void startMatmul(float (&sums)[kTiles][4], const Left &left, const Right &right,
+                             bool adds) {
 #ifdef LLMC_HOPPER
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int depth = 0; depth < kDepth; depth += 16) {
+  for (int sizeK = 0; sizeK < kSizeK; sizeK += 16) {
     const auto issue = [&](const auto &a) {
-      issueWarpgroupProduct<T, Right::kTransposed>(sums, a, right.describe(depth),
-                                                   adds || depth > 0);
+      issueWarpgroupMatmul<T, Right::kTransposed>(sums, a, right.describe(sizeK),
+                                                  adds || sizeK > 0);
     };
-    if constexpr (kSame<Left, HeldFactor<kDepth>>)
-      issue(left.loadA(depth));
+    if constexpr (kSame<Left, HeldFactor<kSizeK>>)
+      issue(left.loadA(sizeK));
     else
-      issue(left.describe(depth));
+      issue(left.describe(sizeK));
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 #else
@@ -137,11 +137,11 @@ LLMC_DEVICE void startProduct(float (&sums)[kTiles][4], const Left &left, const 
   for (int index = 0; index < 4 * kTiles; ++index)
     sums[index / 4][index % 4] = adds ? sums[index / 4][index % 4] : 0;
 #pragma unroll
-  for (int depth = 0; depth < kDepth; depth += 16) {
-    const FragmentA a = left.loadA(depth);
+  for (int sizeK = 0; sizeK < kSizeK; sizeK += 16) {
+    const FragmentA a = left.loadA(sizeK);
 #pragma unroll
     for (int tile = 0; tile < kTiles; tile += 2) {
-      const FragmentPairB b = right.loadB(tile * 8, depth);
+      const FragmentPairB b = right.loadB(tile * 8, sizeK);
       multiplyAdd<T>(sums[tile], a, b.left);
       multiplyAdd<T>(sums[tile + 1], a, b.right);
     }
@@ -149,9 +149,9 @@ LLMC_DEVICE void startProduct(float (&sums)[kTiles][4], const Left &left, const 
 #endif
 }
 
-/// Waits for all but the newest `kPending` products. `finished` are the sums that are used next.
+/// Waits for all but the newest `kPending` matmuls. `finished` are the sums that are used next.
 template <int kPending, typename... Sums>
-LLMC_DEVICE void awaitProducts(Sums &...finished) {
+LLMC_DEVICE void awaitMatmuls(Sums &...finished) {
 #ifdef LLMC_HOPPER
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   (pinSums(finished), ...);

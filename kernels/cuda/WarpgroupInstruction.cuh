@@ -58,8 +58,8 @@ namespace llmc {
 
 /// Over 16 terms. `left` is a FragmentA or, like `right`, the descriptor of a tile.
 template <typename T, bool kTransposed, int kTiles, typename Left>
-LLMC_DEVICE void issueWarpgroupProduct(float (&sums)[kTiles][4], const Left &left,
-                                       unsigned long long right, bool adds) {
+LLMC_DEVICE void issueWarpgroupMatmul(float (&sums)[kTiles][4], const Left &left,
+                                      unsigned long long right, bool adds) {
   static_assert(kTiles == 4 || (kTiles % 8 == 0 && kTiles <= 32));
   LLMC_WGMMA(32, 16, 16, 17, 18, 19, 20, 21, 22)
   LLMC_WGMMA(64, 32, 32, 33, 34, 35, 36, 37, 38)

@@ -1,7 +1,7 @@
 #include "kernels/problems/CollectivePlans.h"
 
 #include "kernels/abi/Training.h"
-#include "kernels/cpu/Words.h"
+#include "kernels/cpu/Arguments.h"
 #include "kernels/cuda/plan/CudaSource.h"
 
 #include <fmt/core.h>
@@ -81,21 +81,21 @@ private:
     const int64_t size = byteSize(problem_.type);
     const Argument parts = reserveScratch(routine_, problem_.maxRows * width * size);
     const Argument turns = perRow(width, turn), ranks = Argument::bits(problem_.ranks);
-    std::vector<Argument> words = {separates ? operand : parts, separates ? parts : operand};
+    std::vector<Argument> arguments = {separates ? operand : parts, separates ? parts : operand};
     Launch launch;
     if (sources_.computeCapability() == 0) {
-      words.insert(words.end(), {separates ? turns : ranks, separates ? ranks : turns,
-                                 Argument::bits(run * size)});
-      launch = {.name = cpu::kInterleaveKernel, .arguments = std::move(words)};
+      arguments.insert(arguments.end(), {separates ? turns : ranks, separates ? ranks : turns,
+                                         Argument::bits(run * size)});
+      launch = {.name = cpu::kInterleaveKernel, .arguments = std::move(arguments)};
     } else {
-      words.push_back(turns);
-      launch = cudaLaunch(run * size, width * size, separates, std::move(words));
+      arguments.push_back(turns);
+      launch = cudaLaunch(run * size, width * size, separates, std::move(arguments));
     }
     return {width > turn, true, parts, std::move(launch)};
   }
 
   Launch cudaLaunch(int64_t runBytes, int64_t rowBytes, bool separates,
-                    std::vector<Argument> words) {
+                    std::vector<Argument> arguments) {
     constexpr int64_t kThreads = 256, kMostBlocks = 8 * kMultiprocessors;
     constexpr std::string_view kUnits[] = {"unsigned char", "unsigned short", "unsigned",
                                            "unsigned long long", "Vector"};
@@ -112,7 +112,7 @@ private:
     Extent blocks =
         Extent::of(Symbol::Rows, std::min(rowBytes / unit, kMostBlocks * kThreads), kThreads);
     blocks.limit = kMostBlocks;
-    return sources_.add(kernel, {blocks}, std::move(words));
+    return sources_.add(kernel, {blocks}, std::move(arguments));
   }
 
   const CollectiveProblem &problem_;

@@ -11,7 +11,7 @@
 
 namespace llmc {
 
-/// What happens to a product's sums, emitted from the IR. It sees adjacent columns in pairs, and
+/// What happens to a matmul's sums, emitted from the IR. It sees adjacent columns in pairs, and
 /// is called once for each pair of each row. With an odd column count the last `second` is 0.
 ///
 /// CUDA: `code` is C++ that defines
@@ -22,7 +22,7 @@ namespace llmc {
 ///   void (void *const *operands, int64_t row, int64_t firstPair, int64_t pairs, const float *sums)
 /// where `sums` holds 2 * pairs values.
 struct Epilogue {
-  /// Lets a library skip the call when its own product does the same.
+  /// Lets a library skip the call when its own matmul does the same.
   enum class Form : uint8_t {
     General,
     Store,       ///< operands[0][row, column] = sum, as `outputType`.
@@ -44,17 +44,17 @@ enum class NormKind : uint8_t { None, Rms, Layer };
 
 /// `epilogue(norm(input) * weight^T)`. The epilogue's operands follow the four named here.
 ///
-/// A quantized weight has its scales at scalesOffset(columns, depth). Each sum is multiplied by its
+/// A quantized weight has its scales at scalesOffset(columns, K). Each sum is multiplied by its
 /// column's scale before the epilogue sees it.
-struct ProductProblem {
+struct MatmulProblem {
   enum Operand {
-    kInput,  ///< [rows, depth] of inputType.
-    kWeight, ///< [columns, depth] of weightType. Never written.
-    kGain,   ///< [depth] f32, never written. Not to be read without a norm.
-    kShift,  ///< [depth] f32, never written. Not to be read unless the norm is Layer.
+    kInput,  ///< [rows, K] of inputType.
+    kWeight, ///< [columns, K] of weightType. Never written.
+    kGain,   ///< [K] f32, never written. Not to be read without a norm.
+    kShift,  ///< [K] f32, never written. Not to be read unless the norm is Layer.
     kFirstEpilogueOperand
   };
-  int64_t maxRows = 1, columns = 0, depth = 0;
+  int64_t maxRows = 1, columns = 0, sizeK = 0;
   /// F32 under a norm, and otherwise the library's activationType().
   DataType inputType = DataType::F32;
   DataType weightType = DataType::F32;
@@ -65,13 +65,13 @@ struct ProductProblem {
   DataType widenedType = DataType::F32; ///< With a quantized weight, the activationType().
   Tuning tuning;
 
-  /// The float type in which the weight enters the product.
+  /// The float type in which the weight enters the matmul.
   DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
 
 /// Causal attention over a paged cache that already holds this step's keys and values.
-/// Slots past a token's position hold stale or unwritten data, and must not be read.
-/// No kernel writes positions, seats, starts or the block table, so they may be read before a
+/// Entries past a token's position hold stale or unwritten data, and must not be read.
+/// No kernel writes positions, batch slots, starts or the block table, so they may be read before a
 /// dependency wait. In a decode step, so may the pages before a token's own.
 struct AttentionProblem {
   enum Operand {
@@ -79,12 +79,12 @@ struct AttentionProblem {
     kKeys,       ///< [pages, kvHeads, kPageSize, headDim] of cacheType.
     kValues,     ///< Like kKeys.
     kPositions,  ///< [rows] i32, consecutive within a sequence. A token sees 0..position.
-    kSeats,      ///< [rows] i32: the token's row of kBlockTable, or -1 for padding.
+    kBatchSlots, ///< [rows] i32: the token's row of kBlockTable, or -1 for padding.
     kStarts,     ///< [sequences + 1] i32: each sequence's first row. Padding sequences are empty.
-    kBlockTable, ///< [seats, pagesPerSeat] i32 page numbers.
+    kBlockTable, ///< [batch slots, pagesPerBatchSlot] i32 page numbers.
     kOutput,     ///< Like kQuery.
   };
-  int64_t maxRows = 1, maxSequences = 1, maxContext = 1, pagesPerSeat = 1;
+  int64_t maxRows = 1, maxSequences = 1, maxContext = 1, pagesPerBatchSlot = 1;
   int64_t heads = 0, kvHeads = 0;
   int64_t headDim = 0; ///< Any size from 1 to kMaxHeadDim.
   DataType cacheType = DataType::F32;
@@ -100,8 +100,8 @@ struct SamplingProblem {
   enum Operand {
     kLogits,     ///< [rows, vocabulary] f32. May be overwritten.
     kSettings,   ///< [rows] SamplingSettings.
-    kSeenTokens, ///< [2 * seats, ceil(vocabulary / 32)] u32 bit sets; gains the picked token.
-    kLastTokens, ///< [seats] i32; receives the picked token, or after a NaN any valid one.
+    kSeenTokens, ///< [2 * batch slots, ceil(vocabulary / 32)] u32 bit sets; gains the picked token.
+    kLastTokens, ///< [batch slots] i32; receives the picked token, or after a NaN any valid one.
     kPicked,     ///< [rows] i32; receives it too, or kNotFinite.
     kCandidates, ///< [rows, kMaxCandidates] Candidate.
   };
@@ -119,24 +119,25 @@ struct RoutingProblem {
   bool renormalize = false; ///< Scales the chosen weights to sum to 1.
 };
 
-/// A product in which each of a token's `chosen` slots uses its own expert's matrix. Only chosen
-/// experts are read. The epilogue's `row` is token * chosen + slot, and its form is not used.
-/// A quantized weight has [experts, columns] scales at scalesOffset(experts * columns, depth).
-struct GroupedProductProblem {
+/// A matmul in which each of a token's `chosen` assignments uses its own expert's matrix. Only
+/// chosen experts are read. The epilogue's `row` is token * chosen + assignment, and its form is
+/// not used. A quantized weight has [experts, columns] scales at scalesOffset(experts * columns,
+/// K).
+struct GroupedMatmulProblem {
   enum Operand {
-    kInput,   ///< [rows, depth], or [rows, chosen, depth] if inputPerSlot; activationType().
-    kWeight,  ///< [experts, columns, depth] of weightType. Never written.
+    kInput,   ///< [rows, K], or [rows, chosen, K] if inputPerAssignment; activationType().
+    kWeight,  ///< [experts, columns, K] of weightType. Never written.
     kExperts, ///< [rows, chosen] i32.
     kFirstEpilogueOperand
   };
-  int64_t maxRows = 1, experts = 0, chosen = 0, columns = 0, depth = 0;
-  bool inputPerSlot = false;
+  int64_t maxRows = 1, experts = 0, chosen = 0, columns = 0, sizeK = 0;
+  bool inputPerAssignment = false;
   DataType weightType = DataType::F32;
   Epilogue epilogue;
   DataType widenedType = DataType::F32; ///< With a quantized weight, the activationType().
   Tuning tuning;
 
-  /// The float type in which the weight enters the product.
+  /// The float type in which the weight enters the matmul.
   DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
 
@@ -151,15 +152,15 @@ class KernelLibrary {
 public:
   virtual ~KernelLibrary() = default;
 
-  /// How products and attention want their inputs stored in a model of `modelType`.
+  /// How matmuls and attention want their inputs stored in a model of `modelType`.
   virtual DataType activationType(DataType modelType) const = 0;
-  /// Whether the product kernels take this inner size. Others go by the general road.
-  virtual bool takesDepth(int64_t depth) const = 0;
+  /// Whether the matmul kernels take this inner size. Others go by the general road.
+  virtual bool takesK(int64_t sizeK) const = 0;
   /// The same for a quantized weight.
-  virtual bool takesQuantizedDepth(int64_t depth) const { return takesDepth(depth); }
+  virtual bool takesQuantizedK(int64_t sizeK) const { return takesK(sizeK); }
 
-  virtual RoutinePlan plan(const ProductProblem &problem) const = 0;
-  virtual RoutinePlan plan(const GroupedProductProblem &problem) const = 0;
+  virtual RoutinePlan plan(const MatmulProblem &problem) const = 0;
+  virtual RoutinePlan plan(const GroupedMatmulProblem &problem) const = 0;
   virtual RoutinePlan plan(const AttentionProblem &problem) const = 0;
   virtual RoutinePlan plan(const SamplingProblem &problem) const = 0;
   virtual RoutinePlan plan(const RoutingProblem &problem) const = 0;

@@ -35,9 +35,9 @@ void visitFields(Epilogue &epilogue, auto &&field) {
   epilogue.wideCode = wide ? "#error Only the presence of this code is known." : "";
 }
 
-void visitFields(ProductProblem &problem, auto &&field) {
+void visitFields(MatmulProblem &problem, auto &&field) {
   field("columns", problem.columns);
-  field("depth", problem.depth);
+  field("depth", problem.sizeK);
   field("weight", problem.weightType);
   field("widened", problem.widenedType);
   field("input", problem.inputType);
@@ -45,14 +45,14 @@ void visitFields(ProductProblem &problem, auto &&field) {
   visitFields(problem.epilogue, field);
 }
 
-void visitFields(GroupedProductProblem &problem, auto &&field) {
+void visitFields(GroupedMatmulProblem &problem, auto &&field) {
   field("experts", problem.experts);
   field("chosen", problem.chosen);
   field("columns", problem.columns);
-  field("depth", problem.depth);
+  field("depth", problem.sizeK);
   field("weight", problem.weightType);
   field("widened", problem.widenedType);
-  field("per_slot", problem.inputPerSlot);
+  field("per_slot", problem.inputPerAssignment);
   visitFields(problem.epilogue, field);
 }
 
@@ -80,18 +80,17 @@ void readValue(std::string_view word, Value &value) {
 
 bool isFloat(DataType type) { return floatTypeNamed(nameOf(type)).has_value(); }
 
-bool hasSoundWeight(const auto &product, const KernelLibrary &library) {
-  const bool quantized = isQuantized(product.weightType);
-  return product.columns > 0 && product.depth > 0 && isFloat(product.factorType()) &&
-         isFloat(product.epilogue.outputType) &&
-         (product.epilogue.wideCode.empty() || product.columns % 8 == 0) &&
-         (quantized ? library.takesQuantizedDepth(product.depth)
-                    : library.takesDepth(product.depth));
+bool hasSoundWeight(const auto &matmul, const KernelLibrary &library) {
+  const bool quantized = isQuantized(matmul.weightType);
+  return matmul.columns > 0 && matmul.sizeK > 0 && isFloat(matmul.factorType()) &&
+         isFloat(matmul.epilogue.outputType) &&
+         (matmul.epilogue.wideCode.empty() || matmul.columns % 8 == 0) &&
+         (quantized ? library.takesQuantizedK(matmul.sizeK) : library.takesK(matmul.sizeK));
 }
 
 // Each fills in what the text leaves out, and says whether the library takes the result.
 
-bool complete(ProductProblem &problem, const KernelLibrary &library) {
+bool complete(MatmulProblem &problem, const KernelLibrary &library) {
   problem.epsilon = 1e-5F;
   return hasSoundWeight(problem, library) &&
          problem.inputType == (problem.norm == NormKind::None
@@ -99,13 +98,13 @@ bool complete(ProductProblem &problem, const KernelLibrary &library) {
                                    : DataType::F32);
 }
 
-bool complete(GroupedProductProblem &problem, const KernelLibrary &library) {
+bool complete(GroupedMatmulProblem &problem, const KernelLibrary &library) {
   return hasSoundWeight(problem, library) && problem.chosen > 0 &&
          problem.chosen <= problem.experts;
 }
 
 bool complete(AttentionProblem &problem, const KernelLibrary & /*library*/) {
-  problem.pagesPerSeat = ceilDiv(problem.maxContext, kPageSize);
+  problem.pagesPerBatchSlot = ceilDiv(problem.maxContext, kPageSize);
   return isFloat(problem.cacheType) && problem.maxContext > 0 && problem.kvHeads > 0 &&
          problem.heads > 0 && problem.heads % problem.kvHeads == 0 && problem.headDim > 0 &&
          problem.headDim <= kMaxHeadDim;
@@ -133,7 +132,7 @@ std::optional<OpenProblem> parseProblem(std::string_view text, const KernelLibra
       readValue(rest.substr(0, rest.find(' ')), value);
     }
   };
-  for (OpenProblem problem : {OpenProblem(ProductProblem()), OpenProblem(GroupedProductProblem()),
+  for (OpenProblem problem : {OpenProblem(MatmulProblem()), OpenProblem(GroupedMatmulProblem()),
                               OpenProblem(AttentionProblem())}) {
     std::visit([&](auto &each) { visitFields(each, read); }, problem);
     // Whatever was missing, malformed or left over shows in the text written back.

@@ -8,7 +8,7 @@
 namespace llmc {
 
 /// The problems that have a Tuning.
-using OpenProblem = std::variant<ProductProblem, GroupedProductProblem, AttentionProblem>;
+using OpenProblem = std::variant<MatmulProblem, GroupedMatmulProblem, AttentionProblem>;
 
 /// Such as "product columns=576 depth=1536 ...": all that bears on speed but the limits on rows.
 std::string textOf(OpenProblem problem);

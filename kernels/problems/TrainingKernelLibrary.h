@@ -8,28 +8,28 @@
 
 namespace llmc {
 
-/// `output[columns, depth] (+)= gradient^T * input`: the gradient of a product's weight.
+/// `output[columns, sizeK] (+)= gradient^T * input`: the gradient of a matmul's weight.
 struct OuterProductProblem {
   enum Operand {
     kGradient, ///< [rows, columns] narrow.
-    kInput,    ///< [rows, depth] narrow.
-    kOutput,   ///< [columns, depth] f32.
+    kInput,    ///< [rows, K] narrow.
+    kOutput,   ///< [columns, K] f32.
   };
-  int64_t maxRows = 1, columns = 0, depth = 0; ///< Any sizes, down to a LoRA rank of 1.
+  int64_t maxRows = 1, columns = 0, sizeK = 0; ///< Any sizes, down to a LoRA rank of 1.
   DataType type = DataType::F32;
   bool accumulate = false;
 };
 
-/// The same for each expert, over the slots that chose it.
+/// The same for each expert, over the assignments that chose it.
 struct GroupedOuterProductProblem {
   enum Operand {
     kGradient, ///< [rows, chosen, columns] narrow.
-    kInput,    ///< [rows, depth], or [rows, chosen, depth] if inputPerSlot; narrow.
+    kInput,    ///< [rows, K], or [rows, chosen, K] if inputPerAssignment; narrow.
     kExperts,  ///< [rows, chosen] i32.
-    kOutput,   ///< [experts, columns, depth] f32.
+    kOutput,   ///< [experts, columns, K] f32.
   };
-  int64_t maxRows = 1, experts = 0, chosen = 0, columns = 0, depth = 0;
-  bool inputPerSlot = false;
+  int64_t maxRows = 1, experts = 0, chosen = 0, columns = 0, sizeK = 0;
+  bool inputPerAssignment = false;
   DataType type = DataType::F32;
   bool accumulate = false;
 };
@@ -89,19 +89,19 @@ struct PackedAttentionProblem {
   Columns inputs, gradients; ///< Only the CUDA library takes these.
 };
 
-/// The head's product and the cross-entropy in one, a chunk of rows at a time, so that scratch
+/// The head's matmul and the cross-entropy in one, a chunk of rows at a time, so that scratch
 /// stays far below rows x vocabulary. The loss is `-sum of lossWeights[row] * logprobs[row]`.
 struct HeadLossProblem {
   enum Operand {
-    kInput,          ///< [rows, depth] narrow.
-    kWeight,         ///< [vocabulary, depth] of `type`.
+    kInput,          ///< [rows, K] narrow.
+    kWeight,         ///< [vocabulary, K] of `type`.
     kTargets,        ///< [rows] i32.
     kLossWeights,    ///< [rows] f32. Rows of weight 0 may be skipped, with zeros in their outputs.
     kLogprobs,       ///< Out: [rows] f32, of the target.
-    kInputGradient,  ///< Out, if inputGradient: [rows, depth] f32.
-    kWeightGradient, ///< Added to, if weightGradient: [vocabulary, depth] f32.
+    kInputGradient,  ///< Out, if inputGradient: [rows, K] f32.
+    kWeightGradient, ///< Added to, if weightGradient: [vocabulary, K] f32.
   };
-  int64_t maxRows = 1, vocabulary = 0, depth = 0; ///< Any sizes.
+  int64_t maxRows = 1, vocabulary = 0, sizeK = 0; ///< Any sizes.
   DataType type = DataType::F32;
   float softCap = 0; ///< Logits become softCap * tanh(logit / softCap); 0 is off.
   bool inputGradient = false, weightGradient = false;
@@ -137,11 +137,11 @@ class TrainingKernelLibrary {
 public:
   virtual ~TrainingKernelLibrary() = default;
 
-  /// The gradient of a product's input: the weight is [depth, columns], or [experts, depth,
-  /// columns]. There is no norm, a grouped input is always per slot, and any depth and columns are
-  /// taken.
-  virtual RoutinePlan planTransposed(const ProductProblem &problem) const = 0;
-  virtual RoutinePlan planTransposed(const GroupedProductProblem &problem) const = 0;
+  /// The gradient of a matmul's input: the weight is [K, columns], or [experts, K,
+  /// columns]. There is no norm, a grouped input is always per assignment, and any K and columns
+  /// are taken.
+  virtual RoutinePlan planTransposed(const MatmulProblem &problem) const = 0;
+  virtual RoutinePlan planTransposed(const GroupedMatmulProblem &problem) const = 0;
 
   virtual RoutinePlan plan(const OuterProductProblem &problem) const = 0;
   virtual RoutinePlan plan(const GroupedOuterProductProblem &problem) const = 0;

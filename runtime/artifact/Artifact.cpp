@@ -51,7 +51,7 @@ RoutineCost Artifact::costOf(const Command &command) const {
                                                         : RoutineCost();
 }
 
-int64_t Artifact::pagesPerSeat() const { return ceilDiv(maxSequenceLength, kPageSize); }
+int64_t Artifact::pagesPerBatchSlot() const { return ceilDiv(maxSequenceLength, kPageSize); }
 
 int64_t Artifact::stepBufferBytes(StepBuffer buffer, Use use) const {
   constexpr int64_t kWord = 4;
@@ -63,7 +63,7 @@ int64_t Artifact::stepBufferBytes(StepBuffer buffer, Use use) const {
   switch (buffer) {
   case StepBuffer::Tokens:
   case StepBuffer::Positions:
-  case StepBuffer::Seats:
+  case StepBuffer::BatchSlots:
   case StepBuffer::Slots:
   case StepBuffer::Targets:
   case StepBuffer::Logprobs:
@@ -78,7 +78,7 @@ int64_t Artifact::stepBufferBytes(StepBuffer buffer, Use use) const {
   case StepBuffer::Settings:
     return maxBatch * int64_t{sizeof(SamplingSettings)};
   case StepBuffer::BlockTable:
-    return maxBatch * pagesPerSeat() * kWord;
+    return maxBatch * pagesPerBatchSlot() * kWord;
   case StepBuffer::SeenTokens:
     return 2 * maxBatch * ceilDiv(vocabulary, 32) * kWord;
   case StepBuffer::Candidates:

@@ -106,29 +106,30 @@ struct Weight {
   WeightRole role = WeightRole::Frozen;
   /// The replicas that divide the array between them. With more than 1, each holds one run of its
   /// elements, in order, and as much of the arrays beside it. A step gathers it where it is used.
-  int64_t holders = 1;
+  int64_t shards = 1;
 
-  int64_t heldElements() const { return rows * columns / holders; }
-  int64_t bytes() const { return matrixBytes(type, rows, columns, holders); }
+  int64_t shardElements() const { return rows * columns / shards; }
+  int64_t bytes() const { return matrixBytes(type, rows, columns, shards); }
   /// Of its gradient, and of each other f32 array that goes with it.
-  int64_t stateBytes() const { return heldElements() * byteSize(DataType::F32); }
+  int64_t stateBytes() const { return shardElements() * byteSize(DataType::F32); }
   bool operator==(const Weight &) const = default;
 };
 
 /// The arrays through which the host drives a step. T is the step's tokens, S its sequences, and a
-/// seat is one of the maxBatch places that a sequence holds from step to step.
+/// batch slot is one of the maxBatch places that a sequence holds from step to step.
 enum class StepBuffer : uint8_t {
-  Tokens,     ///< [T] i32. A negative value -1 - seat stands for LastTokens[seat]. Padding: 0.
+  Tokens, ///< [T] i32. A negative value -1 - batch slot stands for LastTokens[batch slot]. Padding:
+          ///< 0.
   Positions,  ///< [T] i32. Padding: 0.
-  Seats,      ///< [T] i32. Padding: -1.
+  BatchSlots, ///< [T] i32. Padding: -1.
   Slots,      ///< [T] i32: page * kPageSize + offset, where the token is cached. Padding: page 0.
   Targets,    ///< [T] i32: the token whose log-probability Score reports. Padding: 0.
   Starts,     ///< [S + 1] i32: each sequence's first token. Padding sequences are empty.
   LastRows,   ///< [S] i32: each sequence's last token. Padding: 0.
-  Settings,   ///< [S] SamplingSettings. Padding: greedy, with seat -1.
-  BlockTable, ///< [maxBatch, pagesPerSeat] i32, kept between steps.
-  /// [2 * maxBatch, ceil(vocabulary / 32)] u32 bit sets, kept between steps: what each seat has
-  /// seen, and then what each may not pick.
+  Settings,   ///< [S] SamplingSettings. Padding: greedy, with batch slot -1.
+  BlockTable, ///< [maxBatch, pagesPerBatchSlot] i32, kept between steps.
+  /// [2 * maxBatch, ceil(vocabulary / 32)] u32 bit sets, kept between steps: what each batch slot
+  /// has seen, and then what each may not pick.
   SeenTokens,
   LastTokens,  ///< [maxBatch] i32, kept between steps.
   Picked,      ///< Out: [S] i32, or kNotFinite.
@@ -378,7 +379,7 @@ struct Artifact {
   Training training;
   std::vector<RoutineCost> routineCosts; ///< One for each routine, or none. For reports alone.
   /// All ranks run the same programs, and every size here is one rank's: `maxBatch` counts the
-  /// seats of one replica. `parameters` and the FLOPs in `training` stay the whole model's.
+  /// batch slots of one replica. `parameters` and the FLOPs in `training` stay the whole model's.
   Mesh mesh;
   std::string layout; ///< Its name, for reports.
   std::vector<CollectiveNote> collectives;
@@ -398,7 +399,7 @@ struct Artifact {
   /// A copy's cost is its bytes. An event has none, nor has anything without `routineCosts`.
   RoutineCost costOf(const Command &command) const;
   /// ceil(maxSequenceLength / kPageSize).
-  int64_t pagesPerSeat() const;
+  int64_t pagesPerBatchSlot() const;
   /// What the largest step of any program of that use needs.
   int64_t stepBufferBytes(StepBuffer buffer, Use use = Use::Serving) const;
   bool operator==(const Artifact &) const = default;

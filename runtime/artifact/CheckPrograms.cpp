@@ -130,7 +130,7 @@ private:
     case Space::HostArena:
       return program_.hostArenaBytes - buffer.index;
     case Space::Cache:
-      return artifact_.cachePageBytes[buffer.index] * (1 + artifact_.pagesPerSeat());
+      return artifact_.cachePageBytes[buffer.index] * (1 + artifact_.pagesPerBatchSlot());
     case Space::Step:
       return artifact_.stepBufferBytes(static_cast<StepBuffer>(buffer.index),
                                        useOf(program_.phase));

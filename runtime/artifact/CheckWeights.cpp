@@ -46,7 +46,7 @@ Status checkShares(const WeightPiece &piece, const Weight &weight, const Mesh &m
     return fail("its owner is on other axes than the first piece's");
   LLMC_TRY(checkRange("the owner", piece.owner, 0, mesh.size(piece.ownerAxes) - 1));
 
-  const AxisSet holding = holdingAxes(weight, mesh);
+  const AxisSet holding = fsdpAxes(weight, mesh);
   const auto uses = std::popcount(piece.ownerAxes) + std::popcount(holding) +
                     std::ssize(piece.rowShare.cuts) + std::ssize(piece.columnShare.cuts);
   if (uses != std::popcount(dividingAxes(piece) | holding))
@@ -116,12 +116,12 @@ Status checkCoverageOfEachOwner(const Weight &weight, const Mesh &mesh) {
   return byOwner.size() == 1 ? check(byOwner.front()) : checkEach("owner", byOwner, check);
 }
 
-Status checkHolders(const Weight &weight, const Mesh &mesh) {
-  if (weight.holders != 1 && weight.holders != mesh.replicas())
-    return fail("it has {} holders among {} replicas", weight.holders, mesh.replicas());
-  if (!isQuantized(weight.type) && weight.rows * weight.columns % weight.holders != 0)
-    return fail("its {} elements do not divide among {} holders", weight.rows * weight.columns,
-                weight.holders);
+Status checkShards(const Weight &weight, const Mesh &mesh) {
+  if (weight.shards != 1 && weight.shards != mesh.replicas())
+    return fail("it has {} shards among {} replicas", weight.shards, mesh.replicas());
+  if (!isQuantized(weight.type) && weight.rows * weight.columns % weight.shards != 0)
+    return fail("its {} elements do not divide among {} shards", weight.rows * weight.columns,
+                weight.shards);
   return {};
 }
 
@@ -137,7 +137,7 @@ Status checkWeights(const std::vector<Weight> &weights, const Mesh &mesh) {
     LLMC_TRY(checkEnum("the role", weight.role, WeightRole::Adapter));
     LLMC_TRY(checkRange("the row count", weight.rows, 1, limits::kWeightRows));
     LLMC_TRY(checkRange("the column count", weight.columns, 1, limits::kWeightColumns));
-    LLMC_TRY(checkHolders(weight, mesh));
+    LLMC_TRY(checkShards(weight, mesh));
     rows += weight.rows * countOwners(weight, mesh);
     bytes += weight.bytes();
     LLMC_TRY(checkRange("the row count of all weights", rows, 0, limits::kWeightRows));

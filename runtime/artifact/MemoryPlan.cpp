@@ -34,7 +34,7 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
     const bool learns = use == Use::Training && weight.role != WeightRole::Frozen;
     if (learns)
       usedWeights[index] = true;
-    // A weight and the arrays beside it have one home.
+    // A weight and the arrays beside it are offloaded together.
     const bool stays = !storeOffsets.contains({BufferRef::Space::Weight, index});
     weights.append(stays && usedWeights[index] ? weight.bytes() : 0);
     gradients.append(stays && learns ? weight.stateBytes() : 0);
@@ -66,8 +66,9 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
     cachePageBytes += bytes;
   // A token's slot in the cache is an i32.
   constexpr int64_t kAddressablePages = std::numeric_limits<int32_t>::max() / kPageSize;
-  leastCachePages = 1 + artifact.pagesPerSeat();
-  mostCachePages = std::min(1 + artifact.maxBatch * artifact.pagesPerSeat(), kAddressablePages);
+  leastCachePages = 1 + artifact.pagesPerBatchSlot();
+  mostCachePages =
+      std::min(1 + artifact.maxBatch * artifact.pagesPerBatchSlot(), kAddressablePages);
 }
 
 } // namespace llmc

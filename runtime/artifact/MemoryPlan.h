@@ -32,7 +32,7 @@ struct MemoryPlan {
   /// Programs run one at a time, so they share the arenas.
   int64_t arenaBytes = 0, hostArenaBytes = 0;
   int64_t poolBytes = 0, storeBytes = 0;
-  /// Of the arrays whose home is the store, by their space and their weight.
+  /// Of the arrays that live in the store, by their space and their weight.
   std::map<std::pair<BufferRef::Space, int64_t>, int64_t> storeOffsets;
 
   int64_t cachePageBytes = 0; ///< Of one page in every cache buffer.

@@ -1,4 +1,4 @@
-// The model FLOPs of an artifact's steps, as `llmc flops` counts them by default: matrix products,
+// The model FLOPs of an artifact's steps, as `llmc flops` counts them by default: matmuls,
 // with attention's exact unmasked pairs, and without padding or recomputation.
 #pragma once
 

@@ -125,7 +125,7 @@ private:
             .columns = stored->columns(),
             .pieces = list<WeightPiece>(stored->pieces()),
             .role = static_cast<WeightRole>(stored->role()),
-            .holders = stored->holders()};
+            .shards = stored->shards()};
   }
 
   static Extent::Term read(const schema::Term *stored) {

@@ -78,7 +78,7 @@ private:
   Offset<schema::Weight> write(const Weight &weight) {
     return schema::CreateWeight(builder_, static_cast<schema::DataType>(weight.type), weight.rows,
                                 weight.columns, list<schema::WeightPiece>(weight.pieces),
-                                static_cast<schema::WeightRole>(weight.role), weight.holders);
+                                static_cast<schema::WeightRole>(weight.role), weight.shards);
   }
 
   Offset<schema::Term> write(const Extent::Term &term) {

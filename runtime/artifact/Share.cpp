@@ -10,12 +10,12 @@ AxisSet dividingAxes(const WeightPiece &piece) {
   return axes;
 }
 
-AxisSet holdingAxes(const Weight &weight, const Mesh &mesh) {
-  return weight.holders > 1 ? mesh.axesNamed(kBatchAxis) : 0;
+AxisSet fsdpAxes(const Weight &weight, const Mesh &mesh) {
+  return weight.shards > 1 ? mesh.axesNamed(kBatchAxis) : 0;
 }
 
-int64_t firstHeldElement(const Weight &weight, const MeshPlace &place) {
-  return place.on(holdingAxes(weight, place.mesh)) * weight.heldElements();
+int64_t firstShardElement(const Weight &weight, const MeshPlace &place) {
+  return place.on(fsdpAxes(weight, place.mesh)) * weight.shardElements();
 }
 
 int64_t sizeOfShare(const Share &share, int64_t whole, const Mesh &mesh) {

@@ -17,9 +17,9 @@ struct MeshPlace {
 /// The axes along which ranks have other parts of the piece's tensor.
 AxisSet dividingAxes(const WeightPiece &piece);
 /// The axes along which ranks hold other runs of the weight's elements.
-AxisSet holdingAxes(const Weight &weight, const Mesh &mesh);
-/// Where the rank's heldElements() begin among the weight's.
-int64_t firstHeldElement(const Weight &weight, const MeshPlace &place);
+AxisSet fsdpAxes(const Weight &weight, const Mesh &mesh);
+/// Where the rank's shardElements() begin among the weight's.
+int64_t firstShardElement(const Weight &weight, const MeshPlace &place);
 
 /// How many of `whole` rows or columns each rank sees, padding included.
 int64_t sizeOfShare(const Share &share, int64_t whole, const Mesh &mesh);

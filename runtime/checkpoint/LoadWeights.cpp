@@ -64,8 +64,8 @@ std::vector<Batch> cutIntoBatches(std::span<const Weight> weights,
       continue;
     }
     const int64_t size = byteSize(weight.type), rowBytes = weight.columns * size;
-    const int64_t firstHeld = firstHeldElement(weight, options.place);
-    const int64_t endHeld = firstHeld + weight.heldElements();
+    const int64_t firstHeld = firstShardElement(weight, options.place);
+    const int64_t endHeld = firstHeld + weight.shardElements();
     for (int64_t first = firstHeld; first < endHeld;) {
       if (batches.empty() || batches.back().bytes + rowBytes > options.batchBytes)
         batches.emplace_back();

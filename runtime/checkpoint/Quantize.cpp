@@ -82,7 +82,7 @@ float quantizeRow(const float *values, int64_t count, float largest, DataType ty
 }
 
 int64_t firstHeldByte(const Weight &weight, const MeshPlace &place) {
-  return place.on(holdingAxes(weight, place.mesh)) * weight.bytes();
+  return place.on(fsdpAxes(weight, place.mesh)) * weight.bytes();
 }
 
 Band heldBand(const Weight &weight, const MeshPlace &place) {

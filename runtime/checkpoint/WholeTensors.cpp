@@ -39,9 +39,9 @@ void addBlocksOf(const MeshPlace &place, const Artifact &artifact, Inventory &in
     const Weight &weight = artifact.weights[index];
     if (weight.role == WeightRole::Frozen)
       continue;
-    const AxisSet holding = holdingAxes(weight, place.mesh);
-    const int64_t first = firstHeldElement(weight, place);
-    for (const Block &block : blocksOf(weight, place, first, first + weight.heldElements()))
+    const AxisSet holding = fsdpAxes(weight, place.mesh);
+    const int64_t first = firstShardElement(weight, place);
+    for (const Block &block : blocksOf(weight, place, first, first + weight.shardElements()))
       if (block.piece && place.on(~(dividingAxes(*block.piece) | holding)) == 0)
         inventory[block.piece->tensor].byRank[place.rank].push_back({block, index});
   }

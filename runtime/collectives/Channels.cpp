@@ -5,12 +5,12 @@ namespace {
 
 /// For one row, and with no addresses.
 Result<CollectiveCall> callOf(const Launch &launch, const Mesh &mesh) {
-  std::vector<uint64_t> words;
-  words.reserve(launch.arguments.size());
+  std::vector<uint64_t> arguments;
+  arguments.reserve(launch.arguments.size());
   for (const Argument &argument : launch.arguments)
-    words.push_back(argument.kind == Argument::Kind::Size ? argument.extent.evaluate({})
-                                                          : argument.value);
-  return CollectiveCall::read(words, mesh);
+    arguments.push_back(argument.kind == Argument::Kind::Size ? argument.extent.evaluate({})
+                                                              : argument.value);
+  return CollectiveCall::read(arguments, mesh);
 }
 
 Status addChannels(const Artifact &artifact, const Program &program, ChannelUses &uses) {

@@ -6,7 +6,7 @@
 
 namespace llmc {
 
-/// Refuses a collective whose words make no sense on the artifact's mesh.
+/// Refuses a collective whose arguments make no sense on the artifact's mesh.
 Result<ChannelUses> channelsOf(const Artifact &artifact, Use use);
 
 } // namespace llmc

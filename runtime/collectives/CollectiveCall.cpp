@@ -5,51 +5,52 @@
 namespace llmc {
 namespace {
 
-Result<Element> elementOf(const CollectiveWords &words) {
-  if (words.elementBytes == byteSize(Element::F64))
+Result<Element> elementOf(const CollectiveArguments &arguments) {
+  if (arguments.elementBytes == byteSize(Element::F64))
     return Element::F64;
   for (const auto &[type, element] : {std::pair{DataType::F32, Element::F32},
                                       {DataType::BF16, Element::BF16},
                                       {DataType::F16, Element::F16},
                                       {DataType::I32, Element::I32}})
-    if (words.type == static_cast<int64_t>(type) && words.elementBytes == byteSize(type))
+    if (arguments.type == static_cast<int64_t>(type) && arguments.elementBytes == byteSize(type))
       return element;
-  return fail("a collective cannot reduce {}-byte elements of type {}", words.elementBytes,
-              words.type);
+  return fail("a collective cannot reduce {}-byte elements of type {}", arguments.elementBytes,
+              arguments.type);
 }
 
 } // namespace
 
 Result<CollectiveCall> CollectiveCall::read(std::span<const uint64_t> given, const Mesh &mesh) {
   constexpr int64_t kMaxElementBytes = 16, kMaxCount = int64_t{1} << 42;
-  CollectiveWords words{};
-  if (given.size_bytes() != sizeof words)
-    return fail("a collective takes {} words, not {}", sizeof words / sizeof given[0],
+  CollectiveArguments arguments{};
+  if (given.size_bytes() != sizeof arguments)
+    return fail("a collective takes {} arguments, not {}", sizeof arguments / sizeof given[0],
                 given.size());
-  std::memcpy(&words, given.data(), sizeof words);
-  if (words.kind < 0 || words.kind > static_cast<int64_t>(CollectiveKind::AllToAll))
-    return fail("there is no collective of kind {}", words.kind);
-  if (words.axes < 1 || words.axes > mesh.allAxes())
+  std::memcpy(&arguments, given.data(), sizeof arguments);
+  if (arguments.kind < 0 || arguments.kind > static_cast<int64_t>(CollectiveKind::AllToAll))
+    return fail("there is no collective of kind {}", arguments.kind);
+  if (arguments.axes < 1 || arguments.axes > mesh.allAxes())
     return fail("a collective runs on the set of axes {}, and the mesh has sets from 1 to {}",
-                words.axes, mesh.allAxes());
-  if (words.count < 0 || words.count > kMaxCount || words.elementBytes < 1 ||
-      words.elementBytes > kMaxElementBytes)
-    return fail("a collective cannot move {} elements of {} bytes", words.count,
-                words.elementBytes);
+                arguments.axes, mesh.allAxes());
+  if (arguments.count < 0 || arguments.count > kMaxCount || arguments.elementBytes < 1 ||
+      arguments.elementBytes > kMaxElementBytes)
+    return fail("a collective cannot move {} elements of {} bytes", arguments.count,
+                arguments.elementBytes);
 
-  CollectiveCall call{.input = reinterpret_cast<const std::byte *>(words.input + words.offset),
-                      .output = reinterpret_cast<std::byte *>(words.output + words.offset),
-                      .kind = static_cast<CollectiveKind>(words.kind),
-                      .axes = static_cast<AxisSet>(words.axes),
-                      .inputBytes = words.count * words.elementBytes};
+  CollectiveCall call{.input =
+                          reinterpret_cast<const std::byte *>(arguments.input + arguments.offset),
+                      .output = reinterpret_cast<std::byte *>(arguments.output + arguments.offset),
+                      .kind = static_cast<CollectiveKind>(arguments.kind),
+                      .axes = static_cast<AxisSet>(arguments.axes),
+                      .inputBytes = arguments.count * arguments.elementBytes};
   call.ranks = mesh.size(call.axes);
   const bool scatters =
       call.kind == CollectiveKind::ReduceScatter || call.kind == CollectiveKind::AllToAll;
-  if (scatters && words.count % call.ranks != 0)
-    return fail("{} cannot share {} elements evenly among {} ranks", nameOf(call.kind), words.count,
-                call.ranks);
+  if (scatters && arguments.count % call.ranks != 0)
+    return fail("{} cannot share {} elements evenly among {} ranks", nameOf(call.kind),
+                arguments.count, call.ranks);
   if (call.kind != CollectiveKind::AllGather && call.kind != CollectiveKind::AllToAll) {
-    LLMC_ASSIGN(call.element, elementOf(words));
+    LLMC_ASSIGN(call.element, elementOf(arguments));
   }
   return call;
 }

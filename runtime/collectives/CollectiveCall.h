@@ -21,7 +21,7 @@ inline bool isCollective(const Launch &launch) {
   return launch.module == kLibrary && launch.name == kCollectiveCall;
 }
 
-/// CollectiveWords that have been checked.
+/// CollectiveArguments that have been checked.
 struct CollectiveCall {
   const std::byte *input = nullptr;
   std::byte *output = nullptr;
@@ -31,7 +31,7 @@ struct CollectiveCall {
   int64_t inputBytes = 0;
   Element element = Element::F32; ///< Of a reduction.
 
-  static Result<CollectiveCall> read(std::span<const uint64_t> words, const Mesh &mesh);
+  static Result<CollectiveCall> read(std::span<const uint64_t> arguments, const Mesh &mesh);
 };
 
 /// Collectives that need one connection: a device may run those of two streams at once.

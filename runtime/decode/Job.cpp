@@ -52,7 +52,7 @@ Result<std::unique_ptr<Job>> Job::create(int64_t place, Request request, const A
   if (const int64_t pages = job->pagesAt(job->maxCached()); pages > pool.capacity())
     return fail("{} beams of {} new tokens need up to {} cache positions, over the limit of {} "
                 "(--cache-tokens)",
-                job->seatsNeeded(), job->maxNewTokens_, pages * kPageSize,
+                job->batchSlotsNeeded(), job->maxNewTokens_, pages * kPageSize,
                 pool.capacity() * kPageSize);
   return job;
 }
@@ -81,13 +81,13 @@ Job::Job(int64_t place, Request request, const Artifact &artifact, const Tokeniz
 int64_t Job::pagesAt(int64_t length) const {
   if (length <= promptLength_)
     return pagesFor(length);
-  return commonPages() + seatsNeeded() * (pagesFor(length) - commonPages());
+  return commonPages() + batchSlotsNeeded() * (pagesFor(length) - commonPages());
 }
 
-SamplingSettings Job::sampling(int64_t index, int32_t seat) const {
+SamplingSettings Job::sampling(int64_t index, int32_t batchSlot) const {
   SamplingSettings pick{.stream = randomStream(settings_.seed, place_, index),
                         .draw = static_cast<int>(length() - promptLength_),
-                        .seat = seat,
+                        .batchSlot = batchSlot,
                         .topP = 1,
                         .repetitionPenalty = settings_.repetitionPenalty,
                         .minKept = 1};
@@ -187,20 +187,20 @@ void Job::followBranches(std::span<const BeamSearch::Branch> branches, PagePool 
     heirs[branches[child].parent] = child;
 
   std::vector<Sequence> childless;
-  std::vector<bool> seatIsTaken(seatsNeeded());
+  std::vector<bool> batchSlotIsTaken(batchSlotsNeeded());
   for (size_t parent = 0; parent < parents.size(); ++parent) {
-    seatIsTaken[parents[parent].seatIndex] = true;
+    batchSlotIsTaken[parents[parent].batchSlotIndex] = true;
     (heirs[parent] < 0 ? childless.emplace_back() : sequences_[heirs[parent]]) =
         std::move(parents[parent]);
   }
-  for (int64_t child = 0, seat = 0; child < std::ssize(branches); ++child) {
+  for (int64_t child = 0, batchSlot = 0; child < std::ssize(branches); ++child) {
     const int64_t heir = heirs[branches[child].parent];
     if (heir == child)
       continue;
     if (childless.empty()) {
-      while (seatIsTaken[seat])
-        ++seat;
-      sequences_[child].seatIndex = seat++;
+      while (batchSlotIsTaken[batchSlot])
+        ++batchSlot;
+      sequences_[child].batchSlotIndex = batchSlot++;
     } else {
       sequences_[child] = std::move(childless.back());
       childless.pop_back();
@@ -212,7 +212,7 @@ void Job::followBranches(std::span<const BeamSearch::Branch> branches, PagePool 
   for (int64_t child = 0; child < std::ssize(branches); ++child) {
     sequences_[child].append(branches[child].token);
     sequences_[child].path = beams_->pathOf(child);
-    sequences_[child].seatHasSeenTokens = false;
+    sequences_[child].batchSlotHasSeenTokens = false;
   }
 }
 
@@ -230,7 +230,7 @@ void Job::evict(PagePool &pool) {
   for (Sequence &sequence : sequences_) {
     pool.release(sequence.pages);
     sequence.cached = 0;
-    sequence.seatHasSeenTokens = false;
+    sequence.batchSlotHasSeenTokens = false;
   }
   candidates_.clear();
 }

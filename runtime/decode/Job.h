@@ -12,10 +12,10 @@ struct Sequence {
   std::vector<int32_t> tokens; ///< The prompt, then the picks that have reached the host.
   int64_t picksInFlight = 0;   ///< Tokens that queued steps will add.
   PageList pages;
-  int64_t cached = 0;             ///< Positions that are in `pages` once the queue has run.
-  bool seatHasSeenTokens = false; ///< The device's SeenTokens row is this sequence's.
-  std::vector<uint32_t> seen;     ///< `tokens` as a bit set. Empty without a repetition penalty.
-  int64_t seatIndex = 0;          ///< Among its job's seats.
+  int64_t cached = 0;                  ///< Positions that are in `pages` once the queue has run.
+  bool batchSlotHasSeenTokens = false; ///< The device's SeenTokens row is this sequence's.
+  std::vector<uint32_t> seen; ///< `tokens` as a bit set. Empty without a repetition penalty.
+  int64_t batchSlotIndex = 0; ///< Among its job's batch slots.
   BeamSearch::Path path = BeamSearch::kEmptyPath;
 
   int64_t length() const { return std::ssize(tokens) + picksInFlight; }
@@ -46,7 +46,7 @@ public:
   int64_t commonPages() const { return promptLength_ / kPageSize; }
   /// The most pages that the job holds when its sequences have `length` positions.
   int64_t pagesAt(int64_t length) const;
-  int64_t seatsNeeded() const { return settings_.numBeams; }
+  int64_t batchSlotsNeeded() const { return settings_.numBeams; }
   bool usesBeams() const { return beams_.has_value(); }
 
   /// Whether its next step cannot be planned before this one's picks have arrived.
@@ -58,7 +58,7 @@ public:
   /// False once its last pick is queued.
   bool needsSteps() const { return !reason_ && length() <= maxCached(); }
   /// How sequence `index` picks the token after its `length()`.
-  SamplingSettings sampling(int64_t index, int32_t seat) const;
+  SamplingSettings sampling(int64_t index, int32_t batchSlot) const;
   /// The tokens that it may not pick there.
   void listBans(int64_t index, std::vector<int32_t> &bans) const;
   /// Whether that leaves it none.

@@ -3,7 +3,7 @@
 namespace llmc {
 namespace {
 
-Result<uint64_t> wordFor(Device &device, const Argument &argument,
+Result<uint64_t> valueOf(Device &device, const Argument &argument,
                          const DispatchAddresses &addresses) {
   switch (argument.kind) {
   case Argument::Kind::Operand:
@@ -28,8 +28,8 @@ Status bindVariant(Device &device, const Variant &variant, const DispatchAddress
   for (const Launch &launch : variant.launches) {
     BoundCommand command{.launch = &launch};
     for (const Argument &argument : launch.arguments) {
-      LLMC_ASSIGN(const uint64_t word, wordFor(device, argument, addresses));
-      command.words.push_back(word);
+      LLMC_ASSIGN(const uint64_t word, valueOf(device, argument, addresses));
+      command.arguments.push_back(word);
     }
     resize(command, sizes);
     commands.push_back(std::move(command));
@@ -43,7 +43,7 @@ void resize(BoundCommand &command, const SymbolValues &sizes) {
     command.grid[axis] = launch.grid[axis].evaluate(sizes);
   for (size_t index = 0; index < launch.arguments.size(); ++index)
     if (launch.arguments[index].kind == Argument::Kind::Size)
-      command.words[index] = launch.arguments[index].extent.evaluate(sizes);
+      command.arguments[index] = launch.arguments[index].extent.evaluate(sizes);
 }
 
 } // namespace llmc

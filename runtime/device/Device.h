@@ -29,7 +29,7 @@ struct BoundCommand {
   const Launch *launch = nullptr; ///< Borrowed, for Dispatch and HostTask.
   std::array<int64_t, 3> grid{1, 1, 1};
   /// The launch's arguments. For a Copy: source, destination, bytes. For a Clear: address, bytes.
-  std::vector<uint64_t> words;
+  std::vector<uint64_t> arguments;
 };
 
 /// Commands made ready to run again and again: on CUDA, a graph.
@@ -94,7 +94,7 @@ public:
 
   /// Measures how fast the device reads memory far larger than its caches, in bytes a second.
   virtual Result<double> measureReadBandwidth() = 0;
-  /// The most FLOP/s in products of `type`: a GPU's by its datasheet, the CPU's as measured now.
+  /// The most FLOP/s in matmuls of `type`: a GPU's by its datasheet, the CPU's as measured now.
   virtual Result<double> peakFlops(DataType type) = 0;
 
   /// The ranks that this device's collectives reach.

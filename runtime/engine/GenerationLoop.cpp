@@ -49,7 +49,7 @@ Job *GenerationLoop::pullFor(Replica &replica) {
     Replica &lightest = *std::ranges::min_element(replicas_, {}, &Replica::load);
     Replica &chosen = lightest.load < replica.load ? lightest : replica;
     chosen.dealt.push_back(job);
-    chosen.load += job->seatsNeeded();
+    chosen.load += job->batchSlotsNeeded();
   }
   Job *job = replica.dealt.front();
   replica.dealt.pop_front();
@@ -110,7 +110,7 @@ bool GenerationLoop::accept(const Pick &pick, const StepResults &results, Replic
     request.answer.emplace(job.completion());
   }
   replica.scheduler.remove(job);
-  replica.load -= job.seatsNeeded();
+  replica.load -= job.batchSlotsNeeded();
   request.job.reset();
   return true;
 }

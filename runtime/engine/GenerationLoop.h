@@ -28,7 +28,7 @@ private:
   struct Replica {
     Scheduler scheduler;
     std::deque<Job *> dealt; ///< Not yet taken by the scheduler.
-    int64_t load = 0;        ///< The seats that its unfinished jobs need.
+    int64_t load = 0;        ///< The batch slots that its unfinished jobs need.
     std::deque<PlannedStep> inFlight;
   };
 

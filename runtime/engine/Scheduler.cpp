@@ -4,8 +4,8 @@ namespace llmc {
 
 Scheduler::Scheduler(const Executor &executor, StepBuilder &builder)
     : builder_(builder), pool_(executor.cachePages()) {
-  for (int32_t seat = executor.artifact().maxBatch; seat-- > 0;)
-    freeSeats_.push_back(seat);
+  for (int32_t batchSlot = executor.artifact().maxBatch; batchSlot-- > 0;)
+    freeBatchSlots_.push_back(batchSlot);
 }
 
 int64_t Scheduler::room() const {
@@ -23,13 +23,13 @@ PlannedStep Scheduler::plan(const std::function<Job *()> &pull) {
   bool complete = true;
   for (size_t index = 0; complete && room() > 0; ++index) {
     if (index == members_.size()) {
-      Job *job = freeSeats_.empty() ? nullptr : pull();
+      Job *job = freeBatchSlots_.empty() ? nullptr : pull();
       if (!job)
         break;
       members_.push_back({job});
     }
     Member &member = members_[index];
-    if (member.seats.empty() && !admit(member))
+    if (member.batchSlots.empty() && !admit(member))
       break;
     for (int64_t beam = 0; complete && beam < std::ssize(member.job->sequences()); ++beam)
       complete = schedule(index, beam, step);
@@ -44,27 +44,29 @@ PlannedStep Scheduler::plan(const std::function<Job *()> &pull) {
 
 bool Scheduler::admit(Member &member) {
   const Job &job = *member.job;
-  if (std::ssize(freeSeats_) < job.seatsNeeded())
+  if (std::ssize(freeBatchSlots_) < job.batchSlotsNeeded())
     return false;
   // Leaves each running sequence its next page, or this job would be evicted straight away.
   int64_t spare = 0;
   for (const Member &other : members_)
     if (pagesFor(other.job->length()) < pagesFor(other.job->maxCached()))
-      spare += std::ssize(other.seats);
+      spare += std::ssize(other.batchSlots);
   if (pool_.available() < job.pagesAt(job.length()) + spare)
     return false;
   // An eviction leaves too few pages for its victim to return in the same step, so by now the
-  // victim's last pick has arrived, and it needs nothing from its old seat.
+  // victim's last pick has arrived, and it needs nothing from its old batch slot.
   assert(member.job->sequences().front().picksInFlight == 0);
-  member.seats.assign(freeSeats_.rbegin(), freeSeats_.rbegin() + job.seatsNeeded());
-  freeSeats_.resize(freeSeats_.size() - job.seatsNeeded());
+  member.batchSlots.assign(freeBatchSlots_.rbegin(),
+                           freeBatchSlots_.rbegin() + job.batchSlotsNeeded());
+  freeBatchSlots_.resize(freeBatchSlots_.size() - job.batchSlotsNeeded());
   return true;
 }
 
 void Scheduler::unseat(Member &member) {
   member.job->evict(pool_);
-  freeSeats_.insert(freeSeats_.end(), member.seats.rbegin(), member.seats.rend());
-  member.seats.clear();
+  freeBatchSlots_.insert(freeBatchSlots_.end(), member.batchSlots.rbegin(),
+                         member.batchSlots.rend());
+  member.batchSlots.clear();
 }
 
 void Scheduler::remove(const Job &job) {
@@ -107,11 +109,11 @@ bool Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) {
   pool_.grow(sequence.pages, end);
   sequence.cached = end;
 
-  StepRow row{members_[index].seats[sequence.seatIndex], sequence.tokens, begin, end,
+  StepRow row{members_[index].batchSlots[sequence.batchSlotIndex], sequence.tokens, begin, end,
               sequence.pages};
   if (end == sequence.length()) {
-    row.pick = job.sampling(beam, row.seat);
-    if (!std::exchange(sequence.seatHasSeenTokens, true))
+    row.pick = job.sampling(beam, row.batchSlot);
+    if (!std::exchange(sequence.batchSlotHasSeenTokens, true))
       row.seenTokens = sequence.seen;
     job.listBans(beam, bans_);
     row.bans = bans_;

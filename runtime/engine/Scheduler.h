@@ -1,4 +1,4 @@
-// Decides which jobs hold seats and pages, and which of their tokens run in the next step.
+// Decides which jobs hold batch slots and pages, and which of their tokens run in the next step.
 #pragma once
 
 #include "runtime/decode/Job.h"
@@ -37,7 +37,7 @@ public:
 private:
   struct Member {
     Job *job = nullptr;
-    std::vector<int32_t> seats; ///< One for each sequence it may have; none while it waits.
+    std::vector<int32_t> batchSlots; ///< One for each sequence it may have; none while it waits.
   };
 
   int64_t room() const;
@@ -50,7 +50,7 @@ private:
 
   StepBuilder &builder_;
   PagePool pool_;
-  std::vector<int32_t> freeSeats_;
+  std::vector<int32_t> freeBatchSlots_;
   std::vector<int32_t> bans_;   ///< Of the row being added.
   std::vector<Member> members_; ///< In input order. The seated ones come first.
 };

@@ -60,7 +60,8 @@ bool ScoringLoop::extend(Replica &replica) {
   if (end == request.queued)
     return false;
   replica.pool.grow(pages, end);
-  // Scoring keeps nothing in a seat but its pages, so a row's number serves as its seat.
+  // Scoring keeps nothing in a batch slot but its pages, so a row's number serves as its batch
+  // slot.
   replica.builder.add({static_cast<int32_t>(replica.builder.sizes().sequences), request.tokens,
                        request.queued, end, pages});
   request.queued = end;

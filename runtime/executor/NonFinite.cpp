@@ -55,15 +55,15 @@ Result<std::string> NonFiniteFinder::findInWeights() const {
   const MemoryPlan plan(artifact);
   for (int64_t index = 0; index < std::ssize(artifact.weights); ++index) {
     const Weight &weight = artifact.weights[index];
-    // A quantized row shows it in its scale, which only the last of several holders has.
+    // A quantized row shows it in its scale, which only the last of several shards has.
     const bool quantized = isQuantized(weight.type);
-    if (!plan.usedWeights[index] || (quantized && weight.holders > 1))
+    if (!plan.usedWeights[index] || (quantized && weight.shards > 1))
       continue;
     const DeviceAddress start = executor_.address({BufferRef::Space::Weight, index});
     LLMC_ASSIGN(const int64_t found, quantized
                                          ? findIn(start + scalesOffset(weight.rows, weight.columns),
                                                   DataType::F32, weight.rows)
-                                         : findIn(start, weight.type, weight.heldElements()));
+                                         : findIn(start, weight.type, weight.shardElements()));
     if (found >= 0)
       return tensorOf(weight, quantized ? found : found / weight.columns);
   }

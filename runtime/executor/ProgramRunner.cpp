@@ -177,9 +177,9 @@ Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
     LLMC_TRY(bindVariant(device_, variant, addresses, symbols, step.commands));
   } else if (command.kind == Command::Kind::Copy) {
     step.commands.push_back(
-        {.words = {operands[0], operands[1], static_cast<uint64_t>(command.bytes)}});
+        {.arguments = {operands[0], operands[1], static_cast<uint64_t>(command.bytes)}});
   } else if (command.kind == Command::Kind::Clear) {
-    step.commands.push_back({.words = {operands[0], static_cast<uint64_t>(command.bytes)}});
+    step.commands.push_back({.arguments = {operands[0], static_cast<uint64_t>(command.bytes)}});
   } else {
     step.commands.emplace_back();
   }

@@ -61,10 +61,10 @@ constexpr const Datasheet *datasheetNamed(std::string_view name) {
 
 /// For a name such as "NVIDIA H200". Only an exact match counts: a laptop part or a MIG slice adds
 /// words to the name, and has other limits.
-constexpr const Datasheet *datasheetOfProduct(std::string_view product) {
+constexpr const Datasheet *datasheetOfProduct(std::string_view matmul) {
   constexpr std::string_view kVendor = "NVIDIA ";
   for (const Datasheet &sheet : kDatasheets)
-    if (product.starts_with(kVendor) && product.substr(kVendor.size()) == sheet.driverName)
+    if (matmul.starts_with(kVendor) && matmul.substr(kVendor.size()) == sheet.driverName)
       return &sheet;
   return nullptr;
 }

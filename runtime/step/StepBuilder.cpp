@@ -3,7 +3,8 @@
 namespace llmc {
 namespace {
 
-constexpr SamplingSettings kNoPick{.seat = -1, .topP = 1, .repetitionPenalty = 1, .minKept = 1};
+constexpr SamplingSettings kNoPick{
+    .batchSlot = -1, .topP = 1, .repetitionPenalty = 1, .minKept = 1};
 
 /// Sending this many needless bytes takes about as long as starting one more copy.
 constexpr int64_t kBytesWorthACopy = 32 << 10;
@@ -58,9 +59,9 @@ void StepBuilder::add(const StepRow &row) {
     const auto write = [&](StepBuffer buffer, int32_t value) {
       array<int32_t>(buffer)[sizes.tokens] = value;
     };
-    write(StepBuffer::Tokens, position < known ? row.tokens[position] : -1 - row.seat);
+    write(StepBuffer::Tokens, position < known ? row.tokens[position] : -1 - row.batchSlot);
     write(StepBuffer::Positions, position);
-    write(StepBuffer::Seats, row.seat);
+    write(StepBuffer::BatchSlots, row.batchSlot);
     write(StepBuffer::Slots, row.pages[position / kPageSize] * kPageSize + position % kPageSize);
     write(StepBuffer::Targets, position + 1 < known ? row.tokens[position + 1] : 0);
     ++sizes.tokens;
@@ -77,14 +78,14 @@ void StepBuilder::add(const StepRow &row) {
   }
   updateBlockTable(row);
   if (!row.seenTokens.empty())
-    std::ranges::copy(row.seenTokens, changeTokenSet(row.seat).begin());
+    std::ranges::copy(row.seenTokens, changeTokenSet(row.batchSlot).begin());
   if (!row.bans.empty())
     array<SamplingSettings>(StepBuffer::Settings)[index].bans = writeBans(row);
 }
 
 void StepBuilder::updateBlockTable(const StepRow &row) {
   const std::span table = array<int32_t>(StepBuffer::BlockTable);
-  const auto entries = table.begin() + row.seat * artifact_.pagesPerSeat();
+  const auto entries = table.begin() + row.batchSlot * artifact_.pagesPerBatchSlot();
   const auto [page, entry] = std::mismatch(row.pages.begin(), row.pages.end(), entries);
   if (page == row.pages.end())
     return;
@@ -101,8 +102,8 @@ std::span<uint32_t> StepBuilder::changeTokenSet(int64_t index) {
 }
 
 int32_t StepBuilder::writeBans(const StepRow &row) {
-  const auto index = static_cast<int32_t>(artifact_.maxBatch + row.seat);
-  if (std::vector<int32_t> &sent = sentBans_[row.seat]; !std::ranges::equal(sent, row.bans)) {
+  const auto index = static_cast<int32_t>(artifact_.maxBatch + row.batchSlot);
+  if (std::vector<int32_t> &sent = sentBans_[row.batchSlot]; !std::ranges::equal(sent, row.bans)) {
     sent.assign(row.bans.begin(), row.bans.end());
     const std::span banned = changeTokenSet(index);
     std::ranges::fill(banned, 0);
@@ -121,7 +122,7 @@ void StepBuilder::pad(const StepSizes &padded) {
   for (const StepBuffer buffer :
        {StepBuffer::Tokens, StepBuffer::Positions, StepBuffer::Slots, StepBuffer::Targets})
     fill(buffer, live.tokens, padded.tokens, 0);
-  fill(StepBuffer::Seats, live.tokens, padded.tokens, -1);
+  fill(StepBuffer::BatchSlots, live.tokens, padded.tokens, -1);
   fill(StepBuffer::Starts, live.sequences, padded.sequences + 1, static_cast<int32_t>(live.tokens));
   fill(StepBuffer::LastRows, live.sequences, padded.sequences, 0);
   fill(StepBuffer::Settings, live.sequences, padded.sequences, kNoPick);
@@ -142,7 +143,7 @@ void StepBuilder::finish(Phase phase, const StepSizes &padded, Message &message)
   for (const PageCopy &copy : pageCopies_)
     append(message, copy);
   merge(changedInputs_, kBytesWorthACopy);
-  // Only the device knows the other seats' rows, so these span no gaps.
+  // Only the device knows the other batch slots' rows, so these span no gaps.
   merge(changedSeenTokens_, 0);
   for (const std::vector<ByteRange> *ranges : {&changedInputs_, &changedSeenTokens_})
     for (const ByteRange &range : *ranges)

@@ -8,16 +8,17 @@ namespace llmc {
 
 /// One sequence's share of a step.
 struct StepRow {
-  int32_t seat = 0;
+  int32_t batchSlot = 0;
   /// The whole sequence, as far as the host knows it. The position just past its end stands for the
-  /// token that this seat picked last, which may still be on its way.
+  /// token that this batch slot picked last, which may still be on its way.
   std::span<const int32_t> tokens;
   int64_t begin = 0, end = 0; ///< The positions to run.
   std::span<const int32_t> pages;
   /// Absent if no token is to follow, as after a chunk that is not a prompt's last.
   std::optional<SamplingSettings> pick;
-  std::span<const uint32_t> seenTokens; ///< Unless empty, replaces the seat's row of SeenTokens.
-  std::span<const int32_t> bans;        ///< The tokens that it may not pick.
+  std::span<const uint32_t>
+      seenTokens;                ///< Unless empty, replaces the batch slot's row of SeenTokens.
+  std::span<const int32_t> bans; ///< The tokens that it may not pick.
 };
 
 /// A finished step's outputs. They are valid until the next step's are read.
@@ -78,7 +79,8 @@ private:
   /// Its BlockTable is what the device's holds once the queue has run; 0 where that is not known.
   std::vector<std::byte> image_;
 
-  /// By seat, the bans that the device holds once the queue has run. Empty where that is not known.
+  /// By batch slot, the bans that the device holds once the queue has run. Empty where that is not
+  /// known.
   std::vector<std::vector<int32_t>> sentBans_;
 
   OpenStep open_;

@@ -24,39 +24,41 @@ public:
       : library_(library), streamedBytes_(streamedBytes), arrays_(arrays), rows_(size.values.rows),
         trial_{.size = size} {}
 
-  Result<Trial> operator()(const ProductProblem &problem) {
+  Result<Trial> operator()(const MatmulProblem &problem) {
     LLMC_ASSIGN(const DeviceAddress input,
-                arrays_.floats(problem.inputType, rows_ * problem.depth));
-    LLMC_ASSIGN(const DeviceAddress gain, arrays_.floats(F32, problem.depth));
-    LLMC_ASSIGN(const DeviceAddress shift, arrays_.floats(F32, problem.depth));
-    return finishProduct(problem, rows_, problem.columns, {input, 0, gain, shift});
+                arrays_.floats(problem.inputType, rows_ * problem.sizeK));
+    LLMC_ASSIGN(const DeviceAddress gain, arrays_.floats(F32, problem.sizeK));
+    LLMC_ASSIGN(const DeviceAddress shift, arrays_.floats(F32, problem.sizeK));
+    return finishMatmul(problem, rows_, problem.columns, {input, 0, gain, shift});
   }
 
-  Result<Trial> operator()(const GroupedProductProblem &problem) {
-    const int64_t slots = rows_ * problem.chosen;
+  Result<Trial> operator()(const GroupedMatmulProblem &problem) {
+    const int64_t assignments = rows_ * problem.chosen;
     LLMC_ASSIGN(const DeviceAddress input,
                 arrays_.floats(library_.activationType(problem.factorType()),
-                               (problem.inputPerSlot ? slots : rows_) * problem.depth));
+                               (problem.inputPerAssignment ? assignments : rows_) * problem.sizeK));
     std::vector<int32_t> all(problem.experts), chosen;
     std::iota(all.begin(), all.end(), 0);
     for (int64_t row = 0; row < rows_; ++row)
       std::ranges::sample(all, std::back_inserter(chosen), problem.chosen, arrays_.random());
     LLMC_ASSIGN(const DeviceAddress experts, arrays_.integers(chosen));
-    return finishProduct(problem, slots, problem.experts * problem.columns, {input, 0, experts});
+    return finishMatmul(problem, assignments, problem.experts * problem.columns,
+                        {input, 0, experts});
   }
 
   /// Each sequence's tokens end at the context's last position.
   Result<Trial> operator()(const AttentionProblem &problem) {
     const auto [rows, sequences, context] = trial_.size.values;
     const int64_t length = rows / sequences, pages = ceilDiv(context, kPageSize);
-    std::vector<int32_t> positions, seats, starts, table(sequences * problem.pagesPerSeat);
-    for (int64_t seat = 0; seat < sequences; ++seat) {
-      starts.push_back(seat * length);
+    std::vector<int32_t> positions, batchSlots, starts,
+        table(sequences * problem.pagesPerBatchSlot);
+    for (int64_t batchSlot = 0; batchSlot < sequences; ++batchSlot) {
+      starts.push_back(batchSlot * length);
       for (int64_t position = context - length; position < context; ++position)
         positions.push_back(position);
-      seats.resize(positions.size(), seat);
-      std::iota(&table[seat * problem.pagesPerSeat],
-                table.data() + seat * problem.pagesPerSeat + pages, seat * pages);
+      batchSlots.resize(positions.size(), batchSlot);
+      std::iota(&table[batchSlot * problem.pagesPerBatchSlot],
+                table.data() + batchSlot * problem.pagesPerBatchSlot + pages, batchSlot * pages);
     }
     starts.push_back(rows);
 
@@ -64,7 +66,7 @@ public:
     const int64_t width = problem.heads * problem.headDim;
     LLMC_ASSIGN(const DeviceAddress query, arrays_.floats(type, rows * width));
     std::vector<DeviceAddress> operands = {query, 0, 0};
-    for (const std::vector<int32_t> *values : {&positions, &seats, &starts, &table}) {
+    for (const std::vector<int32_t> *values : {&positions, &batchSlots, &starts, &table}) {
       LLMC_ASSIGN(operands.emplace_back(), arrays_.integers(*values));
     }
     LLMC_TRY(addOutput(type, rows * width, operands));
@@ -94,8 +96,8 @@ private:
 
   /// `operands` are those before the epilogue's, with a gap for the weight.
   template <typename Problem>
-  Result<Trial> finishProduct(const Problem &problem, int64_t outputRows, int64_t weightRows,
-                              std::vector<DeviceAddress> operands) {
+  Result<Trial> finishMatmul(const Problem &problem, int64_t outputRows, int64_t weightRows,
+                             std::vector<DeviceAddress> operands) {
     const DataType type = problem.epilogue.outputType;
     const bool adds = problem.epilogue.form == Epilogue::Form::AddResidual;
     trial_.roundsToSixteenBits = library_.activationType(problem.factorType()) != F32;
@@ -104,11 +106,11 @@ private:
     LLMC_ASSIGN(operands.emplace_back(), arrays_.integers({static_cast<int32_t>(problem.columns),
                                                            static_cast<int32_t>(type)}));
 
-    const int64_t bytes = matrixBytes(problem.weightType, weightRows, problem.depth);
+    const int64_t bytes = matrixBytes(problem.weightType, weightRows, problem.sizeK);
     for (int64_t copy = copiesOf(bytes); copy > 0; --copy) {
       DeviceAddress &weight = operands[Problem::kWeight];
       LLMC_ASSIGN(weight, arrays_.uninitialised(bytes));
-      LLMC_TRY(arrays_.fillMatrix(weight, problem.weightType, weightRows, problem.depth));
+      LLMC_TRY(arrays_.fillMatrix(weight, problem.weightType, weightRows, problem.sizeK));
       trial_.operands.push_back(operands);
     }
     return trial_;

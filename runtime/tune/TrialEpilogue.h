@@ -1,4 +1,4 @@
-// Stands in for a product's own epilogue, whose operands only a running model has.
+// Stands in for a matmul's own epilogue, whose operands only a running model has.
 //
 // It stores each sum, plus a residual if its form says so. Its operands are the output, the
 // residual, and two i32: the column count and the output's DataType.

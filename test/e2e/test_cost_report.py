@@ -131,7 +131,7 @@ class CostReport(LlmcTest):
     def test_decode_reads_each_matrix_and_the_cache_once(self) -> None:
         peaks = ("--peak-tflops", 1000, "--peak-bandwidth", 2)
         report = self.report(self.small(), "--phase", "decode", "--seq-len", 64, *peaks)
-        # Keys, values, the query and the result in 16 bits; the token's position and seat in 32.
+        # Keys, values, the query and the result in 16 bits; position and batch slot in 32.
         attention = 2 * (2 * 64 * HIDDEN + 2 * HIDDEN) + 2 * 4
         self.assertEqual(report["parts"]["attention"]["bytes_moved"], LAYERS * attention)
         # The matrix; in f32 the hidden state, a gain, and the logits, which are written and read.
@@ -223,7 +223,7 @@ class CostReport(LlmcTest):
         name = "=1+1,\"<script>alert(1)</script>'&amp;\x1b"
         escaped = "".join(f"\\{byte:02X}" for byte in name.encode())
         text = EXAMPLE.read_text().replace('"parallel-block"', f'"{escaped}"')
-        # A product outside the layers has a row that its scope names.
+        # A matmul outside the layers has a row that its scope names.
         text = text.replace(
             "  %x1 = transformer.layer 0 @block(%x0,",
             '  %w = transformer.weight "in.weight" : tensor<64x64xf32>\n'

@@ -74,5 +74,5 @@ class Cuda(LlmcTest):
         check_odd_shapes(self, "cuda", "--arch", "sm_90")
 
     def test_general_road_in_f16(self) -> None:
-        # Inputs of products and attention are rounded to 11 bits, and the logits stay below 16.
+        # Inputs of matmuls and attention are rounded to 11 bits, and the logits stay below 16.
         check_odd_shapes(self, "cuda", "--arch", "sm_80", dtype="f16", tolerance=16 * 2**-10)

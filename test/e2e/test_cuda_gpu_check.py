@@ -242,7 +242,7 @@ class ImaginedGpus(LlmcTest):
     def judged(self, judgement: Json, status: int = 0) -> tuple[Outcome, int]:
         """Also returns how often llmc trained."""
         [check] = select_parts([], ["gpt2 train step"], rehearsal=False)[0].checks
-        plan = [{"commands": [{"kernels": ["warpgroup_product", "head_product"]}]}]
+        plan = [{"commands": [{"kernels": ["warpgroup_matmul", "head_matmul"]}]}]
 
         def script(path: str, *words: object, patience: float) -> Done:
             self.assertEqual(patience, 120)

@@ -7,7 +7,7 @@ import unittest
 
 from harness import LlmcTest, cmake_setting
 
-# Wraps cuBLASLt so that every product comes out a tenth too large.
+# Wraps cuBLASLt so that every matmul comes out a tenth too large.
 SKEWED_CUBLAS = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -40,7 +40,7 @@ class Doctor(LlmcTest):
         self.assertNotIn("hunter2", report)
         self.assertEqual(list(self.scratch.iterdir()), [])
 
-    def test_wrong_products_fail_every_check(self) -> None:
+    def test_wrong_matmuls_fail_every_check(self) -> None:
         standin = self.environment["LD_LIBRARY_PATH"].split(":")[0]
         subprocess.run(
             [

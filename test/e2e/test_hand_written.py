@@ -11,7 +11,7 @@ class OddShapes(LlmcTest):
     def test_unfused(self):
         check_odd_shapes(self, "cpu", "--no-fusion")
 
-    def test_generated_products_for_any_processor(self):
+    def test_generated_matmuls_for_any_processor(self):
         check_odd_shapes(self, "cpu", "--no-tuned-products", "--arch", "generic")
 
     def test_f16_for_any_processor(self):

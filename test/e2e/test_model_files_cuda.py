@@ -7,7 +7,7 @@ from harness import LlmcTest
 from written_models import POISONED, check_integers, check_poison, write_model
 
 ARCH = ("--arch", "sm_90")
-# A product of few terms is unrolled, and its weight's last three elements are neighbours.
+# A matmul of few terms is unrolled, and its weight's last three elements are neighbours.
 SHORT_ROW = """
   %short = transformer.slice %x from 0 to {terms} : !x
   %row = transformer.weight "row" : tensor<1x{terms}xf32>

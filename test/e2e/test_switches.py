@@ -29,7 +29,7 @@ class Switches(LlmcTest):
     def check_all_fusion(self, fixture: Fixture) -> None:
         self.assertGreater(self.assert_same_with(fixture, "--no-fusion"), 0)
 
-    def check_tuned_products(self, fixture: Fixture) -> None:
+    def check_tuned_matmuls(self, fixture: Fixture) -> None:
         self.assert_same_with(fixture, "--no-tuned-products")
         switched, plain = (
             self.inspect(self.scratch / f"{name}.llmc") for name in ("model", "plain")

@@ -20,17 +20,17 @@ struct Step {
 
 constexpr int64_t kMaxRows = 160;
 
-/// A step's operands. Seats and pages are shuffled, and every slot without a token holds NaN.
+/// A step's operands. Batch slots and pages are shuffled, and every slot without a token holds NaN.
 class AttentionData {
 public:
   AttentionData(KernelTest &test, const AttentionProblem &problem, const Step &step)
       : problem_(problem), activation_(test.library().activationType(problem.cacheType)),
-        blockTable_(problem.maxSequences * problem.pagesPerSeat, 0) {
+        blockTable_(problem.maxSequences * problem.pagesPerBatchSlot, 0) {
     int64_t pageCount = 1;
     for (const auto [cached, fresh] : step.sequences)
       pageCount += ceilDiv(cached + fresh, kPageSize);
     std::vector<int32_t> freePages = shuffledRange(test, 1, pageCount);
-    const std::vector<int32_t> seats = shuffledRange(test, 0, problem.maxSequences);
+    const std::vector<int32_t> batchSlots = shuffledRange(test, 0, problem.maxSequences);
     keys_.assign(pageCount * problem.kvHeads * kPageSize * problem.headDim, NAN);
     values_ = keys_;
 
@@ -38,28 +38,28 @@ public:
       const auto [cached, fresh] = step.sequences[index];
       for (int32_t position = 0; position < cached + fresh; ++position) {
         if (position % kPageSize == 0) {
-          blockTable_[seats[index] * problem.pagesPerSeat + position / kPageSize] =
+          blockTable_[batchSlots[index] * problem.pagesPerBatchSlot + position / kPageSize] =
               freePages.back();
           freePages.pop_back();
         }
-        cacheToken(test, seats[index], position);
+        cacheToken(test, batchSlots[index], position);
         if (position >= cached) {
           positions_.push_back(position);
-          seats_.push_back(seats[index]);
+          batchSlots_.push_back(batchSlots[index]);
         }
       }
       starts_.push_back(starts_.back() + fresh);
     }
     positions_.resize(positions_.size() + step.padding, 0);
-    seats_.resize(positions_.size(), -1);
+    batchSlots_.resize(positions_.size(), -1);
     starts_.resize(starts_.size() + step.padding, starts_.back());
-    query_ = randomNumbers(test.random(), std::ssize(seats_) * problem.heads * problem.headDim,
+    query_ = randomNumbers(test.random(), std::ssize(batchSlots_) * problem.heads * problem.headDim,
                            activation_);
   }
 
   SymbolValues sizes() const {
     const int32_t last = *std::max_element(positions_.begin(), positions_.end());
-    return {std::ssize(seats_), std::ssize(starts_) - 1,
+    return {std::ssize(batchSlots_), std::ssize(starts_) - 1,
             std::min(roundUp(last + 1, 64), problem_.maxContext)};
   }
 
@@ -68,7 +68,7 @@ public:
             Operand::input(keys_, problem_.cacheType),
             Operand::input(values_, problem_.cacheType),
             Operand::input(positions_),
-            Operand::input(seats_),
+            Operand::input(batchSlots_),
             Operand::input(starts_),
             Operand::input(blockTable_),
             Operand::output(std::ssize(query_) * byteSize(activation_))};
@@ -76,10 +76,10 @@ public:
 
   testing::AssertionResult matches(const Operand &output) const {
     std::vector<Expected> expected;
-    for (int64_t row = 0; row < std::ssize(seats_); ++row)
+    for (int64_t row = 0; row < std::ssize(batchSlots_); ++row)
       for (int64_t head = 0; head < problem_.heads; ++head) {
-        const auto part = seats_[row] < 0 ? std::vector(problem_.headDim, Expected{0, DBL_MAX})
-                                          : attend(row, head);
+        const auto part = batchSlots_[row] < 0 ? std::vector(problem_.headDim, Expected{0, DBL_MAX})
+                                               : attend(row, head);
         expected.insert(expected.end(), part.begin(), part.end());
       }
     return allWithin(decode(output.bytes, activation_), expected,
@@ -94,17 +94,17 @@ private:
     return range;
   }
 
-  int64_t offsetOf(int32_t seat, int64_t kvHead, int64_t position) const {
-    const int64_t page = blockTable_[seat * problem_.pagesPerSeat + position / kPageSize];
+  int64_t offsetOf(int32_t batchSlot, int64_t kvHead, int64_t position) const {
+    const int64_t page = blockTable_[batchSlot * problem_.pagesPerBatchSlot + position / kPageSize];
     return ((page * problem_.kvHeads + kvHead) * kPageSize + position % kPageSize) *
            problem_.headDim;
   }
 
-  void cacheToken(KernelTest &test, int32_t seat, int32_t position) {
+  void cacheToken(KernelTest &test, int32_t batchSlot, int32_t position) {
     for (int64_t kvHead = 0; kvHead < problem_.kvHeads; ++kvHead)
       for (Numbers *cache : {&keys_, &values_}) {
         const Numbers row = randomNumbers(test.random(), problem_.headDim, problem_.cacheType);
-        std::copy(row.begin(), row.end(), cache->begin() + offsetOf(seat, kvHead, position));
+        std::copy(row.begin(), row.end(), cache->begin() + offsetOf(batchSlot, kvHead, position));
       }
   }
 
@@ -132,20 +132,20 @@ private:
     double total = 0, scoreError = 0;
     for (int64_t position = first; position < end; ++position) {
       scores.push_back(score(&query_[(row * problem_.heads + head) * headDim],
-                             &keys_[offsetOf(seats_[row], kvHead, position)]));
+                             &keys_[offsetOf(batchSlots_[row], kvHead, position)]));
       total += std::exp(scores.back().value);
       scoreError = std::max(scoreError, scores.back().tolerance);
     }
 
     // A weight carries its score's error and the total's. It may then be rounded for the second
-    // product, the total may be of rounded weights, and the result is rounded too.
+    // matmul, the total may be of rounded weights, and the result is rounded too.
     const double error =
         2 * (scoreError + summationError(end - first)) + 3 * roundingError(activation_);
     std::vector<Expected> result(headDim);
     Expected *sums = result.data();
     for (int64_t position = first; position < end; ++position) {
       const double weight = std::exp(scores[position - first].value) / total;
-      const double *value = &values_[offsetOf(seats_[row], kvHead, position)];
+      const double *value = &values_[offsetOf(batchSlots_[row], kvHead, position)];
       for (int64_t at = 0; at < headDim; ++at) {
         sums[at].value += weight * value[at];
         sums[at].tolerance += error * weight * __builtin_fabs(value[at]);
@@ -157,7 +157,7 @@ private:
   const AttentionProblem &problem_;
   DataType activation_;
   Numbers query_, keys_, values_;
-  std::vector<int32_t> positions_, seats_, starts_{0}, blockTable_;
+  std::vector<int32_t> positions_, batchSlots_, starts_{0}, blockTable_;
 };
 
 struct AttentionCase {
@@ -166,7 +166,7 @@ struct AttentionCase {
   int64_t window = 0;
   float softCap = 0;
   int64_t maxContext = 208;
-  int64_t seats = 16;
+  int64_t batchSlots = 16;
 };
 
 /// A step of single tokens is run both as decoding and as prefill.
@@ -174,9 +174,9 @@ void checkAttention(KernelTest &test, const AttentionCase &given, const std::vec
   SCOPED_TRACE(fmt::format("{}, {} heads on {} of size {}, window {}", nameOf(given.cacheType),
                            given.heads, given.kvHeads, given.headDim, given.window));
   const AttentionProblem problem{.maxRows = kMaxRows,
-                                 .maxSequences = given.seats,
+                                 .maxSequences = given.batchSlots,
                                  .maxContext = given.maxContext,
-                                 .pagesPerSeat = ceilDiv(given.maxContext, kPageSize),
+                                 .pagesPerBatchSlot = ceilDiv(given.maxContext, kPageSize),
                                  .heads = given.heads,
                                  .kvHeads = given.kvHeads,
                                  .headDim = given.headDim,
@@ -269,7 +269,8 @@ TEST_P(KernelTest, AttentionOfMoreSequencesThanABlockHasThreads) {
   Step step{.padding = 2};
   for (int32_t index = 0; index < 140; ++index)
     step.sequences.push_back({index % 46 == 0 ? 200 : index % 5, 1});
-  checkAttention(*this, {.cacheType = BF16, .heads = 1, .kvHeads = 1, .headDim = 8, .seats = 144},
+  checkAttention(*this,
+                 {.cacheType = BF16, .heads = 1, .kvHeads = 1, .headDim = 8, .batchSlots = 144},
                  {step});
 }
 

@@ -17,7 +17,7 @@ using testing::HasSubstr;
 std::string failureOf(const Status &status) {
   return status.ok() ? "no failure" : status.message();
 }
-uint64_t wordFor(const void *pointer) { return reinterpret_cast<uint64_t>(pointer); }
+uint64_t valueOf(const void *pointer) { return reinterpret_cast<uint64_t>(pointer); }
 
 TEST(ThreadPool, RunsEveryTaskOnceWithFarMoreThreadsThanCores) {
   const auto pool = *ThreadPool::start(16);
@@ -93,13 +93,13 @@ protected:
 
 TEST_F(CpuDeviceTest, CoversTheGridInRangesOfTheLeastSizeAndSeesRebinding) {
   const Launch launch{.name = "add_range_length", .module = 0, .threads = 10};
-  std::vector<BoundCommand> commands{{.launch = &launch, .words = {0}}};
+  std::vector<BoundCommand> commands{{.launch = &launch, .arguments = {0}}};
   const auto executable = device_->prepare(commands);
   ASSERT_TRUE(succeeded(executable.status()));
   for (const int size : {0, 1, 19, 20, 39, 1001}) {
     std::vector<int32_t> lengths(size + 1);
     commands[0].grid[0] = size;
-    commands[0].words[0] = wordFor(lengths.data());
+    commands[0].arguments[0] = valueOf(lengths.data());
     ASSERT_TRUE(succeeded((*executable)->launch()));
     EXPECT_EQ(lengths.back(), 0);
     // A range of n elements holds n in each, so the ranges can be walked.
@@ -119,16 +119,16 @@ TEST_F(CpuDeviceTest, RunsEveryKindOfCommandInListOrder) {
   int32_t expert = -1;
   const Launch exponentiate{.name = "exponentiate", .module = 0}, route{.name = "cpu.routing"};
   ASSERT_TRUE(succeeded(run({
-      {.launch = &exponentiate, .grid = {2, 1, 1}, .words = {wordFor(logits)}},
+      {.launch = &exponentiate, .grid = {2, 1, 1}, .arguments = {valueOf(logits)}},
       {.kind = Kind::Record},
       {.kind = Kind::Wait, .stream = 1},
       {.kind = Kind::Copy,
        .stream = 1,
-       .words = {wordFor(logits), wordFor(copied), sizeof(logits)}},
+       .arguments = {valueOf(logits), valueOf(copied), sizeof(logits)}},
       {.kind = Kind::HostTask,
        .stream = 1,
        .launch = &route,
-       .words = {wordFor(copied), wordFor(&weight), wordFor(&expert), 1, 2, 1, 0}},
+       .arguments = {valueOf(copied), valueOf(&weight), valueOf(&expert), 1, 2, 1, 0}},
   })));
   EXPECT_EQ(expert, 1);
   EXPECT_FLOAT_EQ(weight, 1 / (1 + std::exp(1 - std::exp(1.0))));
@@ -139,27 +139,28 @@ TEST(HostTask, RunsALibraryKernelWithoutADevice) {
   int32_t expert = -1;
   const Launch route{.name = "cpu.routing"};
   const BoundCommand command{
-      .launch = &route, .words = {wordFor(logits), wordFor(&weight), wordFor(&expert), 1, 3, 1, 1}};
+      .launch = &route,
+      .arguments = {valueOf(logits), valueOf(&weight), valueOf(&expert), 1, 3, 1, 1}};
   const auto kernel = findLibraryKernel(command);
   ASSERT_TRUE(succeeded(kernel.status()));
-  runHostTask(**kernel, command.words.data());
+  runHostTask(**kernel, command.arguments.data());
   EXPECT_EQ(expert, 1);
   EXPECT_EQ(weight, 1);
 }
 
 TEST_F(CpuDeviceTest, RefusesCommandsThatItCannotRun) {
-  const auto failure = [&](const Launch &launch, std::vector<uint64_t> words) {
-    return failureOf(run({{.launch = &launch, .words = std::move(words)}}));
+  const auto failure = [&](const Launch &launch, std::vector<uint64_t> arguments) {
+    return failureOf(run({{.launch = &launch, .arguments = std::move(arguments)}}));
   };
   EXPECT_EQ(failure({.name = "cpu.fourier"}, {}), "this runtime has no CPU kernel 'cpu.fourier'");
   EXPECT_EQ(failure({.name = "cpu.routing"}, {0}),
-            "the CPU kernel 'cpu.routing' takes 7 words, not 1");
+            "the CPU kernel 'cpu.routing' takes 7 arguments, not 1");
   EXPECT_EQ(failure({.name = "cpu.product"}, std::vector<uint64_t>(19, 2)),
-            "the CPU kernel 'cpu.product' takes 20 words, not 19");
+            "the CPU kernel 'cpu.product' takes 20 arguments, not 19");
   EXPECT_EQ(failure({.name = "absent", .module = 0}, {}),
             "the compiled code has no function 'absent'");
   EXPECT_THAT(failure({.name = "mix", .module = 1}, {}), HasSubstr("module 1"));
-  EXPECT_EQ(failureOf(run({{.kind = Command::Kind::Copy}})), "a copy takes 3 words, not 0");
+  EXPECT_EQ(failureOf(run({{.kind = Command::Kind::Copy}})), "a copy takes 3 arguments, not 0");
 }
 
 TEST_F(CpuDeviceTest, RefusesCodeThatItCannotRun) {

@@ -22,11 +22,11 @@ __device__ __forceinline__ void epilogue(void *const *operands, int row, int pai
 })";
 
 // The shapes are Llama-3.1-8B's.
-ProductProblem gateAndUp() {
+MatmulProblem gateAndUp() {
   return {2048, 28672, 4096, F32, BF16, NormKind::Rms, 1e-5F, 0, {kGatedEpilogue, 1}};
 }
-ProductProblem wideGateAndUp() {
-  ProductProblem problem = gateAndUp();
+MatmulProblem wideGateAndUp() {
+  MatmulProblem problem = gateAndUp();
   problem.epilogue.outputType = BF16;
   problem.epilogue.wideCode = R"(
 inline constexpr int kWideEpilogueLoads = 0;
@@ -39,11 +39,11 @@ __device__ __forceinline__ void wideEpilogue(Memory &memory, void *const *operan
 })";
   return problem;
 }
-ProductProblem down(Form form = Form::AddResidual) {
+MatmulProblem down(Form form = Form::AddResidual) {
   return {2048, 4096, 14336, BF16, BF16, NormKind::None, 0, 0, {kGatedEpilogue, 2, form}};
 }
 AttentionProblem attention() { return {2048, 256, 8192, 512, 32, 8, 128, BF16, 0.088F}; }
-GroupedProductProblem experts() {
+GroupedMatmulProblem experts() {
   return {2048, 8, 2, 28672, 4096, false, BF16, {kGatedEpilogue, 1}};
 }
 
@@ -77,36 +77,36 @@ RoutinePlan trainingPlanFor(const Problem &problem, int capability = 90) {
   return makeCudaTrainingKernelLibrary(capability)->plan(problem);
 }
 
-TEST(CudaPlan, ProductKernelsFollowTheRowCount) {
+TEST(CudaPlan, MatmulKernelsFollowTheRowCount) {
   const RoutinePlan plan = planFor(gateAndUp());
-  EXPECT_THAT(launched(plan, 1), ElementsAre("row_product"));
-  EXPECT_THAT(launched(plan, 2), ElementsAre("norm_rows", "few_row_product"));
-  EXPECT_THAT(launched(plan, 16), ElementsAre("norm_rows", "few_row_product"));
-  EXPECT_THAT(launched(plan, 17), ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
+  EXPECT_THAT(launched(plan, 1), ElementsAre("row_matmul"));
+  EXPECT_THAT(launched(plan, 2), ElementsAre("norm_rows", "few_row_matmul"));
+  EXPECT_THAT(launched(plan, 16), ElementsAre("norm_rows", "few_row_matmul"));
+  EXPECT_THAT(launched(plan, 17), ElementsAre("norm_rows", kCublasMatmul, "matmul_epilogue"));
 }
 
 TEST(CudaPlan, CublasStoresAndAddsResidualsItself) {
   for (const Form form : {Form::Store, Form::AddResidual}) {
     const RoutinePlan plan = planFor(down(form));
-    EXPECT_THAT(launched(plan, 100), ElementsAre(kCublasProduct));
+    EXPECT_THAT(launched(plan, 100), ElementsAre(kCublasMatmul));
     EXPECT_EQ(plan.routine.scratchBytes, 0);
   }
 }
 
 TEST(CudaPlan, SixteenBitResultsHalveTheSumsInScratch) {
-  ProductProblem problem = down(Form::General);
+  MatmulProblem problem = down(Form::General);
   EXPECT_EQ(planFor(problem).routine.scratchBytes, 2048 * 4096 * 4);
   problem.epilogue.outputType = BF16;
   EXPECT_EQ(planFor(problem).routine.scratchBytes, 2048 * 4096 * 2);
 }
 
 TEST(CudaPlan, NothingIsCompiledForRowsThatCannotCome) {
-  ProductProblem product = gateAndUp();
-  product.maxRows = 1;
-  EXPECT_EQ(planFor(product).sources.size(), 1);
-  product.maxRows = 16;
-  EXPECT_EQ(planFor(product).sources.size(), 3);
-  GroupedProductProblem grouped = experts();
+  MatmulProblem matmul = gateAndUp();
+  matmul.maxRows = 1;
+  EXPECT_EQ(planFor(matmul).sources.size(), 1);
+  matmul.maxRows = 16;
+  EXPECT_EQ(planFor(matmul).sources.size(), 3);
+  GroupedMatmulProblem grouped = experts();
   grouped.maxRows = 2;
   EXPECT_EQ(planFor(grouped).sources.size(), 1);
 }
@@ -114,7 +114,7 @@ TEST(CudaPlan, NothingIsCompiledForRowsThatCannotCome) {
 TEST(CudaPlan, LimitsDoNotChangeTheSources) {
   AttentionProblem other = attention();
   other.maxRows = other.maxContext = 256;
-  other.pagesPerSeat = 16;
+  other.pagesPerBatchSlot = 16;
   other.window = 100;
   EXPECT_EQ(planFor(other).sources, planFor(attention()).sources);
   EXPECT_EQ(planFor(SamplingProblem{1, 50257}).sources,
@@ -144,21 +144,21 @@ TEST(CudaPlan, AttentionWithOneKvHeadStillFillsTheGpu) {
   EXPECT_EQ(splitBlocks(planFor(problem), 1, 8192), 128);
 }
 
-TEST(CudaPlan, ExpertsAreSortedOnceSlotsWouldShareThem) {
+TEST(CudaPlan, ExpertsAreSortedOnceAssignmentsWouldShareThem) {
   const RoutinePlan plan = planFor(experts());
-  EXPECT_THAT(launched(plan, 2), ElementsAre("row_product"));
-  EXPECT_THAT(launched(plan, 3), ElementsAre("sort_slots", "grouped_tile_product"));
-  EXPECT_THAT(launched(plan, 33), ElementsAre("sort_slots", "grouped_product"));
+  EXPECT_THAT(launched(plan, 2), ElementsAre("row_matmul"));
+  EXPECT_THAT(launched(plan, 3), ElementsAre("sort_assignments", "grouped_tile_matmul"));
+  EXPECT_THAT(launched(plan, 33), ElementsAre("sort_assignments", "grouped_matmul"));
 }
 
 TEST(CudaPlan, QuantizedWeightsAreWidenedInMemoryOnlyForManyRows) {
   const RoutinePlan plan = planFor(quantized(down(), I8));
-  EXPECT_THAT(launched(plan, 1), ElementsAre("row_product"));
-  EXPECT_THAT(launched(plan, 64), ElementsAre("tile_product", "finish_sums"));
-  EXPECT_THAT(launched(plan, 256), ElementsAre("tile_product"));
-  EXPECT_THAT(launched(plan, 257), ElementsAre("widen_weights", kCublasProduct, "finish_sums"));
+  EXPECT_THAT(launched(plan, 1), ElementsAre("row_matmul"));
+  EXPECT_THAT(launched(plan, 64), ElementsAre("tile_matmul", "finish_sums"));
+  EXPECT_THAT(launched(plan, 256), ElementsAre("tile_matmul"));
+  EXPECT_THAT(launched(plan, 257), ElementsAre("widen_weights", kCublasMatmul, "finish_sums"));
 
-  ProductProblem head = quantized(down(), I8);
+  MatmulProblem head = quantized(down(), I8);
   head.columns = 128256;
   EXPECT_EQ(planFor(head).routine.scratchBytes, 0);
 }
@@ -199,12 +199,12 @@ TEST(CudaPlan, LogitsOfALargeStepExistOnlyInChunks) {
     EXPECT_LE(plan.routine.scratchBytes, int64_t{1} << 30);
 }
 
-TEST(CudaPlan, HopperRunsAnEpilogueBesideAProductOfFullWaves) {
+TEST(CudaPlan, HopperRunsAnEpilogueBesideAMatmulOfFullWaves) {
   const RoutinePlan plan = makeHopperKernelLibrary()->plan(wideGateAndUp());
-  EXPECT_THAT(launched(plan, 2048), ElementsAre("norm_rows", "warpgroup_product"));
-  EXPECT_THAT(launched(plan, 256), ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
+  EXPECT_THAT(launched(plan, 2048), ElementsAre("norm_rows", "warpgroup_matmul"));
+  EXPECT_THAT(launched(plan, 256), ElementsAre("norm_rows", kCublasMatmul, "matmul_epilogue"));
   EXPECT_THAT(launched(planFor(wideGateAndUp()), 2048),
-              ElementsAre("norm_rows", kCublasProduct, "product_epilogue"));
+              ElementsAre("norm_rows", kCublasMatmul, "matmul_epilogue"));
 }
 
 TEST(CudaPlan, AllParametersShareTheOptimizersSources) {
@@ -241,15 +241,15 @@ TEST_F(CudaCompilation, HotKernelsWaitAndNeitherSpillNorLoadIncoherently) {
     expectSoundCode(plan);
 }
 
-TEST_F(CudaCompilation, RowProductsDoNotSpillAtAnyDepth) {
-  for (const int64_t depth : {768, 2048, 8192, 11008, 16384, 28672})
-    for (ProductProblem problem : {gateAndUp(), down()}) {
-      if (problem.norm != NormKind::None && depth > 8192)
+TEST_F(CudaCompilation, RowMatmulsDoNotSpillAtAnyK) {
+  for (const int64_t sizeK : {768, 2048, 8192, 11008, 16384, 28672})
+    for (MatmulProblem problem : {gateAndUp(), down()}) {
+      if (problem.norm != NormKind::None && sizeK > 8192)
         continue;
       problem.maxRows = 1;
-      problem.depth = depth;
+      problem.sizeK = sizeK;
       for (const RoutinePlan &plan : {planFor(problem), planFor(quantized(problem, I8))}) {
-        EXPECT_THAT(launched(plan, 1), ElementsAre("row_product"));
+        EXPECT_THAT(launched(plan, 1), ElementsAre("row_matmul"));
         expectSoundCode(plan);
       }
     }

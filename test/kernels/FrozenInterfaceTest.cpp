@@ -1,10 +1,10 @@
 // What released artifacts rely on the runtime for. A failure here means that they would break, so
-// nothing below is ever edited: new names, words and values are added beside it.
+// nothing below is ever edited: new names, arguments and values are added beside it.
 #include "kernels/abi/Collective.h"
 #include "kernels/abi/LibraryCalls.h"
 #include "kernels/abi/Routine.h"
 #include "kernels/cpu/Kernels.h"
-#include "kernels/cpu/TrainingWords.h"
+#include "kernels/cpu/TrainingArguments.h"
 
 #include <gtest/gtest.h>
 
@@ -42,7 +42,8 @@ bool countFromZero(Values... values) {
   return ((static_cast<int64_t>(values) == next++) && ...);
 }
 
-/// `name` must run `run`, on words of that `layout` and then, if it has an epilogue, its operands.
+/// `name` must run `run`, on arguments of that `layout` and then, if it has an epilogue, its
+/// operands.
 void expectKernel(std::string_view name, decltype(Kernel::run) run, const std::string &layout,
                   std::string_view frozen, bool hasEpilogue = false) {
   SCOPED_TRACE(name);
@@ -50,75 +51,77 @@ void expectKernel(std::string_view name, decltype(Kernel::run) run, const std::s
   const Kernel *kernel = findKernel(name);
   ASSERT_NE(kernel, nullptr);
   EXPECT_EQ(kernel->run, run);
-  EXPECT_EQ(kernel->fixedWords, frozen.size());
+  EXPECT_EQ(kernel->fixedArguments, frozen.size());
   EXPECT_EQ(kernel->hasEpilogue, hasEpilogue);
 }
 
-TEST(FrozenInterface, Products) {
-  const ProductWords p{};
-  expectKernel("cpu.product", runProduct,
-               layoutOf(p, p.input, p.weight, p.normalized, p.rows, p.columns, p.depth,
+TEST(FrozenInterface, Matmuls) {
+  const MatmulArguments p{};
+  expectKernel("cpu.product", runMatmul,
+               layoutOf(p, p.input, p.weight, p.normalized, p.rows, p.columns, p.sizeK,
                         p.weightType, p.method.kind, p.method.fetchBytes, p.method.panelBytes,
                         p.norm.kind, p.norm.gain, p.norm.shift, p.norm.epsilon, p.norm.gainOffset,
                         p.epilogue.form, p.epilogue.function, p.epilogue.operandCount),
                "pppiiiiiiiippddipi", true);
-  const TransposedProductWords t{};
-  expectKernel("cpu.transposed_product", runTransposedProduct,
-               layoutOf(t, t.input, t.weight, t.rows, t.columns, t.depth, t.weightType,
+  const TransposedMatmulArguments t{};
+  expectKernel("cpu.transposed_product", runTransposedMatmul,
+               layoutOf(t, t.input, t.weight, t.rows, t.columns, t.sizeK, t.weightType,
                         t.epilogue.form, t.epilogue.function, t.epilogue.operandCount),
                "ppiiiiipi", true);
-  const OuterProductWords o{};
+  const OuterProductArguments o{};
   expectKernel("cpu.outer_product", runOuterProduct,
-               layoutOf(o, o.gradient, o.input, o.output, o.rows, o.columns, o.depth, o.accumulate),
+               layoutOf(o, o.gradient, o.input, o.output, o.rows, o.columns, o.sizeK, o.accumulate),
                "pppiiii");
 
-  EXPECT_TRUE(
-      countFromZero(EpilogueWords::kCall, EpilogueWords::kStore, EpilogueWords::kAddResidual));
-  EXPECT_TRUE(countFromZero(NormWords::kNone, NormWords::kRms, NormWords::kLayer));
-  EXPECT_TRUE(
-      countFromZero(ProductMethod::kEither, ProductMethod::kStreamed, ProductMethod::kPacked));
+  EXPECT_TRUE(countFromZero(EpilogueArguments::kCall, EpilogueArguments::kStore,
+                            EpilogueArguments::kAddResidual));
+  EXPECT_TRUE(countFromZero(NormArguments::kNone, NormArguments::kRms, NormArguments::kLayer));
+  EXPECT_TRUE(countFromZero(MatmulMethod::kEither, MatmulMethod::kStreamed, MatmulMethod::kPacked));
   static_assert(std::is_same_v<EpilogueFunction,
                                void (*)(void *const *, int64_t, int64_t, int64_t, const float *)>);
 }
 
 TEST(FrozenInterface, Experts) {
-  const RoutingWords r{};
+  const RoutingArguments r{};
   expectKernel(
       "cpu.routing", runRouting,
       layoutOf(r, r.logits, r.weights, r.chosenExperts, r.rows, r.experts, r.chosen, r.renormalize),
       "pppiiii");
-  const GroupedProductWords g{};
-  const std::string grouped = layoutOf(
-      g, g.input, g.weight, g.slotExperts, g.order, g.rows, g.experts, g.chosen, g.columns, g.depth,
-      g.slotsPerInput, g.weightType, g.epilogue.form, g.epilogue.function, g.epilogue.operandCount);
-  expectKernel("cpu.grouped_product", runGroupedProduct, grouped, "ppppiiiiiiiipi", true);
-  expectKernel("cpu.grouped_transposed_product", runGroupedTransposedProduct, grouped,
+  const GroupedMatmulArguments g{};
+  const std::string grouped =
+      layoutOf(g, g.input, g.weight, g.assignmentExperts, g.order, g.rows, g.experts, g.chosen,
+               g.columns, g.sizeK, g.assignmentsPerInput, g.weightType, g.epilogue.form,
+               g.epilogue.function, g.epilogue.operandCount);
+  expectKernel("cpu.grouped_product", runGroupedMatmul, grouped, "ppppiiiiiiiipi", true);
+  expectKernel("cpu.grouped_transposed_product", runGroupedTransposedMatmul, grouped,
                "ppppiiiiiiiipi", true);
-  const GroupedOuterProductWords o{};
+  const GroupedOuterProductArguments o{};
   expectKernel("cpu.grouped_outer_product", runGroupedOuterProduct,
-               layoutOf(o, o.gradient, o.input, o.slotExperts, o.output, o.order, o.rows, o.experts,
-                        o.chosen, o.columns, o.depth, o.slotsPerInput, o.accumulate),
+               layoutOf(o, o.gradient, o.input, o.assignmentExperts, o.output, o.order, o.rows,
+                        o.experts, o.chosen, o.columns, o.sizeK, o.assignmentsPerInput,
+                        o.accumulate),
                "pppppiiiiiii");
 }
 
 TEST(FrozenInterface, Attention) {
-  const AttentionWords a{};
+  const AttentionArguments a{};
   expectKernel("cpu.attention", runAttention,
-               layoutOf(a, a.query, a.keys, a.values, a.positions, a.seats, a.starts, a.blockTable,
-                        a.output, a.runs, a.partials, a.rows, a.sequences, a.pagesPerSeat, a.heads,
-                        a.kvHeads, a.headDim, a.cacheType, a.window, a.scale, a.softCap),
+               layoutOf(a, a.query, a.keys, a.values, a.positions, a.batchSlots, a.starts,
+                        a.blockTable, a.output, a.runs, a.partials, a.rows, a.sequences,
+                        a.pagesPerBatchSlot, a.heads, a.kvHeads, a.headDim, a.cacheType, a.window,
+                        a.scale, a.softCap),
                "ppppppppppiiiiiiiidd");
-  const auto withShape = [](const auto &words, const auto &...first) {
-    const PackedAttentionShape &s = words.shape;
-    return layoutOf(words, first..., s.rows, s.sequences, s.heads, s.kvHeads, s.headDim, s.window,
-                    s.scale, s.softCap);
+  const auto withShape = [](const auto &arguments, const auto &...first) {
+    const PackedAttentionShape &s = arguments.shape;
+    return layoutOf(arguments, first..., s.rows, s.sequences, s.heads, s.kvHeads, s.headDim,
+                    s.window, s.scale, s.softCap);
   };
-  const PackedAttentionWords p{};
+  const PackedAttentionArguments p{};
   expectKernel(
       "cpu.packed_attention", runPackedAttention,
       withShape(p, p.query, p.key, p.value, p.positions, p.starts, p.output, p.logSumExp, p.runs),
       "ppppppppiiiiiidd");
-  const AttentionGradientWords g{};
+  const AttentionGradientArguments g{};
   expectKernel("cpu.attention_gradient", runAttentionGradient,
                withShape(g, g.query, g.key, g.value, g.positions, g.starts, g.output, g.logSumExp,
                          g.outputGradient, g.queryGradient, g.keyGradient, g.valueGradient,
@@ -128,14 +131,14 @@ TEST(FrozenInterface, Attention) {
 }
 
 TEST(FrozenInterface, Sampling) {
-  const SamplingWords w{};
+  const SamplingArguments w{};
   expectKernel("cpu.sampling", runSampling,
                layoutOf(w, w.logits, w.settings, w.seenTokens, w.lastTokens, w.picked, w.candidates,
                         w.spare, w.rows, w.vocabulary),
                "pppppppii");
   // A CUDA artifact's own code reads and writes these.
   const SamplingSettings s{};
-  EXPECT_EQ(layoutOf(s, s.stream, s.draw, s.seat, s.temperature, s.topK, s.topP, s.minP,
+  EXPECT_EQ(layoutOf(s, s.stream, s.draw, s.batchSlot, s.temperature, s.topK, s.topP, s.minP,
                      s.repetitionPenalty, s.candidates, s.minKept, s.bans),
             "iwwfwfffwww");
   const Candidate c{};
@@ -144,27 +147,27 @@ TEST(FrozenInterface, Sampling) {
 }
 
 TEST(FrozenInterface, LossAndSums) {
-  const HeadLossWords h{};
+  const HeadLossArguments h{};
   expectKernel("cpu.head_loss", runHeadLoss,
                layoutOf(h, h.input, h.weight, h.targets, h.lossWeights, h.logprobs, h.inputGradient,
                         h.weightGradient, h.scoredRows, h.logits, h.chunk, h.rows, h.chunkRows,
-                        h.vocabulary, h.depth, h.accumulate, h.weightType, h.softCap),
+                        h.vocabulary, h.sizeK, h.accumulate, h.weightType, h.softCap),
                "ppppppppppiiiiiid");
-  const ColumnSumWords c{};
+  const ColumnSumArguments c{};
   expectKernel("cpu.column_sum", runColumnSum,
                layoutOf(c, c.input, c.output, c.rows, c.width, c.inputType, c.accumulate),
                "ppiiii");
-  const ScatterWords s{};
+  const ScatterArguments s{};
   expectKernel("cpu.scatter", runScatter,
                layoutOf(s, s.gradient, s.ids, s.output, s.rows, s.tableRows, s.width, s.accumulate),
                "pppiiii");
 }
 
 TEST(FrozenInterface, Optimizer) {
-  const SquareSumWords q{};
+  const SquareSumArguments q{};
   expectKernel("cpu.square_sum", runSquareSum,
                layoutOf(q, q.gradient, q.settings, q.partials, q.elements, q.copies), "pppii");
-  const AdamWWords a{};
+  const AdamWArguments a{};
   expectKernel("cpu.adamw", runAdamW,
                layoutOf(a, a.weight, a.master, a.gradient, a.firstMoment, a.secondMoment,
                         a.settings, a.elements, a.weightType),
@@ -177,7 +180,7 @@ TEST(FrozenInterface, Optimizer) {
 
 TEST(FrozenInterface, Collectives) {
   EXPECT_STREQ(kCollectiveCall, "collective");
-  const CollectiveWords c{};
+  const CollectiveArguments c{};
   EXPECT_EQ(
       layoutOf(c, c.input, c.output, c.kind, c.axes, c.count, c.elementBytes, c.type, c.offset),
       "iiiiiiii");
@@ -185,19 +188,19 @@ TEST(FrozenInterface, Collectives) {
   EXPECT_TRUE(countFromZero(AllReduce, AllReduceMax, AllGather, ReduceScatter, AllToAll));
 
   EXPECT_STREQ(kInterleavePartsKernel, "interleave_parts");
-  const InterleaveWords i{};
+  const InterleaveArguments i{};
   expectKernel("cpu.interleave", runInterleave,
                layoutOf(i, i.input, i.output, i.rows, i.columns, i.runBytes), "ppiii");
 }
 
-TEST(FrozenInterface, CublasProduct) {
-  EXPECT_STREQ(kCublasProduct, "cublaslt.product");
-  const CublasProductWords w{};
-  const CublasMatrixWords &a = w.inputLayout, &b = w.weightLayout, &c = w.outputLayout;
-  EXPECT_EQ(layoutOf(w, w.input, w.weight, w.output, w.addend, w.rows, w.columns, w.depth,
+TEST(FrozenInterface, CublasMatmul) {
+  EXPECT_STREQ(kCublasMatmul, "cublaslt.product");
+  const CublasMatmulArguments w{};
+  const CublasMatrixArguments &a = w.inputLayout, &b = w.weightLayout, &c = w.outputLayout;
+  EXPECT_EQ(layoutOf(w, w.input, w.weight, w.output, w.addend, w.rows, w.columns, w.sizeK,
                      w.inputType, w.outputType, a.offset, a.stride, a.transposed, b.offset,
                      b.stride, b.transposed, c.offset, c.stride, c.transposed, w.skippedRows,
-                     w.skippedDepth),
+                     w.skippedK),
             std::string(20, 'i'));
 }
 
@@ -216,7 +219,7 @@ TEST(FrozenInterface, TypesAndSymbols) {
 
 /// An artifact has reserved its scratch by these, and a kernel that used more would overrun it.
 TEST(FrozenInterface, ScratchSizes) {
-  EXPECT_EQ(slotOrderSize(1000, 10), 1022);
+  EXPECT_EQ(assignmentOrderSize(1000, 10), 1022);
   EXPECT_EQ(sizeof(QueryRun), 12U);
   EXPECT_EQ(kTileQueries, 64);
   EXPECT_EQ(mostQueryRuns(1000, 8), 1125);

@@ -1,4 +1,4 @@
-// The head's product with its cross-entropy and both gradients.
+// The head's matmul with its cross-entropy and both gradients.
 #include "test/kernels/Harness.h"
 
 namespace llmc::test {
@@ -11,9 +11,9 @@ public:
   /// Every fourth row and the last of several have no loss.
   HeadLossData(KernelTest &test, const HeadLossProblem &problem, int64_t rows)
       : problem_(problem), rows_(rows), narrow_(test.library().activationType(problem.type)),
-        input_(randomNumbers(test.random(), rows * problem.depth, narrow_)),
-        weight_(randomNumbers(test.random(), problem.vocabulary * problem.depth, problem.type,
-                              3 / std::sqrt(problem.depth))),
+        input_(randomNumbers(test.random(), rows * problem.sizeK, narrow_)),
+        weight_(randomNumbers(test.random(), problem.vocabulary * problem.sizeK, problem.type,
+                              3 / std::sqrt(problem.sizeK))),
         earlierGradient_(randomNumbers(test.random(), std::ssize(weight_), F32, 0.01)) {
     if (!problem.accumulate)
       earlierGradient_.assign(earlierGradient_.size(), 0);
@@ -29,8 +29,8 @@ public:
 
   /// Puts the logits of a row that has a loss hundreds apart.
   void sharpenThirdRow() {
-    for (int64_t at = 0; at < problem_.depth; ++at)
-      input_[2 * problem_.depth + at] *= 64;
+    for (int64_t at = 0; at < problem_.sizeK; ++at)
+      input_[2 * problem_.sizeK + at] *= 64;
   }
 
   /// For a kernel that scales the input's rows in place of the logits' gradient, and rounds both.
@@ -76,14 +76,14 @@ private:
   };
 
   Softmax softmaxOf(int64_t row) const {
-    const int64_t depth = problem_.depth;
+    const int64_t sizeK = problem_.sizeK;
     const double cap = problem_.softCap;
     Softmax softmax;
     double total = 0, largest = 0;
     for (int64_t token = 0; token < problem_.vocabulary; ++token) {
       double sum = 0, magnitudes = 0;
-      for (int64_t at = 0; at < depth; ++at) {
-        const double term = input_[row * depth + at] * weight_[token * depth + at];
+      for (int64_t at = 0; at < sizeK; ++at) {
+        const double term = input_[row * sizeK + at] * weight_[token * sizeK + at];
         sum += term;
         magnitudes += std::abs(term);
       }
@@ -92,7 +92,7 @@ private:
     }
     softmax.logSum = std::log(total);
     softmax.error =
-        2 * summationError(depth) * (largest + cap) + summationError(problem_.vocabulary);
+        2 * summationError(sizeK) * (largest + cap) + summationError(problem_.vocabulary);
     return softmax;
   }
 
@@ -106,7 +106,7 @@ private:
   }
 
   Reference reference() const {
-    const int64_t depth = problem_.depth;
+    const int64_t sizeK = problem_.sizeK;
     Reference expected{.input = std::vector<Expected>(input_.size())};
     for (const double earlier : earlierGradient_)
       expected.weight.push_back({earlier, summationError(rows_) * std::abs(earlier)});
@@ -125,12 +125,12 @@ private:
         const auto add = [&](Expected &sum, double factor) {
           sum = {sum.value + slope * factor, sum.tolerance + error * std::abs(factor)};
         };
-        for (int64_t at = 0; at < depth; ++at) {
-          add(expected.input[row * depth + at], weight_[token * depth + at]);
-          add(expected.weight[token * depth + at], input_[row * depth + at]);
-          expected.weight[token * depth + at].tolerance +=
+        for (int64_t at = 0; at < sizeK; ++at) {
+          add(expected.input[row * sizeK + at], weight_[token * sizeK + at]);
+          add(expected.weight[token * sizeK + at], input_[row * sizeK + at]);
+          expected.weight[token * sizeK + at].tolerance +=
               (weightRoundings_ - 1) * roundingError(narrow_) *
-              std::abs(slope * input_[row * depth + at]);
+              std::abs(slope * input_[row * sizeK + at]);
         }
       }
     }
@@ -140,7 +140,7 @@ private:
   /// Against the reference everywhere and, in a small problem, against the loss's own slope.
   void checkGradient(const Numbers &actual, const std::vector<Expected> &expected,
                      Numbers &variables, const Numbers &earlier) {
-    ASSERT_TRUE(allWithin(actual, expected, problem_.depth));
+    ASSERT_TRUE(allWithin(actual, expected, problem_.sizeK));
     if (rows_ * std::ssize(weight_) > 200'000)
       return;
     for (const size_t at : {size_t{0}, variables.size() / 2, variables.size() - 1})
@@ -158,7 +158,7 @@ private:
 
 void checkHeadLoss(KernelTest &test, const HeadLossProblem &problem) {
   SCOPED_TRACE(
-      fmt::format("{} x {} in {}", problem.vocabulary, problem.depth, nameOf(problem.type)));
+      fmt::format("{} x {} in {}", problem.vocabulary, problem.sizeK, nameOf(problem.type)));
   ASSERT_TRUE(succeeded(test.plan(problem)));
   for (const int64_t rows : test.rowCounts({1, problem.maxRows}, problem.maxRows))
     HeadLossData(test, problem, rows).check(test);
@@ -213,7 +213,7 @@ TEST_P(KernelTest, HeadLossOfALargeVocabulary) {
   checkHeadLoss(*this, {3, 17'003, 4, BF16, 0, true, true});
 }
 
-/// Sizes at which Hopper takes the exponentials inside the product.
+/// Sizes at which Hopper takes the exponentials inside the matmul.
 void checkLargeHeadLoss(KernelTest &test, const HeadLossProblem &problem, int64_t rows,
                         bool sharp = false) {
   ASSERT_TRUE(succeeded(test.plan(problem)));
@@ -235,22 +235,22 @@ TEST_P(HopperKernelTest, LargeHeadLossOfATargetFarBelowThePeak) {
 /// Each input is a multiple of its target's weights, which leaves the other tokens no chance. Any
 /// gradient at all would come from rounding the target's logit in two ways.
 TEST_P(HopperKernelTest, LargeHeadLossOfCertainTargetsHasNoGradient) {
-  constexpr int64_t kRows = 40, kVocabulary = 1027, kDepth = 256;
-  ASSERT_TRUE(succeeded(plan(HeadLossProblem{1024, kVocabulary, kDepth, BF16, 0, true, false})));
-  const Numbers weight = randomNumbers(random(), kVocabulary * kDepth, BF16);
+  constexpr int64_t kRows = 40, kVocabulary = 1027, kSizeK = 256;
+  ASSERT_TRUE(succeeded(plan(HeadLossProblem{1024, kVocabulary, kSizeK, BF16, 0, true, false})));
+  const Numbers weight = randomNumbers(random(), kVocabulary * kSizeK, BF16);
   Numbers input;
   std::vector<int32_t> targets;
   for (int64_t row = 0; row < kRows; ++row) {
     const int64_t target = targets.emplace_back(kVocabulary - 1 - 25 * row);
-    for (int64_t at = 0; at < kDepth; ++at)
-      input.push_back(4 * weight[target * kDepth + at]);
+    for (int64_t at = 0; at < kSizeK; ++at)
+      input.push_back(4 * weight[target * kSizeK + at]);
   }
   std::vector operands{Operand::input(input, BF16),
                        Operand::input(weight, BF16),
                        Operand::input(targets),
                        Operand::input(Numbers(kRows, 1), F32),
                        Operand::output(kRows * byteSize(F32)),
-                       Operand::output(kRows * kDepth * byteSize(F32)),
+                       Operand::output(kRows * kSizeK * byteSize(F32)),
                        Operand()};
   ASSERT_TRUE(succeeded(run(operands, {.rows = kRows})));
   EXPECT_THAT(decode(operands[HeadLossProblem::kInputGradient].bytes, F32), testing::Each(0));

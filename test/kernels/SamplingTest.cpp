@@ -134,14 +134,15 @@ void expectCandidates(const Row &row, const Candidate *actual) {
 class Sampler {
 public:
   Sampler(KernelTest &test, int64_t vocabulary, int64_t maxRows = kMaxRows)
-      : test_(test), vocabulary_(vocabulary), seats_(maxRows) {}
+      : test_(test), vocabulary_(vocabulary), batchSlots_(maxRows) {}
 
-  /// Adds a row with random logits. Seats run against the rows, and a third of all tokens are seen.
+  /// Adds a row with random logits. Batch slots run against the rows, and a third of all tokens are
+  /// seen.
   Row &add(const Filters &filters, int candidates = 0) {
     Row row{randomNumbers(test_.random(), vocabulary_, DataType::F32, 3),
             {.stream = uint64_t{test_.random()()} << 32 | test_.random()(),
              .draw = static_cast<int>(test_.random()() % 1000),
-             .seat = static_cast<int>(seats_ - 1 - rows_.size()),
+             .batchSlot = static_cast<int>(batchSlots_ - 1 - rows_.size()),
              .temperature = filters.temperature,
              .topK = filters.topK,
              .topP = filters.topP,
@@ -158,7 +159,7 @@ public:
   /// Forbids the last row its likeliest token, and half of the others.
   void ban() {
     Row &row = rows_.back();
-    row.settings.bans = static_cast<int>(seats_) + row.settings.seat;
+    row.settings.bans = static_cast<int>(batchSlots_) + row.settings.batchSlot;
     row.banned.insert(std::ranges::max_element(row.logits) - row.logits.begin());
     for (int token = 0; token < vocabulary_; token += 2)
       row.banned.insert(token);
@@ -175,10 +176,10 @@ public:
     operands_ = {Operand::updated(Operand::input(logits, DataType::F32)),
                  Operand::input(settings),
                  Operand::updated(Operand::input(seenBits())),
-                 Operand::output(seats_ * 4),
+                 Operand::output(batchSlots_ * 4),
                  Operand::output(rows * 4),
                  Operand::output(rows * kMaxCandidates * sizeof(Candidate))};
-    LLMC_TRY(test_.plan(SamplingProblem{seats_, vocabulary_}));
+    LLMC_TRY(test_.plan(SamplingProblem{batchSlots_, vocabulary_}));
     return test_.run(operands_, {.rows = rows, .sequences = rows});
   }
 
@@ -194,7 +195,7 @@ public:
   void check() {
     ASSERT_TRUE(succeeded(run()));
     const auto candidates = operands_[SamplingProblem::kCandidates].as<Candidate>();
-    std::vector<int32_t> lastTokens(seats_, -1);
+    std::vector<int32_t> lastTokens(batchSlots_, -1);
     for (size_t index = 0; index < rows_.size(); ++index) {
       SCOPED_TRACE(fmt::format("row {} of a vocabulary of {}", index, vocabulary_));
       Row &row = rows_[index];
@@ -204,8 +205,8 @@ public:
       }
       const int token = ranking(row)[0].token;
       EXPECT_EQ(picked()[index], token);
-      if (row.settings.seat >= 0)
-        lastTokens[row.settings.seat] = token;
+      if (row.settings.batchSlot >= 0)
+        lastTokens[row.settings.batchSlot] = token;
       if (row.settings.repetitionPenalty != 1)
         row.seen.insert(token);
     }
@@ -216,21 +217,21 @@ public:
 private:
   std::vector<uint32_t> seenBits() const {
     const int64_t words = ceilDiv(vocabulary_, 32);
-    std::vector<uint32_t> bits(2 * seats_ * words);
+    std::vector<uint32_t> bits(2 * batchSlots_ * words);
     const auto add = [&](int64_t set, const std::set<int> &tokens) {
       for (const int token : tokens)
         bits[set * words + token / 32] |= 1U << (token % 32);
     };
     for (const Row &row : rows_) {
-      if (row.settings.seat >= 0)
-        add(row.settings.seat, row.seen);
+      if (row.settings.batchSlot >= 0)
+        add(row.settings.batchSlot, row.seen);
       add(row.settings.bans, row.banned);
     }
     return bits;
   }
 
   KernelTest &test_;
-  int64_t vocabulary_, seats_;
+  int64_t vocabulary_, batchSlots_;
   std::deque<Row> rows_;
   std::vector<Operand> operands_;
 };
@@ -257,7 +258,7 @@ TEST_P(KernelTest, GreedyPicksTheLowestOfTheBestTokens) {
   Sampler sampler(*this, kVocabulary);
   sampler.add({.temperature = 0}).logits.back() = 50;
   sampler.add({.temperature = 0}).logits.front() = 50;
-  sampler.add({.temperature = 0, .topK = 3, .topP = 0.1F}).settings.seat = -1;
+  sampler.add({.temperature = 0, .topK = 3, .topP = 0.1F}).settings.batchSlot = -1;
   sampler.add({.temperature = 0}).logits.assign(kVocabulary, -7);
   Row &tied = sampler.add({.temperature = 0});
   tied.logits[1100] = tied.logits[70] = tied.logits[69] = tied.logits[513] = 40;
@@ -414,8 +415,8 @@ TEST(Noise, IsGumbelAndUnrelatedToItsNeighbours) {
   EXPECT_NEAR(sum / kCount, 0, fourErrors * std::sqrt(variance));
   // The distribution's kurtosis is 5.4.
   EXPECT_NEAR(squares / kCount, variance, fourErrors * variance * std::sqrt(5.4 - 1));
-  for (const double products : {withToken, withDraw, withStream})
-    EXPECT_NEAR(products / kCount, 0, fourErrors * variance);
+  for (const double matmuls : {withToken, withDraw, withStream})
+    EXPECT_NEAR(matmuls / kCount, 0, fourErrors * variance);
 }
 
 } // namespace

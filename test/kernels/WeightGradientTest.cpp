@@ -52,22 +52,22 @@ std::span<const double> rowOf(const Numbers &matrix, int64_t row, int64_t width)
 
 void checkOuterProduct(KernelTest &test, const OuterProductProblem &problem,
                        std::set<int64_t> counts = {}) {
-  const auto [maxRows, columns, depth, type, accumulate] = problem;
+  const auto [maxRows, columns, sizeK, type, accumulate] = problem;
   SCOPED_TRACE(
-      fmt::format("{} x {} in {}, accumulate {}", columns, depth, nameOf(type), accumulate));
+      fmt::format("{} x {} in {}, accumulate {}", columns, sizeK, nameOf(type), accumulate));
   ASSERT_TRUE(succeeded(test.plan(problem)));
   const DataType narrow = test.library().activationType(type);
   counts.insert(maxRows);
   for (const int64_t rows : test.rowCounts(counts, maxRows)) {
     const Numbers gradient = randomNumbers(test.random(), rows * columns, narrow);
-    const Numbers input = randomNumbers(test.random(), rows * depth, narrow);
-    Sums sums(test, columns * depth, accumulate);
+    const Numbers input = randomNumbers(test.random(), rows * sizeK, narrow);
+    Sums sums(test, columns * sizeK, accumulate);
     for (int64_t row = 0; row < rows; ++row)
-      addOuterProduct(sums, 0, rowOf(gradient, row, columns), rowOf(input, row, depth));
+      addOuterProduct(sums, 0, rowOf(gradient, row, columns), rowOf(input, row, sizeK));
     std::vector operands{Operand::input(gradient, narrow), Operand::input(input, narrow),
                          sums.operand()};
     ASSERT_TRUE(succeeded(test.run(operands, {.rows = rows}))) << rows << " rows";
-    ASSERT_TRUE(sums.match(operands.back(), rows, depth)) << rows << " rows";
+    ASSERT_TRUE(sums.match(operands.back(), rows, sizeK)) << rows << " rows";
   }
 }
 
@@ -97,8 +97,8 @@ TEST_P(CpuKernelTest, OuterProductAroundEveryTile) {
 /// The last expert is never chosen.
 void checkGroupedOuterProduct(KernelTest &test, const GroupedOuterProductProblem &problem) {
   ASSERT_TRUE(succeeded(test.plan(problem)));
-  const int64_t columns = problem.columns, depth = problem.depth;
-  const int64_t slotsPerInput = problem.inputPerSlot ? 1 : problem.chosen;
+  const int64_t columns = problem.columns, sizeK = problem.sizeK;
+  const int64_t assignmentsPerInput = problem.inputPerAssignment ? 1 : problem.chosen;
   const DataType narrow = test.library().activationType(problem.type);
   for (const int64_t rows : test.rowCounts({1, problem.maxRows}, problem.maxRows)) {
     std::vector<int32_t> all(problem.experts - 1), experts;
@@ -107,17 +107,19 @@ void checkGroupedOuterProduct(KernelTest &test, const GroupedOuterProductProblem
       std::shuffle(all.begin(), all.end(), test.random());
       experts.insert(experts.end(), all.begin(), all.begin() + problem.chosen);
     }
-    const int64_t slots = std::ssize(experts);
-    const Numbers gradient = randomNumbers(test.random(), slots * columns, narrow);
-    const Numbers input = randomNumbers(test.random(), slots / slotsPerInput * depth, narrow);
-    Sums sums(test, problem.experts * columns * depth, problem.accumulate);
-    for (int64_t slot = 0; slot < slots; ++slot)
-      addOuterProduct(sums, experts[slot] * columns * depth, rowOf(gradient, slot, columns),
-                      rowOf(input, slot / slotsPerInput, depth));
+    const int64_t assignments = std::ssize(experts);
+    const Numbers gradient = randomNumbers(test.random(), assignments * columns, narrow);
+    const Numbers input =
+        randomNumbers(test.random(), assignments / assignmentsPerInput * sizeK, narrow);
+    Sums sums(test, problem.experts * columns * sizeK, problem.accumulate);
+    for (int64_t assignment = 0; assignment < assignments; ++assignment)
+      addOuterProduct(sums, experts[assignment] * columns * sizeK,
+                      rowOf(gradient, assignment, columns),
+                      rowOf(input, assignment / assignmentsPerInput, sizeK));
     std::vector operands{Operand::input(gradient, narrow), Operand::input(input, narrow),
                          Operand::input(experts), sums.operand()};
     ASSERT_TRUE(succeeded(test.run(operands, {.rows = rows}))) << rows << " rows";
-    ASSERT_TRUE(sums.match(operands.back(), rows, depth)) << rows << " rows";
+    ASSERT_TRUE(sums.match(operands.back(), rows, sizeK)) << rows << " rows";
   }
 }
 
@@ -129,7 +131,7 @@ TEST_P(KernelTest, GroupedOuterProductLeavesAnIdleExpertAlone) {
   checkGroupedOuterProduct(*this, {20, 4, 3, 16, 40, true, F32, true});
 }
 
-TEST_P(KernelTest, GroupedOuterProductOfWholeVectorsAndManySlots) {
+TEST_P(KernelTest, GroupedOuterProductOfWholeVectorsAndManyAssignments) {
   checkGroupedOuterProduct(*this, {30, 3, 2, 136, 144, false, BF16, true});
   checkGroupedOuterProduct(*this, {1100, 3, 2, 8, 8, true, BF16, false});
 }

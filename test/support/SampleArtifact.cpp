@@ -31,7 +31,7 @@ std::vector<Routine> routines() {
   tiny.sharedBytes = 1024;
   return {{"embed",
            {{.launches = {launch("gather", {Argument::operand(0), Argument::operand(1), rows})}}}},
-          {.name = "product",
+          {.name = "matmul",
            .variants = {{2, true, {tiny}},
                         {8, false, {launch("narrow", arguments)}},
                         {.launches = {launch("wide", arguments), launch("finish", {rows})}}},

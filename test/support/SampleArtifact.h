@@ -5,8 +5,8 @@
 
 namespace llmc::test {
 
-/// A batch of 4 and a length of 40. Each program runs "embed" on tokens, "product" once a layer,
-/// and "pick" on sequences. "product" has a variant for decoding up to 2 rows, one for up to 8
+/// A batch of 4 and a length of 40. Each program runs "embed" on tokens, "matmul" once a layer,
+/// and "pick" on sequences. "matmul" has a variant for decoding up to 2 rows, one for up to 8
 /// rows, and one of two launches for the rest. Its checkpoint is `table` [10, 4] and `gain` [4].
 Artifact sampleArtifact(int layers = 2);
 

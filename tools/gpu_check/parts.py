@@ -84,7 +84,7 @@ def main_job(rehearsal: bool) -> list[Check]:
         "llama-3.2-1b LoRA step at real size", "lora", shapes.LLAMA_1B, 4, 2048, 8
     )
     if rehearsal:
-        serving = replace(serving, config=shapes.WIDE_LLAMA, long_prompt=2100, seats=2)
+        serving = replace(serving, config=shapes.WIDE_LLAMA, long_prompt=2100, batch_slots=2)
         full = replace(full, config=shapes.WIDE_GPT2, batch=32, length=64)
         lora = replace(lora, config=shapes.WIDE_LLAMA, batch=32, length=64)
     return [

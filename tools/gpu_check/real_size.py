@@ -104,24 +104,27 @@ class RealSize(Check):
 
 @dataclass
 class RealSizeServing(RealSize):
-    """One long prompt among short ones, and more requests than seats."""
+    """One long prompt among short ones, and more requests than batch slots."""
 
     long_prompt: int = 4000
     long_answer: int = 96
-    seats: int = 8
+    batch_slots: int = 8
 
     def flags(self) -> str:
-        return f"--max-batch {self.seats} --max-seq-len {self.long_prompt + self.long_answer}"
+        return f"--max-batch {self.batch_slots} --max-seq-len {self.long_prompt + self.long_answer}"
 
     def requests(self) -> list[dict[str, Any]]:
-        """The long one waits for a seat, so others decode beside each of its chunks. Later ones
-        are prefilled beside its decoding, and it ends alone."""
+        """The long one waits for a batch slot, so others decode beside each of its chunks. Later
+        ones are prefilled beside its decoding, and it ends alone."""
         generator = random.Random(0)
         sizes = [
-            (generator.randint(1, self.long_prompt // 16), generator.randint(2, 5 * self.seats))
-            for _ in range(3 * self.seats - 1)
+            (
+                generator.randint(1, self.long_prompt // 16),
+                generator.randint(2, 5 * self.batch_slots),
+            )
+            for _ in range(3 * self.batch_slots - 1)
         ]
-        sizes.insert(self.seats, (self.long_prompt, self.long_answer))
+        sizes.insert(self.batch_slots, (self.long_prompt, self.long_answer))
         return [
             {"tokens": self.random_tokens(prompt, generator), "max_new_tokens": answer}
             for prompt, answer in sizes
@@ -135,7 +138,7 @@ class RealSizeServing(RealSize):
             next(each for each in routine["variants"] if rows <= (each["max_rows"] or rows))
             for routine in plan["routines"]
         )
-        require_kernels(["warpgroup_product"], variants)
+        require_kernels(["warpgroup_matmul"], variants)
 
     def compare(self, architecture: str, folder: Path, host: Host) -> Done:
         artifact, requests = self.artifact(architecture).path, self.requests()
@@ -177,7 +180,7 @@ class RealSizeTraining(RealSize):
         if architecture == HOPPER:
             [plan] = host.llmc("inspect", artifact)
             commands = (each for group in plan["train_step"] for each in group["commands"])
-            require_kernels(["warpgroup_product", "head_product"], commands)
+            require_kernels(["warpgroup_matmul", "head_matmul"], commands)
         # The largest step, but for a few tokens, which leaves the last tiles part-filled.
         lengths, generator = [self.length] * (self.batch - 1) + [self.length - 5], random.Random(0)
         data = host.write_lines({"tokens": self.random_tokens(n + 1, generator)} for n in lengths)

@@ -40,6 +40,6 @@ SMALL_LLAMA: Config = {
     "intermediate_size": 128,
     "vocab_size": 256,
 }
-# These two are just wide enough for warpgroup_product at 2,048 rows, and for head_product.
+# These two are just wide enough for warpgroup_matmul at 2,048 rows, and for head_matmul.
 WIDE_LLAMA: Config = {**SMALL_LLAMA, "intermediate_size": 1536, "vocab_size": 1024}
 WIDE_GPT2: Config = {**gpt2(1, 64, 1, vocabulary=1025), "n_inner": 1536}

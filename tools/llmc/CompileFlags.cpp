@@ -61,8 +61,8 @@ void addFusionFlags(CLI::App &command, CompileCommand &compile) {
   add("--no-residual-norm-fusion", compile.noResidualNormFusion,
       "Run residual additions and norms as separate kernels");
   add("--no-fusion", compile.noFusion, "All of the above, and every other op alone");
-  add("--no-tuned-products", compile.noTunedProducts,
-      "Generate plain loops for matrix products: slow, for cross-checks");
+  add("--no-tuned-products", compile.noTunedMatmuls,
+      "Generate plain loops for matmuls: slow, for cross-checks");
 }
 
 void addTrainingFlags(CLI::App &command, CompileCommand &compile) {

@@ -53,10 +53,10 @@ private:
     Operation *asWeight = use && use->getOperandNumber() == 1 ? use->getOwner() : nullptr;
     if (isa_and_present<EmbeddingOp>(asWeight)) {
       cost_.bytesPerRow += lastSize(argument) * bytes + (scaled ? kF32Bytes : 0);
-    } else if (auto product = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
+    } else if (auto matmul = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
       cost_.experts = tensorType(argument).getDimSize(0);
       // A rank may hold fewer experts than a token chooses.
-      cost_.expertsPerRow = std::min(lastSize(product.getExperts()), cost_.experts);
+      cost_.expertsPerRow = std::min(lastSize(matmul.getExperts()), cost_.experts);
       cost_.bytesPerExpert += (tokenWidth(argument.getType()) * bytes + scaleBytes) / cost_.experts;
     } else {
       addWhole(argument.getType(), bytes);

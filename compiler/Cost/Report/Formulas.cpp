@@ -84,7 +84,7 @@ private:
     return inputs_.shape;
   }
 
-  /// A block's forward products, without the router.
+  /// A block's forward matmuls, without the router.
   Count weights(const DecoderShape &shape, const BlockShape &block) const {
     const int64_t mlp =
         block.mlpWidth * (block.gated ? 3 : 2) * std::max<int64_t>(block.expertsPerToken, 1);

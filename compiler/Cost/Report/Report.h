@@ -96,7 +96,7 @@ struct Report {
   Scenario scenario;
 
   std::vector<Layer> layers;
-  Cost optimizer; ///< The update that ends a train step. It has no matrix products.
+  Cost optimizer; ///< The update that ends a train step. It has no matmuls.
   Memory memory;  ///< With everything on the device.
   std::optional<Offloading> offloading;
   /// The most device memory in use during each of equal runs of a step.

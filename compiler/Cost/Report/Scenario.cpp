@@ -22,7 +22,7 @@ std::string Scenario::convention() const {
                                          "the whole square, even under a window"};
   const bool decodes = phase == Phase::Decode;
   return fmt::format(
-      "matrix products alone; a multiply-add is 2; attention counts {}{}; the head runs at {}",
+      "matmuls alone; a multiply-add is 2; attention counts {}{}; the head runs at {}",
       decodes && pairs != Pairs::Causal ? "every position, even under a window"
                                         : kPairs[static_cast<int>(pairs)],
       phase == Phase::Train ? ", and twice that backward" : "",

@@ -18,29 +18,29 @@ namespace {
 
 constexpr StringLiteral kAllLinear = "all-linear", kWeightSuffix = ".weight";
 
-bool isHead(Operation *product) {
-  return product->getParentOfType<func::FuncOp>().isPublic() &&
-         llvm::any_of(usesUpToProducts(product->getResult(0)),
+bool isHead(Operation *matmul) {
+  return matmul->getParentOfType<func::FuncOp>().isPublic() &&
+         llvm::any_of(usesUpToMatmuls(matmul->getResult(0)),
                       [](OpOperand *use) { return isa<func::ReturnOp>(use->getOwner()); });
 }
 
-bool feedsQueryOrValue(Operation *product) {
-  return llvm::any_of(usesUpToProducts(product->getResult(0)), [](OpOperand *use) {
+bool feedsQueryOrValue(Operation *matmul) {
+  return llvm::any_of(usesUpToMatmuls(matmul->getResult(0)), [](OpOperand *use) {
     auto attention = dyn_cast<AttentionOp>(use->getOwner());
     return attention && use != &attention.getKeyMutable();
   });
 }
 
-/// A product with a stored weight, which PEFT would call a module.
+/// A matmul with a stored weight, which PEFT would call a module.
 struct Module {
-  Operation *product;
+  Operation *matmul;
   WeightOp weight;
   StringRef path; ///< Such as "model.layers.{layer}.self_attn.q_proj".
 
   StringRef lastPart() const { return path.substr(path.rfind('.') + 1); }
   bool matches(StringRef target) const {
     if (target == kAllLinear)
-      return isa<LinearOp>(product) && !isHead(product);
+      return isa<LinearOp>(matmul) && !isHead(matmul);
     return path == target || path.ends_with(("." + target).str());
   }
 };
@@ -73,11 +73,11 @@ Ties findTies(func::FuncOp train) {
 
 /// Why a matching module cannot have an adapter, or nothing.
 StringRef obstacle(Module module, const Ties &ties) {
-  auto linear = dyn_cast<LinearOp>(module.product);
+  auto linear = dyn_cast<LinearOp>(module.matmul);
   if (!linear)
     return "it is a stack of experts";
   if (linear.getTransposed() || module.weight.getStoredRows())
-    return "the product does not use the stored matrix as a whole, as it is";
+    return "the matmul does not use the stored matrix as a whole, as it is";
   if (!module.weight.getName().ends_with(kWeightSuffix))
     return "an adapter can only name a weight that ends in .weight";
   // Serving merges the adapter into the stored matrix, and so into every use of it.
@@ -87,27 +87,27 @@ StringRef obstacle(Module module, const Ties &ties) {
     for (Operation *user : tied->getUsers())
       if (!isa<LinearOp>(user))
         return isa<EmbeddingOp>(user) ? "it is tied to an embedding table"
-                                      : "the matrix has a use that is no product";
+                                      : "the matrix has a use that is no matmul";
   }
   return "";
 }
 
 /// y = W x + B (scale * A x). The full-size difference B A is never formed.
 void adapt(Module module, int64_t rank) {
-  auto linear = cast<LinearOp>(module.product);
+  auto linear = cast<LinearOp>(module.matmul);
   ImplicitLocOpBuilder builder(linear.getLoc(), linear->getNextNode());
-  const auto product = [&](Value input, int64_t outputs, StringRef factor) {
+  const auto matmul = [&](Value input, int64_t outputs, StringRef factor) {
     auto weight = WeightOp::create(
         builder, ArrayRef<int64_t>{outputs, lastSize(input)},
         fmt::format("base_model.model.{}.lora_{}.weight", module.path.str(), factor.str()));
     weight.setRole(Role::Adapter);
     return Term(builder, LinearOp::create(builder, input, weight));
   };
-  const Term narrow = product(linear.getInput(), rank, "A");
+  const Term narrow = matmul(linear.getInput(), rank, "A");
   const Value scale = StepArrayOp::create(builder, RankedTensorType::get(1, builder.getF32Type()),
                                           StepArray::LoraScale);
   const Value scaled = narrow * BroadcastOp::create(builder, Value(narrow).getType(), scale);
-  const Value sum = Term(builder, linear) + product(scaled, lastSize(linear), "B");
+  const Value sum = Term(builder, linear) + matmul(scaled, lastSize(linear), "B");
   linear.getResult().replaceAllUsesExcept(sum, sum.getDefiningOp());
 }
 
@@ -120,7 +120,7 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
       return {targets.begin(), targets.end()};
     std::set<std::string> parts;
     for (const Module &module : modules)
-      if (isa<LinearOp>(module.product) && feedsQueryOrValue(module.product))
+      if (isa<LinearOp>(module.matmul) && feedsQueryOrValue(module.matmul))
         parts.insert(module.lastPart().str());
     return {parts.begin(), parts.end()};
   }
@@ -139,14 +139,14 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
     const auto refuse = [&](const Twine &problem) {
       return emitError(UnknownLoc::get(root.getContext()))
              << problem
-             << (known.empty() ? "; no product of this model can have an adapter"
+             << (known.empty() ? "; no matmul of this model can have an adapter"
                                : "; --lora-targets can name " + llvm::join(known, ", "));
     };
     if (chosen.empty())
       return refuse("the model has no query or value projection to adapt by default");
     for (const std::string &target : chosen)
       if (llvm::none_of(modules, [&](const Module &module) { return module.matches(target); }))
-        return refuse("no product's weight matches the LoRA target '" + target + "'");
+        return refuse("no matmul's weight matches the LoRA target '" + target + "'");
 
     // Training must adapt every use of a matrix, as serving will.
     DenseSet<Operation *> weights;

@@ -30,7 +30,7 @@ void addCaches(func::FuncOp function) {
         write(attention.getKey()),
         write(attention.getValue()),
         perToken(builder, StepArray::Positions),
-        perToken(builder, StepArray::Seats),
+        perToken(builder, StepArray::BatchSlots),
         state(builder, StepArray::Starts),
         state(builder, StepArray::BlockTable),
     };
@@ -54,9 +54,9 @@ struct Step {
     auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body);
     Value tokens = perToken(builder, StepArray::Tokens);
     if (name != kScore) {
-      const auto seats = RankedTensorType::get(maxBatch, builder.getI32Type());
-      tokens = FeedTokensOp::create(builder, tokens,
-                                    StepArrayOp::create(builder, seats, StepArray::LastTokens));
+      const auto batchSlots = RankedTensorType::get(maxBatch, builder.getI32Type());
+      tokens = FeedTokensOp::create(
+          builder, tokens, StepArrayOp::create(builder, batchSlots, StepArray::LastTokens));
     }
     body.getArgument(0).replaceAllUsesWith(tokens);
     body.eraseArgument(0);
@@ -105,7 +105,7 @@ SetVector<Operation *> findTail(Block &body) {
   return tail;
 }
 
-/// Makes the tail, with the head's product in it, run on each sequence's last token alone.
+/// Makes the tail, with the head's matmul in it, run on each sequence's last token alone.
 void keepLastTokens(Step &step) {
   const SetVector<Operation *> tail = findTail(step.function.front());
   DenseMap<Value, Value> gathered;

@@ -53,10 +53,10 @@ std::pair<Value, FloatAttr> peelSoftCap(Value logits) {
   return {logits, {}};
 }
 
-/// Why the product cannot be part of a `head_loss`, or nothing.
+/// Why the matmul cannot be part of a `head_loss`, or nothing.
 StringRef obstacleToFusing(LinearOp head) {
   if (!head || head.getTransposed() || !head.getWeight().getDefiningOp<WeightOp>())
-    return "the logits are more than a stored matrix's product and a soft cap";
+    return "the logits are more than a stored matrix's matmul and a soft cap";
   const Mesh mesh = meshOf(head);
   return Sharding::of(head.getWeight(), mesh).cutAxes() != 0 ? "the head is split over ranks" : "";
 }

@@ -17,29 +17,29 @@ namespace {
 
 constexpr StringLiteral kMerged = "merged projections";
 
-Status checkTuned(Operation *product, const KernelLibrary &library) {
-  if (!storedMatrixOf(product))
+Status checkTuned(Operation *matmul, const KernelLibrary &library) {
+  if (!storedMatrixOf(matmul))
     return fail("its matrix is not a `transformer.weight` of the same function");
-  const int64_t depth = lastSize(product->getOperand(0));
-  if ((!isTransposed(product) || isShallowProduct(product)) && !library.takesDepth(depth))
-    return fail("this target's kernels do not take an inner size of {}", depth);
-  if (storedMatrixOf(product).getQuantized() != Quantization::None &&
-      !library.takesQuantizedDepth(depth))
-    return fail("this target's 8-bit kernels do not take an inner size of {}", depth);
+  const int64_t sizeK = lastSize(matmul->getOperand(0));
+  if ((!isTransposed(matmul) || isShallowMatmul(matmul)) && !library.takesK(sizeK))
+    return fail("this target's kernels do not take an inner size of {}", sizeK);
+  if (storedMatrixOf(matmul).getQuantized() != Quantization::None &&
+      !library.takesQuantizedK(sizeK))
+    return fail("this target's 8-bit kernels do not take an inner size of {}", sizeK);
   return {};
 }
 
-/// Whether two products differ in their weights alone.
+/// Whether two matmuls differ in their weights alone.
 bool shareInput(Operation *left, Operation *right) {
   return left->getName() == right->getName() && left->getOperand(0) == right->getOperand(0) &&
          llvm::equal(left->getOperands().drop_front(2), right->getOperands().drop_front(2));
 }
 
-std::string describeWidths(ArrayRef<Operation *> products) {
+std::string describeWidths(ArrayRef<Operation *> matmuls) {
   std::string widths;
-  for (Operation *product : products)
-    widths += fmt::format("{}{}", widths.empty() ? "" : " + ", lastSize(product->getResult(0)));
-  return fmt::format("{} products of one input run as one of {} columns", products.size(), widths);
+  for (Operation *matmul : matmuls)
+    widths += fmt::format("{}{}", widths.empty() ? "" : " + ", lastSize(matmul->getResult(0)));
+  return fmt::format("{} matmuls of one input run as one of {} columns", matmuls.size(), widths);
 }
 
 struct FormProjections : impl::FormProjectionsBase<FormProjections> {
@@ -50,30 +50,30 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
       return fail("its switch is off");
     if (isTraining(left) || isTransposed(left) || isTransposed(right))
       return fail("each weight is kept as it is stored");
-    if (holdersOf(storedMatrixOf(left)) != holdersOf(storedMatrixOf(right)))
+    if (shardsOf(storedMatrixOf(left)) != shardsOf(storedMatrixOf(right)))
       return fail("the replicas divide only one of their weights");
     if (storedMatrixOf(left).getQuantized() != storedMatrixOf(right).getQuantized())
       return fail("their weights are kept in different types");
-    for (Operation *product : {left, right})
-      if (const int64_t width = lastSize(product->getResult(0)); width % 2 != 0)
+    for (Operation *matmul : {left, right})
+      if (const int64_t width = lastSize(matmul->getResult(0)); width % 2 != 0)
         return fail("a width of {} is odd, and kernels take columns in pairs", width);
     return {};
   }
 
-  /// `ofInput` numbers the groups whose products have the same first operand as this one.
-  void addToGroup(Operation *product, SmallVectorImpl<SmallVector<Operation *>> &groups,
+  /// `ofInput` numbers the groups whose matmuls have the same first operand as this one.
+  void addToGroup(Operation *matmul, SmallVectorImpl<SmallVector<Operation *>> &groups,
                   SmallVectorImpl<size_t> &ofInput) const {
     for (const size_t number : ofInput) {
       SmallVector<Operation *> &group = groups[number];
-      if (!shareInput(group[0], product))
+      if (!shareInput(group[0], matmul))
         continue;
-      const Status status = checkMerge(group[0], product);
+      const Status status = checkMerge(group[0], matmul);
       if (status.ok())
-        return group.push_back(product);
-      noteNotFused(product, kMerged, status.message());
+        return group.push_back(matmul);
+      noteNotFused(matmul, kMerged, status.message());
     }
     ofInput.push_back(groups.size());
-    groups.push_back({product});
+    groups.push_back({matmul});
   }
 
   void runOnOperation() override {
@@ -87,12 +87,12 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
       SmallVector<SmallVector<Operation *>> groups;
       DenseMap<Value, SmallVector<size_t>> byInput;
       for (Operation &op : function.getOps()) {
-        if (!isProduct(&op))
+        if (!isMatmul(&op))
           continue;
         if (const Status status = checkTuned(&op, *library); status.ok())
           addToGroup(&op, groups, byInput[op.getOperand(0)]);
         else
-          noteNotFused(&op, "tuned product", status.message());
+          noteNotFused(&op, "tuned matmul", status.message());
       }
       for (const SmallVector<Operation *> &group : groups) {
         if (group.size() > 1)

@@ -29,11 +29,11 @@ bool isView(Operation *op) {
 /// Reads its input at several places for one element, which multiplies the copies before it.
 bool rereads(Operation &op) {
   return isa<PairwiseOpInterface, ConcatOp>(op) || op.hasTrait<RowReduction>() ||
-         isShallowProduct(&op);
+         isShallowMatmul(&op);
 }
 
 bool isCheapPerElement(Operation *op) {
-  return isView(op) || isElementwise(op) || op->hasTrait<Elemental>() || isShallowProduct(op);
+  return isView(op) || isElementwise(op) || op->hasTrait<Elemental>() || isShallowMatmul(op);
 }
 
 /// Gives each user its own copy of a view, so that each can fold it into its indexing.
@@ -78,14 +78,14 @@ bool staysInRow(Value statistic) {
 
 /// Whether a projection's epilogue can take in `view`.
 bool suitsEpilogue(Operation *view, FusionOp projection) {
-  // A product's input is read many times over, and a tuned kernel reads it from memory.
+  // A matmul's input is read many times over, and a tuned kernel reads it from memory.
   if (llvm::any_of(view->getUsers(), [](Operation *user) {
-        return isProduct(user) || user->hasTrait<RowReduction>();
+        return isMatmul(user) || user->hasTrait<RowReduction>();
       }))
     return false;
-  // Inside the region, a product's weight is the merged and reordered one.
+  // Inside the region, a matmul's weight is the merged and reordered one.
   return llvm::none_of(*projection.getBody(), [&](Operation &op) {
-    return isProduct(&op) && llvm::is_contained(view->getOperands(), op.getOperand(1));
+    return isMatmul(&op) && llvm::is_contained(view->getOperands(), op.getOperand(1));
   });
 }
 
@@ -126,12 +126,12 @@ private:
       return true;
     Block &body = *region.getBody();
     const auto standsAlone = [&](Operation &op) {
-      return op.hasAttr(kUnfused) || (isProduct(&op) && !isShallowProduct(&op)) ||
+      return op.hasAttr(kUnfused) || (isMatmul(&op) && !isShallowMatmul(&op)) ||
              (isa<ConcatOp>(op) && op.getNumOperands() > kMaxFusedConcat) ||
              (!norms_ && op.hasTrait<RowReduction>());
     };
     if (!chains_ || standsAlone(*producer) || llvm::any_of(body, standsAlone) ||
-        llvm::any_of(producer->getUsers(), isProduct) || llvm::hasNItemsOrMore(body, kMaxChain) ||
+        llvm::any_of(producer->getUsers(), isMatmul) || llvm::hasNItemsOrMore(body, kMaxChain) ||
         (rereads(*producer) && llvm::count_if(body, rereads) >= kMaxRereaders))
       return false;
     return isCheapPerElement(producer) ||

@@ -25,7 +25,7 @@ bool isCandidate(Operation *op) {
          (op->hasTrait<Columnwise>() || isa<PairwiseOpInterface>(op) || isElementwise(op));
 }
 
-/// Adds the product to an activation that was stored elsewhere.
+/// Adds the matmul to an activation that was stored elsewhere.
 bool isResidualAdd(Operation *op, FusionOp projection) {
   return isa<arith::AddFOp>(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
            Operation *source = operand.getDefiningOp();
@@ -58,7 +58,7 @@ StringRef nameOf(Operation *consumer, FusionOp projection) {
 
 bool keepsRowOrder(FusionOp projection) {
   return isTraining(projection) || llvm::any_of(*projection.getBody(), [](Operation &op) {
-           return isProduct(&op) && isTransposed(&op);
+           return isMatmul(&op) && isTransposed(&op);
          });
 }
 
@@ -73,8 +73,8 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
     if (isTraining(consumer) && onlyFeedsReductions(consumer))
       return fail("the kernel that reduces it stores less");
     if (llvm::any_of(consumer->getOperands(),
-                     [](Value operand) { return isShallowProduct(operand.getDefiningOp()); }))
-      return fail("it joins a product of few terms, which is then never stored");
+                     [](Value operand) { return isShallowMatmul(operand.getDefiningOp()); }))
+      return fail("it joins a matmul of few terms, which is then never stored");
     // Both targets are held to this, so that they run the same schedule.
     if (isElementwise(consumer) && !hasCudaSpelling(consumer))
       return fail("epilogues do not support this op");
@@ -82,7 +82,7 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
         pairwise && pairwise.getColumnPairing().distance > 1 && keepsRowOrder(projection))
       return fail("the weight's rows are kept in their stored order");
     if (!canShareRegion({projection, consumer}))
-      return fail("another of its operands needs the finished product");
+      return fail("another of its operands needs the finished matmul");
     return analyseProjection(*projection.getBody(), consumer).status();
   }
 

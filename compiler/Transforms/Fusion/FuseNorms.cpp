@@ -13,7 +13,7 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-/// The projection that has `use` as the input of a product, or null.
+/// The projection that has `use` as the input of a matmul, or null.
 FusionOp projectionFedBy(OpOperand &use) {
   auto linear = dyn_cast<LinearOp>(use.getOwner());
   if (!linear || linear.getTransposed() || use.getOperandNumber() != 0)
@@ -38,7 +38,7 @@ bool joinProjection(Operation *norm) {
   if (llvm::any_of(norm->getOperands().drop_front(),
                    [](Value vector) { return !vector.getDefiningOp<WeightOp>(); }))
     return refuse("the norm's gain or shift is computed, not a weight");
-  noteFused(norm, "norm+projection", reportName(norm) + " runs inside the product that it feeds");
+  noteFused(norm, "norm+projection", reportName(norm) + " runs inside the matmul that it feeds");
   fuse({projection, norm}, FusionKind::Projection);
   return true;
 }

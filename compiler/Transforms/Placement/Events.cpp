@@ -1,4 +1,4 @@
-#include "compiler/Transforms/Placement/Schedule.h"
+#include "compiler/Transforms/Placement/Streams.h"
 
 #include <map>
 
@@ -84,8 +84,8 @@ std::vector<std::vector<size_t>> findWaits(const std::vector<Step> &steps) {
 
 } // namespace
 
-void addEvents(Schedule &schedule) {
-  std::vector<Step> steps = std::exchange(schedule.steps, {});
+void addEvents(Streams &streams) {
+  std::vector<Step> steps = std::exchange(streams.steps, {});
   const std::vector<std::vector<size_t>> waits = findWaits(steps);
   std::map<size_t, int32_t> events; // By the step that each follows.
   for (const std::vector<size_t> &awaited : waits)
@@ -96,10 +96,10 @@ void addEvents(Schedule &schedule) {
   for (size_t index = 0; index < steps.size(); ++index) {
     const int32_t stream = steps[index].stream;
     for (const size_t awaited : waits[index])
-      schedule.steps.push_back({Step::Kind::Wait, stream, When::Always, events[awaited]});
-    schedule.steps.push_back(std::move(steps[index]));
+      streams.steps.push_back({Step::Kind::Wait, stream, When::Always, events[awaited]});
+    streams.steps.push_back(std::move(steps[index]));
     if (events.contains(index))
-      schedule.steps.push_back({Step::Kind::Record, stream, When::Always, events[index] = count++});
+      streams.steps.push_back({Step::Kind::Record, stream, When::Always, events[index] = count++});
   }
 }
 

@@ -1,4 +1,4 @@
-#include "compiler/Transforms/Placement/Layout.h"
+#include "compiler/Transforms/Placement/Plan.h"
 
 #include <map>
 
@@ -24,8 +24,8 @@ std::vector<int32_t> orderOfFirstUse(const Problem &problem) {
 }
 
 /// A tensor joins the latest pack of its kind if that has room left in its last chunk.
-Layout pack(const Problem &problem, const std::vector<int32_t> &order, int64_t chunkBytes) {
-  Layout layout{.chunkBytes = chunkBytes, .members = std::vector<Member>(order.size())};
+Plan pack(const Problem &problem, const std::vector<int32_t> &order, int64_t chunkBytes) {
+  Plan plan{.chunkBytes = chunkBytes, .members = std::vector<Member>(order.size())};
   std::map<std::pair<DataType, WeightRole>, int32_t> latest;
   for (const int32_t index : order) {
     const Tensor &tensor = problem.tensors[index];
@@ -35,37 +35,37 @@ Layout pack(const Problem &problem, const std::vector<int32_t> &order, int64_t c
       return (pack.elements + elements) * width <= roundUp(pack.bytes(kWeight), chunkBytes);
     };
     const auto [open, isFirst] = latest.try_emplace({tensor.type, tensor.role});
-    if (isFirst || !hasRoom(layout.packs[open->second])) {
-      open->second = static_cast<int32_t>(layout.packs.size());
-      layout.packs.push_back({tensor.type, tensor.role});
+    if (isFirst || !hasRoom(plan.packs[open->second])) {
+      open->second = static_cast<int32_t>(plan.packs.size());
+      plan.packs.push_back({tensor.type, tensor.role});
     }
-    int64_t &packed = layout.packs[open->second].elements;
-    layout.members[index] = {open->second, packed};
+    int64_t &packed = plan.packs[open->second].elements;
+    plan.members[index] = {open->second, packed};
     packed += elements;
   }
-  return layout;
+  return plan;
 }
 
 /// The store is packed tightly, and a copy moves only what is used. Chunks' tails cost the pool.
-int64_t wasteOf(const Layout &layout) {
+int64_t wasteOf(const Plan &plan) {
   int64_t waste = 0;
-  for (const Pack &pack : layout.packs)
+  for (const Pack &pack : plan.packs)
     for (const Array array : {kWeight, kGradient})
-      waste += roundUp(pack.bytes(array), layout.chunkBytes) - pack.bytes(array);
+      waste += roundUp(pack.bytes(array), plan.chunkBytes) - pack.bytes(array);
   return waste;
 }
 
 } // namespace
 
-Layout packTensors(const Problem &problem, int64_t leastBytes) {
+Plan packTensors(const Problem &problem, int64_t leastBytes) {
   constexpr int64_t kCandidates = 256;
   const std::vector<int32_t> order = orderOfFirstUse(problem);
   const int64_t step = roundUp(ceilDiv(leastBytes, kCandidates), kAlignment);
   const int64_t first = roundUp(leastBytes, step);
-  Layout best = pack(problem, order, first);
+  Plan best = pack(problem, order, first);
   int64_t leastWaste = wasteOf(best);
   for (int64_t bytes = first + step; bytes < 2 * leastBytes; bytes += step) {
-    Layout candidate = pack(problem, order, bytes);
+    Plan candidate = pack(problem, order, bytes);
     if (const int64_t waste = wasteOf(candidate); waste < leastWaste) {
       leastWaste = waste;
       best = std::move(candidate);

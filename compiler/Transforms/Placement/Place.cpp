@@ -89,8 +89,8 @@ struct Place : impl::PlaceBase<Place> {
       problem.onlyWhatIsInUse = chosen == PlacementPolicy::Cpu;
       if (!problem.onlyWhatIsInUse && residentBytes(problem) <= problem.budgetBytes)
         continue;
-      const Layout layout = chooseLayout(problem);
-      rewritePrograms(module, use, std::move(statement), layout);
+      const Plan plan = choosePlan(problem);
+      rewritePrograms(module, use, std::move(statement), plan);
     }
     return {};
   }

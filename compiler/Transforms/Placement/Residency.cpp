@@ -24,10 +24,10 @@ struct BlockState {
 
 class Planner {
 public:
-  Planner(const std::vector<Block> &blocks, std::vector<Task> tasks, const Layout &layout)
-      : blocks_(blocks), tasks_(std::move(tasks)), layout_(layout), states_(blocks.size()),
+  Planner(const std::vector<Block> &blocks, std::vector<Task> tasks, const Plan &plan)
+      : blocks_(blocks), tasks_(std::move(tasks)), plan_(plan), states_(blocks.size()),
         before_(tasks_.size()), after_(tasks_.size()) {
-    segments_[layout.firstChunkOffset] = {layout.poolBytes};
+    segments_[plan.firstChunkOffset] = {plan.poolBytes};
     for (int64_t time = std::ssize(tasks_) - 1; time >= 0; --time)
       for (const int32_t block : blocksOf(tasks_[time]))
         states_[block].usesToCome.push_back(time);
@@ -36,7 +36,7 @@ public:
         beginStay(block, *offset);
   }
 
-  Schedule run() && {
+  Streams run() && {
     for (now_ = 0; now_ < std::ssize(tasks_); ++now_) {
       const std::vector<int32_t> needed = blocksOf(tasks_[now_]);
       bringIn(needed);
@@ -50,18 +50,18 @@ public:
     for (int32_t block = 0; block < std::ssize(blocks_); ++block)
       writeBack(block);
     for (size_t time = 0; time < tasks_.size(); ++time) {
-      std::ranges::move(before_[time], std::back_inserter(schedule_.steps));
-      schedule_.steps.push_back(std::move(tasks_[time]));
-      std::ranges::move(after_[time], std::back_inserter(schedule_.steps));
+      std::ranges::move(before_[time], std::back_inserter(streams_.steps));
+      streams_.steps.push_back(std::move(tasks_[time]));
+      std::ranges::move(after_[time], std::back_inserter(streams_.steps));
     }
-    return std::move(schedule_);
+    return std::move(streams_);
   }
 
 private:
   using Ranges = std::vector<std::pair<int64_t, int64_t>>; ///< Starts and ends.
 
-  int64_t roomOf(int32_t block) const { return roundUp(blocks_[block].bytes, layout_.chunkBytes); }
-  int64_t offsetOf(int32_t block) const { return schedule_.stays[states_[block].stay].offset; }
+  int64_t roomOf(int32_t block) const { return roundUp(blocks_[block].bytes, plan_.chunkBytes); }
+  int64_t offsetOf(int32_t block) const { return streams_.stays[states_[block].stay].offset; }
 
   /// Each once, and the largest first, as those are the hardest to find room for.
   std::vector<int32_t> blocksOf(const Task &task) const {
@@ -114,7 +114,7 @@ private:
     std::map<int64_t, int64_t, std::greater<>> bytesByTime;
     for (const auto &[offset, segment] : segments_)
       bytesByTime[segment.lastUse] += segment.end - offset;
-    int64_t left = (layout_.poolBytes - layout_.firstChunkOffset) / 2;
+    int64_t left = (plan_.poolBytes - plan_.firstChunkOffset) / 2;
     for (const auto &[time, bytes] : bytesByTime) {
       left -= bytes;
       if (left <= 0)
@@ -129,9 +129,9 @@ private:
     std::vector<int64_t> starts;
     starts.reserve(segments_.size() + claimed.size());
     for (const auto &[offset, segment] : segments_)
-      starts.push_back(std::min(offset, layout_.poolBytes - bytes));
+      starts.push_back(std::min(offset, plan_.poolBytes - bytes));
     for (const auto &[begin, end] : claimed)
-      starts.push_back(std::min(end, layout_.poolBytes - bytes));
+      starts.push_back(std::min(end, plan_.poolBytes - bytes));
 
     const int64_t recent = startOfRecentUses();
     std::optional<std::array<int64_t, 4>> best;
@@ -196,8 +196,8 @@ private:
   }
 
   void beginStay(int32_t block, int64_t offset) {
-    states_[block].stay = static_cast<int32_t>(schedule_.stays.size());
-    schedule_.stays.push_back({offset, blocks_[block].bytes});
+    states_[block].stay = static_cast<int32_t>(streams_.stays.size());
+    streams_.stays.push_back({offset, blocks_[block].bytes});
   }
 
   Operand inPool(int32_t block, bool written) const {
@@ -221,19 +221,18 @@ private:
 
   const std::vector<Block> &blocks_;
   std::vector<Task> tasks_;
-  const Layout &layout_;
+  const Plan &plan_;
   std::vector<BlockState> states_;
   std::vector<std::vector<Step>> before_, after_; ///< By task.
   std::map<int64_t, Segment> segments_;           ///< By offset. They cover the pool's chunks.
-  Schedule schedule_;
+  Streams streams_;
   int64_t now_ = 0;
 };
 
 } // namespace
 
-Schedule placeBlocks(const std::vector<Block> &blocks, std::vector<Task> tasks,
-                     const Layout &layout) {
-  return Planner(blocks, std::move(tasks), layout).run();
+Streams placeBlocks(const std::vector<Block> &blocks, std::vector<Task> tasks, const Plan &plan) {
+  return Planner(blocks, std::move(tasks), plan).run();
 }
 
 } // namespace llmc::placement

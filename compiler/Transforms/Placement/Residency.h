@@ -1,7 +1,7 @@
 // Decides what is in the pool at each moment, and adds the copies that put it there.
 #pragma once
 
-#include "compiler/Transforms/Placement/Schedule.h"
+#include "compiler/Transforms/Placement/Streams.h"
 
 #include <optional>
 
@@ -21,7 +21,6 @@ struct Block {
 using Task = Step;
 
 /// The steps are right in their order, and have no events. No task's blocks may exceed the pool.
-Schedule placeBlocks(const std::vector<Block> &blocks, std::vector<Task> tasks,
-                     const Layout &layout);
+Streams placeBlocks(const std::vector<Block> &blocks, std::vector<Task> tasks, const Plan &plan);
 
 } // namespace llmc::placement

@@ -1,7 +1,7 @@
 #include "compiler/Transforms/Placement/Rewriting.h"
 
 #include "compiler/Analysis/Model.h"
-#include "compiler/Transforms/Placement/Schedule.h"
+#include "compiler/Transforms/Placement/Streams.h"
 #include "kernels/abi/Training.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -28,38 +28,38 @@ Value sumsIn(ImplicitLocOpBuilder &builder) {
 
 class Rewriter {
 public:
-  Rewriter(ModuleOp module, Statement statement, const Layout &layout)
-      : module_(module), symbols_(module), statement_(std::move(statement)), layout_(layout),
+  Rewriter(ModuleOp module, Statement statement, const Plan &plan)
+      : module_(module), symbols_(module), statement_(std::move(statement)), plan_(plan),
         builder_(module.getLoc(), module.getContext()) {}
 
   void run(Use use) {
     const bool defersUpdate = llvm::any_of(
-        layout_.packs, [](const Pack &pack) { return pack.learns() && pack.home != Home::Device; });
+        plan_.packs, [](const Pack &pack) { return pack.learns() && pack.tier != Tier::Device; });
     auto update = symbols_.lookup<exec::ProgramOp>(kUpdate);
     if (defersUpdate)
       takeOptimizerWork(update);
     double seconds = 0;
     for (auto [index, program] : llvm::enumerate(statement_.programs)) {
-      const Schedule schedule = scheduleProgram(statement_.problem, layout_, index);
+      const Streams streams = scheduleProgram(statement_.problem, plan_, index);
       if (index == 0)
-        seconds = predictSeconds(statement_.problem, layout_, schedule);
-      write(schedule, program, /*sumsSquares=*/defersUpdate && index == 0);
+        seconds = predictSeconds(statement_.problem, plan_, streams);
+      write(streams, program, /*sumsSquares=*/defersUpdate && index == 0);
     }
     if (defersUpdate) {
       builder_.setInsertionPointAfter(update);
       auto settle = cast<exec::ProgramOp>(builder_.cloneWithoutRegions(*update));
       settle.setSymName(kSettle);
       settle.getRegion().emplaceBlock();
-      write(scheduleSettling(layout_), settle, /*sumsSquares=*/false);
+      write(scheduleSettling(plan_), settle, /*sumsSquares=*/false);
       exchangeSettings(update);
     }
-    addHomes();
+    declareOffloaded();
     addSummary(use, seconds);
     eraseWhatIsUnused(defersUpdate ? update : nullptr);
   }
 
 private:
-  bool isOffloaded(int32_t tensor) const { return layout_.packOf(tensor).home != Home::Device; }
+  bool isOffloaded(int32_t tensor) const { return plan_.packOf(tensor).tier != Tier::Device; }
 
   /// Notes the square sums of offloaded gradients, which move, and their updates, which go.
   void takeOptimizerWork(exec::ProgramOp update) {
@@ -86,12 +86,12 @@ private:
     exec::CopyOp::create(builder_, settings, sums, offsetof(OptimizerSettings, sumOfSquares));
     exec::CopyOp::create(builder_, sums, settings, sizeof(OptimizerSettings));
     builder_.setInsertionPointToEnd(update.getBody());
-    if (llvm::any_of(layout_.packs, [](const Pack &pack) { return pack.updatesOnHost; }))
+    if (llvm::any_of(plan_.packs, [](const Pack &pack) { return pack.updatesOnHost; }))
       exec::CopyOp::create(builder_, settings, exec::StoreOp::create(builder_, 0),
                            sizeof(OptimizerSettings));
   }
 
-  void write(const Schedule &schedule, exec::ProgramOp program, bool sumsSquares) {
+  void write(const Streams &streams, exec::ProgramOp program, bool sumsSquares) {
     const auto dispatches = llvm::to_vector(program.getOps<exec::DispatchOp>());
     builder_.setLoc(program.getLoc());
     builder_.setInsertionPointToStart(program.getBody());
@@ -99,16 +99,16 @@ private:
       sums_ = sumsIn(builder_);
       exec::ClearOp::create(builder_, sums_, sizeof(OptimizerSettings));
     }
-    chunks_.assign(schedule.stays.size(), Value());
+    chunks_.assign(streams.stays.size(), Value());
     // Each step goes just before the next of the program's own dispatches.
     size_t next = 0;
-    for (const Step &step : schedule.steps) {
+    for (const Step &step : streams.steps) {
       if (next < dispatches.size())
         builder_.setInsertionPoint(dispatches[next]);
       else
         builder_.setInsertionPointToEnd(program.getBody());
       const SmallVector<Value> buffers = llvm::map_to_vector(
-          step.operands, [&](const Operand &operand) { return bufferOf(operand, schedule); });
+          step.operands, [&](const Operand &operand) { return bufferOf(operand, streams); });
       if (step.kind == Step::Kind::Work)
         redirect(dispatches[next++], buffers);
       else
@@ -117,12 +117,12 @@ private:
   }
 
   /// Null for an operand that stays as it is.
-  Value bufferOf(const Operand &operand, const Schedule &schedule) {
+  Value bufferOf(const Operand &operand, const Streams &streams) {
     if (operand.stay == Operand::kOnDevice)
       return {};
     if (operand.stay == Operand::kInStore)
       return exec::StoreOp::create(builder_, operand.offset);
-    const Stay &stay = schedule.stays[operand.stay];
+    const Stay &stay = streams.stays[operand.stay];
     Value &chunk = chunks_[operand.stay];
     if (!chunk)
       chunk = exec::ChunkOp::create(builder_, stay.bytes, stay.offset);
@@ -150,7 +150,7 @@ private:
       buffers.push_back(onHost ? Value(exec::StoreOp::create(builder_, 0))
                                : Value(exec::StepArrayOp::create(builder_, StepArray::Optimizer)));
       exec::DispatchOp::create(builder_,
-                               updateRoutine(layout_.packs[step.index].type,
+                               updateRoutine(plan_.packs[step.index].type,
                                              step.operands[kMaster].bytes / sizeof(float), onHost),
                                buffers, Rows::One, step.stream, onHost, kScope, when);
       break;
@@ -198,7 +198,7 @@ private:
     return routine.getName();
   }
 
-  void addHomes() {
+  void declareOffloaded() {
     constexpr std::pair<Array, WeightArray> kStates[] = {
         {kMaster, WeightArray::Master},
         {kGradient, WeightArray::Gradient},
@@ -208,28 +208,28 @@ private:
     for (auto [tensor, original] : llvm::enumerate(statement_.weights)) {
       if (!isOffloaded(tensor))
         continue;
-      const Pack &pack = layout_.packOf(tensor);
-      const int64_t firstElement = layout_.members[tensor].firstElement;
-      const auto addHome = [&](Value buffer, Array array) {
-        exec::HomeOp::create(builder_, buffer,
-                             pack.storeOffsets[array] + firstElement * pack.elementBytes(array));
+      const Pack &pack = plan_.packOf(tensor);
+      const int64_t firstElement = plan_.members[tensor].firstElement;
+      const auto declare = [&](Value buffer, Array array) {
+        exec::OffloadedOp::create(
+            builder_, buffer, pack.storeOffsets[array] + firstElement * pack.elementBytes(array));
       };
       const Value weight = builder_.clone(*original)->getResult(0);
-      addHome(weight, kWeight);
+      declare(weight, kWeight);
       for (const auto &[array, state] : kStates)
         if (pack.has(array))
-          addHome(exec::WeightStateOp::create(builder_, state, weight), array);
+          declare(exec::WeightStateOp::create(builder_, state, weight), array);
     }
   }
 
   void addSummary(Use use, double seconds) {
     SmallVector<int64_t> kept;
-    for (const Pack &pack : layout_.packs)
-      if (pack.home == Home::Both)
+    for (const Pack &pack : plan_.packs)
+      if (pack.tier == Tier::Both)
         kept.append({pack.storeOffsets[kWeight], pack.poolOffset, pack.bytes(kWeight)});
     builder_.setInsertionPoint(statement_.programs.front());
-    exec::OffloadOp::create(builder_, use == Use::Training, layout_.poolBytes, layout_.storeBytes,
-                            layout_.chunkBytes, kept, APFloat(seconds));
+    exec::OffloadOp::create(builder_, use == Use::Training, plan_.poolBytes, plan_.storeBytes,
+                            plan_.chunkBytes, kept, APFloat(seconds));
   }
 
   /// `update` is null if it has not changed.
@@ -253,7 +253,7 @@ private:
   ModuleOp module_;
   SymbolTable symbols_;
   Statement statement_;
-  const Layout &layout_;
+  const Plan &plan_;
   ImplicitLocOpBuilder builder_;
 
   DenseMap<int32_t, Operation *> squareSums_; ///< By tensor.
@@ -267,8 +267,8 @@ private:
 
 } // namespace
 
-void rewritePrograms(ModuleOp module, Use use, Statement statement, const Layout &layout) {
-  Rewriter(module, std::move(statement), layout).run(use);
+void rewritePrograms(ModuleOp module, Use use, Statement statement, const Plan &plan) {
+  Rewriter(module, std::move(statement), plan).run(use);
 }
 
 } // namespace llmc::placement

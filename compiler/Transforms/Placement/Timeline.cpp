@@ -1,19 +1,19 @@
-// Plays a schedule through at the problem's rates.
-#include "compiler/Transforms/Placement/Schedule.h"
+// Plays a program through at the problem's rates.
+#include "compiler/Transforms/Placement/Streams.h"
 
 #include <map>
 
 namespace llmc::placement {
 namespace {
 
-double secondsOf(const Step &step, const Problem &problem, const Layout &layout) {
+double secondsOf(const Step &step, const Problem &problem, const Plan &plan) {
   const Rates &rates = problem.rates;
   switch (step.kind) {
   case Step::Kind::Work:
     return problem.programs.front()[step.index].seconds;
   case Step::Kind::AdamW:
     return static_cast<double>(step.operands[kMaster].bytes) / sizeof(float) *
-           updateTraffic(layout.packs[step.index].type) /
+           updateTraffic(plan.packs[step.index].type) /
            (step.stream == kHostStream ? rates.host : rates.memory);
   case Step::Kind::Copy:
     return step.operands.front().bytes / rates.link;
@@ -29,23 +29,23 @@ double secondsOf(const Step &step, const Problem &problem, const Layout &layout)
 
 } // namespace
 
-double predictSeconds(const Problem &problem, const Layout &layout, const Schedule &schedule) {
+double predictSeconds(const Problem &problem, const Plan &plan, const Streams &streams) {
   const PassState state{.first = true, .updatePending = true};
   std::array<double, kStreamCount> clocks = {};
   std::map<int32_t, double> events;
-  for (const Step &step : schedule.steps) {
+  for (const Step &step : streams.steps) {
     double &clock = clocks[step.stream];
     if (step.kind == Step::Kind::Record)
       events[step.index] = clock;
     else if (step.kind == Step::Kind::Wait)
       clock = std::max(clock, events[step.index]);
     else if (state.admits(step.when))
-      clock += secondsOf(step, problem, layout);
+      clock += secondsOf(step, problem, plan);
   }
   // What stays on the device is updated after the step.
   double seconds = std::ranges::max(clocks);
-  for (const Pack &pack : layout.packs)
-    if (pack.learns() && pack.home == Home::Device)
+  for (const Pack &pack : plan.packs)
+    if (pack.learns() && pack.tier == Tier::Device)
       seconds +=
           (pack.bytes(kGradient) + pack.elements * updateTraffic(pack.type)) / problem.rates.memory;
   return seconds;

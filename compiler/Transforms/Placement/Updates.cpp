@@ -1,17 +1,17 @@
 // The cost model of the optimizer. The host and the link can both work through the forward pass,
 // so the fastest choice is usually to give each a share.
-#include "compiler/Transforms/Placement/Layout.h"
+#include "compiler/Transforms/Placement/Plan.h"
 
 namespace llmc::placement {
 namespace {
 
 /// When the train step would first use each pack, if it never had to wait.
-std::vector<double> findDueTimes(const Problem &problem, const Layout &layout) {
-  std::vector<double> due(layout.packs.size(), std::numeric_limits<double>::infinity());
+std::vector<double> findDueTimes(const Problem &problem, const Plan &plan) {
+  std::vector<double> due(plan.packs.size(), std::numeric_limits<double>::infinity());
   double now = 0;
   for (const Work &work : problem.programs.front()) {
     for (const Access &access : work.accesses) {
-      double &time = due[layout.members[access.tensor].pack];
+      double &time = due[plan.members[access.tensor].pack];
       time = std::min(time, now);
     }
     now += work.seconds;
@@ -21,16 +21,16 @@ std::vector<double> findDueTimes(const Problem &problem, const Layout &layout) {
 
 } // namespace
 
-void assignUpdates(const Problem &problem, Layout &layout) {
+void assignUpdates(const Problem &problem, Plan &plan) {
   const Rates &rates = problem.rates;
-  const std::vector<double> due = findDueTimes(problem, layout);
+  const std::vector<double> due = findDueTimes(problem, plan);
   double hostFree = 0, linkFree = 0;
-  for (size_t index = 0; index < layout.packs.size(); ++index) {
-    Pack &pack = layout.packs[index];
-    if (pack.home == Home::Device)
+  for (size_t index = 0; index < plan.packs.size(); ++index) {
+    Pack &pack = plan.packs[index];
+    if (pack.tier == Tier::Device)
       continue;
     // Loads outweigh write-backs, and the link carries both at once.
-    const int64_t keptBytes = pack.home == Home::Both ? pack.bytes(kWeight) : 0;
+    const int64_t keptBytes = pack.tier == Tier::Both ? pack.bytes(kWeight) : 0;
     const double streamed = linkFree + (pack.totalBytes() - keptBytes) / rates.link;
     const double computed = hostFree + pack.elements * updateTraffic(pack.type) / rates.host;
     // While the host is in time it is the better choice, as it leaves the device and the link free.

@@ -67,8 +67,8 @@ public:
                                << "; the limit is " << kMaxHeadDim;
     if (auto weight = dyn_cast<WeightOp>(op))
       return checkWeight(weight, inLayer);
-    if (auto product = dyn_cast<ExpertLinearOp>(op))
-      return checkExperts(product);
+    if (auto matmul = dyn_cast<ExpertLinearOp>(op))
+      return checkExperts(matmul);
     if (auto embedding = dyn_cast<EmbeddingOp>(op))
       return checkTable(embedding);
     return success();

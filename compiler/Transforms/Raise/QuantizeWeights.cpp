@@ -17,11 +17,11 @@ using namespace transformer;
 namespace {
 
 /// A router is tiny, and a small error in it can swap a token's experts.
-bool feedsRouter(Operation *product) {
+bool feedsRouter(Operation *matmul) {
   const auto keepsColumns = [](Operation *user) {
     return user->hasTrait<Columnwise>() || isElementwise(user) || isa<ShardOp>(user);
   };
-  return llvm::any_of(usesThrough(product->getResult(0), keepsColumns),
+  return llvm::any_of(usesThrough(matmul->getResult(0), keepsColumns),
                       [](OpOperand *use) { return isa<RouteOp>(use->getOwner()); });
 }
 
@@ -29,8 +29,7 @@ bool allowsEightBits(OpOperand &use) {
   Operation *user = use.getOwner();
   if (auto embedding = dyn_cast<EmbeddingOp>(user))
     return !embedding.getIds().getDefiningOp<PositionsOp>();
-  return isProduct(user) && use.getOperandNumber() == 1 && !isTransposed(user) &&
-         !feedsRouter(user);
+  return isMatmul(user) && use.getOperandNumber() == 1 && !isTransposed(user) && !feedsRouter(user);
 }
 
 /// A head, or a table of tokens.
@@ -58,7 +57,7 @@ void keepInUnits(WeightOp matrix) {
   matrix.setReading(WeightReading::InUnits);
   for (Operation *user : matrix->getUsers()) {
     ImplicitLocOpBuilder builder(user->getLoc(), user);
-    if (isProduct(user)) {
+    if (isMatmul(user)) {
       user->setOperand(0, timesUnits(builder, user->getOperand(0), matrix));
       continue;
     }
@@ -89,7 +88,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
         continue;
       const bool isVocabulary = llvm::all_of(weights, hasRowForEachToken);
       const bool isHead = isVocabulary && llvm::any_of(weights, [](WeightOp weight) {
-                            return llvm::any_of(weight->getUsers(), isProduct);
+                            return llvm::any_of(weight->getUsers(), isMatmul);
                           });
       for (WeightOp weight : weights) {
         // The three bits of E4M3's fraction are too few for logits.

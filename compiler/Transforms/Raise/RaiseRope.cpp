@@ -71,7 +71,7 @@ Monomial trace(Element element, Value stop) {
   }
 }
 
-Monomial expandProduct(Element element, Value stop) {
+Monomial expandMatmul(Element element, Value stop) {
   const Monomial traced = trace(element, stop);
   auto multiply = traced.left.tensor.getDefiningOp<arith::MulFOp>();
   if (!multiply || traced.left.tensor == stop)
@@ -87,8 +87,8 @@ Sum expand(Element element, Value stop) {
   Operation *op = traced.left.tensor == stop ? nullptr : traced.left.tensor.getDefiningOp();
   if (!isa_and_present<arith::AddFOp, arith::SubFOp>(op))
     return {traced};
-  Sum sum = {expandProduct({op->getOperand(0), traced.left.index}, stop),
-             expandProduct({op->getOperand(1), traced.left.index}, stop)};
+  Sum sum = {expandMatmul({op->getOperand(0), traced.left.index}, stop),
+             expandMatmul({op->getOperand(1), traced.left.index}, stop)};
   sum[0].sign *= traced.sign;
   sum[1].sign *= isa<arith::SubFOp>(op) ? -traced.sign : traced.sign;
   return sum;

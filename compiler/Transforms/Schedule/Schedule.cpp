@@ -78,13 +78,13 @@ private:
   Buffer gathered(exec::WeightOp held, WeightOp first) {
     const auto layout = cast<RankedTensorType>(held.getLayout());
     const Buffer part = {held, layout.getElementType()};
-    const int64_t holders = held.getHolders();
-    if (holders == 1)
+    const int64_t shards = held.getShards();
+    if (shards == 1)
       return part;
     const DataType type = dataTypeOf(part.storage);
-    const int64_t bytes = matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), holders);
+    const int64_t bytes = matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), shards);
     const Buffer whole = {
-        exec::AllocOp::create(builder_, Rows::One, bytes * holders, false, IntegerAttr()),
+        exec::AllocOp::create(builder_, Rows::One, bytes * shards, false, IntegerAttr()),
         part.storage};
     // Bytes and their scales travel together, as words.
     const Type moved = isQuantized(type) ? builder_.getI32Type() : part.storage;
@@ -161,10 +161,10 @@ private:
     if (region.getKind() == FusionKind::Projection) {
       const Projection projection = *analyseProjection(*region.getBody());
       const Buffer weight = gathered(loadMergedWeight(builder_, projection, weightContext()),
-                                     storedMatrixOf(projection.segments[0].products[0]));
+                                     storedMatrixOf(projection.segments[0].matmuls[0]));
       for (const Segment &segment : projection.segments)
-        for (Operation *product : segment.products)
-          merged[product->getOperand(1)] = weight;
+        for (Operation *matmul : segment.matmuls)
+          merged[matmul->getOperand(1)] = weight;
     }
 
     SmallVector<Buffer> buffers;

@@ -50,10 +50,10 @@ void addPieces(WeightOp weight, const WeightShares &shares, const WeightContext 
         shares.columns, shares.ownerAxes, owner));
 }
 
-/// Where the rows of product number `index` go, in a segment that starts at row `to`.
+/// Where the rows of matmul number `index` go, in a segment that starts at row `to`.
 SmallVector<RowRun> runsOf(const Segment &segment, int64_t index, int64_t to) {
-  const int64_t width = segment.productWidth();
-  if (segment.products.size() == 2)
+  const int64_t width = segment.matmulWidth();
+  if (segment.matmuls.size() == 2)
     return {{width, 0, to + index, 2}};
   const auto [period, distance] = segment.pairing;
   if (distance == 1)
@@ -71,7 +71,7 @@ exec::WeightOp create(ImplicitLocOpBuilder &builder, int64_t rows, int64_t colum
                       const WeightContext &context, ArrayRef<Attribute> pieces) {
   const Type element = weightStorage(like, context.matrixType);
   return exec::WeightOp::create(builder, RankedTensorType::get({rows, columns}, element),
-                                builder.getArrayAttr(pieces), like.getRole(), holdersOf(like),
+                                builder.getArrayAttr(pieces), like.getRole(), shardsOf(like),
                                 like.getReading());
 }
 
@@ -91,21 +91,21 @@ exec::WeightOp loadWeight(ImplicitLocOpBuilder &builder, WeightOp weight,
 exec::WeightOp loadMergedWeight(ImplicitLocOpBuilder &builder, const Projection &projection,
                                 const WeightContext &context) {
   const Segment &first = projection.segments[0];
-  if (projection.segments.size() == 1 && first.products.size() == 1 && first.pairing.distance == 1)
-    return loadWeight(builder, storedMatrixOf(first.products[0]), context);
-  const int64_t experts = expertsOf(storedMatrixOf(first.products[0]));
+  if (projection.segments.size() == 1 && first.matmuls.size() == 1 && first.pairing.distance == 1)
+    return loadWeight(builder, storedMatrixOf(first.matmuls[0]), context);
+  const int64_t experts = expertsOf(storedMatrixOf(first.matmuls[0]));
   SmallVector<Attribute> pieces;
   std::map<Operation *, WeightShares> shares;
   for (int64_t expert = 0; expert < experts; ++expert)
     for (const Segment &segment : projection.segments)
-      for (const auto [index, product] : llvm::enumerate(segment.products))
+      for (const auto [index, matmul] : llvm::enumerate(segment.matmuls))
         for (const RowRun &run :
              runsOf(segment, index, expert * projection.columns() + segment.firstColumn))
-          addPieces(storedMatrixOf(product),
-                    shares.try_emplace(product, storedMatrixOf(product)).first->second, context,
+          addPieces(storedMatrixOf(matmul),
+                    shares.try_emplace(matmul, storedMatrixOf(matmul)).first->second, context,
                     expert, run, pieces);
   return create(builder, experts * projection.columns(), lastSize(projection.input),
-                storedMatrixOf(first.products[0]), context, pieces);
+                storedMatrixOf(first.matmuls[0]), context, pieces);
 }
 
 } // namespace llmc

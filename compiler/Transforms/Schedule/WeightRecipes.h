@@ -15,7 +15,7 @@ struct WeightContext {
 exec::WeightOp loadWeight(mlir::ImplicitLocOpBuilder &builder, transformer::WeightOp weight,
                           const WeightContext &context);
 
-/// The weights of all the products as one matrix for each expert, in which the two columns of every
+/// The weights of all the matmuls as one matrix for each expert, in which the two columns of every
 /// pair come from adjacent rows.
 exec::WeightOp loadMergedWeight(mlir::ImplicitLocOpBuilder &builder, const Projection &projection,
                                 const WeightContext &context);

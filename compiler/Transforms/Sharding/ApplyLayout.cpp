@@ -2,9 +2,9 @@
 #include "compiler/Analysis/Projection.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Sharding/Alignment.h"
+#include "compiler/Transforms/Sharding/RequestedShardings.h"
 #include "compiler/Transforms/Sharding/TensorLayout.h"
 #include "compiler/Transforms/Sharding/Vocabulary.h"
-#include "compiler/Transforms/Sharding/Wishes.h"
 
 #include <numeric>
 
@@ -17,7 +17,7 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-/// A padded share has a multiple of this many rows, which suits the product kernels.
+/// A padded share has a multiple of this many rows, which suits the matmul kernels.
 constexpr int64_t kPaddedRows = 8;
 
 /// The heads that a weight's dimension counts, if it does.
@@ -37,15 +37,15 @@ std::string nameOf(Value value) {
 
 class LayoutApplier {
 public:
-  LayoutApplier(ModuleOp module, const Mesh &mesh, Wishes wishes)
+  LayoutApplier(ModuleOp module, const Mesh &mesh, RequestedShardings requests)
       : module_(module), mesh_(mesh), tensorAxes_(tensorAxesOf(mesh)), symbols_(module),
-        source_(std::move(wishes)) {}
+        source_(std::move(requests)) {}
 
   Status run() {
     const auto tops = llvm::filter_to_vector(module_.getOps<func::FuncOp>(),
                                              [](func::FuncOp each) { return each.isPublic(); });
     for (const func::FuncOp top : tops)
-      LLMC_TRY(collectWishes(top));
+      LLMC_TRY(collectRequests(top));
     LLMC_TRY(source_.checkPatternsUsed());
     for (const func::FuncOp top : tops)
       padVocabulary(top);
@@ -57,42 +57,44 @@ public:
   }
 
 private:
-  Result<std::vector<Wish>> wishesIn(func::FuncOp function, std::optional<int64_t> layer) {
-    std::vector<Wish> wishes;
+  Result<std::vector<RequestedSharding>> requestsIn(func::FuncOp function,
+                                                    std::optional<int64_t> layer) {
+    std::vector<RequestedSharding> requests;
     for (Operation &op : function.getOps()) {
-      Wish &wish = wishes.emplace_back();
+      RequestedSharding &requested = requests.emplace_back();
       if (auto weight = dyn_cast<WeightOp>(op)) {
-        LLMC_ASSIGN(wish, source_.of(weight, layer));
+        LLMC_ASSIGN(requested, source_.of(weight, layer));
       } else if (auto shard = dyn_cast<ShardOp>(op)) {
-        LLMC_ASSIGN(wish, source_.of(shard));
+        LLMC_ASSIGN(requested, source_.of(shard));
       }
     }
-    return wishes;
+    return requests;
   }
 
-  void record(func::FuncOp function, ArrayRef<Wish> wishes) {
-    for (const auto [op, wish] : llvm::zip(function.getOps(), wishes))
-      if (!wish.empty())
-        wishes_[op.getResult(0)] = wish;
+  void record(func::FuncOp function, ArrayRef<RequestedSharding> requests) {
+    for (const auto [op, requested] : llvm::zip(function.getOps(), requests))
+      if (!requested.empty())
+        requests_[op.getResult(0)] = requested;
   }
 
   /// Layers go on sharing a function only if the layout treats them alike.
-  Status collectWishes(func::FuncOp top) {
-    LLMC_ASSIGN(const std::vector<Wish> own, wishesIn(top, std::nullopt));
+  Status collectRequests(func::FuncOp top) {
+    LLMC_ASSIGN(const std::vector<RequestedSharding> own, requestsIn(top, std::nullopt));
     record(top, own);
-    std::map<Operation *, std::map<std::vector<Wish>, StringRef>> versions;
+    std::map<Operation *, std::map<std::vector<RequestedSharding>, StringRef>> versions;
     for (LayerOp layer : top.getOps<LayerOp>()) {
       auto function = symbols_.lookup<func::FuncOp>(layer.getCallee());
-      LLMC_ASSIGN(const std::vector<Wish> wishes, wishesIn(function, layer.getNumber()));
+      LLMC_ASSIGN(const std::vector<RequestedSharding> requests,
+                  requestsIn(function, layer.getNumber()));
       auto &known = versions[function];
-      const auto [version, isNew] = known.try_emplace(wishes, function.getName());
+      const auto [version, isNew] = known.try_emplace(requests, function.getName());
       if (isNew && known.size() > 1) {
         const Block::iterator place = function->getIterator();
         function = function.clone();
         version->second = symbols_.insert(function, place);
       }
       if (isNew)
-        record(function, wishes);
+        record(function, requests);
       layer.setCallee(version->second);
       layers_[symbols_.lookup(version->second)].push_back(layer.getNumber());
     }
@@ -102,10 +104,10 @@ private:
   void padVocabulary(func::FuncOp top) {
     Vocabulary vocabulary(top);
     const auto weights = llvm::filter_to_vector(top.getOps<WeightOp>(), [&](WeightOp weight) {
-      return wishes_.contains(weight) && vocabulary.canPad(weight);
+      return requests_.contains(weight) && vocabulary.canPad(weight);
     });
     const auto ranksOf = [&](WeightOp weight) {
-      return mesh_.size(wishes_.lookup(weight).front() & tensorAxes_);
+      return mesh_.size(requests_.lookup(weight).front() & tensorAxes_);
     };
     // A head and its bias are padded together, though their axes may differ.
     int64_t common = 1;
@@ -134,8 +136,8 @@ private:
     Status refusal;
     AxisSet used = 0, refused = 0;
     llvm::SmallDenseMap<AxisSet, int64_t> divisors;
-    for (const auto &[value, wish] : wishes_)
-      for (const auto [dimension, all] : llvm::enumerate(wish)) {
+    for (const auto &[value, requested] : requests_)
+      for (const auto [dimension, all] : llvm::enumerate(requested)) {
         const AxisSet axes = all & tensorAxes_;
         if (axes == 0)
           continue;
@@ -162,11 +164,11 @@ private:
                 mesh_.describe(refused), llvm::join(sizes, ", "));
   }
 
-  /// Biases and adapters go along with the products that they belong to.
+  /// Biases and adapters go along with the matmuls that they belong to.
   void spread(const Alignment &alignment, int axis) const {
     for (const auto &[value, outer] : alignment.reached) {
       auto weight = value.getDefiningOp<WeightOp>();
-      if (!weight || wishes_.contains(value) ||
+      if (!weight || requests_.contains(value) ||
           !(weight.getType().getRank() == 1 || weight.getRole() == Role::Adapter ||
             source_.spreadsToMatrices()))
         continue;
@@ -178,9 +180,9 @@ private:
     }
   }
 
-  Status cut(Value value, const Wish &wish, FactorTable &factors) const {
+  Status cut(Value value, const RequestedSharding &requested, FactorTable &factors) const {
     Sharding sharding(mesh_);
-    for (const auto [dimension, axes] : llvm::enumerate(wish)) {
+    for (const auto [dimension, axes] : llvm::enumerate(requested)) {
       const HeadUse heads = headsOf(value, dimension);
       const bool mayRepeat = heads.attention && !heads.isQuery;
       for (const int axis : axesIn(axes & tensorAxes_)) {
@@ -195,7 +197,7 @@ private:
       }
     }
     sharding.annotate(value);
-    return llvm::any_of(wish, [&](AxisSet axes) { return (axes & ~tensorAxes_) != 0; })
+    return llvm::any_of(requested, [&](AxisSet axes) { return (axes & ~tensorAxes_) != 0; })
                ? divideAmongReplicas(value, sharding)
                : Status();
   }
@@ -206,7 +208,7 @@ private:
     const int64_t elements = sharding.localType(tensorType(weight)).getNumElements();
     if (elements % mesh_.replicas() == 0) {
       weight.getDefiningOp()->setAttr(
-          kHolders, Builder(weight.getContext()).getI64IntegerAttr(mesh_.replicas()));
+          kShards, Builder(weight.getContext()).getI64IntegerAttr(mesh_.replicas()));
       return {};
     }
     Status refusal = fail("{} replicas cannot divide the {} elements that a rank has of {}",
@@ -221,8 +223,8 @@ private:
     FactorTable factors;
     for (Operation &op : function.getOps())
       for (const Value result : op.getResults())
-        if (wishes_.contains(result))
-          LLMC_TRY(cut(result, wishes_.lookup(result), factors));
+        if (requests_.contains(result))
+          LLMC_TRY(cut(result, requests_.lookup(result), factors));
     for (WeightOp weight : function.getOps<WeightOp>())
       if (const RankedTensorType type = weight.getType();
           weight->hasAttr(kModelShape) &&
@@ -243,9 +245,9 @@ private:
             const std::string name = substitute(weight.getName().str(), kLayerPlaceholder, layer);
             WeightOp first = firstUses.try_emplace(name, weight).first->second;
             const Sharding sharding = Sharding::of(first, mesh_);
-            if (sharding == Sharding::of(weight, mesh_) && holdersOf(first) == holdersOf(weight))
+            if (sharding == Sharding::of(weight, mesh_) && shardsOf(first) == shardsOf(weight))
               continue;
-            if (isSecondRound || holdersOf(first) != holdersOf(weight))
+            if (isSecondRound || shardsOf(first) != shardsOf(weight))
               return fail("{} is trained, so all its uses must be laid out alike", name);
             sharding.annotate(weight);
           }
@@ -257,8 +259,8 @@ private:
   const Mesh &mesh_;
   AxisSet tensorAxes_;
   SymbolTable symbols_;
-  Wishes source_;
-  llvm::MapVector<Value, Wish> wishes_;
+  RequestedShardings source_;
+  llvm::MapVector<Value, RequestedSharding> requests_;
   DenseSet<Value> anySize_; ///< Weights whose first dimension is padded where it must be.
   DenseMap<Operation *, SmallVector<int64_t>> layers_; ///< By function, the layers that apply it.
 };
@@ -267,8 +269,8 @@ Status applyLayout(ModuleOp module, const std::string &layout) {
   const Mesh mesh = meshOf(module);
   if (mesh.ranks() == 1 && layout.empty())
     return {};
-  LLMC_ASSIGN(Wishes wishes, Wishes::create(module, mesh, layout));
-  return LayoutApplier(module, mesh, std::move(wishes)).run();
+  LLMC_ASSIGN(RequestedShardings requests, RequestedShardings::create(module, mesh, layout));
+  return LayoutApplier(module, mesh, std::move(requests)).run();
 }
 
 struct ApplyLayout : impl::ApplyLayoutBase<ApplyLayout> {

@@ -36,7 +36,7 @@ public:
       events_ = std::max<int64_t>(events_, record.getEvent() + 1);
     // Placement has its own order for what it moves.
     for (Operation &op : *program.getBody())
-      if (isa<exec::CopyOp, exec::ClearOp, exec::HomeOp>(op))
+      if (isa<exec::CopyOp, exec::ClearOp, exec::OffloadedOp>(op))
         for (const Value buffer : op.getOperands())
           if (const Attribute weight = weightOf(buffer))
             placed_.insert(weight);

@@ -17,7 +17,7 @@ double elementsOf(Value value) {
 /// A gradient that the replicas divide is summed as it is dealt out to them.
 bool scattersGradient(Operation *op) {
   auto accumulate = dyn_cast<AccumulateOp>(op);
-  return accumulate && holdersOf(weightBehind(accumulate.getGradient())) > 1;
+  return accumulate && shardsOf(weightBehind(accumulate.getGradient())) > 1;
 }
 
 } // namespace
@@ -57,7 +57,7 @@ void PartialSums::findPassing(bool deferAll) {
       for (const unsigned operand : operands)
         passing_.insert(&op->getOpOperand(operand));
       origins_[op->getResult(0)] = originOf(op->getOperand(operands.front()));
-      // A product lets only one factor through, but which one is not known at first.
+      // A matmul lets only one factor through, but which one is not known at first.
       if (!deferAll)
         break;
     }

@@ -1,5 +1,5 @@
 // Decides, on one prime axis, how long the sum over ranks can be put off. A LoRA branch then shares
-// its product's all-reduce, and so do the gradients that Q, K and V send back.
+// its matmul's all-reduce, and so do the gradients that Q, K and V send back.
 #pragma once
 
 #include "compiler/Transforms/Sharding/Splits.h"

@@ -15,13 +15,13 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-/// A type with as many elements as one of `holders` has of `type`.
-RankedTensorType heldType(RankedTensorType type, int64_t holders) {
+/// A type with as many elements as one of `shards` has of `type`.
+RankedTensorType heldType(RankedTensorType type, int64_t shards) {
   SmallVector<int64_t> shape(type.getShape());
   for (int64_t &size : shape) {
-    const int64_t common = std::gcd(size, holders);
+    const int64_t common = std::gcd(size, shards);
     size /= common;
-    holders /= common;
+    shards /= common;
   }
   return type.clone(shape);
 }
@@ -111,30 +111,30 @@ private:
       scatterGradient(accumulate);
     } else if (auto sum = dyn_cast<SquareSumOp>(op)) {
       WeightOp weight = weightBehind(sum.getGradient());
-      const int64_t shares = holdersOf(weight) * mesh_.size(Sharding::of(weight, mesh_).cutAxes());
-      sum.setElements(weight.getType().getNumElements() / holdersOf(weight));
+      const int64_t shares = shardsOf(weight) * mesh_.size(Sharding::of(weight, mesh_).cutAxes());
+      sum.setElements(weight.getType().getNumElements() / shardsOf(weight));
       sum.setCopies(mesh_.ranks() / shares);
     } else if (auto update = dyn_cast<AdamWOp>(op)) {
       auto weight = update.getWeight().getDefiningOp<WeightOp>();
-      if (holdersOf(weight) > 1)
+      if (shardsOf(weight) > 1)
         update.getWeightMutable().set(
-            HeldOp::create(builder_, heldType(weight.getType(), holdersOf(weight)), weight));
+            HeldOp::create(builder_, heldType(weight.getType(), shardsOf(weight)), weight));
     }
   }
 
   void scatterGradient(AccumulateOp accumulate) {
     WeightOp weight = weightBehind(accumulate.getGradient());
-    const int64_t holders = holdersOf(weight);
-    if (holders == 1)
+    const int64_t shards = shardsOf(weight);
+    if (shards == 1)
       return;
     const AxisSet replicas = mesh_.axesNamed(kBatchAxis);
     Value sums = accumulate.getInput();
     // The replicas have the same gradient already, and are about to add it up.
     if ((Sharding::of(sums, mesh_).axesWith(Sharding::kSum) & replicas) == 0)
-      sums = Term(builder_, sums).times(1.0 / static_cast<double>(holders));
-    const RankedTensorType held = heldType(weight.getType(), holders);
+      sums = Term(builder_, sums).times(1.0 / static_cast<double>(shards));
+    const RankedTensorType held = heldType(weight.getType(), shards);
     accumulate.getInputMutable().set(CollectiveOp::create(
-        builder_, held, Exchange::ReduceScatter, sums, replicas, holders, held.getNumElements(), 0,
+        builder_, held, Exchange::ReduceScatter, sums, replicas, shards, held.getNumElements(), 0,
         false, "the gradient of " + weight.getName().str()));
   }
 

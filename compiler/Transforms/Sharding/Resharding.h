@@ -15,7 +15,7 @@ public:
   Resharding(mlir::ImplicitLocOpBuilder &builder, const Mesh &mesh, mlir::Value share,
              mlir::RankedTensorType whole, Sharding from, llvm::StringRef cause);
 
-  /// Returns the rank's share under `to`. With `narrowSums`, sums travel in the products' type.
+  /// Returns the rank's share under `to`. With `narrowSums`, sums travel in the matmuls' type.
   mlir::Value moveTo(const Sharding &to, bool narrowSums);
   bool hasGathered() const { return hasGathered_; }
 

@@ -24,9 +24,9 @@ struct SetMesh : impl::SetMeshBase<SetMesh> {
       return module->setAttr(kMesh, StringAttr::get(&getContext(), parsed->text()));
     module->removeAttr(kMesh);
     // A `shard` would keep patterns from matching across it.
-    module.walk([](ShardOp wish) {
-      wish.replaceAllUsesWith(wish.getInput());
-      wish.erase();
+    module.walk([](ShardOp requested) {
+      requested.replaceAllUsesWith(requested.getInput());
+      requested.erase();
     });
     module.walk([](WeightOp weight) { weight.removeAxesAttr(); });
   }

@@ -12,7 +12,7 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-/// Whether a product with split rows leads to `logits`, column by column.
+/// Whether a matmul with split rows leads to `logits`, column by column.
 bool isSplit(Value logits, const Mesh &mesh) {
   SetVector<Value> sources;
   sources.insert(logits);

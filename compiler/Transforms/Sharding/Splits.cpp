@@ -117,9 +117,9 @@ int64_t Splits::needed(OpOperand &use, int axis) const {
 }
 
 int64_t Splits::neededByAll(Value value, int axis) const {
-  const auto wishes = llvm::map_to_vector(graph_.readersOf(value),
-                                          [&](OpOperand *use) { return needed(*use, axis); });
-  return !wishes.empty() && llvm::all_equal(wishes) ? wishes.front() : Sharding::kWhole;
+  const auto requests = llvm::map_to_vector(graph_.readersOf(value),
+                                            [&](OpOperand *use) { return needed(*use, axis); });
+  return !requests.empty() && llvm::all_equal(requests) ? requests.front() : Sharding::kWhole;
 }
 
 } // namespace llmc

@@ -7,15 +7,15 @@
 
 namespace llmc {
 
-/// The attention that takes the columns of a product as its heads.
+/// The attention that takes the columns of a matmul as its heads.
 struct HeadUse {
   transformer::AttentionOp attention; ///< Null if there is none.
   bool isQuery = false;
 };
 HeadUse findHeadUse(mlir::Value columns);
 
-/// By weight name, the dimension to split. A product whose columns reach only other products, one
+/// By weight name, the dimension to split. A matmul whose columns reach only other matmuls, one
 /// by one or head by head, is split by its outputs, and those by their inputs.
-llvm::StringMap<unsigned> findParallelProducts(mlir::func::FuncOp function);
+llvm::StringMap<unsigned> findParallelMatmuls(mlir::func::FuncOp function);
 
 } // namespace llmc

@@ -1,7 +1,7 @@
 // Builds the routine that calls one prebuilt CPU kernel, argument by argument.
 #pragma once
 
-#include "kernels/cpu/Words.h"
+#include "kernels/cpu/Arguments.h"
 #include "kernels/problems/KernelLibrary.h"
 
 #include <bit>
@@ -36,17 +36,19 @@ public:
     return *this;
   }
 
-  CpuCall &epilogue(const Epilogue &epilogue, cpu::EpilogueWords::Form form, int64_t firstOperand) {
+  CpuCall &epilogue(const Epilogue &epilogue, cpu::EpilogueArguments::Form form,
+                    int64_t firstOperand) {
     integers({form});
-    add(form == cpu::EpilogueWords::kCall ? Argument::address(epilogue.code) : Argument::bits(0));
+    add(form == cpu::EpilogueArguments::kCall ? Argument::address(epilogue.code)
+                                              : Argument::bits(0));
     integers({epilogue.operandCount});
     epilogueOperands_ = epilogue.operandCount;
     return operands(firstOperand, firstOperand + epilogue.operandCount);
   }
 
-  template <typename Words>
+  template <typename Arguments>
   RoutinePlan plan() const {
-    assert(launch_.arguments.size() == cpu::kWordCount<Words> + epilogueOperands_);
+    assert(launch_.arguments.size() == cpu::kArgumentCount<Arguments> + epilogueOperands_);
     return {.routine = {.name = launch_.name,
                         .variants = {Variant{.launches = {launch_}}},
                         .scratchBytes = scratchBytes_}};
@@ -65,12 +67,12 @@ private:
   size_t epilogueOperands_ = 0;
 };
 
-inline cpu::EpilogueWords::Form formOf(const Epilogue &epilogue) {
+inline cpu::EpilogueArguments::Form formOf(const Epilogue &epilogue) {
   if (epilogue.form == Epilogue::Form::AddResidual)
-    return cpu::EpilogueWords::kAddResidual;
+    return cpu::EpilogueArguments::kAddResidual;
   if (epilogue.form == Epilogue::Form::Store && epilogue.outputType == DataType::F32)
-    return cpu::EpilogueWords::kStore;
-  return cpu::EpilogueWords::kCall;
+    return cpu::EpilogueArguments::kStore;
+  return cpu::EpilogueArguments::kCall;
 }
 
 } // namespace llmc

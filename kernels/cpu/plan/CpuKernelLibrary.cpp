@@ -1,40 +1,40 @@
 // Each problem is one call of a prebuilt kernel, which picks its method from the sizes it is given.
-// The arguments follow the structs of kernels/cpu/Words.h, field by field.
+// The arguments follow the structs of kernels/cpu/Arguments.h, field by field.
 #include "kernels/cpu/plan/CpuCall.h"
 
 namespace llmc {
 namespace {
 
-cpu::NormWords::Kind kindOf(NormKind norm) {
+cpu::NormArguments::Kind kindOf(NormKind norm) {
   if (norm == NormKind::None)
-    return cpu::NormWords::kNone;
-  return norm == NormKind::Rms ? cpu::NormWords::kRms : cpu::NormWords::kLayer;
+    return cpu::NormArguments::kNone;
+  return norm == NormKind::Rms ? cpu::NormArguments::kRms : cpu::NormArguments::kLayer;
 }
 
-RoutinePlan planProduct(const ProductProblem &problem, const cpu::ProductMethod &method) {
-  return CpuCall(cpu::kProductKernel)
-      .operands(ProductProblem::kInput, ProductProblem::kGain)
-      .scratch<float>(problem.norm == NormKind::None ? 0 : problem.maxRows * problem.depth)
+RoutinePlan planMatmul(const MatmulProblem &problem, const cpu::MatmulMethod &method) {
+  return CpuCall(cpu::kMatmulKernel)
+      .operands(MatmulProblem::kInput, MatmulProblem::kGain)
+      .scratch<float>(problem.norm == NormKind::None ? 0 : problem.maxRows * problem.sizeK)
       .size(Symbol::Rows)
-      .integers({problem.columns, problem.depth})
+      .integers({problem.columns, problem.sizeK})
       .type(problem.weightType)
       .integers({method.kind, method.fetchBytes, method.panelBytes})
       .integers({kindOf(problem.norm)})
-      .operands(ProductProblem::kGain, ProductProblem::kFirstEpilogueOperand)
+      .operands(MatmulProblem::kGain, MatmulProblem::kFirstEpilogueOperand)
       .real(problem.epsilon)
       .real(problem.gainOffset)
-      .epilogue(problem.epilogue, formOf(problem.epilogue), ProductProblem::kFirstEpilogueOperand)
-      .plan<cpu::ProductWords>();
+      .epilogue(problem.epilogue, formOf(problem.epilogue), MatmulProblem::kFirstEpilogueOperand)
+      .plan<cpu::MatmulArguments>();
 }
 
 struct MethodForRows {
   int64_t lastRow;
-  cpu::ProductMethod method;
+  cpu::MatmulMethod method;
 };
 
 /// In order of rows. Unless `llmc tune` has measured better, all is left to the kernel.
-std::vector<MethodForRows> chooseMethods(const ProductProblem &problem) {
-  using cpu::ProductMethod;
+std::vector<MethodForRows> chooseMethods(const MatmulProblem &problem) {
+  using cpu::MatmulMethod;
   constexpr int64_t kKibibyte = 1024, kFewRows = 4;
   const auto pick = [&](const Choice &choice) {
     return choice.firstRow <= problem.maxRows ? problem.tuning.pick(choice) : choice.usual;
@@ -46,8 +46,8 @@ std::vector<MethodForRows> chooseMethods(const ProductProblem &problem) {
     const int64_t kind = pick({.name = "method",
                                .firstRow = methods.back().lastRow + 1,
                                .lastRow = last,
-                               .values = {ProductMethod::kStreamed, ProductMethod::kPacked}});
-    methods.push_back({last, {.kind = static_cast<ProductMethod::Kind>(kind)}});
+                               .values = {MatmulMethod::kStreamed, MatmulMethod::kPacked}});
+    methods.push_back({last, {.kind = static_cast<MatmulMethod::Kind>(kind)}});
   }
   const int64_t panelBytes = pick({.name = "panel_bytes",
                                    .firstRow = cpu::kMaxStreamedRows + 1,
@@ -59,14 +59,14 @@ std::vector<MethodForRows> chooseMethods(const ProductProblem &problem) {
 class CpuKernelLibrary final : public KernelLibrary {
 public:
   DataType activationType(DataType /*modelType*/) const override { return DataType::F32; }
-  bool takesDepth(int64_t /*depth*/) const override { return true; }
+  bool takesK(int64_t /*sizeK*/) const override { return true; }
 
-  RoutinePlan plan(const ProductProblem &problem) const override {
+  RoutinePlan plan(const MatmulProblem &problem) const override {
     assert(problem.inputType == DataType::F32);
     RoutinePlan plan;
     std::vector<Variant> variants;
     for (const auto &[lastRow, method] : chooseMethods(problem)) {
-      plan = planProduct(problem, method);
+      plan = planMatmul(problem, method);
       const Variant &only = plan.routine.variants[0];
       if (variants.empty() || variants.back().launches != only.launches)
         variants.push_back(only);
@@ -76,17 +76,18 @@ public:
     return plan;
   }
 
-  RoutinePlan plan(const GroupedProductProblem &problem) const override {
-    return CpuCall(cpu::kGroupedProductKernel)
-        .operands(0, GroupedProductProblem::kFirstEpilogueOperand)
-        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
+  RoutinePlan plan(const GroupedMatmulProblem &problem) const override {
+    return CpuCall(cpu::kGroupedMatmulKernel)
+        .operands(0, GroupedMatmulProblem::kFirstEpilogueOperand)
+        .scratch<int32_t>(
+            cpu::assignmentOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
-        .integers({problem.experts, problem.chosen, problem.columns, problem.depth})
-        .integers({problem.inputPerSlot ? 1 : problem.chosen})
+        .integers({problem.experts, problem.chosen, problem.columns, problem.sizeK})
+        .integers({problem.inputPerAssignment ? 1 : problem.chosen})
         .type(problem.weightType)
-        .epilogue(problem.epilogue, cpu::EpilogueWords::kCall,
-                  GroupedProductProblem::kFirstEpilogueOperand)
-        .plan<cpu::GroupedProductWords>();
+        .epilogue(problem.epilogue, cpu::EpilogueArguments::kCall,
+                  GroupedMatmulProblem::kFirstEpilogueOperand)
+        .plan<cpu::GroupedMatmulArguments>();
   }
 
   RoutinePlan plan(const AttentionProblem &problem) const override {
@@ -98,12 +99,12 @@ public:
         .scratch<float>(cpu::kMaxPartials * group * (problem.headDim + 2))
         .size(Symbol::Rows)
         .size(Symbol::Sequences)
-        .integers({problem.pagesPerSeat, problem.heads, problem.kvHeads, problem.headDim})
+        .integers({problem.pagesPerBatchSlot, problem.heads, problem.kvHeads, problem.headDim})
         .type(problem.cacheType)
         .integers({problem.window})
         .real(problem.scale)
         .real(problem.softCap)
-        .plan<cpu::AttentionWords>();
+        .plan<cpu::AttentionArguments>();
   }
 
   RoutinePlan plan(const SamplingProblem &problem) const override {
@@ -112,7 +113,7 @@ public:
         .scratch<float>(std::min(problem.maxRows, cpu::kMaxSampledAtOnce) * problem.vocabulary)
         .size(Symbol::Rows)
         .integers({problem.vocabulary})
-        .plan<cpu::SamplingWords>();
+        .plan<cpu::SamplingArguments>();
   }
 
   RoutinePlan plan(const RoutingProblem &problem) const override {
@@ -121,7 +122,7 @@ public:
         .operands(0, RoutingProblem::kExperts + 1)
         .size(Symbol::Rows)
         .integers({problem.experts, problem.chosen, problem.renormalize ? 1 : 0})
-        .plan<cpu::RoutingWords>();
+        .plan<cpu::RoutingArguments>();
   }
 };
 

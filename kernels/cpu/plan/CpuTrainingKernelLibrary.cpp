@@ -1,6 +1,6 @@
 // Each training problem is one call of a prebuilt kernel. The arguments follow the structs of
-// kernels/cpu/TrainingWords.h, field by field.
-#include "kernels/cpu/TrainingWords.h"
+// kernels/cpu/TrainingArguments.h, field by field.
+#include "kernels/cpu/TrainingArguments.h"
 #include "kernels/cpu/plan/CpuCall.h"
 #include "kernels/problems/TrainingKernelLibrary.h"
 
@@ -28,45 +28,47 @@ CpuCall &addOperandIf(CpuCall &call, bool wanted, int64_t operand) {
 
 class CpuTrainingKernelLibrary final : public TrainingKernelLibrary {
 public:
-  RoutinePlan planTransposed(const ProductProblem &problem) const override {
+  RoutinePlan planTransposed(const MatmulProblem &problem) const override {
     assert(problem.inputType == DataType::F32 && problem.norm == NormKind::None);
-    return CpuCall(cpu::kTransposedProductKernel)
-        .operands(ProductProblem::kInput, ProductProblem::kGain)
+    return CpuCall(cpu::kTransposedMatmulKernel)
+        .operands(MatmulProblem::kInput, MatmulProblem::kGain)
         .size(Symbol::Rows)
-        .integers({problem.columns, problem.depth})
+        .integers({problem.columns, problem.sizeK})
         .type(problem.weightType)
-        .epilogue(problem.epilogue, formOf(problem.epilogue), ProductProblem::kFirstEpilogueOperand)
-        .plan<cpu::TransposedProductWords>();
+        .epilogue(problem.epilogue, formOf(problem.epilogue), MatmulProblem::kFirstEpilogueOperand)
+        .plan<cpu::TransposedMatmulArguments>();
   }
 
-  RoutinePlan planTransposed(const GroupedProductProblem &problem) const override {
-    return CpuCall(cpu::kGroupedTransposedProductKernel)
-        .operands(0, GroupedProductProblem::kFirstEpilogueOperand)
-        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
+  RoutinePlan planTransposed(const GroupedMatmulProblem &problem) const override {
+    return CpuCall(cpu::kGroupedTransposedMatmulKernel)
+        .operands(0, GroupedMatmulProblem::kFirstEpilogueOperand)
+        .scratch<int32_t>(
+            cpu::assignmentOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
-        .integers({problem.experts, problem.chosen, problem.columns, problem.depth, 1})
+        .integers({problem.experts, problem.chosen, problem.columns, problem.sizeK, 1})
         .type(problem.weightType)
-        .epilogue(problem.epilogue, cpu::EpilogueWords::kCall,
-                  GroupedProductProblem::kFirstEpilogueOperand)
-        .plan<cpu::GroupedProductWords>();
+        .epilogue(problem.epilogue, cpu::EpilogueArguments::kCall,
+                  GroupedMatmulProblem::kFirstEpilogueOperand)
+        .plan<cpu::GroupedMatmulArguments>();
   }
 
   RoutinePlan plan(const OuterProductProblem &problem) const override {
     return CpuCall(cpu::kOuterProductKernel)
         .operands(0, OuterProductProblem::kOutput + 1)
         .size(Symbol::Rows)
-        .integers({problem.columns, problem.depth, problem.accumulate ? 1 : 0})
-        .plan<cpu::OuterProductWords>();
+        .integers({problem.columns, problem.sizeK, problem.accumulate ? 1 : 0})
+        .plan<cpu::OuterProductArguments>();
   }
 
   RoutinePlan plan(const GroupedOuterProductProblem &problem) const override {
     return CpuCall(cpu::kGroupedOuterProductKernel)
         .operands(0, GroupedOuterProductProblem::kOutput + 1)
-        .scratch<int32_t>(cpu::slotOrderSize(problem.maxRows * problem.chosen, problem.experts))
+        .scratch<int32_t>(
+            cpu::assignmentOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
-        .integers({problem.experts, problem.chosen, problem.columns, problem.depth})
-        .integers({problem.inputPerSlot ? 1 : problem.chosen, problem.accumulate ? 1 : 0})
-        .plan<cpu::GroupedOuterProductWords>();
+        .integers({problem.experts, problem.chosen, problem.columns, problem.sizeK})
+        .integers({problem.inputPerAssignment ? 1 : problem.chosen, problem.accumulate ? 1 : 0})
+        .plan<cpu::GroupedOuterProductArguments>();
   }
 
   RoutinePlan plan(const ColumnSumProblem &problem) const override {
@@ -76,7 +78,7 @@ public:
         .integers({problem.width})
         .type(problem.inputType)
         .integers({problem.accumulate ? 1 : 0})
-        .plan<cpu::ColumnSumWords>();
+        .plan<cpu::ColumnSumArguments>();
   }
 
   RoutinePlan plan(const ScatterProblem &problem) const override {
@@ -84,7 +86,7 @@ public:
         .operands(0, ScatterProblem::kOutput + 1)
         .size(Symbol::Rows)
         .integers({problem.tableRows, problem.width, problem.accumulate ? 1 : 0})
-        .plan<cpu::ScatterWords>();
+        .plan<cpu::ScatterArguments>();
   }
 
   RoutinePlan plan(const PackedAttentionProblem &problem) const override {
@@ -94,13 +96,13 @@ public:
       call.operands(0, PackedAttentionProblem::kValueGradient + 1)
           .scratch<float>((cpu::kMaxKeyShares - 1) * problem.maxRows * problem.heads *
                           problem.headDim);
-      return addShape(call, problem).plan<cpu::AttentionGradientWords>();
+      return addShape(call, problem).plan<cpu::AttentionGradientArguments>();
     }
     CpuCall call(cpu::kPackedAttentionKernel);
     call.operands(0, PackedAttentionProblem::kLogSumExp + 1)
         .scratch<cpu::QueryRun>(
             cpu::mostQueryRuns(problem.maxRows, problem.heads / problem.kvHeads));
-    return addShape(call, problem).plan<cpu::PackedAttentionWords>();
+    return addShape(call, problem).plan<cpu::PackedAttentionArguments>();
   }
 
   RoutinePlan plan(const HeadLossProblem &problem) const override {
@@ -111,12 +113,12 @@ public:
     addOperandIf(call, problem.weightGradient, HeadLossProblem::kWeightGradient);
     return call.scratch<int32_t>(problem.maxRows)
         .scratch<float>(chunkRows * problem.vocabulary)
-        .scratch<float>(chunkRows * problem.depth)
+        .scratch<float>(chunkRows * problem.sizeK)
         .size(Symbol::Rows)
-        .integers({chunkRows, problem.vocabulary, problem.depth, problem.accumulate})
+        .integers({chunkRows, problem.vocabulary, problem.sizeK, problem.accumulate})
         .type(problem.type)
         .real(problem.softCap)
-        .plan<cpu::HeadLossWords>();
+        .plan<cpu::HeadLossArguments>();
   }
 
   RoutinePlan plan(const SquareSumProblem &problem) const override {
@@ -124,7 +126,7 @@ public:
         .operands(0, SquareSumProblem::kSettings + 1)
         .scratch<double>(cpu::kMaxSquareSumParts)
         .integers({problem.elements, problem.copies})
-        .plan<cpu::SquareSumWords>();
+        .plan<cpu::SquareSumArguments>();
   }
 
   RoutinePlan plan(const AdamWProblem &problem) const override {
@@ -133,7 +135,7 @@ public:
         .operands(0, AdamWProblem::kSettings + 1)
         .integers({problem.elements})
         .type(problem.type)
-        .plan<cpu::AdamWWords>();
+        .plan<cpu::AdamWArguments>();
   }
 };
 

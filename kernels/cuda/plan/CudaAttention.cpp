@@ -38,13 +38,13 @@ private:
   /// What a sequence must bring for a split kernel to serve it.
   enum class Tokens : uint8_t { One, Few, Any };
 
-  /// The words of AttentionOperands, the step's sizes, and `rest`.
+  /// The arguments of AttentionOperands, the step's sizes, and `rest`.
   std::vector<Argument> argumentsEndingIn(std::initializer_list<Argument> rest) const {
     std::vector<Argument> arguments;
     for (int operand = AttentionProblem::kQuery; operand <= AttentionProblem::kOutput; ++operand)
       arguments.push_back(Argument::operand(operand));
     arguments.insert(arguments.end(),
-                     {Argument::bits(problem_.pagesPerSeat), windowArgument(problem_.window),
+                     {Argument::bits(problem_.pagesPerBatchSlot), windowArgument(problem_.window),
                       Argument::size(Extent::of(Symbol::Rows)),
                       Argument::size(Extent::of(Symbol::Sequences))});
     arguments.insert(arguments.end(), rest);

@@ -15,7 +15,7 @@ FlashBlock chooseBlock(int64_t headDim, bool warpgroups) {
   // Two tiles of queries halve a warp's reads of shared memory, where their results fit.
   if (!warpgroups)
     return headDim <= 128 ? FlashBlock{4, 2, 64, 1, 2} : FlashBlock{4, 1, 32, 1, 2};
-  // A warpgroup waits for its own products, so it takes several to keep the tensor cores busy.
+  // A warpgroup waits for its own matmuls, so it takes several to keep the tensor cores busy.
   if (headDim == 64)
     return {8, 1, 64, 2, 2};
   return headDim == 128 ? FlashBlock{4, 1, 64, 1, 3} : FlashBlock{4, 1, 64, 1, 2};

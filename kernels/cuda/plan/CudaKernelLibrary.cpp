@@ -45,14 +45,14 @@ public:
 
   DataType activationType(DataType modelType) const override { return modelType; }
   /// Rows must start on 16-byte boundaries.
-  bool takesDepth(int64_t depth) const override { return depth > 0 && depth % 8 == 0; }
-  bool takesQuantizedDepth(int64_t depth) const override { return depth > 0 && depth % 16 == 0; }
+  bool takesK(int64_t sizeK) const override { return sizeK > 0 && sizeK % 8 == 0; }
+  bool takesQuantizedK(int64_t sizeK) const override { return sizeK > 0 && sizeK % 16 == 0; }
 
-  RoutinePlan plan(const ProductProblem &problem) const override {
-    return planCudaProduct(problem, noSources_);
+  RoutinePlan plan(const MatmulProblem &problem) const override {
+    return planCudaMatmul(problem, noSources_);
   }
-  RoutinePlan plan(const GroupedProductProblem &problem) const override {
-    return planCudaGroupedProduct(problem, noSources_);
+  RoutinePlan plan(const GroupedMatmulProblem &problem) const override {
+    return planCudaGroupedMatmul(problem, noSources_);
   }
   RoutinePlan plan(const AttentionProblem &problem) const override {
     return planCudaAttention(problem, noSources_);

@@ -6,26 +6,26 @@
 
 namespace llmc {
 
-RoutinePlan planCudaProduct(const ProductProblem &problem, CudaSources sources);
-RoutinePlan planCudaGroupedProduct(const GroupedProductProblem &problem, CudaSources sources);
+RoutinePlan planCudaMatmul(const MatmulProblem &problem, CudaSources sources);
+RoutinePlan planCudaGroupedMatmul(const GroupedMatmulProblem &problem, CudaSources sources);
 RoutinePlan planCudaAttention(const AttentionProblem &problem, CudaSources sources);
 
-RoutinePlan planCudaTransposedProduct(const ProductProblem &problem, CudaSources sources);
-RoutinePlan planCudaTransposedGroupedProduct(const GroupedProductProblem &problem,
-                                             CudaSources sources);
+RoutinePlan planCudaTransposedMatmul(const MatmulProblem &problem, CudaSources sources);
+RoutinePlan planCudaTransposedGroupedMatmul(const GroupedMatmulProblem &problem,
+                                            CudaSources sources);
 RoutinePlan planCudaGroupedOuterProduct(const GroupedOuterProductProblem &problem,
                                         CudaSources sources);
 RoutinePlan planCudaPackedAttention(const PackedAttentionProblem &problem, CudaSources sources);
 RoutinePlan planCudaHeadLoss(const HeadLossProblem &problem, CudaSources sources);
 
-/// Whether the kernels of ThinProduct.cuh take a matrix of these two sides.
+/// Whether the kernels of ThinMatmul.cuh take a matrix of these two sides.
 constexpr bool isThin(int64_t thin, int64_t wide, DataType type) {
   return thin < 8 && wide % 8 == 0 && type != DataType::F32;
 }
 
 /// Adds the variants for all rows that `routine` does not yet serve. Each starts with `before`,
-/// which leaves the product's input at `input`. A `transposed` weight is [depth, columns].
-void addWideVariants(const ProductProblem &problem, const Argument &input, bool transposed,
+/// which leaves the matmul's input at `input`. A `transposed` weight is [K, columns].
+void addWideVariants(const MatmulProblem &problem, const Argument &input, bool transposed,
                      const std::vector<Launch> &before, Routine &routine, CudaSources &sources);
 
 /// What attention over a cache and over packed sequences have in common.

@@ -70,22 +70,22 @@ extern "C" __global__ void {} __launch_bounds__({}, {}) {}(const {} arguments) {
           .persistent = kernel.persistent};
 }
 
-Launch CublasProduct::launch() const {
-  std::vector<Argument> words = {input, weight, output, addend};
-  for (const Extent &size : {rows, columns, depth})
-    words.push_back(size.terms.size() == 1 && size.terms[0].symbol == Symbol::One
-                        ? Argument::bits(size.evaluate({}))
-                        : Argument::size(size));
+Launch CublasMatmul::launch() const {
+  std::vector<Argument> arguments = {input, weight, output, addend};
+  for (const Extent &size : {rows, columns, sizeK})
+    arguments.push_back(size.terms.size() == 1 && size.terms[0].symbol == Symbol::One
+                            ? Argument::bits(size.evaluate({}))
+                            : Argument::size(size));
   for (const DataType type : {inputType, outputType})
-    words.push_back(Argument::bits(static_cast<int64_t>(type)));
+    arguments.push_back(Argument::bits(static_cast<int64_t>(type)));
 
   std::vector<int64_t> rest;
-  for (const CublasMatrixWords &layout : {inputLayout, weightLayout, outputLayout})
+  for (const CublasMatrixArguments &layout : {inputLayout, weightLayout, outputLayout})
     rest.insert(rest.end(), {layout.offset, layout.stride, layout.transposed});
-  rest.insert(rest.end(), {skippedRows, skippedDepth});
+  rest.insert(rest.end(), {skippedRows, skippedK});
   if (std::ranges::any_of(rest, [](int64_t word) { return word != 0; }))
-    std::ranges::transform(rest, std::back_inserter(words), Argument::bits);
-  return {.name = kCublasProduct, .arguments = std::move(words)};
+    std::ranges::transform(rest, std::back_inserter(arguments), Argument::bits);
+  return {.name = kCublasMatmul, .arguments = std::move(arguments)};
 }
 
 Argument reserveScratch(Routine &routine, int64_t bytes) {

@@ -23,7 +23,7 @@ struct CudaKernel {
   std::string name;
   std::string header;        ///< In kernels/cuda.
   std::string function;      ///< With its template arguments.
-  std::string parameterType; ///< A struct of the launch's argument words.
+  std::string parameterType; ///< A struct of the launch's arguments.
   int64_t threads = 0;
   /// Caps the registers, so that this many blocks fit on a multiprocessor.
   int64_t residentBlocks = 1;
@@ -49,7 +49,7 @@ public:
   bool hasWarpgroups() const { return hasWarpgroups_; }
 
   /// Given an epilogue, the kernel's types may name the functor `FusedEpilogue`. Its operands end
-  /// the argument words, and are those from `firstEpilogueOperand` on.
+  /// the arguments, and are those from `firstEpilogueOperand` on.
   Launch add(const CudaKernel &kernel, std::array<Extent, 3> grid, std::vector<Argument> arguments,
              const Epilogue *epilogue = nullptr, int firstEpilogueOperand = 0);
 
@@ -61,13 +61,13 @@ private:
   std::vector<std::string> sources_;
 };
 
-/// A call of cuBLASLt. CublasProductWords explains the members.
-struct CublasProduct {
+/// A call of cuBLASLt. CublasMatmulArguments explains the members.
+struct CublasMatmul {
   Argument input, weight, output, addend;
-  Extent rows, columns, depth;
+  Extent rows, columns, sizeK;
   DataType inputType = DataType::F32, outputType = DataType::F32;
-  CublasMatrixWords inputLayout, weightLayout, outputLayout;
-  int64_t skippedRows = 0, skippedDepth = 0;
+  CublasMatrixArguments inputLayout, weightLayout, outputLayout;
+  int64_t skippedRows = 0, skippedK = 0;
 
   Launch launch() const;
 };

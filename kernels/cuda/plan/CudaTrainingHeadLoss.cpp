@@ -1,5 +1,5 @@
 #include "kernels/cuda/plan/CudaPlans.h"
-#include "kernels/cuda/plan/CudaWarpgroupProduct.h"
+#include "kernels/cuda/plan/CudaWarpgroupMatmul.h"
 
 #include <fmt/core.h>
 
@@ -10,7 +10,7 @@ using enum HeadLossProblem::Operand;
 
 /// Each chunk reads and writes the weight's whole gradient, which only many rows pay for.
 constexpr int64_t kMostChunkBytes = int64_t{1} << 30;
-/// Chunks are whole tiles of a product.
+/// Chunks are whole tiles of a matmul.
 constexpr int64_t kTileRows = 128;
 /// Below these rows and tokens, the kernels of ShiftedHead.cuh would leave most of the GPU idle.
 constexpr int64_t kLeastShifted = 1024;
@@ -24,7 +24,7 @@ public:
   /// One variant: a chunk that lies past the step's rows does nothing.
   Routine plan() {
     const bool shifts = sources_.hasWarpgroups() && problem_.type == DataType::BF16 &&
-                        problem_.depth % 8 == 0 &&
+                        problem_.sizeK % 8 == 0 &&
                         std::min(problem_.maxRows, problem_.vocabulary) >= kLeastShifted;
     routine_.variants.push_back({.launches = shifts ? shiftedLaunches() : logitLaunches()});
     return std::move(routine_);
@@ -48,7 +48,7 @@ private:
     return chunks;
   }
 
-  /// f32 logits, a pass that makes their gradient, and the products of that.
+  /// f32 logits, a pass that makes their gradient, and the matmuls of that.
   std::vector<Launch> logitLaunches() {
     const bool narrowCopy = differentiates_ && problem_.type != DataType::F32;
     const int64_t chunkRows = chooseChunkRows(stride_ * (narrowCopy ? 6 : 4), 4096);
@@ -59,10 +59,10 @@ private:
     std::vector<Launch> launches;
     for (const Chunk &chunk : chunksOf(chunkRows)) {
       for (const Span &span : spans())
-        launches.push_back(logitProduct(chunk, span).launch());
+        launches.push_back(logitMatmul(chunk, span).launch());
       loss.arguments.back() = Argument::bits(chunk.first);
       launches.push_back(loss);
-      addGradientProducts(chunk, Argument::operand(kInput), chunk.first, launches);
+      addGradientMatmuls(chunk, Argument::operand(kInput), chunk.first, launches);
     }
     return launches;
   }
@@ -70,22 +70,22 @@ private:
   /// The steps of ShiftedHead.cuh.
   std::vector<Launch> shiftedLaunches() {
     const int64_t chunkRows = chooseChunkRows(stride_ * 2, 8192), warps = 4;
-    const WarpgroupProductPlan tiles = {problem_.vocabulary, problem_.depth};
+    const WarpgroupMatmulPlan tiles = {problem_.vocabulary, problem_.sizeK};
     const auto reserveRows = [&](bool needed, int64_t rowBytes) {
       return needed ? reserveScratch(routine_, chunkRows * rowBytes) : Argument::bits(0);
     };
     gradient_ = reserveRows(differentiates_, stride_ * 2);
-    const Argument scaledInput = reserveRows(problem_.weightGradient, problem_.depth * 2);
+    const Argument scaledInput = reserveRows(problem_.weightGradient, problem_.sizeK * 2);
     std::vector<Argument> shared;
     for (int operand = kInput; operand <= kInputGradient; ++operand)
       shared.push_back(Argument::operand(operand));
     shared.insert(shared.end(),
                   {gradient_, scaledInput, reserveRows(true, 16),
                    reserveRows(true, ceilDiv(problem_.vocabulary, tiles.tileColumns) * 8),
-                   reserveScratch(routine_, 4), WarpgroupProductPlan::reserveMaps(routine_)});
+                   reserveScratch(routine_, 4), WarpgroupMatmulPlan::reserveMaps(routine_)});
 
     const std::string shape = fmt::format(
-        "ShiftedHeadShape{{.product = {}, .stride = {}, .softCap = {}, .inputGradient = {}, "
+        "ShiftedHeadShape{{.matmul = {}, .stride = {}, .softCap = {}, .inputGradient = {}, "
         ".weightGradient = {}}}",
         tiles.shape(), stride_, cudaLiteral(problem_.softCap), problem_.inputGradient,
         problem_.weightGradient);
@@ -98,8 +98,8 @@ private:
                           {Extent::constant(ceilDiv(chunkRows, warps))}, shared);
     };
     const Launch multiply =
-        sources_.add(tiles.complete(kernel("head_product", fmt::format("multiplyHead<{}>", shape))),
-                     WarpgroupProductPlan::grid(), shared);
+        sources_.add(tiles.complete(kernel("head_matmul", fmt::format("multiplyHead<{}>", shape))),
+                     WarpgroupMatmulPlan::grid(), shared);
     const Launch find = rowStep("find_shifts", "FindShift");
     const Launch raise = rowStep("raise_shifts", "RaiseShift");
     const Launch finish = rowStep("finish_loss", "Finish");
@@ -119,7 +119,7 @@ private:
       add(raise);
       add(multiply, /*repeats=*/true);
       add(finish);
-      addGradientProducts(chunk, scaledInput, 0, launches);
+      addGradientMatmuls(chunk, scaledInput, 0, launches);
       if (problem_.inputGradient)
         add(scale);
     }
@@ -127,13 +127,13 @@ private:
   }
 
   /// The chunk's inputs start at `firstRow` of `input`.
-  void addGradientProducts(const Chunk &chunk, const Argument &input, int64_t firstRow,
-                           std::vector<Launch> &launches) const {
+  void addGradientMatmuls(const Chunk &chunk, const Argument &input, int64_t firstRow,
+                          std::vector<Launch> &launches) const {
     for (const Span &span : spans()) {
       if (problem_.inputGradient)
-        launches.push_back(inputGradientProduct(chunk, span).launch());
+        launches.push_back(inputGradientMatmul(chunk, span).launch());
       if (problem_.weightGradient)
-        launches.push_back(weightGradientProduct(chunk, span, input, firstRow).launch());
+        launches.push_back(weightGradientMatmul(chunk, span, input, firstRow).launch());
     }
   }
 
@@ -146,7 +146,7 @@ private:
   }
 
   /// cuBLASLt's fast kernels want sizes in multiples of 16 bytes, so the last few tokens of an odd
-  /// vocabulary get products of their own.
+  /// vocabulary get matmuls of their own.
   std::vector<Span> spans() const {
     const int64_t rest = problem_.vocabulary % vectorWidth(problem_.type);
     const int64_t bulk = problem_.vocabulary - rest;
@@ -155,51 +155,51 @@ private:
     return {{0, bulk}, {bulk, rest}};
   }
 
-  CublasProduct logitProduct(const Chunk &chunk, const Span &span) const {
+  CublasMatmul logitMatmul(const Chunk &chunk, const Span &span) const {
     return {.input = Argument::operand(kInput),
             .weight = Argument::operand(kWeight),
             .output = logits_,
             .rows = chunk.end,
             .columns = Extent::constant(span.count),
-            .depth = Extent::constant(problem_.depth),
+            .sizeK = Extent::constant(problem_.sizeK),
             .inputType = problem_.type,
-            .inputLayout = {.offset = chunk.first * problem_.depth},
-            .weightLayout = {.offset = span.first * problem_.depth},
+            .inputLayout = {.offset = chunk.first * problem_.sizeK},
+            .weightLayout = {.offset = span.first * problem_.sizeK},
             .outputLayout = {.offset = span.first, .stride = stride_},
             .skippedRows = chunk.first};
   }
 
-  CublasProduct inputGradientProduct(const Chunk &chunk, const Span &span) const {
+  CublasMatmul inputGradientMatmul(const Chunk &chunk, const Span &span) const {
     const Argument output = Argument::operand(kInputGradient);
     return {.input = gradient_,
             .weight = Argument::operand(kWeight),
             .output = output,
             .addend = span.first == 0 ? Argument::bits(0) : output,
             .rows = chunk.end,
-            .columns = Extent::constant(problem_.depth),
-            .depth = Extent::constant(span.count),
+            .columns = Extent::constant(problem_.sizeK),
+            .sizeK = Extent::constant(span.count),
             .inputType = problem_.type,
             .inputLayout = {.offset = span.first, .stride = stride_},
-            .weightLayout = {.offset = span.first * problem_.depth, .transposed = 1},
-            .outputLayout = {.offset = chunk.first * problem_.depth},
+            .weightLayout = {.offset = span.first * problem_.sizeK, .transposed = 1},
+            .outputLayout = {.offset = chunk.first * problem_.sizeK},
             .skippedRows = chunk.first};
   }
 
-  CublasProduct weightGradientProduct(const Chunk &chunk, const Span &span, const Argument &input,
-                                      int64_t firstRow) const {
+  CublasMatmul weightGradientMatmul(const Chunk &chunk, const Span &span, const Argument &input,
+                                    int64_t firstRow) const {
     const Argument output = Argument::operand(kWeightGradient);
     return {.input = gradient_,
             .weight = input,
             .output = output,
             .addend = problem_.accumulate || chunk.first > 0 ? output : Argument::bits(0),
             .rows = Extent::constant(span.count),
-            .columns = Extent::constant(problem_.depth),
-            .depth = chunk.end,
+            .columns = Extent::constant(problem_.sizeK),
+            .sizeK = chunk.end,
             .inputType = problem_.type,
             .inputLayout = {.offset = span.first, .stride = stride_, .transposed = 1},
-            .weightLayout = {.offset = firstRow * problem_.depth, .transposed = 1},
-            .outputLayout = {.offset = span.first * problem_.depth},
-            .skippedDepth = chunk.first};
+            .weightLayout = {.offset = firstRow * problem_.sizeK, .transposed = 1},
+            .outputLayout = {.offset = span.first * problem_.sizeK},
+            .skippedK = chunk.first};
   }
 
   /// Its last word is the chunk's first row.

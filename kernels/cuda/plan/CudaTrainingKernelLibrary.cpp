@@ -32,12 +32,12 @@ int64_t chooseBandRows(int64_t maxRows, int64_t width) {
 
 RoutinePlan planThinOuterProduct(const OuterProductProblem &problem, CudaSources sources) {
   using enum OuterProductProblem::Operand;
-  const bool thinIsLast = problem.depth < problem.columns;
-  const auto [thin, wide] = std::minmax(problem.depth, problem.columns);
+  const bool thinIsLast = problem.sizeK < problem.columns;
+  const auto [thin, wide] = std::minmax(problem.sizeK, problem.columns);
   const int64_t warps = 4, bandRows = chooseBandRows(problem.maxRows, wide);
   const CudaKernel kernel = {
       .name = "thin_outer_product",
-      .header = "ThinProduct.cuh",
+      .header = "ThinMatmul.cuh",
       .function = fmt::format("thinOuterProduct<ThinOuterProductShape{{.wide = {}, .thin = {}, "
                               ".thinIsLast = {}, .warps = {}, .bandRows = {}}}>",
                               wide, thin, thinIsLast, warps, bandRows),
@@ -59,21 +59,21 @@ RoutinePlan planThinOuterProduct(const OuterProductProblem &problem, CudaSources
 
 RoutinePlan planOuterProduct(const OuterProductProblem &problem, CudaSources sources) {
   using enum OuterProductProblem::Operand;
-  if (isThin(problem.depth, problem.columns, problem.type) ||
-      isThin(problem.columns, problem.depth, problem.type))
+  if (isThin(problem.sizeK, problem.columns, problem.type) ||
+      isThin(problem.columns, problem.sizeK, problem.type))
     return planThinOuterProduct(problem, std::move(sources));
-  const CublasProduct product = {.input = Argument::operand(kGradient),
-                                 .weight = Argument::operand(kInput),
-                                 .output = Argument::operand(kOutput),
-                                 .addend = problem.accumulate ? Argument::operand(kOutput)
-                                                              : Argument::bits(0),
-                                 .rows = Extent::constant(problem.columns),
-                                 .columns = Extent::constant(problem.depth),
-                                 .depth = Extent::of(Symbol::Rows),
-                                 .inputType = problem.type,
-                                 .inputLayout = {.transposed = 1},
-                                 .weightLayout = {.transposed = 1}};
-  return {{.name = "outer_product", .variants = {{.launches = {product.launch()}}}}};
+  const CublasMatmul matmul = {.input = Argument::operand(kGradient),
+                               .weight = Argument::operand(kInput),
+                               .output = Argument::operand(kOutput),
+                               .addend = problem.accumulate ? Argument::operand(kOutput)
+                                                            : Argument::bits(0),
+                               .rows = Extent::constant(problem.columns),
+                               .columns = Extent::constant(problem.sizeK),
+                               .sizeK = Extent::of(Symbol::Rows),
+                               .inputType = problem.type,
+                               .inputLayout = {.transposed = 1},
+                               .weightLayout = {.transposed = 1}};
+  return {{.name = "outer_product", .variants = {{.launches = {matmul.launch()}}}}};
 }
 
 /// Many rows are summed in bands, and the bands' sums by a second launch.
@@ -162,11 +162,11 @@ class CudaTrainingKernelLibrary final : public TrainingKernelLibrary {
 public:
   explicit CudaTrainingKernelLibrary(CudaSources noSources) : noSources_(std::move(noSources)) {}
 
-  RoutinePlan planTransposed(const ProductProblem &problem) const override {
-    return planCudaTransposedProduct(problem, noSources_);
+  RoutinePlan planTransposed(const MatmulProblem &problem) const override {
+    return planCudaTransposedMatmul(problem, noSources_);
   }
-  RoutinePlan planTransposed(const GroupedProductProblem &problem) const override {
-    return planCudaTransposedGroupedProduct(problem, noSources_);
+  RoutinePlan planTransposed(const GroupedMatmulProblem &problem) const override {
+    return planCudaTransposedGroupedMatmul(problem, noSources_);
   }
   RoutinePlan plan(const OuterProductProblem &problem) const override {
     return planOuterProduct(problem, noSources_);

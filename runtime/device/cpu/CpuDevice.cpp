@@ -26,7 +26,7 @@ public:
 
 /// A borrowed command, and the function that it calls.
 struct ResolvedCommand {
-  using CompiledKernel = void (*)(const uint64_t *words, int64_t begin, int64_t end);
+  using CompiledKernel = void (*)(const uint64_t *arguments, int64_t begin, int64_t end);
   const BoundCommand *command;
   const cpu::Kernel *library = nullptr;
   CompiledKernel compiled = nullptr;
@@ -50,18 +50,18 @@ private:
     for (const auto &[command, library, compiled, group] : commands_) {
       if (fileStreams_.runs(*command))
         continue;
-      const uint64_t *words = command->words.data();
+      const uint64_t *arguments = command->arguments.data();
       if (library)
-        library->run(words, pool_);
+        library->run(arguments, pool_);
       else if (group)
         LLMC_TRY(exchange(*group, *command));
       else if (compiled)
         pool_.split(command->grid[0], command->launch->threads,
-                    [&](int64_t begin, int64_t end) { compiled(words, begin, end); });
+                    [&](int64_t begin, int64_t end) { compiled(arguments, begin, end); });
       else if (command->kind == Command::Kind::Copy)
-        LLMC_TRY(moveBytes(words[1], words[0], words[2]));
+        LLMC_TRY(moveBytes(arguments[1], arguments[0], arguments[2]));
       else if (command->kind == Command::Kind::Clear)
-        LLMC_TRY(zeroBytes(words[0], words[1]));
+        LLMC_TRY(zeroBytes(arguments[0], arguments[1]));
       else
         LLMC_TRY(fileStreams_.pass(*command));
     }
@@ -69,7 +69,7 @@ private:
   }
 
   Status exchange(const Group &group, const BoundCommand &command) {
-    LLMC_ASSIGN(const CollectiveCall call, CollectiveCall::read(command.words, mesh_));
+    LLMC_ASSIGN(const CollectiveCall call, CollectiveCall::read(command.arguments, mesh_));
     traffic_.add(call);
     group.run(call);
     return {};
@@ -183,14 +183,15 @@ public:
 private:
   Result<ResolvedCommand> resolve(const BoundCommand &command) {
     ResolvedCommand resolved{&command};
-    if (command.kind == Command::Kind::Copy && command.words.size() != 3)
-      return fail("a copy takes 3 words, not {}", command.words.size());
+    if (command.kind == Command::Kind::Copy && command.arguments.size() != 3)
+      return fail("a copy takes 3 arguments, not {}", command.arguments.size());
     if (command.kind != Command::Kind::Dispatch && command.kind != Command::Kind::HostTask)
       return resolved;
 
     const Launch &launch = *command.launch;
     if (isCollective(launch)) {
-      LLMC_ASSIGN(const CollectiveCall call, CollectiveCall::read(command.words, ranks_.mesh()));
+      LLMC_ASSIGN(const CollectiveCall call,
+                  CollectiveCall::read(command.arguments, ranks_.mesh()));
       resolved.group = &ranks_.group(call.axes);
       return resolved;
     }

@@ -13,7 +13,7 @@ bool isEvent(const BoundCommand *command) {
 
 bool touchesFile(const BoundCommand *command) {
   return command->kind == Kind::Copy &&
-         (isInFileStore(command->words[0]) || isInFileStore(command->words[1]));
+         (isInFileStore(command->arguments[0]) || isInFileStore(command->arguments[1]));
 }
 
 } // namespace
@@ -58,8 +58,9 @@ Status FileStreams::finish(const Status &outcome) {
 
 Status FileStreams::runStream(const std::vector<const BoundCommand *> &commands) {
   for (const BoundCommand *command : commands)
-    LLMC_TRY(isEvent(command) ? pass(*command)
-                              : moveBytes(command->words[1], command->words[0], command->words[2]));
+    LLMC_TRY(isEvent(command)
+                 ? pass(*command)
+                 : moveBytes(command->arguments[1], command->arguments[0], command->arguments[2]));
   return {};
 }
 

@@ -9,12 +9,14 @@ Result<const cpu::Kernel *> findLibraryKernel(const BoundCommand &command) {
   const cpu::Kernel *kernel = cpu::findKernel(name);
   if (!kernel)
     return fail("this runtime has no CPU kernel '{}'", name);
-  if (const size_t needed = kernel->wordsNeeded(command.words); needed != command.words.size())
-    return fail("the CPU kernel '{}' takes {} words, not {}", name, needed, command.words.size());
+  if (const size_t needed = kernel->argumentsNeeded(command.arguments);
+      needed != command.arguments.size())
+    return fail("the CPU kernel '{}' takes {} arguments, not {}", name, needed,
+                command.arguments.size());
   return kernel;
 }
 
-void runHostTask(const cpu::Kernel &kernel, const uint64_t *words) {
+void runHostTask(const cpu::Kernel &kernel, const uint64_t *arguments) {
   // A driver's callback cannot report a failure, so it makes do with its own thread.
   static const std::unique_ptr<ThreadPool> pool = [] {
     auto started = ThreadPool::start(0);
@@ -22,7 +24,7 @@ void runHostTask(const cpu::Kernel &kernel, const uint64_t *words) {
   }();
   static std::mutex turn;
   const std::lock_guard lock(turn);
-  kernel.run(words, *pool);
+  kernel.run(arguments, *pool);
 }
 
 } // namespace llmc

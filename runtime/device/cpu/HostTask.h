@@ -6,11 +6,11 @@
 
 namespace llmc {
 
-/// The kernel that a library launch names, once its words have been counted.
+/// The kernel that a library launch names, once its arguments have been counted.
 Result<const cpu::Kernel *> findLibraryKernel(const BoundCommand &command);
 
 /// Runs a kernel to its end, from any thread. Host tasks take turns on one pool of threads, which
 /// starts with the first.
-void runHostTask(const cpu::Kernel &kernel, const uint64_t *words);
+void runHostTask(const cpu::Kernel &kernel, const uint64_t *arguments);
 
 } // namespace llmc

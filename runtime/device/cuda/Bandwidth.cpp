@@ -12,8 +12,8 @@ constexpr int64_t kCacheMultiple = 64;
 constexpr int kPassesPerSample = 8;
 constexpr int kSamples = 4;
 
-/// Each thread has four 16-byte loads in flight. All words are equal, so the store never happens,
-/// but it keeps the loads alive.
+/// Each thread has four 16-byte loads in flight. All arguments are equal, so the store never
+/// happens, but it keeps the loads alive.
 constexpr char kReadPtx[] = R"(
 .version 7.4
 .target sm_80
@@ -67,7 +67,7 @@ Result<double> measureReadBandwidth(const Gpu &gpu) {
   LLMC_TRY(gpu.check(gpu.api()->cuMemsetD8Async(address, 0x5a, bytes, gpu.queue()), "filling"));
   LLMC_TRY(gpu.synchronize());
 
-  const BoundCommand pass{.launch = &launch, .grid = {blocks, 1, 1}, .words = {address}};
+  const BoundCommand pass{.launch = &launch, .grid = {blocks, 1, 1}, .arguments = {address}};
   double best = 0;
   for (int sample = 0; sample < kSamples; ++sample) {
     const Stopwatch watch;

@@ -32,11 +32,11 @@ namespace {
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
 
 /// On sm_90 and sm_100, cuBLAS 12.6.3 to 13.4 can leave the last `K % 64` terms out of a split-K
-/// product, and report success (NVIDIA's known issue 6580689).
-bool maySplit(int64_t depth) { return depth % 64 == 0; }
+/// matmul, and report success (NVIDIA's known issue 6580689).
+bool maySplit(int64_t sizeK) { return sizeK % 64 == 0; }
 
-constexpr size_t kDenseWords = offsetof(CublasProductWords, inputLayout) / sizeof(uint64_t);
-constexpr size_t kAllWords = sizeof(CublasProductWords) / sizeof(uint64_t);
+constexpr size_t kDenseWords = offsetof(CublasMatmulArguments, inputLayout) / sizeof(uint64_t);
+constexpr size_t kAllWords = sizeof(CublasMatmulArguments) / sizeof(uint64_t);
 
 struct Library {
   LLMC_CUBLAS_ENTRIES(LLMC_DECLARE_ENTRY)
@@ -73,7 +73,7 @@ Result<cudaDataType> cudaTypeOf(int64_t type) {
 /// Column-major cuBLAS sees a row-major [rows, columns] matrix transposed.
 Result<Owned<cublasLtMatrixLayout_t>> describeMatrix(const Library &api, int64_t type, int64_t rows,
                                                      int64_t columns,
-                                                     const CublasMatrixWords &stored) {
+                                                     const CublasMatrixArguments &stored) {
   LLMC_ASSIGN(const cudaDataType cudaType, cudaTypeOf(type));
   const int64_t height = stored.transposed ? rows : columns;
   const int64_t width = stored.transposed ? columns : rows;
@@ -85,26 +85,27 @@ Result<Owned<cublasLtMatrixLayout_t>> describeMatrix(const Library &api, int64_t
 
 /// In cuBLAS's terms, output^T = transpose(weight^T) * input^T. With neither stored transposed,
 /// that is the "TN" form, its fastest.
-Result<Owned<cublasLtMatmulDesc_t>> describeProduct(const Library &api,
-                                                    const CublasProductWords &words) {
-  cublasLtMatmulDesc_t product = nullptr;
+Result<Owned<cublasLtMatmulDesc_t>> describeMatmul(const Library &api,
+                                                   const CublasMatmulArguments &arguments) {
+  cublasLtMatmulDesc_t matmul = nullptr;
   // Unlike its FAST variants, this compute type never rounds f32 inputs to TF32.
-  LLMC_TRY(api.check(api.cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
-  Owned<cublasLtMatmulDesc_t> owned(product, api.cublasLtMatmulDescDestroy);
+  LLMC_TRY(api.check(api.cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
+  Owned<cublasLtMatmulDesc_t> owned(matmul, api.cublasLtMatmulDescDestroy);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, bool transposes) {
     const int32_t operation = transposes ? CUBLAS_OP_T : CUBLAS_OP_N;
     return api.check(
-        api.cublasLtMatmulDescSetAttribute(product, attribute, &operation, sizeof operation));
+        api.cublasLtMatmulDescSetAttribute(matmul, attribute, &operation, sizeof operation));
   };
-  LLMC_TRY(set(CUBLASLT_MATMUL_DESC_TRANSA, words.weightLayout.transposed == 0));
-  LLMC_TRY(set(CUBLASLT_MATMUL_DESC_TRANSB, words.inputLayout.transposed != 0));
+  LLMC_TRY(set(CUBLASLT_MATMUL_DESC_TRANSA, arguments.weightLayout.transposed == 0));
+  LLMC_TRY(set(CUBLASLT_MATMUL_DESC_TRANSB, arguments.inputLayout.transposed != 0));
   return owned;
 }
 
 uint32_t alignmentOf(uint64_t address) { return 1U << std::countr_zero(address | 256); }
 
-Result<Owned<cublasLtMatmulPreference_t>>
-describeLimits(const Library &api, const CublasProductWords &words, uint64_t workspaceBytes) {
+Result<Owned<cublasLtMatmulPreference_t>> describeLimits(const Library &api,
+                                                         const CublasMatmulArguments &arguments,
+                                                         uint64_t workspaceBytes) {
   cublasLtMatmulPreference_t limits = nullptr;
   LLMC_TRY(api.check(api.cublasLtMatmulPreferenceCreate(&limits)));
   Owned<cublasLtMatmulPreference_t> owned(limits, api.cublasLtMatmulPreferenceDestroy);
@@ -113,91 +114,94 @@ describeLimits(const Library &api, const CublasProductWords &words, uint64_t wor
         api.cublasLtMatmulPreferenceSetAttribute(limits, attribute, &value, sizeof value));
   };
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes));
-  // The other ways to split the depth round partial sums to the output's type.
-  const uint32_t schemes = maySplit(words.depth) ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
-                                                 : CUBLASLT_REDUCTION_SCHEME_NONE;
+  // The other ways to split K round partial sums to the output's type.
+  const uint32_t schemes = maySplit(arguments.sizeK) ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                                     : CUBLASLT_REDUCTION_SCHEME_NONE;
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes));
-  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(words.weight)));
-  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(words.input)));
+  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(arguments.weight)));
+  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(arguments.input)));
   LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-               alignmentOf(words.addend ? words.addend : words.output)));
-  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(words.output)));
+               alignmentOf(arguments.addend ? arguments.addend : arguments.output)));
+  LLMC_TRY(set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(arguments.output)));
   return owned;
 }
 
 /// The mask of reduction schemes should rule splits out, but a wrong sum is too much to risk on it.
-bool isSound(const Library &api, const cublasLtMatmulAlgo_t &algorithm, int64_t depth) {
+bool isSound(const Library &api, const cublasLtMatmulAlgo_t &algorithm, int64_t sizeK) {
   int32_t splits = 0;
   size_t written = 0;
-  return maySplit(depth) || (api.cublasLtMatmulAlgoConfigGetAttribute(
+  return maySplit(sizeK) || (api.cublasLtMatmulAlgoConfigGetAttribute(
                                  &algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits,
                                  sizeof splits, &written) == CUBLAS_STATUS_SUCCESS &&
                              (splits == 0 || splits == 1));
 }
 
 struct Descriptors {
-  cublasLtMatmulDesc_t product;
+  cublasLtMatmulDesc_t matmul;
   cublasLtMatrixLayout_t weight, input, output;
 };
 
 Result<cublasLtMatmulAlgo_t> chooseAlgorithm(const Library &api, cublasLtHandle_t handle,
-                                             const CublasProductWords &words,
+                                             const CublasMatmulArguments &arguments,
                                              const Descriptors &described) {
   cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-  // With a workspace, CUDA 13.3 may refuse a product of one row or one column.
+  // With a workspace, CUDA 13.3 may refuse a matmul of one row or one column.
   for (const uint64_t workspaceBytes : {kWorkspaceBytes, uint64_t{0}}) {
-    LLMC_ASSIGN(const auto limits, describeLimits(api, words, workspaceBytes));
+    LLMC_ASSIGN(const auto limits, describeLimits(api, arguments, workspaceBytes));
     std::array<cublasLtMatmulHeuristicResult_t, 4> ranked{};
     int found = 0;
     status = api.cublasLtMatmulAlgoGetHeuristic(
-        handle, described.product, described.weight, described.input, described.output,
-        described.output, limits.get(), maySplit(words.depth) ? 1 : ranked.size(), ranked.data(),
-        &found);
+        handle, described.matmul, described.weight, described.input, described.output,
+        described.output, limits.get(), maySplit(arguments.sizeK) ? 1 : ranked.size(),
+        ranked.data(), &found);
     for (int index = 0; status == CUBLAS_STATUS_SUCCESS && index < found; ++index)
-      if (isSound(api, ranked[index].algo, words.depth))
+      if (isSound(api, ranked[index].algo, arguments.sizeK))
         return ranked[index].algo;
   }
   LLMC_TRY(api.check(status));
   return fail("cuBLASLt has no algorithm for it");
 }
 
-Status multiply(const Library &api, cublasLtHandle_t handle, const CublasProductWords &words,
+Status multiply(const Library &api, cublasLtHandle_t handle, const CublasMatmulArguments &arguments,
                 void *workspace, CUstream stream) {
-  LLMC_ASSIGN(const auto product, describeProduct(api, words));
-  LLMC_ASSIGN(const auto weight,
-              describeMatrix(api, words.inputType, words.columns, words.depth, words.weightLayout));
-  LLMC_ASSIGN(const auto input,
-              describeMatrix(api, words.inputType, words.rows, words.depth, words.inputLayout));
-  LLMC_ASSIGN(const auto output,
-              describeMatrix(api, words.outputType, words.rows, words.columns, words.outputLayout));
+  LLMC_ASSIGN(const auto matmul, describeMatmul(api, arguments));
+  LLMC_ASSIGN(const auto weight, describeMatrix(api, arguments.inputType, arguments.columns,
+                                                arguments.sizeK, arguments.weightLayout));
+  LLMC_ASSIGN(const auto input, describeMatrix(api, arguments.inputType, arguments.rows,
+                                               arguments.sizeK, arguments.inputLayout));
+  LLMC_ASSIGN(const auto output, describeMatrix(api, arguments.outputType, arguments.rows,
+                                                arguments.columns, arguments.outputLayout));
   LLMC_ASSIGN(const cublasLtMatmulAlgo_t algorithm,
-              chooseAlgorithm(api, handle, words,
-                              {product.get(), weight.get(), input.get(), output.get()}));
+              chooseAlgorithm(api, handle, arguments,
+                              {matmul.get(), weight.get(), input.get(), output.get()}));
 
   const auto pointer = [](uint64_t address) { return reinterpret_cast<void *>(address); };
   const float alpha = 1;
-  const float beta = words.addend ? 1 : 0;
+  const float beta = arguments.addend ? 1 : 0;
   return api.check(api.cublasLtMatmul(
-      handle, product.get(), &alpha, pointer(words.weight), weight.get(), pointer(words.input),
-      input.get(), &beta, pointer(words.addend ? words.addend : words.output), output.get(),
-      pointer(words.output), output.get(), &algorithm, workspace, kWorkspaceBytes, stream));
+      handle, matmul.get(), &alpha, pointer(arguments.weight), weight.get(),
+      pointer(arguments.input), input.get(), &beta,
+      pointer(arguments.addend ? arguments.addend : arguments.output), output.get(),
+      pointer(arguments.output), output.get(), &algorithm, workspace, kWorkspaceBytes, stream));
 }
 
-/// The command's words, with the offsets and what is skipped worked in.
-CublasProductWords resolveWords(const BoundCommand &command) {
+/// The command's arguments, with the offsets and what is skipped worked in.
+CublasMatmulArguments resolveWords(const BoundCommand &command) {
   std::array<uint64_t, kAllWords> given{};
-  std::ranges::copy(command.words, given.begin());
-  auto words = std::bit_cast<CublasProductWords>(given);
-  const uint64_t inputBytes = byteSize(static_cast<DataType>(words.inputType));
-  const uint64_t outputBytes = byteSize(static_cast<DataType>(words.outputType));
-  words.input += words.inputLayout.offset * inputBytes;
-  words.weight += words.weightLayout.offset * inputBytes;
-  words.output += words.outputLayout.offset * outputBytes;
-  if (words.addend)
-    words.addend += words.outputLayout.offset * outputBytes;
-  words.rows -= std::clamp<int64_t>(words.skippedRows, 0, std::max<int64_t>(words.rows, 0));
-  words.depth -= std::clamp<int64_t>(words.skippedDepth, 0, std::max<int64_t>(words.depth, 0));
-  return words;
+  std::ranges::copy(command.arguments, given.begin());
+  auto arguments = std::bit_cast<CublasMatmulArguments>(given);
+  const uint64_t inputBytes = byteSize(static_cast<DataType>(arguments.inputType));
+  const uint64_t outputBytes = byteSize(static_cast<DataType>(arguments.outputType));
+  arguments.input += arguments.inputLayout.offset * inputBytes;
+  arguments.weight += arguments.weightLayout.offset * inputBytes;
+  arguments.output += arguments.outputLayout.offset * outputBytes;
+  if (arguments.addend)
+    arguments.addend += arguments.outputLayout.offset * outputBytes;
+  arguments.rows -=
+      std::clamp<int64_t>(arguments.skippedRows, 0, std::max<int64_t>(arguments.rows, 0));
+  arguments.sizeK -=
+      std::clamp<int64_t>(arguments.skippedK, 0, std::max<int64_t>(arguments.sizeK, 0));
+  return arguments;
 }
 
 } // namespace
@@ -211,7 +215,7 @@ Result<SharedLibrary> openCublas() {
 }
 
 Status Cublas::ready(const Launch &launch, int32_t stream) {
-  if (launch.name != kCublasProduct)
+  if (launch.name != kCublasMatmul)
     return fail("the CUDA device has no library call {}", launch.name);
   LLMC_TRY(library().status());
   if (!workspaces_[stream]) {
@@ -230,19 +234,20 @@ Status Cublas::ready(const Launch &launch, int32_t stream) {
 }
 
 Result<bool> Cublas::hasWork(const BoundCommand &command) {
-  if (command.words.size() != kDenseWords && command.words.size() != kAllWords)
-    return fail("{} takes {} or {} arguments, not {}", kCublasProduct, kDenseWords, kAllWords,
-                command.words.size());
-  const CublasProductWords words = resolveWords(command);
-  return words.rows != 0 && words.depth != 0;
+  if (command.arguments.size() != kDenseWords && command.arguments.size() != kAllWords)
+    return fail("{} takes {} or {} arguments, not {}", kCublasMatmul, kDenseWords, kAllWords,
+                command.arguments.size());
+  const CublasMatmulArguments arguments = resolveWords(command);
+  return arguments.rows != 0 && arguments.sizeK != 0;
 }
 
 Status Cublas::launch(const BoundCommand &command, CUstream stream) const {
-  const CublasProductWords words = resolveWords(command);
+  const CublasMatmulArguments arguments = resolveWords(command);
   const ContextScope scope = gpu_.api();
-  return multiply(*library(), handle_.get(), words, workspaces_.at(command.stream).get(), stream)
-      .within(fmt::format("multiplying {} x {} by {} x {}", words.rows, words.depth, words.depth,
-                          words.columns));
+  return multiply(*library(), handle_.get(), arguments, workspaces_.at(command.stream).get(),
+                  stream)
+      .within(fmt::format("multiplying {} x {} by {} x {}", arguments.rows, arguments.sizeK,
+                          arguments.sizeK, arguments.columns));
 }
 
 } // namespace llmc::cuda

@@ -1,4 +1,4 @@
-// Wide matrix products, through cuBLASLt.
+// Wide matmuls, through cuBLASLt.
 #pragma once
 
 #include "runtime/device/Device.h"

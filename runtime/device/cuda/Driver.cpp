@@ -52,7 +52,7 @@ Result<int> Driver::computeCapability(int ordinal) const {
   return major * 10 + minor;
 }
 
-Result<std::string> Driver::productName(int ordinal) const {
+Result<std::string> Driver::matmulName(int ordinal) const {
   CUdevice device = 0;
   LLMC_TRY(check(cuDeviceGet(&device, ordinal), "finding a GPU"));
   char name[256] = {};
@@ -73,7 +73,7 @@ Result<std::unique_ptr<Gpu>> Gpu::open(int ordinal) {
   std::unique_ptr<Gpu> gpu(new Gpu(*driver, ordinal));
   LLMC_ASSIGN(gpu->computeCapability_, driver->computeCapability(ordinal));
   LLMC_TRY(gpu->check(driver->cuDeviceGet(&gpu->device_, ordinal), "finding a GPU"));
-  LLMC_ASSIGN(gpu->name_, driver->productName(ordinal));
+  LLMC_ASSIGN(gpu->name_, driver->matmulName(ordinal));
   LLMC_ASSIGN(gpu->multiprocessors_, gpu->attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   // cuBLASLt works in the primary context, and so does a program that embeds the runtime.
   LLMC_TRY(gpu->check(driver->cuDevicePrimaryCtxRetain(&gpu->context_, gpu->device_),

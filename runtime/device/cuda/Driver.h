@@ -69,7 +69,7 @@ struct Driver {
   /// Of the visible GPU number `ordinal`.
   Result<int> attribute(CUdevice_attribute which, int ordinal) const;
   Result<int> computeCapability(int ordinal = 0) const;
-  Result<std::string> productName(int ordinal) const;
+  Result<std::string> matmulName(int ordinal) const;
 };
 
 /// Makes a context current on the calling thread while it lives. A program that embeds the runtime

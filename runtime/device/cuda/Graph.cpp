@@ -11,11 +11,11 @@ namespace {
 /// The driver calls `run` on a thread of its own.
 struct HostTask {
   const cpu::Kernel *kernel;
-  std::vector<uint64_t> words;
+  std::vector<uint64_t> arguments;
 
   static void run(void *task) {
     const auto &self = *static_cast<const HostTask *>(task);
-    runHostTask(*self.kernel, self.words.data());
+    runHostTask(*self.kernel, self.arguments.data());
   }
 };
 using Tasks = std::vector<std::unique_ptr<HostTask>>;
@@ -29,8 +29,8 @@ bool mayBeOverlapped(const BoundCommand &command) {
 /// A command without work adds no node, so its stream still ends in what it ended in before.
 Result<bool> hasWork(const BoundCommand &command) {
   if (command.kind == Command::Kind::Copy || command.kind == Command::Kind::Clear)
-    return command.words.back() != 0;
-  if (command.kind == Command::Kind::Dispatch && command.launch->name == kCublasProduct)
+    return command.arguments.back() != 0;
+  if (command.kind == Command::Kind::Dispatch && command.launch->name == kCublasMatmul)
     return Cublas::hasWork(command);
   return true;
 }
@@ -106,14 +106,15 @@ private:
     switch (command.kind) {
     case Command::Kind::Dispatch:
       if (isCollective(*command.launch)) {
-        LLMC_ASSIGN(const auto call, CollectiveCall::read(command.words, launchers_.ranks.mesh()));
+        LLMC_ASSIGN(const auto call,
+                    CollectiveCall::read(command.arguments, launchers_.ranks.mesh()));
         traffic_.add(call);
         return launchers_.nccl.ready({call.axes, command.stream}, call.kind);
       }
       return launchers_.ready(*command.launch, command.stream);
     case Command::Kind::HostTask: {
       LLMC_ASSIGN(const cpu::Kernel *kernel, findLibraryKernel(command));
-      tasks_.push_back(std::make_unique<HostTask>(HostTask{kernel, command.words}));
+      tasks_.push_back(std::make_unique<HostTask>(HostTask{kernel, command.arguments}));
       break;
     }
     case Command::Kind::Record: {
@@ -157,8 +158,8 @@ private:
     if (collectiveStream_.value_or(command.stream) != command.stream)
       LLMC_TRY(check(gpu_.api()->cuStreamWaitEvent(handle, lastCollective_.get(), 0)));
     collectiveStream_ = command.stream;
-    LLMC_TRY(launchers_.nccl.launch(*CollectiveCall::read(command.words, launchers_.ranks.mesh()),
-                                    command.stream, handle));
+    LLMC_TRY(launchers_.nccl.launch(
+        *CollectiveCall::read(command.arguments, launchers_.ranks.mesh()), command.stream, handle));
     return check(gpu_.api()->cuEventRecord(lastCollective_.get(), handle));
   }
 
@@ -179,10 +180,10 @@ private:
     case Command::Kind::HostTask:
       return check(api->cuLaunchHostFunc(handle, HostTask::run, tasks_[nextTask_++].get()));
     case Command::Kind::Copy:
-      return check(
-          api->cuMemcpyAsync(command.words[1], command.words[0], command.words[2], handle));
+      return check(api->cuMemcpyAsync(command.arguments[1], command.arguments[0],
+                                      command.arguments[2], handle));
     case Command::Kind::Clear:
-      return check(api->cuMemsetD8Async(command.words[0], 0, command.words[1], handle));
+      return check(api->cuMemsetD8Async(command.arguments[0], 0, command.arguments[1], handle));
     case Command::Kind::Record:
       stream.endsInKernel = followsKernel;
       return check(api->cuEventRecord(events_[command.event].get(), handle));

@@ -131,9 +131,9 @@ Status Kernels::launch(const BoundCommand &command, CUstream stream, bool follow
     config.numAttrs = 1;
   }
 
-  // As one block of bytes, the words suit one struct and many 8-byte parameters alike.
-  size_t bytes = command.words.size() * sizeof(uint64_t);
-  void *block[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<uint64_t *>(command.words.data()),
+  // As one block of bytes, the arguments suit one struct and many 8-byte parameters alike.
+  size_t bytes = command.arguments.size() * sizeof(uint64_t);
+  void *block[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<uint64_t *>(command.arguments.data()),
                    CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
   CUfunction function = kernels_.at({launch.module, launch.name}).function;
   return gpu_.check(

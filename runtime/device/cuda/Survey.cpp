@@ -38,7 +38,7 @@ std::string describeDriver(const Driver &driver) {
 }
 
 Result<std::string> describeGpu(const Driver &driver, int ordinal) {
-  LLMC_ASSIGN(const std::string name, driver.productName(ordinal));
+  LLMC_ASSIGN(const std::string name, driver.matmulName(ordinal));
   LLMC_ASSIGN(const int capability, driver.computeCapability(ordinal));
   LLMC_ASSIGN(const int multiprocessors,
               driver.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal));

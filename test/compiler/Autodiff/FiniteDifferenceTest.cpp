@@ -134,7 +134,7 @@ std::vector<Case> allCases() {
   for (std::sregex_iterator match(text.begin(), text.end(), function), end; match != end; ++match)
     for (const char *flag : {"--recompute=none", "--recompute=full", "--no-fusion"})
       cases.push_back({(*match)[1], flag});
-  cases.push_back({"product", "--no-tuned-products"});
+  cases.push_back({"matmul", "--no-tuned-products"});
   cases.push_back({"experts", "--no-tuned-products"});
   return cases;
 }

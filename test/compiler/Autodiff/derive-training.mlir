@@ -41,7 +41,7 @@
 // DEFAULT: "base_model.model.layers.{layer}.query.lora_A.weight" is adapter : tensor<3x64xf32>
 // DEFAULT: "base_model.model.layers.{layer}.value.lora_B.weight" is adapter : tensor<16x3xf32>
 
-// UNKNOWN: no product's weight matches the LoRA target 'q_proj'; --lora-targets can name down, head, key, output, query, up, value
+// UNKNOWN: no matmul's weight matches the LoRA target 'q_proj'; --lora-targets can name down, head, key, output, query, up, value
 // TIED: cannot adapt model.embed_tokens: it is tied to an embedding table
 // EXPERTS: it is a stack of experts
 // F16: --train takes --dtype bf16 or f32, not f16

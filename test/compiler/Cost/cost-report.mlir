@@ -3,7 +3,7 @@
 // RUN:   -o /dev/null | FileCheck %s --check-prefix=TRAIN
 // RUN: llmc-opt %s -llmc-input -llmc-cost-report -o /dev/null | FileCheck %s --check-prefix=TABLE
 
-// A model without layers or scopes, whose keys and values come through a narrow product. Its parts
+// A model without layers or scopes, whose keys and values come through a narrow matmul. Its parts
 // follow from the data flow alone. There are 8 tokens, and a window of 4 leaves 26 pairs.
 
 // CHECK:      layer,part,parameters,trained_parameters,model_flops,forward_flops,backward_flops,
@@ -25,9 +25,9 @@
 // 18 operations for each of 2032 parameters.
 // TRAIN-NEXT: "optimizer",optimizer,0,0,0,0,0,0,0,0,36576,
 
-// TABLE: convention matrix products alone; a multiply-add is 2; attention counts the exact unmasked
+// TABLE: convention matmuls alone; a multiply-add is 2; attention counts the exact unmasked
 // TABLE: model FLOPs 25,728
-// TABLE: Megatron - - does not apply: it needs every product but the head to be in a layer
+// TABLE: Megatron - - does not apply: it needs every matmul but the head to be in a layer
 
 !ids = tensor<?x?xi32>
 !hidden = tensor<?x?x16xf32>

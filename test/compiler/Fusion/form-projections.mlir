@@ -5,7 +5,7 @@
 !w = tensor<8x8xf32>
 
 // CHECK: transformer.fusion_notes
-// CHECK-SAME: "2 products of one input run as one of 8 + 8 columns"
+// CHECK-SAME: "2 matmuls of one input run as one of 8 + 8 columns"
 // CHECK-SAME: "a width of 7 is odd, and kernels take columns in pairs"
 // CHECK-SAME: "its matrix is not a `transformer.weight` of the same function"
 // CHECK-SAME: "this target's kernels do not take an inner size of 7"

@@ -51,11 +51,11 @@ func.func @norm_before_reshape(%x: !x, %g: !v) -> tensor<?x?x2x4xf32> {
   return %2 : tensor<?x?x2x4xf32>
 }
 
-// A product reads each input element many times.
-// CHECK-LABEL: func.func @product_stands_alone
+// A matmul reads each input element many times.
+// CHECK-LABEL: func.func @matmul_stands_alone
 // CHECK-COUNT-3: transformer.fusion generated
 // CHECK: return
-func.func @product_stands_alone(%x: tensor<?x?x32xf32>, %w: tensor<8x32xf32>) -> !x {
+func.func @matmul_stands_alone(%x: tensor<?x?x32xf32>, %w: tensor<8x32xf32>) -> !x {
   %0 = math.exp %x : tensor<?x?x32xf32>
   %1 = transformer.linear %0, %w : tensor<?x?x32xf32>, tensor<8x32xf32>
   %2 = math.exp %1 : !x
@@ -63,12 +63,12 @@ func.func @product_stands_alone(%x: tensor<?x?x32xf32>, %w: tensor<8x32xf32>) ->
 }
 
 // One of few terms joins its user, but still not its producer.
-// CHECK-LABEL: func.func @shallow_product
+// CHECK-LABEL: func.func @shallow_matmul
 // CHECK: math.exp
 // CHECK: transformer.fusion generated
 // CHECK-NEXT: transformer.linear
 // CHECK-NEXT: math.exp
-func.func @shallow_product(%x: !x, %w: tensor<8x8xf32>) -> !x {
+func.func @shallow_matmul(%x: !x, %w: tensor<8x8xf32>) -> !x {
   %0 = math.exp %x : !x
   %1 = transformer.linear %0, %w : !x, tensor<8x8xf32>
   %2 = math.exp %1 : !x

@@ -8,9 +8,9 @@
 
 // CHECK: transformer.fusion_notes
 // CHECK-SAME: "rope", "", "fused", "in the epilogue of its projection"
-// CHECK-SAME: it combines more than two products
-// CHECK-SAME: it pairs columns of a value that already combines two products
-// CHECK-SAME: another of its operands needs the finished product
+// CHECK-SAME: it combines more than two matmuls
+// CHECK-SAME: it pairs columns of a value that already combines two matmuls
+// CHECK-SAME: another of its operands needs the finished matmul
 // CHECK-SAME: runs of 3 columns do not split into pairs
 
 // CHECK-LABEL: func.func @rope_and_cache_write
@@ -47,11 +47,11 @@ func.func @gate_then_residual(%x: !x) -> !x {
   return %1 : !x
 }
 
-// CHECK-LABEL: func.func @three_products
+// CHECK-LABEL: func.func @three_matmuls
 // CHECK: arith.mulf
 // CHECK-NEXT: transformer.yield
 // CHECK: arith.divf
-func.func @three_products(%x: !x) -> !x {
+func.func @three_matmuls(%x: !x) -> !x {
   %w = transformer.weight "w" : !w
   %a = transformer.linear %x, %w : !x, !w
   %b = transformer.linear %x, %w : !x, !w
@@ -61,10 +61,10 @@ func.func @three_products(%x: !x) -> !x {
   return %1 : !x
 }
 
-// CHECK-LABEL: func.func @rope_of_two_products
+// CHECK-LABEL: func.func @rope_of_two_matmuls
 // CHECK: transformer.yield
 // CHECK: transformer.rope
-func.func @rope_of_two_products(%x: !x, %angles: !angles) -> !heads {
+func.func @rope_of_two_matmuls(%x: !x, %angles: !angles) -> !heads {
   %w = transformer.weight "w" : !w
   %a = transformer.linear %x, %w : !x, !w
   %b = transformer.linear %x, %w : !x, !w

@@ -1,4 +1,4 @@
-// There are 2^64 paths from the product to the norm, so no pass may follow each of them.
+// There are 2^64 paths from the matmul to the norm, so no pass may follow each of them.
 // RUN: llmc compile %s --target cpu --train full --compile-to fuse | FileCheck %s
 
 // CHECK: the kernel that reduces it stores less

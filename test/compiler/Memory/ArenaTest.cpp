@@ -93,11 +93,11 @@ int64_t workForReductions(int64_t layers) {
   CommandOrder order(2);
   std::vector<ArenaBuffer> buffers;
   for (int64_t layer = 0; layer < layers; ++layer) {
-    const int64_t product = order.work(0);
+    const int64_t matmul = order.work(0);
     order.record(0, layer);
     order.wait(1, layer);
     const int64_t reduction = order.work(1), accumulation = order.work(1);
-    buffers.push_back({512, {product, reduction}});
+    buffers.push_back({512, {matmul, reduction}});
     buffers.push_back({256, {reduction, accumulation}});
   }
   order.record(1, layers);

@@ -1,5 +1,5 @@
 llmc_test(placement-test)
-foreach(part Events Homes Packing Residency Schedule Timeline Updates)
+foreach(part Events Tiers Packing Residency Streams Timeline Updates)
   target_sources(placement-test
                  PRIVATE ${PROJECT_SOURCE_DIR}/compiler/Transforms/Placement/${part}.cpp)
 endforeach()

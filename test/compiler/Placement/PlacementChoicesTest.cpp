@@ -1,5 +1,5 @@
 // The choices that make a plan fast.
-#include "compiler/Transforms/Placement/Schedule.h"
+#include "compiler/Transforms/Placement/Streams.h"
 
 #include <gtest/gtest.h>
 
@@ -33,21 +33,21 @@ Problem training(int32_t layers, double secondsEach, Rates rates) {
   return problem;
 }
 
-int64_t loadedBytes(const Schedule &schedule) {
+int64_t loadedBytes(const Streams &streams) {
   int64_t bytes = 0;
-  for (const Step &step : schedule.steps)
+  for (const Step &step : streams.steps)
     if (step.kind == Step::Kind::Copy && step.stream == kLoadStream)
       bytes += step.operands[0].bytes;
   return bytes;
 }
 
 double secondsOf(const Problem &problem) {
-  const Layout layout = chooseLayout(problem);
-  return predictSeconds(problem, layout, scheduleProgram(problem, layout, 0));
+  const Plan plan = choosePlan(problem);
+  return predictSeconds(problem, plan, scheduleProgram(problem, plan, 0));
 }
 
 int64_t packsUpdatedOnHost(const Problem &problem) {
-  return std::ranges::count(chooseLayout(problem).packs, true, &Pack::updatesOnHost);
+  return std::ranges::count(choosePlan(problem).packs, true, &Pack::updatesOnHost);
 }
 
 TEST(Packing, FindsTheChunkSizeThatWastesNothing) {
@@ -62,20 +62,20 @@ TEST(Packing, FindsTheChunkSizeThatWastesNothing) {
 TEST(Packing, PutsSmallTensorsOfOneKindTogether) {
   Problem problem = reading(3, {2, 1, 0});
   problem.tensors = {{DataType::F32, 100}, {DataType::BF16, 100}, {DataType::F32, 100}};
-  const Layout layout = packTensors(problem, kMebi);
-  EXPECT_EQ(layout.members[0].pack, layout.members[2].pack);
-  EXPECT_NE(layout.members[0].pack, layout.members[1].pack);
-  EXPECT_EQ(layout.members[0].firstElement, 128) << "after tensor 2, at a multiple of 256 bytes";
+  const Plan plan = packTensors(problem, kMebi);
+  EXPECT_EQ(plan.members[0].pack, plan.members[2].pack);
+  EXPECT_NE(plan.members[0].pack, plan.members[1].pack);
+  EXPECT_EQ(plan.members[0].firstElement, 128) << "after tensor 2, at a multiple of 256 bytes";
 }
 
 TEST(Eviction, TakesTheChunkWhoseNextUseIsFarthest) {
   // When 4 comes, the least recently used is 0, which is needed next. 1 is needed last.
   const Problem problem = reading(5, {0, 1, 2, 3, 4, 0, 2, 3, 1});
-  Layout layout = packTensors(problem, 4 * kMebi);
-  layout.poolBytes = 4 * layout.chunkBytes;
-  for (size_t index = 0; index < layout.packs.size(); ++index)
-    layout.packs[index].storeOffsets[kWeight] = static_cast<int64_t>(index) * 4 * kMebi;
-  EXPECT_EQ(loadedBytes(scheduleProgram(problem, layout, 0)), 6 * 4 * kMebi);
+  Plan plan = packTensors(problem, 4 * kMebi);
+  plan.poolBytes = 4 * plan.chunkBytes;
+  for (size_t index = 0; index < plan.packs.size(); ++index)
+    plan.packs[index].storeOffsets[kWeight] = static_cast<int64_t>(index) * 4 * kMebi;
+  EXPECT_EQ(loadedBytes(scheduleProgram(problem, plan, 0)), 6 * 4 * kMebi);
 }
 
 TEST(Prefetching, HidesEveryLoadButTheFirst) {
@@ -88,10 +88,10 @@ TEST(Prefetching, HidesEveryLoadButTheFirst) {
   EXPECT_DOUBLE_EQ(secondsOf(problem), 12);
 }
 
-TEST(Homes, WhatThePoolDoesNotNeedKeepsWeights) {
+TEST(Tiers, WhatThePoolDoesNotNeedKeepsWeights) {
   Problem problem = reading(8, {0, 1, 2, 3, 4, 5, 6, 7});
   problem.budgetBytes = 5 * 4 * kMebi;
-  EXPECT_EQ(loadedBytes(scheduleProgram(problem, chooseLayout(problem), 0)), 5 * 4 * kMebi);
+  EXPECT_EQ(loadedBytes(scheduleProgram(problem, choosePlan(problem), 0)), 5 * 4 * kMebi);
 }
 
 TEST(Updates, GoToTheFasterSite) {

@@ -1,6 +1,6 @@
 // Runs the plans of random programs on a model of the machine, in random orders that their events
 // allow, beside a run that keeps everything on the device.
-#include "compiler/Transforms/Placement/Schedule.h"
+#include "compiler/Transforms/Placement/Streams.h"
 
 #include <gtest/gtest.h>
 
@@ -81,8 +81,8 @@ struct Reference {
 class Machine {
 public:
   Machine(const Problem &problem, Random &random)
-      : problem_(problem), layout_(chooseLayout(problem)), random_(random),
-        pool_(layout_.poolBytes / kUnit, kJunk), store_(layout_.storeBytes / kUnit) {
+      : problem_(problem), plan_(choosePlan(problem)), random_(random),
+        pool_(plan_.poolBytes / kUnit, kJunk), store_(plan_.storeBytes / kUnit) {
     for (int32_t tensor = 0; tensor < std::ssize(problem.tensors); ++tensor) {
       auto &elements = reference_.tensors.emplace_back(problem.tensors[tensor].elements);
       for (int64_t index = 0; index < std::ssize(elements); ++index) {
@@ -92,15 +92,15 @@ public:
             stored(tensor, array, index) = elements[index][array];
       }
     }
-    for (const Pack &pack : layout_.packs)
-      if (pack.home == Home::Both)
+    for (const Pack &pack : plan_.packs)
+      if (pack.tier == Tier::Both)
         std::copy_n(&store_[pack.storeOffsets[kWeight] / kUnit], pack.bytes(kWeight) / kUnit,
                     &pool_[pack.poolOffset / kUnit]);
-    schedules_ = {scheduleProgram(problem, layout_, 0), scheduleProgram(problem, layout_, 1),
-                  scheduleSettling(layout_)};
+    schedules_ = {scheduleProgram(problem, plan_, 0), scheduleProgram(problem, plan_, 1),
+                  scheduleSettling(plan_)};
   }
 
-  const Layout &layout() const { return layout_; }
+  const Plan &plan() const { return plan_; }
 
   void runPass() {
     run(0, state_);
@@ -129,12 +129,12 @@ public:
 
 private:
   bool isStored(int32_t tensor, Array array) const {
-    return layout_.packOf(tensor).home != Home::Device && layout_.packOf(tensor).has(array);
+    return plan_.packOf(tensor).tier != Tier::Device && plan_.packOf(tensor).has(array);
   }
 
   Value &stored(int32_t tensor, Array array, int64_t index) {
-    const Pack &pack = layout_.packOf(tensor);
-    const int64_t element = layout_.members[tensor].firstElement + index;
+    const Pack &pack = plan_.packOf(tensor);
+    const int64_t element = plan_.members[tensor].firstElement + index;
     return store_.at((pack.storeOffsets[array] + element * pack.elementBytes(array)) / kUnit);
   }
 
@@ -150,7 +150,7 @@ private:
     std::array<std::deque<const Step *>, kStreamCount> streams;
     for (const Step &step : schedules_[program].steps)
       streams[step.stream].push_back(&step);
-    std::fill(pool_.begin() + layout_.firstChunkOffset / kUnit, pool_.end(), kJunk);
+    std::fill(pool_.begin() + plan_.firstChunkOffset / kUnit, pool_.end(), kJunk);
     std::set<int32_t> marked;
     summed_.clear();
     const auto isReady = [&](const std::deque<const Step *> &stream) {
@@ -204,7 +204,7 @@ private:
   void access(const Access &access, const Operand &operand) {
     const Array array = access.gradient ? kGradient : kWeight;
     ASSERT_EQ(operand.stay >= 0, isStored(access.tensor, array));
-    const int64_t width = layout_.packOf(access.tensor).elementBytes(array);
+    const int64_t width = plan_.packOf(access.tensor).elementBytes(array);
     if (operand.stay >= 0)
       ASSERT_EQ(digest(operand, width), reference_.digest(access.tensor, array))
           << "tensor " << access.tensor << " is absent or stale";
@@ -218,7 +218,7 @@ private:
   }
 
   void applyAdamW(const Step &step) {
-    const Pack &pack = layout_.packs[step.index];
+    const Pack &pack = plan_.packs[step.index];
     for (const Operand &operand : step.operands)
       ASSERT_EQ(operand.stay == Operand::kInStore, step.stream == kHostStream);
     for (int64_t index = 0; index * pack.elementBytes(kMaster) < step.operands[kMaster].bytes;
@@ -233,25 +233,25 @@ private:
   }
 
   const Problem &problem_;
-  Layout layout_;
+  Plan plan_;
   Random &random_;
   std::vector<Value> pool_, store_;
-  std::vector<Schedule> schedules_; ///< The two programs', and that which settles.
+  std::vector<Streams> schedules_; ///< The two programs', and that which settles.
   Reference reference_;
   PassState state_;
   std::map<int32_t, std::vector<Value>> summed_;
 };
 
 TEST(Placement, NoPlanReadsWhatIsAbsentLosesAnUpdateOrExceedsItsBudget) {
-  std::set<std::pair<Home, bool>> kindsSeen;
+  std::set<std::pair<Tier, bool>> kindsSeen;
   for (uint32_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     Random random(seed);
     const Problem problem = randomProblem(random);
     Machine machine(problem, random);
-    ASSERT_LE(machine.layout().deviceBytes(), problem.budgetBytes);
-    for (const Pack &pack : machine.layout().packs)
-      kindsSeen.emplace(pack.home, pack.updatesOnHost);
+    ASSERT_LE(machine.plan().deviceBytes(), problem.budgetBytes);
+    for (const Pack &pack : machine.plan().packs)
+      kindsSeen.emplace(pack.tier, pack.updatesOnHost);
     for (int step = 0; step < 4; ++step) {
       for (int64_t passes = between(random, 1, 2); passes > 0; --passes)
         machine.runPass();
@@ -260,7 +260,7 @@ TEST(Placement, NoPlanReadsWhatIsAbsentLosesAnUpdateOrExceedsItsBudget) {
         machine.settleAndEvaluate();
     }
   }
-  EXPECT_EQ(kindsSeen.size(), 5) << "each home, and each site of an offloaded update";
+  EXPECT_EQ(kindsSeen.size(), 5) << "each tier, and each site of an offloaded update";
 }
 
 } // namespace

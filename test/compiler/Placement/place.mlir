@@ -37,7 +37,7 @@ func.func @forward(%tokens: !ids) -> !x {
 // The pool holds two weights. The second load waits for nothing, and the third for the first's user.
 // CHECK: exec.offload {{.*}}pool_bytes = 8192{{.*}}store_bytes = 16384
 // CHECK-LABEL: exec.program @decode
-// CHECK-COUNT-4: exec.home of
+// CHECK-COUNT-4: exec.offloaded of
 // CHECK: %[[TABLE:.+]] = exec.chunk 4096 at 0
 // CHECK-NEXT: exec.copy 4096 from %{{.+}} to %[[TABLE]] on 3
 // CHECK-NEXT: exec.record [[LOADED:[0-9]+]] on 3

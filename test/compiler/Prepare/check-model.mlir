@@ -145,8 +145,8 @@ func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
 transformer.model "m" max_positions 16 dtype f32
 func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
   %z = transformer.splat 0.0 : tensor<?x?x8xf32>
-  // expected-error @+1 {{cannot state transformer.holders, which the compiler sets}}
-  %w = transformer.weight "w" {transformer.holders = 0} : tensor<4x4xf32>
+  // expected-error @+1 {{cannot state transformer.shards, which the compiler sets}}
+  %w = transformer.weight "w" {transformer.shards = 0} : tensor<4x4xf32>
   return %z : tensor<?x?x8xf32>
 }
 

@@ -20,9 +20,9 @@ func.func @splits_weight_and_bias(%x: !x) -> (!x, !x) {
   return %q, %k : !x, !x
 }
 
-// CHECK-LABEL: func.func @whole_product_is_needed
+// CHECK-LABEL: func.func @whole_matmul_is_needed
 // CHECK: transformer.slice
-func.func @whole_product_is_needed(%x: !x) -> (!x, !both) {
+func.func @whole_matmul_is_needed(%x: !x) -> (!x, !both) {
   %w = transformer.weight "w" : tensor<16x8xf32>
   %0 = transformer.linear %x, %w : !x, tensor<16x8xf32>
   %q = transformer.slice %0 from 0 to 8 : !both

@@ -47,7 +47,7 @@ func.func @forward(%tokens: !ids) -> !x {
 // CHECK-SAME: tensor = "0.q", shape = [16, 16], rows = 4, groups = 2, from = 4, from_group = 8, to = 4, to_group = 8>
 // CHECK-SAME: tensor = "0.v", shape = [16, 16], rows = 16, to = 16, transposed = true>
 
-// The layer's input was stored in f32, and a product on CUDA reads 16 bits.
+// The layer's input was stored in f32, and a matmul on CUDA reads 16 bits.
 // CHECK: exec.dispatch @convert(
 // CHECK: exec.cache 0 position_bytes 32
 // CHECK: exec.dispatch @[[QKV:[a-z_0-9]+]]({{.*}}) over tokens {scope = "layers.0.attention"}

@@ -1,4 +1,4 @@
-// RUN: llmc-opt %s -transformer-apply-layout=layout=tensor | FileCheck %s --implicit-check-not=holders
+// RUN: llmc-opt %s -transformer-apply-layout=layout=tensor | FileCheck %s --implicit-check-not=shards
 // RUN: llmc-opt %s -transformer-apply-layout=layout=fsdp | FileCheck %s --check-prefix=FSDP
 
 // Megatron's MLP: `up` and its bias are split by output rows, and `down` within each of its 8 rows.
@@ -14,10 +14,10 @@
 
 // The two replicas also divide each matrix, but no vector.
 // FSDP: weight "gain" :
-// FSDP: weight "up" {transformer.holders = 2
+// FSDP: weight "up" {{.*}}transformer.shards = 2
 // FSDP: weight "bias" {transformer.shardings
-// FSDP: weight "down" {transformer.holders = 2
-// FSDP: weight "table" {transformer.holders = 2
+// FSDP: weight "down" {{.*}}transformer.shards = 2
+// FSDP: weight "table" {{.*}}transformer.shards = 2
 
 !x = tensor<?x?x8xf32>
 !wide = tensor<?x?x16xf32>

@@ -20,7 +20,7 @@ module attributes {transformer.mesh = "batch=2"} {
     exec.dispatch @reduce_scatter(%whole, %part) over one
     %next = exec.alloc one x 256
     exec.dispatch @work(%next) over one
-    %w = exec.weight tensor<8x8xf32> [#w] is trained {holders = 2 : i64}
+    %w = exec.weight tensor<8x8xf32> [#w] is trained {shards = 2 : i64}
     %gradient = exec.weight_state gradient of %w
     exec.dispatch @accumulate(%part, %gradient) over one
   }
@@ -32,7 +32,7 @@ module attributes {transformer.mesh = "batch=2"} {
     %whole = exec.alloc one x 256
     %part = exec.alloc one x 128
     exec.dispatch @reduce_scatter(%whole, %part) over one
-    %w = exec.weight tensor<8x8xf32> [#w] is trained {holders = 2 : i64}
+    %w = exec.weight tensor<8x8xf32> [#w] is trained {shards = 2 : i64}
     %gradient = exec.weight_state gradient of %w
     exec.dispatch @accumulate(%part, %gradient) over one
     exec.dispatch @accumulate(%whole, %gradient) over tokens
@@ -49,7 +49,7 @@ module attributes {transformer.mesh = "batch=2"} {
   // CHECK-NEXT: exec.wait [[HAS_SECOND]]{{$}}
   // CHECK-NEXT: exec.dispatch @work(%[[SECOND]])
   exec.program @gathers {
-    %w = exec.weight tensor<8x8xf32> [#w] {holders = 2 : i64}
+    %w = exec.weight tensor<8x8xf32> [#w] {shards = 2 : i64}
     %first = exec.alloc one x 256
     exec.dispatch @gather(%w, %first) over one
     exec.dispatch @work(%first) over one

@@ -1,5 +1,5 @@
 // The entry points of libcublasLt.
-#include "test/cuda-standin/cublas/Product.h"
+#include "test/cuda-standin/cublas/Matmul.h"
 #include "test/cuda-standin/driver/Context.h"
 
 #include <cublasLt.h>
@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kCodeBytes = 64 << 20;
 
 struct Library {
-  bool hasLoadedCode = false; ///< The real one takes that memory at its first product.
+  bool hasLoadedCode = false; ///< The real one takes that memory at its first matmul.
 };
 
 struct Operation {
@@ -57,15 +57,15 @@ T attributeValue(const void *buffer, size_t bytes) {
   return *static_cast<const T *>(buffer);
 }
 
-Product describe(const Context &context, cublasLtHandle_t library, cublasLtMatmulDesc_t operation,
-                 const std::array<cublasLtMatrixLayout_t, 4> &layouts) {
+Matmul describe(const Context &context, cublasLtHandle_t library, cublasLtMatmulDesc_t operation,
+                const std::array<cublasLtMatrixLayout_t, 4> &layouts) {
   context.find<Library>(library);
   const auto matrix = [&](int index) { return *context.find<Matrix>(layouts[index]); };
-  Product product{matrix(0), matrix(1), matrix(2), matrix(3)};
-  product.a.transposed = context.find<Operation>(operation)->transposesA;
-  product.b.transposed = context.find<Operation>(operation)->transposesB;
-  product.check();
-  return product;
+  Matmul matmul{matrix(0), matrix(1), matrix(2), matrix(3)};
+  matmul.a.transposed = context.find<Operation>(operation)->transposesA;
+  matmul.b.transposed = context.find<Operation>(operation)->transposesB;
+  matmul.check();
+  return matmul;
 }
 
 } // namespace
@@ -166,10 +166,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t library,
   return call(__func__, [&](Context &context) {
     if (wanted < 1)
       fault(CUDA_ERROR_INVALID_VALUE, "{} algorithms are asked for", wanted);
-    const Product product = describe(context, library, operation, {a, b, c, d});
+    const Matmul matmul = describe(context, library, operation, {a, b, c, d});
     Promises promises = *context.find<Promises>(preference);
     // As CUDA 13.3 may.
-    if (promises.workspaceBytes > 0 && (product.d.rows == 1 || product.d.columns == 1))
+    if (promises.workspaceBytes > 0 && (matmul.d.rows == 1 || matmul.d.columns == 1))
       throw Fault{CUDA_ERROR_NOT_SUPPORTED};
     // NVIDIA does not promise that a mask without any scheme rules every split out.
     *found = std::min(wanted, 2);
@@ -199,16 +199,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
                               cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *algorithm,
                               void *workspace, size_t workspaceBytes, cudaStream_t stream) {
   return call(__func__, [&](Context &context) {
-    Product product = describe(context, library, operation, {aLayout, bLayout, cLayout, dLayout});
-    product.alpha = *static_cast<const float *>(alpha);
-    product.beta = *static_cast<const float *>(beta);
+    Matmul matmul = describe(context, library, operation, {aLayout, bLayout, cLayout, dLayout});
+    matmul.alpha = *static_cast<const float *>(alpha);
+    matmul.beta = *static_cast<const float *>(beta);
     const Promises promises = promisesOf(algorithm);
-    product.splits = promises.splits;
+    matmul.splits = promises.splits;
     if (!std::exchange(context.find<Library>(library)->hasLoadedCode, true))
       context.takeOverhead(kCodeBytes);
 
     const std::array<std::pair<Matrix *, const void *>, 4> operands{
-        {{&product.a, a}, {&product.b, b}, {&product.c, c}, {&product.d, d}}};
+        {{&matmul.a, a}, {&matmul.b, b}, {&matmul.c, c}, {&matmul.d, d}}};
     for (size_t index = 0; index < operands.size(); ++index) {
       Matrix &matrix = *operands[index].first;
       matrix.address = reinterpret_cast<uint64_t>(operands[index].second);
@@ -228,7 +228,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t ope
         memory.checkBounds(scratch, workspaceBytes);
         memory.write(accessor, scratch, &mark, 1);
       }
-      product.run(memory, accessor);
+      matmul.run(memory, accessor);
     };
     context.queue.submit(context.stream(stream), {Work::Kind::Kernel, "cublasLtMatmul", run});
   });

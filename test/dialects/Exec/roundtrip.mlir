@@ -31,8 +31,8 @@ exec.offload training {chunk_bytes = 256, kept = array<i64: 256, 256, 64>, pool_
                        seconds = 0.5, store_bytes = 4096}
 exec.program @train {
   %w = exec.weight tensor<4x8xbf16> [#exec.piece<tensor = "w", shape = [4, 8], rows = 4>]
-  // CHECK: exec.home of %{{.*}} at 256
-  exec.home of %w at 256
+  // CHECK: exec.offloaded of %{{.*}} at 256
+  exec.offloaded of %w at 256
   // CHECK: exec.store at 512
   %s = exec.store at 512
   // CHECK: exec.chunk 512 at 256

@@ -1,6 +1,6 @@
 // RUN: llmc-opt %s -split-input-file -verify-diagnostics
 
-func.func @wrong_depth(%x: tensor<?x?x8xf32>, %w: tensor<4x6xf32>) {
+func.func @wrong_k(%x: tensor<?x?x8xf32>, %w: tensor<4x6xf32>) {
   // expected-error @+1 {{the weight takes 6 inputs but rows have 8}}
   %y = transformer.linear %x, %w : tensor<?x?x8xf32>, tensor<4x6xf32>
   return
@@ -112,8 +112,8 @@ func.func @too_many_experts(%x: tensor<?x?x8xf32>) {
 
 // -----
 
-func.func @wrong_slots(%x: tensor<?x?x4x8xf32>, %w: tensor<3x5x8xf32>, %e: tensor<?x?x2xi32>) {
-  // expected-error @+1 {{for each of its 2 slots}}
+func.func @wrong_assignments(%x: tensor<?x?x4x8xf32>, %w: tensor<3x5x8xf32>, %e: tensor<?x?x2xi32>) {
+  // expected-error @+1 {{for each of its 2 assignments}}
   %y = transformer.expert_linear %x, %w, %e : tensor<?x?x4x8xf32>, tensor<3x5x8xf32>, tensor<?x?x2xi32>
   return
 }
@@ -121,7 +121,7 @@ func.func @wrong_slots(%x: tensor<?x?x4x8xf32>, %w: tensor<3x5x8xf32>, %e: tenso
 // -----
 
 func.func @wrong_mix(%x: tensor<?x?x4x8xf32>, %w: tensor<?x?x8xf32>) {
-  // expected-error @+1 {{has 8 weights for 4 slots}}
+  // expected-error @+1 {{has 8 weights for 4 assignments}}
   %y = transformer.mix_experts %x, %w : tensor<?x?x4x8xf32>, tensor<?x?x8xf32>
   return
 }

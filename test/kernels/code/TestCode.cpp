@@ -1,4 +1,4 @@
-// Stands in for an artifact's CPU code. An epilogue's last operand holds the product's columns.
+// Stands in for an artifact's CPU code. An epilogue's last operand holds the matmul's columns.
 #include <atomic>
 #include <bit>
 #include <cmath>
@@ -33,7 +33,7 @@ void store_f16(void *const *operands, int64_t row, int64_t firstPair, int64_t pa
                      [](float sum) { return static_cast<_Float16>(sum); });
 }
 
-/// See Outcome in ProductTest.cpp.
+/// See Outcome in MatmulTest.cpp.
 void mix(void *const *operands, int64_t row, int64_t firstPair, int64_t pairs, const float *sums) {
   const int64_t rowPairs = (*static_cast<const int32_t *>(operands[2]) + 1) / 2;
   float *output = static_cast<float *>(operands[0]) + 2 * (row * rowPairs + firstPair);
@@ -45,14 +45,14 @@ void mix(void *const *operands, int64_t row, int64_t firstPair, int64_t pairs, c
 }
 
 /// Adds the length of the range to each of its elements.
-void add_range_length(const uint64_t *words, int64_t begin, int64_t end) {
-  auto *elements = reinterpret_cast<std::atomic<int32_t> *>(words[0]);
+void add_range_length(const uint64_t *arguments, int64_t begin, int64_t end) {
+  auto *elements = reinterpret_cast<std::atomic<int32_t> *>(arguments[0]);
   for (int64_t at = begin; at < end; ++at)
     elements[at] += static_cast<int32_t>(end - begin);
 }
 
-void exponentiate(const uint64_t *words, int64_t begin, int64_t end) {
-  auto *elements = reinterpret_cast<float *>(words[0]);
+void exponentiate(const uint64_t *arguments, int64_t begin, int64_t end) {
+  auto *elements = reinterpret_cast<float *>(arguments[0]);
   for (int64_t at = begin; at < end; ++at)
     elements[at] = std::exp(elements[at]);
 }

@@ -136,7 +136,7 @@ protected:
   WeightPiece &piece() { return artifact.weights[2].pieces[0]; }
   Launch &launch() { return artifact.routines[1].variants[2].launches[0]; }
   Program &decode() { return artifact.programs[1]; }
-  Command &product() { return decode().commands[1]; }
+  Command &matmul() { return decode().commands[1]; }
   Command &other(int index) { return artifact.programs[2].commands[index]; }
 
   Artifact artifact = everyField();
@@ -205,17 +205,17 @@ TEST_F(Validation, Buckets) {
 }
 
 TEST_F(Validation, Commands) {
-  product().routine = 4, refused("program 1: command 1: there is no routine 4");
-  product().operands.pop_back(), refused("the operand count is 2; it must be from 3");
-  product().operands[0].index = 1025, refused("the arena offset is 1025");
-  product().operands[1].index = 3, refused("no weight 3");
-  product().operands[2].index = -1, refused("no cache buffer -1");
-  product().operands[0] = {Space::Step, kStepBufferCount}, refused("the step buffer");
-  product().operands[0].space = Space{99}, refused("the memory space is 99");
-  product().scratchOffset = 769, refused("the scratch offset is 769");
-  product().stream = 16, refused("the stream is 16");
-  product().rows = RowKind{3}, refused("the row kind is 3");
-  product().kind = Command::Kind{99}, refused("the kind is 99");
+  matmul().routine = 4, refused("program 1: command 1: there is no routine 4");
+  matmul().operands.pop_back(), refused("the operand count is 2; it must be from 3");
+  matmul().operands[0].index = 1025, refused("the arena offset is 1025");
+  matmul().operands[1].index = 3, refused("no weight 3");
+  matmul().operands[2].index = -1, refused("no cache buffer -1");
+  matmul().operands[0] = {Space::Step, kStepBufferCount}, refused("the step buffer");
+  matmul().operands[0].space = Space{99}, refused("the memory space is 99");
+  matmul().scratchOffset = 769, refused("the scratch offset is 769");
+  matmul().stream = 16, refused("the stream is 16");
+  matmul().rows = RowKind{3}, refused("the row kind is 3");
+  matmul().kind = Command::Kind{99}, refused("the kind is 99");
   other(0).operands = {{Space::Arena, 0}}, refused("outside the host arena");
   artifact.routines[3].variants[0].launches[0].module = 0, refused("only library kernels");
   other(1).bytes = 257, refused("the size copied is 257; it must be from 0 to 256");
@@ -238,13 +238,13 @@ TEST_F(Validation, Training) {
   artifact.weights[0].role = WeightRole{3}, refused("the role is 3");
   artifact.weights[0].role = WeightRole::Trained, refused("weight 0: its role");
   artifact.training.kind = TrainingKind::Full, refused("calls for the train program");
-  product().operands[0] = {Space::Gradient, 1}, refused("weight 1 is frozen");
+  matmul().operands[0] = {Space::Gradient, 1}, refused("weight 1 is frozen");
   lora().training.loraRank = 0, refused("the LoRA rank is 0");
   lora().training.kind = TrainingKind::None, refused("calls for no train program");
   lora().programs[2].tokenBuckets = {39}, refused("token count is 39");
   lora().programs[2].commands[0].operands[0] = {Space::Cache, 0}, refused("cannot reach the cache");
-  lora(), product().operands[0] = {Space::Master, 2}, refused("decode program cannot reach");
-  lora(), product().operands[0] = {Space::Weight, 2}, refused("cannot reach an adapter");
+  lora(), matmul().operands[0] = {Space::Master, 2}, refused("decode program cannot reach");
+  lora(), matmul().operands[0] = {Space::Weight, 2}, refused("cannot reach an adapter");
 }
 
 } // namespace

@@ -17,11 +17,11 @@ using Step = StepBuffer;
 using Space = BufferRef::Space;
 using Action = Command::Kind;
 
-static_assert(countFromZero({Step::Tokens, Step::Positions, Step::Seats, Step::Slots, Step::Targets,
-                             Step::Starts, Step::LastRows, Step::Settings, Step::BlockTable,
-                             Step::SeenTokens, Step::LastTokens, Step::Picked, Step::Candidates,
-                             Step::Logprobs, Step::LossWeights, Step::LoraScale, Step::Optimizer,
-                             Step::Coordinates}));
+static_assert(countFromZero({Step::Tokens, Step::Positions, Step::BatchSlots, Step::Slots,
+                             Step::Targets, Step::Starts, Step::LastRows, Step::Settings,
+                             Step::BlockTable, Step::SeenTokens, Step::LastTokens, Step::Picked,
+                             Step::Candidates, Step::Logprobs, Step::LossWeights, Step::LoraScale,
+                             Step::Optimizer, Step::Coordinates}));
 static_assert(countFromZero({Space::Weight, Space::Arena, Space::HostArena, Space::Cache,
                              Space::Step, Space::Gradient, Space::Master, Space::FirstMoment,
                              Space::SecondMoment, Space::Pool, Space::Store}));

@@ -58,7 +58,7 @@ TEST(Mesh, RefusesBadText) {
   EXPECT_FAILURE(Mesh::parse("batch=65536,model=2"), "more than 65536 ranks");
 }
 
-/// Weight 2 has a strided share of padded rows and a share of a slice of columns, and two holders.
+/// Weight 2 has a strided share of padded rows and a share of a slice of columns, and two shards.
 /// Weight 3 stacks two of four experts.
 Artifact shardedArtifact() {
   Artifact artifact = sampleArtifact();
@@ -73,7 +73,7 @@ Artifact shardedArtifact() {
                                           .rowsPerGroup = 6,
                                           .rowShare = {0, 24, {{1, 1}, {2, 6}}},
                                           .columnShare = {9, 9, {{3, 1}}}}},
-                              .holders = 2});
+                              .shards = 2});
   Weight stack{.rows = 4, .columns = 5};
   for (int64_t expert = 0; expert < 4; ++expert)
     stack.pieces.push_back({.tensor = fmt::format("expert {}", expert),
@@ -123,15 +123,15 @@ TEST_F(ShardValidation, Shares) {
   cut().firstSourceColumn = 1, refused("the first column read is 1");
 }
 
-TEST_F(ShardValidation, OwnersAndHolders) {
+TEST_F(ShardValidation, OwnersAndShards) {
   expert(0).ownerAxes = 0b10000, refused("the set of axes is 16");
   expert(3).ownerAxes = 0b0100, refused("other axes than the first piece's");
   expert(3).owner = 2, refused("the owner is 2");
   expert(3).owner = 0, refused("owner 0: its pieces write 6 rows of 4");
   expert(3).firstRow = 0, refused("owner 1: row 0 is written twice");
-  artifact.weights[2].holders = 0, refused("0 holders among 2 replicas");
-  artifact.weights[2].holders = 3, refused("3 holders among 2 replicas");
-  artifact.weights[2].rows = 5, refused("15 elements do not divide among 2 holders");
+  artifact.weights[2].shards = 0, refused("0 shards among 2 replicas");
+  artifact.weights[2].shards = 3, refused("3 shards among 2 replicas");
+  artifact.weights[2].rows = 5, refused("15 elements do not divide among 2 shards");
 }
 
 TEST_F(ShardValidation, CollectiveNotes) {

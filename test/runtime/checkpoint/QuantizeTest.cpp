@@ -103,15 +103,15 @@ TEST(QuantizedLoading, IsWithinHalfAStepHoweverItIsStreamed) {
     EXPECT_TRUE(load(weight, kWaves, {.threads = 2, .batchBytes = batchBytes}) == bytes);
 }
 
-TEST(QuantizedLoading, HoldersHaveRunsOfTheWholeBuffer) {
+TEST(QuantizedLoading, ShardsAreRunsOfTheWholeBuffer) {
   for (const std::vector<int64_t> &shape : {std::vector<int64_t>{37, 19}, {90, 1}, {1, 3}})
-    for (const int64_t holders : {2, 3, 8}) {
+    for (const int64_t shards : {2, 3, 8}) {
       Weight weight = wholeWeight("w", shape, F8);
       const std::string whole = load(weight, kWaves);
-      weight.holders = holders;
-      const Mesh mesh = *Mesh::parse(fmt::format("batch={}", holders));
+      weight.shards = shards;
+      const Mesh mesh = *Mesh::parse(fmt::format("batch={}", shards));
       std::string gathered;
-      for (int64_t rank = 0; rank < holders; ++rank)
+      for (int64_t rank = 0; rank < shards; ++rank)
         gathered += load(weight, kWaves, {.batchBytes = 100, .place = {mesh, rank}});
       EXPECT_EQ(gathered.substr(0, whole.size()), whole);
     }
@@ -184,7 +184,7 @@ TEST(QuantizedLoading, TheFormatRefusesRecipesThatMakeNoSense) {
   Artifact artifact = sampleArtifact();
   Weight &weight = artifact.weights.emplace_back(wholeWeight("w", {4, 3}, I8));
   weight.pieces[0].reading = Reading::InUnits;
-  artifact.tunableProblems = {{"product", 7, true}};
+  artifact.tunableProblems = {{"matmul", 7, true}};
   ASSERT_OK_AND_ASSIGN(const Artifact parsed, parseArtifact(serializeArtifact(artifact)));
   EXPECT_TRUE(parsed == artifact);
 

@@ -57,7 +57,7 @@ public:
     const bool sliced = !rowShare.cuts.empty() && upTo(2) == 1, interleaved = upTo(2) == 1;
     Weight weight{.rows = parts * rows, .columns = columns, .role = WeightRole::Trained};
     if (upTo(3) > 1 && weight.rows * columns % mesh.replicas() == 0)
-      weight.holders = mesh.replicas();
+      weight.shards = mesh.replicas();
     const int64_t height = sliced ? parts * rowShare.extent : unpadded(rowShare, rows);
     const int64_t width = unpadded(columnShare, columns);
 
@@ -111,8 +111,8 @@ public:
                 stored[piece.transposed ? columns[c] * height + rows[r]
                                         : rows[r] * width + columns[c]];
     }
-    const int64_t count = std::ssize(matrix) / weight().holders;
-    const int64_t holder = rank / (mesh.ranks() / weight().holders);
+    const int64_t count = std::ssize(matrix) / weight().shards;
+    const int64_t holder = rank / (mesh.ranks() / weight().shards);
     return {matrix.begin() + holder * count, matrix.begin() + (holder + 1) * count};
   }
 
@@ -162,9 +162,9 @@ protected:
   Values load(const Weight &weight, const WeightSource &source, const TransferOptions &options) {
     const auto memory = *device.allocate(weight.bytes());
     auto *values = reinterpret_cast<float *>(memory->address());
-    std::fill_n(values, weight.heldElements(), -1.0F);
+    std::fill_n(values, weight.shardElements(), -1.0F);
     EXPECT_OK(loadWeights({&weight, 1}, std::array{memory->address()}, source, device, options));
-    return {values, values + weight.heldElements()};
+    return {values, values + weight.shardElements()};
   }
 
   /// The ranks take turns, with rank 0 last.

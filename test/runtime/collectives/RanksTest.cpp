@@ -25,21 +25,22 @@ TEST(OneRank, CannotJoinAMeshWithoutALauncher) {
 
 TEST(CollectiveCall, RefusesWordsThatMakeNoSense) {
   const Mesh mesh = *Mesh::parse("model=3");
-  const auto failure = [&](int64_t CollectiveWords::*word, int64_t value) {
-    CollectiveWords words{.kind = static_cast<int64_t>(CollectiveKind::ReduceScatter),
-                          .axes = 1,
-                          .count = 6,
-                          .elementBytes = 4};
+  const auto failure = [&](int64_t CollectiveArguments::*word, int64_t value) {
+    CollectiveArguments words{.kind = static_cast<int64_t>(CollectiveKind::ReduceScatter),
+                              .axes = 1,
+                              .count = 6,
+                              .elementBytes = 4};
     words.*word = value;
     const auto call = CollectiveCall::read(std::bit_cast<std::array<uint64_t, 8>>(words), mesh);
     return call.ok() ? "" : call.status().message();
   };
-  EXPECT_EQ(failure(&CollectiveWords::count, int64_t{3} << 32), "");
-  EXPECT_THAT(failure(&CollectiveWords::count, 7), testing::HasSubstr("7 elements evenly among 3"));
-  EXPECT_THAT(failure(&CollectiveWords::count, -3), testing::HasSubstr("cannot move -3"));
-  EXPECT_THAT(failure(&CollectiveWords::kind, 5), testing::HasSubstr("kind 5"));
-  EXPECT_THAT(failure(&CollectiveWords::axes, 2), testing::HasSubstr("axes 2"));
-  EXPECT_THAT(failure(&CollectiveWords::elementBytes, 2), testing::HasSubstr("2-byte"));
+  EXPECT_EQ(failure(&CollectiveArguments::count, int64_t{3} << 32), "");
+  EXPECT_THAT(failure(&CollectiveArguments::count, 7),
+              testing::HasSubstr("7 elements evenly among 3"));
+  EXPECT_THAT(failure(&CollectiveArguments::count, -3), testing::HasSubstr("cannot move -3"));
+  EXPECT_THAT(failure(&CollectiveArguments::kind, 5), testing::HasSubstr("kind 5"));
+  EXPECT_THAT(failure(&CollectiveArguments::axes, 2), testing::HasSubstr("axes 2"));
+  EXPECT_THAT(failure(&CollectiveArguments::elementBytes, 2), testing::HasSubstr("2-byte"));
   EXPECT_FALSE(CollectiveCall::read(std::array<uint64_t, 7>(), mesh).ok());
 }
 

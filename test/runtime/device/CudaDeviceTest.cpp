@@ -1,5 +1,5 @@
 #include "kernels/abi/LibraryCalls.h"
-#include "kernels/cpu/Words.h"
+#include "kernels/cpu/Arguments.h"
 #include "kernels/cuda/plan/Nvrtc.h"
 #include "test/runtime/device/GpuTest.h"
 
@@ -22,8 +22,8 @@ KERNEL add(const int *input, int *output, long long amount) {
   output[index] = input[index] + amount;
 }
 
-struct Words { int *output; long long first, second; };
-KERNEL from_struct(Words words) { words.output[threadIdx.x] = threadIdx.x ? words.second : words.first; }
+struct Arguments { int *output; long long first, second; };
+KERNEL from_struct(Arguments arguments) { arguments.output[threadIdx.x] = threadIdx.x ? arguments.second : arguments.first; }
 
 KERNEL count_blocks(int *output) { *output = gridDim.x; }
 
@@ -133,11 +133,11 @@ TEST_F(CudaDevice, GrantsSharedMemoryUpToTheGpusLimit) {
   EXPECT_FAILURE(device_->loadLaunch(*staging(400000).launch, 0), "through_shared", "400000 bytes");
 }
 
-TEST_F(CudaDevice, AKernelAfterACopyAndAnEmptyProductIsNotDependent) {
+TEST_F(CudaDevice, AKernelAfterACopyAndAnEmptyMatmulIsNotDependent) {
   ASSERT_OK(load(kKernels));
   const DeviceAddress a = place(std::vector<int32_t>(kCount, 5)), b = reserve(kBytes);
   const BoundCommand empty =
-      dispatch({.name = kCublasProduct}, {a, a, b, 0, 0, 8, 8, 0, 0}, 1, kLibrary);
+      dispatch({.name = kCublasMatmul}, {a, a, b, 0, 0, 8, 8, 0, 0}, 1, kLibrary);
   ASSERT_OK(run({copyCommand(a, b, kBytes), empty, add(b, a, 1)}));
   EXPECT_THAT(fetch<int32_t>(a, kCount), Each(6));
 }
@@ -158,7 +158,7 @@ TEST_F(CudaDevice, LeavesTheCallersContextCurrent) {
   ASSERT_EQ(driver->cuCtxSetCurrent(nullptr), CUDA_SUCCESS);
   ASSERT_OK(load(kKernels));
   const DeviceAddress a = place(std::vector<float>(kCount)), b = reserve(kBytes);
-  ASSERT_OK(run({dispatch({.name = kCublasProduct}, {a, a, b, 0, 8, 16, 8, 0, 0}, 1, kLibrary),
+  ASSERT_OK(run({dispatch({.name = kCublasMatmul}, {a, a, b, 0, 8, 16, 8, 0, 0}, 1, kLibrary),
                  add(b, a, 1)}));
   ASSERT_OK(openCudaDevice());
   CUcontext current = nullptr;
@@ -201,7 +201,7 @@ TEST_F(CudaDevice, RefusesBadCommandsAndCarriesOn) {
   EXPECT_EQ(fetch<int32_t>(data, kCount), counting(kCount));
 }
 
-/// Small whole numbers, which every type holds exactly, as it does their sums of products.
+/// Small whole numbers, which every type holds exactly, as it does their sums of matmuls.
 std::vector<uint16_t> encode(const std::vector<int> &numbers, DataType type) {
   std::vector<uint16_t> halves;
   for (const int number : numbers) {
@@ -215,7 +215,7 @@ std::vector<uint16_t> encode(const std::vector<int> &numbers, DataType type) {
 }
 
 TEST_F(CudaDevice, MultipliesThroughCublasInEveryType) {
-  constexpr int kRows = 5, kColumns = 11, kDepth = 24;
+  constexpr int kRows = 5, kColumns = 11, kSizeK = 24;
   std::mt19937 random(1);
   const auto draw = [&](size_t count) {
     std::vector<int> numbers(count);
@@ -223,14 +223,14 @@ TEST_F(CudaDevice, MultipliesThroughCublasInEveryType) {
       number = static_cast<int>(random() % 7) - 3;
     return numbers;
   };
-  const auto input = draw(kRows * kDepth), weight = draw(kColumns * kDepth);
+  const auto input = draw(kRows * kSizeK), weight = draw(kColumns * kSizeK);
   const auto addend = draw(kRows * kColumns);
-  std::vector<int> product(addend.size()), sum(addend.size());
-  for (size_t index = 0; index < product.size(); ++index) {
-    for (int inner = 0; inner < kDepth; ++inner)
-      product[index] +=
-          input[index / kColumns * kDepth + inner] * weight[index % kColumns * kDepth + inner];
-    sum[index] = product[index] + addend[index];
+  std::vector<int> matmul(addend.size()), sum(addend.size());
+  for (size_t index = 0; index < matmul.size(); ++index) {
+    for (int inner = 0; inner < kSizeK; ++inner)
+      matmul[index] +=
+          input[index / kColumns * kSizeK + inner] * weight[index % kColumns * kSizeK + inner];
+    sum[index] = matmul[index] + addend[index];
   }
 
   using enum DataType;
@@ -238,9 +238,9 @@ TEST_F(CudaDevice, MultipliesThroughCublasInEveryType) {
        {std::pair{F32, F32}, {BF16, BF16}, {BF16, F32}, {F16, F16}, {F16, F32}}) {
     SCOPED_TRACE(fmt::format("{} to {}", nameOf(from), nameOf(to)));
     const auto multiply = [&](DeviceAddress output, DeviceAddress added) {
-      return dispatch({.name = kCublasProduct},
+      return dispatch({.name = kCublasMatmul},
                       {place(encode(input, from)), place(encode(weight, from)), output, added,
-                       kRows, kColumns, kDepth, static_cast<uint64_t>(from),
+                       kRows, kColumns, kSizeK, static_cast<uint64_t>(from),
                        static_cast<uint64_t>(to)},
                       1, kLibrary);
     };
@@ -250,7 +250,7 @@ TEST_F(CudaDevice, MultipliesThroughCublasInEveryType) {
     const DeviceAddress inPlace = place(encode(addend, to));
     ASSERT_OK(run({multiply(unaligned, 0), onStream(1, multiply(inPlace, inPlace)),
                    multiply(apart, place(encode(addend, to)))}));
-    EXPECT_EQ(fetch<uint16_t>(unaligned, halves), encode(product, to));
+    EXPECT_EQ(fetch<uint16_t>(unaligned, halves), encode(matmul, to));
     EXPECT_EQ(fetch<uint16_t>(inPlace, halves), encode(sum, to));
     EXPECT_EQ(fetch<uint16_t>(apart, halves), encode(sum, to));
   }
@@ -265,7 +265,7 @@ TEST_F(CudaDevice, CublasKeepsAllBitsOfF32) {
     identity[index * kSize + index] = 1;
   const DeviceAddress output = reserve(4 * kSize * kSize);
   ASSERT_OK(
-      run({dispatch({.name = kCublasProduct},
+      run({dispatch({.name = kCublasMatmul},
                     {input, place(identity), output, 0, kSize, kSize, kSize, 0, 0}, 1, kLibrary)}));
   EXPECT_THAT(fetch<float>(output, kSize * kSize), Each(1 + 0x1p-20F));
 }
@@ -274,16 +274,16 @@ TEST_F(CudaDevice, CublasKeepsAllBitsOfF32) {
 TEST_F(CudaDevice, CublasSumsEveryTermOfAnyShape) {
   constexpr uint16_t kOne = 0x3f80;
   // The real library's split-K loses the last 8 terms of the first of these.
-  for (const auto &[rows, columns, depth] : std::vector<std::array<uint64_t, 3>>{
+  for (const auto &[rows, columns, sizeK] : std::vector<std::array<uint64_t, 3>>{
            {128, 128, 11'528}, {16, 64, 32'008}, {16, 16, 4096}, {1, 64, 72}, {64, 1, 128}}) {
-    SCOPED_TRACE(fmt::format("{} x {} x {}", rows, columns, depth));
-    const DeviceAddress ones = place(std::vector(std::max(rows, columns) * depth, kOne));
+    SCOPED_TRACE(fmt::format("{} x {} x {}", rows, columns, sizeK));
+    const DeviceAddress ones = place(std::vector(std::max(rows, columns) * sizeK, kOne));
     const DeviceAddress sums = reserve(4 * rows * columns);
     ASSERT_OK(run({dispatch(
-        {.name = kCublasProduct},
-        {ones, ones, sums, 0, rows, columns, depth, static_cast<uint64_t>(DataType::BF16), 0}, 1,
+        {.name = kCublasMatmul},
+        {ones, ones, sums, 0, rows, columns, sizeK, static_cast<uint64_t>(DataType::BF16), 0}, 1,
         kLibrary)}));
-    EXPECT_THAT(fetch<float>(sums, rows * columns), Each(depth));
+    EXPECT_THAT(fetch<float>(sums, rows * columns), Each(sizeK));
   }
 }
 
@@ -295,18 +295,18 @@ TEST_F(CudaMemory, GraphsAndLibraryCodeStayWithinTheOverhead) {
   constexpr uint64_t kSide = 128;
   ASSERT_OK(load(kKernels));
   const DeviceAddress a = place(std::vector<float>(kSide * kSide)), b = reserve(4 * kSide * kSide);
-  std::vector<BoundCommand> products;
+  std::vector<BoundCommand> matmuls;
   for (const DataType type : {DataType::F32, DataType::BF16})
     for (uint64_t rows = 2; rows <= kSide; rows *= 4)
-      products.push_back(dispatch({.name = kCublasProduct},
-                                  {a, a, b, 0, rows, kSide, kSide, static_cast<uint64_t>(type), 0},
-                                  1, kLibrary));
+      matmuls.push_back(dispatch({.name = kCublasMatmul},
+                                 {a, a, b, 0, rows, kSide, kSide, static_cast<uint64_t>(type), 0},
+                                 1, kLibrary));
   const std::vector kernels(kLaunches, add(a, b, 1));
-  ASSERT_OK(device_->loadLaunch(*products[0].launch, 0));
+  ASSERT_OK(device_->loadLaunch(*matmuls[0].launch, 0));
   ASSERT_OK(device_->loadLaunch(*kernels[0].launch, 0));
 
   ASSERT_OK_AND_ASSIGN(const int64_t atStart, device_->freeBytes());
-  ASSERT_OK(run(products));
+  ASSERT_OK(run(matmuls));
   ASSERT_OK_AND_ASSIGN(const int64_t withCode, device_->freeBytes());
   EXPECT_LE(atStart - withCode, device_->overheadBytes(0));
 

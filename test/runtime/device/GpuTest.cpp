@@ -46,12 +46,12 @@ DeviceAddress GpuTest::reserve(int64_t bytes, bool pinned) {
   return allocation.ok() ? allocations_.emplace_back(*std::move(allocation))->address() : 0;
 }
 
-BoundCommand GpuTest::dispatch(Launch launch, std::vector<uint64_t> words, int64_t blocks,
+BoundCommand GpuTest::dispatch(Launch launch, std::vector<uint64_t> arguments, int64_t blocks,
                                int32_t module) {
   launch.module = module;
   return {.launch = &launches_.emplace_back(std::move(launch)),
           .grid = {blocks, 1, 1},
-          .words = std::move(words)};
+          .arguments = std::move(arguments)};
 }
 
 Status GpuTest::run(const std::vector<BoundCommand> &commands) {
@@ -66,7 +66,7 @@ BoundCommand onStream(int32_t stream, BoundCommand command) {
 }
 
 BoundCommand copyCommand(DeviceAddress source, DeviceAddress destination, uint64_t bytes) {
-  return {.kind = Command::Kind::Copy, .words = {source, destination, bytes}};
+  return {.kind = Command::Kind::Copy, .arguments = {source, destination, bytes}};
 }
 
 BoundCommand recordEvent(int32_t stream, int32_t event) {

@@ -36,7 +36,7 @@ protected:
   }
 
   /// Runs `launch`, which is in module 0 unless `module` says otherwise.
-  BoundCommand dispatch(Launch launch, std::vector<uint64_t> words, int64_t blocks = 1,
+  BoundCommand dispatch(Launch launch, std::vector<uint64_t> arguments, int64_t blocks = 1,
                         int32_t module = 0);
   /// Prepares the commands, launches them once and waits.
   Status run(const std::vector<BoundCommand> &commands);

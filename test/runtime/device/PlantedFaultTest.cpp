@@ -108,7 +108,7 @@ protected:
   BoundCommand multiply(DeviceAddress output, DataType from = DataType::F32,
                         DataType to = DataType::F32) {
     return dispatch(
-        {.name = kCublasProduct},
+        {.name = kCublasMatmul},
         {a_, b_, output, 0, 8, 16, 8, static_cast<uint64_t>(from), static_cast<uint64_t>(to)}, 1,
         kLibrary);
   }

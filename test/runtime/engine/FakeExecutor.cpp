@@ -51,7 +51,7 @@ FakeExecutor::FakeExecutor(const FakeShape &shape)
         offsets_[buffer] + roundUp(artifact_.stepBufferBytes(static_cast<StepBuffer>(buffer)), 256);
   block_.resize(offsets_.back() / sizeof(uint64_t));
   const int64_t pages = shape.cacheTokens ? ceilDiv(shape.cacheTokens, kPageSize)
-                                          : shape.maxBatch * artifact_.pagesPerSeat();
+                                          : shape.maxBatch * artifact_.pagesPerBatchSlot();
   cache_.resize((1 + pages) * kPageSize);
 }
 
@@ -84,7 +84,7 @@ Status FakeExecutor::run(Phase phase, const StepSizes &padded) {
 }
 
 void FakeExecutor::checkLayout(Phase phase, const StepSizes &padded) const {
-  const int32_t *starts = array(StepBuffer::Starts), *seats = array(StepBuffer::Seats);
+  const int32_t *starts = array(StepBuffer::Starts), *batchSlots = array(StepBuffer::BatchSlots);
   const int32_t *positions = array(StepBuffer::Positions);
   ASSERT_EQ(starts[0], 0);
   std::set<int32_t> taken;
@@ -94,17 +94,21 @@ void FakeExecutor::checkLayout(Phase phase, const StepSizes &padded) const {
     ASSERT_TRUE(begin <= end && end <= padded.tokens);
     ASSERT_TRUE(phase != Phase::Decode || end - begin <= 1);
     ASSERT_EQ(array(StepBuffer::LastRows)[sequence], begin == end ? 0 : end - 1);
-    ASSERT_TRUE(settings.seat == -1 ? settings.repetitionPenalty == 1 && settings.temperature == 0
-                                    : begin < end && settings.seat == seats[begin]);
-    ASSERT_TRUE(begin == end || taken.insert(seats[begin]).second) << "two rows in one seat";
+    ASSERT_TRUE(settings.batchSlot == -1
+                    ? settings.repetitionPenalty == 1 && settings.temperature == 0
+                    : begin < end && settings.batchSlot == batchSlots[begin]);
+    ASSERT_TRUE(begin == end || taken.insert(batchSlots[begin]).second)
+        << "two rows in one batch slot";
     for (int32_t row = begin; row < end; ++row)
-      ASSERT_TRUE(
-          seats[row] == seats[begin] && seats[row] >= 0 && seats[row] < artifact_.maxBatch &&
-          positions[row] == positions[begin] + row - begin && positions[row] < padded.context);
+      ASSERT_TRUE(batchSlots[row] == batchSlots[begin] && batchSlots[row] >= 0 &&
+                  batchSlots[row] < artifact_.maxBatch &&
+                  positions[row] == positions[begin] + row - begin &&
+                  positions[row] < padded.context);
   }
   for (int64_t row = starts[padded.sequences]; row < padded.tokens; ++row)
-    ASSERT_TRUE(seats[row] == -1 && positions[row] == 0 && array(StepBuffer::Tokens)[row] == 0 &&
-                array(StepBuffer::Targets)[row] == 0 && array(StepBuffer::Slots)[row] < kPageSize);
+    ASSERT_TRUE(batchSlots[row] == -1 && positions[row] == 0 &&
+                array(StepBuffer::Tokens)[row] == 0 && array(StepBuffer::Targets)[row] == 0 &&
+                array(StepBuffer::Slots)[row] < kPageSize);
 }
 
 void FakeExecutor::writeCache(const StepSizes &padded) {
@@ -120,8 +124,8 @@ void FakeExecutor::writeCache(const StepSizes &padded) {
 }
 
 std::vector<float> FakeExecutor::logitsAt(int64_t row) const {
-  const int32_t *pages =
-      array(StepBuffer::BlockTable) + array(StepBuffer::Seats)[row] * artifact_.pagesPerSeat();
+  const int32_t *pages = array(StepBuffer::BlockTable) +
+                         array(StepBuffer::BatchSlots)[row] * artifact_.pagesPerBatchSlot();
   std::vector<uint64_t> entries(array(StepBuffer::Positions)[row] + 1);
   for (size_t at = 0; at < entries.size(); at += kPageSize)
     std::copy_n(&cache_.at(pages[at / kPageSize] * kPageSize),
@@ -131,9 +135,9 @@ std::vector<float> FakeExecutor::logitsAt(int64_t row) const {
 
 void FakeExecutor::pick(int64_t sequence) {
   const SamplingSettings &settings = array<SamplingSettings>(StepBuffer::Settings)[sequence];
-  if (settings.seat < 0)
+  if (settings.batchSlot < 0)
     return;
-  uint32_t *bits = array<uint32_t>(StepBuffer::SeenTokens) + settings.seat * kSeenWords;
+  uint32_t *bits = array<uint32_t>(StepBuffer::SeenTokens) + settings.batchSlot * kSeenWords;
   const bool penalizes = settings.repetitionPenalty != 1;
   std::set<int32_t> seen;
   for (int token = 0; penalizes && token < kToyVocabulary; ++token)
@@ -150,7 +154,7 @@ void FakeExecutor::pick(int64_t sequence) {
     return;
   }
   const int32_t token = ranked.front().token;
-  array(StepBuffer::Picked)[sequence] = array(StepBuffer::LastTokens)[settings.seat] = token;
+  array(StepBuffer::Picked)[sequence] = array(StepBuffer::LastTokens)[settings.batchSlot] = token;
   if (penalizes)
     bits[token / 32] |= 1U << token % 32;
 }

@@ -22,7 +22,7 @@ std::span<T> memoryAt(DeviceAddress address, size_t count) {
 
 class Executing : public ::testing::Test {
 protected:
-  /// The words of the sample's "product" launches.
+  /// The arguments of the sample's "matmul" launches.
   enum Word { kArena, kGain, kCache, kScratch, kCounters, kBits, kRows, kSum };
 
   Executing() { saveCheckpoint("weights", 1); }
@@ -54,7 +54,9 @@ protected:
     return kernels;
   }
 
-  uint64_t word(Word word, int layer = 0) { return record->lastLaunch.at(1 + layer).words[word]; }
+  uint64_t word(Word word, int layer = 0) {
+    return record->lastLaunch.at(1 + layer).arguments[word];
+  }
 
   float loadedGain() {
     run(Phase::Decode, {});
@@ -191,14 +193,14 @@ TEST_F(Executing, StepBuffersAreZeroAlignedAndInOrder) {
 TEST_F(Executing, BindsOperandsScratchCountersAndSizes) {
   ASSERT_OK(load());
   EXPECT_THAT(run(Phase::Prefill, {5, 2, 17}), ElementsAre("gather", "narrow", "narrow", "argmax"));
-  EXPECT_EQ(record->lastLaunch[0].words[0], executor->address(StepBuffer::Tokens));
+  EXPECT_EQ(record->lastLaunch[0].arguments[0], executor->address(StepBuffer::Tokens));
   EXPECT_EQ(word(kScratch) - word(kArena), 512 + 64 - 256);
   EXPECT_THAT(memoryAt<char>(word(kCounters) - 8, 16), Each(0));
   EXPECT_EQ(word(kBits), uint64_t(-7));
   EXPECT_EQ(word(kRows), 8);
   EXPECT_EQ(word(kSum), 32 / 16 + 2 * 100);
   EXPECT_THAT(record->lastLaunch[1].grid, ElementsAre(4, 1, 1));
-  EXPECT_EQ(record->lastLaunch[3].words[1], 2) << "the last dispatch's rows are sequences";
+  EXPECT_EQ(record->lastLaunch[3].arguments[1], 2) << "the last dispatch's rows are sequences";
 
   const uint64_t arena = word(kArena);
   run(Phase::Decode, {});
@@ -298,7 +300,7 @@ TEST_F(Executing, WithoutFixedSizesKeepsOneListForEachChoiceOfVariants) {
   EXPECT_EQ(word(kRows), 7);
   EXPECT_EQ(word(kSum), 302);
   EXPECT_EQ(record->lastLaunch[1].grid[0], 4);
-  EXPECT_EQ(record->lastLaunch[3].words[1], 3);
+  EXPECT_EQ(record->lastLaunch[3].arguments[1], 3);
   EXPECT_EQ(record->prepared, 1);
 
   EXPECT_THAT(run(Phase::Prefill, {9, 1, 9}),
@@ -332,7 +334,8 @@ TEST_F(Executing, CarriesStreamsEventsCopiesAndHostTasks) {
 
   const std::vector<BoundCommand> &commands = record->lastLaunch;
   EXPECT_EQ(commands[4].kind, Kind::HostTask);
-  EXPECT_THAT(commands[5].words, ElementsAre(commands[4].words[0] - 256 - 8, word(kArena), 99));
+  EXPECT_THAT(commands[5].arguments,
+              ElementsAre(commands[4].arguments[0] - 256 - 8, word(kArena), 99));
   EXPECT_EQ(std::tie(commands[6].kind, commands[6].stream, commands[6].event),
             std::tuple(Kind::Record, 1, 3));
   EXPECT_EQ(commands[7].kind, Kind::Wait);

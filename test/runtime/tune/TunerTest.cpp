@@ -15,11 +15,11 @@ using testing::Pair;
 class FaultyLibrary final : public KernelLibrary {
 public:
   DataType activationType(DataType /*modelType*/) const override { return F32; }
-  bool takesDepth(int64_t /*depth*/) const override { return true; }
+  bool takesK(int64_t /*sizeK*/) const override { return true; }
 
-  RoutinePlan plan(const ProductProblem &problem) const override {
+  RoutinePlan plan(const MatmulProblem &problem) const override {
     const Tuning &tuning = problem.tuning;
-    ProductProblem changed = problem;
+    MatmulProblem changed = problem;
     changed.tuning = {};
     const int64_t fault = tuning.pick({.name = "fault", .lastRow = 1, .values = {1, 2, 3}});
     changed.columns -= fault == 1 ? 1 : 0;
@@ -29,9 +29,7 @@ public:
     tuning.pick({.name = "follows", .firstRow = 2, .lastRow = 64, .usual = 7, .values = {8}});
     return real_->plan(changed);
   }
-  RoutinePlan plan(const GroupedProductProblem &problem) const override {
-    return harmless(problem);
-  }
+  RoutinePlan plan(const GroupedMatmulProblem &problem) const override { return harmless(problem); }
   RoutinePlan plan(const AttentionProblem &problem) const override { return harmless(problem); }
   RoutinePlan plan(const SamplingProblem &problem) const override { return real_->plan(problem); }
   RoutinePlan plan(const RoutingProblem &problem) const override { return real_->plan(problem); }
@@ -48,8 +46,8 @@ private:
   std::unique_ptr<KernelLibrary> real_ = makeCpuKernelLibrary();
 };
 
-const ProductProblem kProduct{.columns = 33, .depth = 40, .weightType = I8, .norm = NormKind::Rms};
-const GroupedProductProblem kGrouped{.experts = 4, .chosen = 2, .columns = 9, .depth = 8};
+const MatmulProblem kMatmul{.columns = 33, .sizeK = 40, .weightType = I8, .norm = NormKind::Rms};
+const GroupedMatmulProblem kGrouped{.experts = 4, .chosen = 2, .columns = 9, .sizeK = 8};
 const AttentionProblem kAttention{
     .maxContext = 20, .heads = 4, .kvHeads = 2, .headDim = 8, .cacheType = BF16, .window = 6};
 
@@ -73,7 +71,7 @@ std::vector<int64_t> wrongValues(const SettledChoice &settled) {
 }
 
 TEST(Tuner, MeasuresOpenChoicesAndPassesOverWrongResults) {
-  const std::vector<SettledChoice> settled = settleAll(kProduct);
+  const std::vector<SettledChoice> settled = settleAll(kMatmul);
   ASSERT_EQ(settled.size(), 2);
   EXPECT_THAT(wrongValues(settled[0]), ElementsAre(1, 2));
   EXPECT_THAT(settled[0].times[settled[0].winner].first, testing::AnyOf(0, 3));
@@ -98,11 +96,11 @@ TEST(Tuner, TheUsualValueStaysUnlessClearlyBeaten) {
 
 TEST(Answers, OneThatWasNeverOfferedIsIgnored) {
   const FaultyLibrary library;
-  const Routine usual = planWith(library, kProduct, {}).plan.routine;
-  const AnsweredPlan damaged = planWith(library, kProduct, {{{"fault", 1}, 99}, {{"fault", 2}, 1}});
+  const Routine usual = planWith(library, kMatmul, {}).plan.routine;
+  const AnsweredPlan damaged = planWith(library, kMatmul, {{{"fault", 1}, 99}, {{"fault", 2}, 1}});
   EXPECT_EQ(damaged.answered, 0);
   EXPECT_TRUE(damaged.plan.routine == usual);
-  const AnsweredPlan answered = planWith(library, kProduct, {{{"fault", 1}, 1}});
+  const AnsweredPlan answered = planWith(library, kMatmul, {{{"fault", 1}, 1}});
   EXPECT_EQ(answered.answered, 1);
   EXPECT_FALSE(answered.plan.routine == usual);
 }
@@ -113,9 +111,9 @@ TEST(ProblemText, RefusesWhatNoPlannerTakes) {
     std::string text = textOf(problem);
     return parseProblem(text.replace(text.find(from), from.size(), to), *cuda).has_value();
   };
-  EXPECT_TRUE(parses(kProduct, "depth=40", "depth=48"));
-  for (const char *depth : {"depth=40", "depth=0", "depth=-16", "depth=48x", "depth=48 more=1", ""})
-    EXPECT_FALSE(parses(kProduct, "depth=40", depth)) << depth;
+  EXPECT_TRUE(parses(kMatmul, "depth=40", "depth=48"));
+  for (const char *sizeK : {"depth=40", "depth=0", "depth=-16", "depth=48x", "depth=48 more=1", ""})
+    EXPECT_FALSE(parses(kMatmul, "depth=40", sizeK)) << sizeK;
   EXPECT_FALSE(parses(kGrouped, "chosen=2", "chosen=5"));
   EXPECT_FALSE(parses(kAttention, "kv_heads=2", "kv_heads=3"));
   EXPECT_FALSE(parses(kAttention, "bf16", "int8"));

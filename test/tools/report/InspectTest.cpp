@@ -37,15 +37,15 @@ Placement
   model data  512 B on the device
 
 Decode step at batch 4: 14 launches
-  embed  embed    gather
+  embed  embed   gather
   layers 0, 1, ..., 11
-    mlp  product  narrow
-  head   pick     argmax
+    mlp  matmul  narrow
+  head   pick    argmax
 
 Kernels by size
-  product  decoding, rows <= 2  tiny
-           rows <= 8            narrow
-           otherwise            wide, finish
+  matmul  decoding, rows <= 2  tiny
+          rows <= 8            narrow
+          otherwise            wide, finish
 
 Fused
   swiglu  layers.*.mlp  gate, up and SiLU

@@ -23,10 +23,10 @@ public:
     output_ = allocate(kMaxRows * 2 * kMlp * sizeof(float));
   }
 
-  /// One layer's four products, in bf16.
-  void products() {
+  /// One layer's four matmuls, in bf16.
+  void matmuls() {
     struct Shape {
-      int64_t columns, depth;
+      int64_t columns, sizeK;
       bool normed;
     };
     constexpr Shape kShapes[] = {{(kHeads + 2 * kKvHeads) * kHeadDim, kHidden, true},
@@ -35,21 +35,21 @@ public:
                                  {kHidden, kMlp, false}};
     std::vector<Routine> routines;
     double weights = 0;
-    for (const auto [columns, depth, normed] : kShapes) {
+    for (const auto [columns, sizeK, normed] : kShapes) {
       const auto form = normed ? Epilogue::Form::Store : Epilogue::Form::AddResidual;
-      routines.push_back(plan(ProductProblem{.maxRows = kMaxRows,
-                                             .columns = columns,
-                                             .depth = depth,
-                                             .weightType = DataType::BF16,
-                                             .norm = normed ? NormKind::Rms : NormKind::None,
-                                             .epilogue = {.operandCount = 2, .form = form}}));
-      weights += static_cast<double>(columns * depth);
+      routines.push_back(plan(MatmulProblem{.maxRows = kMaxRows,
+                                            .columns = columns,
+                                            .sizeK = sizeK,
+                                            .weightType = DataType::BF16,
+                                            .norm = normed ? NormKind::Rms : NormKind::None,
+                                            .epilogue = {.operandCount = 2, .form = form}}));
+      weights += static_cast<double>(columns * sizeK);
     }
     for (const int64_t rows : {1, 2, 4, 6, 8, 12, 16, 32, 128, 512})
-      time(fmt::format("a layer's products, {} rows", rows),
+      time(fmt::format("a layer's matmuls, {} rows", rows),
            {2 * weights, 2 * weights * static_cast<double>(rows)}, [&] {
              for (size_t index = 0; index < routines.size(); ++index) {
-               const DeviceAddress weight = cold(2 * kShapes[index].columns * kShapes[index].depth);
+               const DeviceAddress weight = cold(2 * kShapes[index].columns * kShapes[index].sizeK);
                bind(routines[index], {input_, weight, input_, 0, output_, output_}, {rows});
              }
            });
@@ -88,7 +88,7 @@ private:
   static constexpr int64_t kVocabulary = 49152, kMaxRows = 512;
   static constexpr int64_t kColdBytes = 512 * kMebibyte;
 
-  /// An epilogue for the grouped product, which has no built-in one.
+  /// An epilogue for the grouped matmul, which has no built-in one.
   static void keepFirstSum(void *const *operands, int64_t row, int64_t /*firstPair*/,
                            int64_t /*pairs*/, const float *sums) {
     if (std::isnan(sums[0]))
@@ -99,15 +99,15 @@ private:
     const int64_t pages = context / kPageSize, rows = sequences * fresh;
     const Routine routine = plan(AttentionProblem{rows, sequences, context, pages, kHeads, kKvHeads,
                                                   kHeadDim, DataType::BF16, 0.125F});
-    std::vector<int32_t> positions, seats, starts{0}, table(sequences * pages);
+    std::vector<int32_t> positions, batchSlots, starts{0}, table(sequences * pages);
     for (int32_t sequence = 0; sequence < sequences; ++sequence) {
       for (int64_t position = context - fresh; position < context; ++position)
         positions.push_back(static_cast<int32_t>(position));
-      seats.resize(positions.size(), sequence);
+      batchSlots.resize(positions.size(), sequence);
       starts.push_back(static_cast<int32_t>(positions.size()));
     }
     std::iota(table.begin(), table.end(), 0);
-    const DeviceAddress step[] = {place(positions), place(seats), place(starts), place(table)};
+    const DeviceAddress step[] = {place(positions), place(batchSlots), place(starts), place(table)};
     const int64_t cacheBytes = sequences * context * kKvHeads * kHeadDim * 2;
     const int64_t pairs = rows * (2 * context - fresh + 1) / 2;
     time(fmt::format("attention, {} x {} tokens in {}", sequences, fresh, context),
@@ -122,9 +122,9 @@ private:
   double mixExperts(int64_t rows, int64_t chosen) {
     constexpr int64_t kExperts = 8, kExpertBytes = 2 * kMlp * kHidden * 2;
     const Routine routing = plan(RoutingProblem{rows, kExperts, chosen, true});
-    Routine product = plan(GroupedProductProblem{
+    Routine matmul = plan(GroupedMatmulProblem{
         rows, kExperts, chosen, 2 * kMlp, kHidden, false, DataType::BF16, {.operandCount = 1}});
-    for (Argument &argument : product.variants[0].launches[0].arguments)
+    for (Argument &argument : matmul.variants[0].launches[0].arguments)
       if (argument.kind == Argument::Kind::Function)
         argument = Argument::bits(reinterpret_cast<int64_t>(&keepFirstSum));
     const DeviceAddress choices = allocate(rows * chosen * sizeof(int32_t));
@@ -132,7 +132,7 @@ private:
                     static_cast<double>(rows * chosen * kExpertBytes)};
     return time(fmt::format("top-{} of 8 experts, {} rows", chosen, rows), work, [&] {
       bind(routing, {input_, output_, choices}, {rows});
-      bind(product, {input_, cold(kExperts * kExpertBytes), choices, output_}, {rows});
+      bind(matmul, {input_, cold(kExperts * kExpertBytes), choices, output_}, {rows});
     });
   }
 

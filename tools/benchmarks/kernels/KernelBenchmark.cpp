@@ -23,7 +23,7 @@ struct Part {
 int main(int argc, char **argv) {
   using llmc::InferenceBenchmark, llmc::TrainingBenchmark;
   const std::vector<Part> all{
-      {"products", [] { suite<InferenceBenchmark>().products(); }},
+      {"matmuls", [] { suite<InferenceBenchmark>().matmuls(); }},
       {"attention", [] { suite<InferenceBenchmark>().attention(); }},
       {"sampling", [] { suite<InferenceBenchmark>().sampling(); }},
       {"experts", [] { suite<InferenceBenchmark>().experts(); }},

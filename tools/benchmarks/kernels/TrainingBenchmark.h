@@ -10,10 +10,10 @@ namespace llmc {
 class TrainingBenchmark : Bench {
 public:
   void gradients() {
-    timeProducts("a layer",
-                 {{3 * kHidden, kHidden}, {kHidden, kHidden}, {kMlp, kHidden}, {kHidden, kMlp}});
+    timeMatmuls("a layer",
+                {{3 * kHidden, kHidden}, {kHidden, kHidden}, {kMlp, kHidden}, {kHidden, kMlp}});
     for (const int64_t rank : {4, 16})
-      timeProducts(fmt::format("LoRA of rank {}", rank), {{rank, kHidden}, {kHidden, rank}});
+      timeMatmuls(fmt::format("LoRA of rank {}", rank), {{rank, kHidden}, {kHidden, rank}});
     const Routine sum = training_->plan(ColumnSumProblem{kRows, kMlp, DataType::F32, true}).routine;
     time("column sum", {4.0 * kRows * kMlp}, [&] { bind(sum, {input_, output_}, {kRows}); });
   }
@@ -57,34 +57,34 @@ private:
   static constexpr int64_t kVocabulary = 50257, kTableSize = kVocabulary * kHidden;
 
   struct Shape {
-    int64_t columns, depth;
+    int64_t columns, sizeK;
   };
 
-  /// The forward products of these weights, and the two that differentiate each.
-  void timeProducts(std::string_view name, const std::vector<Shape> &shapes) {
-    const auto product = [](int64_t columns, int64_t depth) {
-      return ProductProblem{.maxRows = kRows,
-                            .columns = columns,
-                            .depth = depth,
-                            .epilogue = {.operandCount = 1, .form = Epilogue::Form::Store}};
+  /// The forward matmuls of these weights, and the two that differentiate each.
+  void timeMatmuls(std::string_view name, const std::vector<Shape> &shapes) {
+    const auto matmul = [](int64_t columns, int64_t sizeK) {
+      return MatmulProblem{.maxRows = kRows,
+                           .columns = columns,
+                           .sizeK = sizeK,
+                           .epilogue = {.operandCount = 1, .form = Epilogue::Form::Store}};
     };
     double size = 0;
-    for (const auto [columns, depth] : shapes)
-      size += static_cast<double>(columns * depth);
+    for (const auto [columns, sizeK] : shapes)
+      size += static_cast<double>(columns * sizeK);
     const auto timeEach = [&](std::string_view pass, const std::function<void(Shape)> &bindOne) {
       time(fmt::format("{}, {}", name, pass), {4 * size, 2 * size * kRows},
            [&] { std::ranges::for_each(shapes, bindOne); });
     };
     timeEach("forward", [&](Shape shape) {
-      bind(makeCpuKernelLibrary()->plan(product(shape.columns, shape.depth)).routine,
+      bind(makeCpuKernelLibrary()->plan(matmul(shape.columns, shape.sizeK)).routine,
            {input_, weights_ + coldOffset(shape), 0, 0, output_}, {kRows});
     });
     timeEach("transposed", [&](Shape shape) {
-      bind(training_->planTransposed(product(shape.depth, shape.columns)).routine,
+      bind(training_->planTransposed(matmul(shape.sizeK, shape.columns)).routine,
            {input_, weights_ + coldOffset(shape), 0, 0, output_}, {kRows});
     });
     timeEach("outer", [&](Shape shape) {
-      const OuterProductProblem problem{kRows, shape.columns, shape.depth, DataType::F32, true};
+      const OuterProductProblem problem{kRows, shape.columns, shape.sizeK, DataType::F32, true};
       bind(training_->plan(problem).routine, {output_, input_, gradients_ + coldOffset(shape)},
            {kRows});
     });
@@ -121,7 +121,7 @@ private:
 
   /// Walks through the tables, so that a weight has long left the caches.
   int64_t coldOffset(Shape shape) {
-    const int64_t size = shape.columns * shape.depth;
+    const int64_t size = shape.columns * shape.sizeK;
     used_ = used_ + size <= kTableSize ? used_ + size : size;
     return (used_ - size) * byteSize(DataType::F32);
   }

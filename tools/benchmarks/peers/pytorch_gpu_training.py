@@ -1,6 +1,6 @@
 """A train step of transformers, or of PEFT on it, under torch.compile with fused AdamW.
 
-It does the work of `llmc bench`: bf16 products, f32 for what learns, clipping, and new tokens from
+It does the work of `llmc bench`: bf16 matmuls, f32 for what learns, clipping, and new tokens from
 the host in each step.
 """
 

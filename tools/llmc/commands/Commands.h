@@ -30,7 +30,7 @@ struct CompileCommand {
   std::string bucketsFrom, templateFile;
   int64_t maxBuckets = 8;
   bool noRopeFusion = false, noBiasActivationFusion = false, noProjectionMerging = false;
-  bool noResidualNormFusion = false, noFusion = false, noTunedProducts = false;
+  bool noResidualNormFusion = false, noFusion = false, noTunedMatmuls = false;
   std::string train, recompute;
   int64_t loraRank = 0;
   std::vector<std::string> loraTargets;

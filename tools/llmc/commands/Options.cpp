@@ -115,7 +115,7 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
                                     .projectionMerging = !command.noProjectionMerging,
                                     .residualNorm = !command.noResidualNormFusion,
                                     .any = !command.noFusion,
-                                    .tunedProducts = !command.noTunedProducts}};
+                                    .tunedMatmuls = !command.noTunedMatmuls}};
   LLMC_ASSIGN(options.target, chooseArchitecture(command));
   LLMC_ASSIGN(options.placement, placementFor(command, options.target));
   options.maxBatch = command.maxBatch;

@@ -15,7 +15,7 @@ constexpr std::string_view kExperts = R"({"model_type": "mixtral", "vocab_size":
     "num_key_value_heads": 1, "num_local_experts": 4, "num_experts_per_tok": 2,
     "bos_token_id": null, "eos_token_id": null})";
 
-/// The GPU rounds the inputs of products to bf16's 8 bits, and the CPU does not. These models'
+/// The GPU rounds the inputs of matmuls to bf16's 8 bits, and the CPU does not. These models'
 /// logits stay below 4, where a few such roundings add up to 4 * 4 * 2^-8 at most.
 constexpr double kBf16Tolerance = 1.0 / 16;
 

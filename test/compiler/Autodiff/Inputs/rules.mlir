@@ -7,7 +7,7 @@
 !heads = tensor<?x?x2x8xf32>
 !one = tensor<?x?x1xf32>
 
-func.func private @product(%x: !x) -> !x {
+func.func private @matmul(%x: !x) -> !x {
   %w = transformer.weight "w" : !w
   %b = transformer.weight "b" : !v
   %0 = transformer.linear %x, %w : !x, !w

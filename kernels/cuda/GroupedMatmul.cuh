@@ -1,0 +1,152 @@
+// A mixture of experts' matmul for many rows: one kernel sorts the assignments by expert and cuts
+// them into tiles, and the next multiplies each tile by its expert's matrix.
+#pragma once
+
+#include "kernels/cuda/BlockMatmul.cuh"
+
+namespace llmc {
+
+/// A run of the sorted assignments that share an expert.
+struct AssignmentTile {
+  int expert, first;
+  int count; ///< 0 for a tile that is not needed.
+};
+
+struct SortAssignmentsShape {
+  int experts, threads;
+  int tileRows;
+};
+
+struct SortAssignmentsArguments {
+  const int *experts;     ///< [assignments]
+  int *sortedAssignments; ///< [assignments]
+  AssignmentTile *tiles;  ///< [tileCount]
+  long long assignments, tileCount;
+};
+
+/// A counting sort. The order within an expert varies, but no assignment's sums depend on it.
+/// Grid: one block.
+template <SortAssignmentsShape kShape>
+LLMC_DEVICE void sortAssignments(const SortAssignmentsArguments &arguments) {
+  constexpr int kThreads = kShape.threads;
+  __shared__ int byExpert[kShape.experts]; // First its count, then its next free place.
+  const int assignments = static_cast<int>(arguments.assignments);
+  followEarlierKernels();
+
+  for (int expert = threadIndex(); expert < kShape.experts; expert += kThreads)
+    byExpert[expert] = 0;
+  __syncthreads();
+  for (int assignment = threadIndex(); assignment < assignments; assignment += kThreads)
+    atomicAdd(&byExpert[arguments.experts[assignment]], 1);
+  __syncthreads();
+
+  int assignmentsPlaced = 0, tilesPlaced = 0;
+  for (int start = 0; start < kShape.experts; start += kThreads) {
+    const int expert = start + threadIndex();
+    const int count = expert < kShape.experts ? byExpert[expert] : 0;
+    const PrefixSum<int> assignmentSum = blockPrefixSum<kThreads>(count);
+    const PrefixSum<int> tileSum = blockPrefixSum<kThreads>(ceilDiv(count, kShape.tileRows));
+    const int first = assignmentsPlaced + assignmentSum.before;
+    if (expert < kShape.experts)
+      byExpert[expert] = first;
+    AssignmentTile *tile = arguments.tiles + tilesPlaced + tileSum.before;
+#pragma unroll 1
+    for (int done = 0; done < count; done += kShape.tileRows)
+      *tile++ = {expert, first + done, min(count - done, kShape.tileRows)};
+    assignmentsPlaced += assignmentSum.total;
+    tilesPlaced += tileSum.total;
+  }
+  for (int tile = tilesPlaced + threadIndex(); tile < arguments.tileCount; tile += kThreads)
+    arguments.tiles[tile] = {};
+  __syncthreads();
+
+  for (int assignment = threadIndex(); assignment < assignments; assignment += kThreads)
+    arguments.sortedAssignments[atomicAdd(&byExpert[arguments.experts[assignment]], 1)] =
+        assignment;
+}
+
+struct GroupedMatmulShape {
+  int columns, sizeK, assignmentsPerInput;
+  int stages;      ///< Of the pipeline through shared memory.
+  bool transposed; ///< Whether a matrix is [K, columns].
+};
+
+template <typename T, typename Weight, typename Epilogue>
+struct GroupedMatmulArguments {
+  const T *input;
+  const Weight *weight;
+  const int *sortedAssignments;
+  const AssignmentTile *tiles;
+  Epilogue epilogue;
+};
+
+/// Grid: tiles, blocks of columns. Neighbours in the grid thus share their weights through L2.
+template <GroupedMatmulShape kShape, typename T, typename Epilogue>
+LLMC_DEVICE void groupedMatmul(const GroupedMatmulArguments<T, T, Epilogue> &arguments) {
+  using Stage = MatmulStage<T, false, kShape.transposed>;
+  constexpr int kThreads = kMatmulThreads, kStages = kShape.stages, kSizeK = kStageK<T>;
+  followEarlierKernels();
+  const AssignmentTile tile = arguments.tiles[blockIdx.x];
+  if (tile.count == 0)
+    return;
+
+  const int *assignments = arguments.sortedAssignments + tile.first;
+  const int firstColumn = blockIdx.y * kGroupedTile;
+  const T *matrix = arguments.weight + size_t(tile.expert) * kShape.columns * kShape.sizeK;
+
+  using Inputs = typename Stage::Left;
+  using Weights = typename Stage::Right;
+  int inputRows[kCopyPasses];
+#pragma unroll
+  for (int pass = 0; pass < kCopyPasses; ++pass)
+    inputRows[pass] =
+        assignments[min(Inputs::copiedRow(pass), tile.count - 1)] / kShape.assignmentsPerInput;
+  const auto fetch = [&](Stage &stage, int step) {
+    const int k = step * kSizeK;
+#pragma unroll
+    for (int pass = 0; pass < kCopyPasses; ++pass) {
+      stage.left.template copy<kShape.sizeK>(pass, arguments.input, inputRows[pass], k,
+                                             Inputs::copiedRow(pass) < tile.count);
+      if constexpr (kShape.transposed) {
+        const int row = k + Weights::copiedRow(pass);
+        stage.right.template copy<kShape.columns>(pass, matrix, min(row, kShape.sizeK - 1),
+                                                  firstColumn, row < kShape.sizeK);
+      } else {
+        int column = firstColumn + Weights::copiedRow(pass);
+        if constexpr (kShape.columns % kGroupedTile != 0)
+          column = min(column, kShape.columns - 1);
+        stage.right.template copy<kShape.sizeK>(pass, matrix, column, k, true);
+      }
+    }
+  };
+  WarpSums sums;
+  sums.addStages<Stage, kStages>(ceilDiv(kShape.sizeK, kSizeK), tile.count, fetch);
+
+  // Through shared memory, so that the epilogue is compiled once and its stores are contiguous.
+  using Results = float2[kGroupedTile][kGroupedTile / 2 + 4];
+  static_assert(sizeof(Results) <= kStages * sizeof(Stage));
+  Results &results = dynamicShared<Results>();
+  awaitCopies();
+#pragma unroll
+  for (int m = 0; m < 4; ++m)
+#pragma unroll
+    for (int n = 0; n < 4; ++n)
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        results[sums.rowOf(m, half)][sums.columnOf(n) / 2] = {sums.tiles[m][n][2 * half],
+                                                              sums.tiles[m][n][2 * half + 1]};
+  __syncthreads();
+
+  constexpr int kPairs = kGroupedTile / 2;
+  const int pair = threadIndex() % kPairs, column = firstColumn + 2 * pair;
+  if (column >= kShape.columns)
+    return;
+#pragma unroll 1
+  for (int row = threadIndex() / kPairs; row < tile.count; row += kThreads / kPairs) {
+    const float2 result = results[row][pair];
+    arguments.epilogue(assignments[row], column / 2, result.x,
+                       column + 1 < kShape.columns ? result.y : 0);
+  }
+}
+
+} // namespace llmc
