@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cassert>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,20 +12,42 @@
 
 namespace llmc {
 
+/// Whose problem a failure is, for callers that answer each kind in their own way.
+enum class ErrorKind : uint8_t {
+  Other,
+  InvalidRequest, ///< A prompt or a setting was refused. The model is still good.
+  NotFinite,      ///< The model gave this request NaN or infinity. Others may succeed.
+  Device,         ///< The model can run no more steps.
+};
+
 /// Success, or one line that names the cause of a failure.
 class [[nodiscard]] Status {
 public:
   Status() = default;
   static Status failure(std::string message);
 
-  bool ok() const { return !message_; }
-  const std::string &message() const { return *message_; }
+  bool ok() const { return !failure_; }
+  const std::string &message() const { return failure_->message; }
+  ErrorKind kind() const { return failure_->kind; }
+  /// Printable lines that say more than the message, such as an excerpt of a file.
+  const std::string &details() const { return failure_->details; }
 
   /// Puts "context: " before a failure's message.
   Status within(std::string_view context) const;
+  // Like `within`, these leave a success as it is.
+  Status as(ErrorKind kind) const;
+  Status withDetails(std::string details) const;
 
 private:
-  std::optional<std::string> message_;
+  struct Failure {
+    std::string message, details;
+    ErrorKind kind = ErrorKind::Other;
+  };
+
+  template <typename Change>
+  Status changed(Change change) const;
+
+  std::shared_ptr<const Failure> failure_;
 };
 
 template <typename... Args>

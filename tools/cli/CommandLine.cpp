@@ -83,7 +83,7 @@ int runCommandLine(CLI::App &app, int argc, char **argv, const Status &outcome) 
     if (status.ok())
       continue;
     if (!failure.ok())
-      printError(failure.message());
+      printError(failure.message(), failure.details());
     failure = status;
   }
   endProcess(failure);

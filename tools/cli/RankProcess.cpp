@@ -104,7 +104,7 @@ void endProcess(const Status &outcome) {
     std::this_thread::sleep_for(kTimeForRankZero);
     silenceOutput(false);
   }
-  printError(outcome.message());
+  printError(outcome.message(), outcome.details());
   sayFarewell(Farewell::FailureReported);
 }
 

@@ -12,7 +12,6 @@ namespace {
 
 int firstWriteError = 0;
 bool silenced = false;
-std::string errorDetails;
 
 void printDiagnostic(std::string_view kind, std::string_view message) {
   if (silenced)
@@ -47,13 +46,11 @@ Status finishOutput() {
   return fail("cannot write the output: {}", std::strerror(firstWriteError));
 }
 
-void printError(std::string_view message) {
+void printError(std::string_view message, std::string_view details) {
   printDiagnostic("error", message);
-  if (!errorDetails.empty() && !silenced)
-    std::fputs(std::exchange(errorDetails, "").c_str(), stderr);
+  if (!silenced)
+    std::fwrite(details.data(), 1, details.size(), stderr);
 }
-
-void followNextErrorWith(std::string lines) { errorDetails = std::move(lines); }
 
 void printWarning(const std::string &message) { printDiagnostic("warning", message); }
 

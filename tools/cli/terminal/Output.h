@@ -23,11 +23,9 @@ bool outputIsLost();
 Status finishOutput();
 
 /// Each prints one line, with no control character.
-void printError(std::string_view message);
+void printError(std::string_view message, std::string_view details = {});
 void printWarning(const std::string &message);
 void printNote(std::string_view message);
-/// `lines` are whole and printable, and say more about the error, as an excerpt of a file does.
-void followNextErrorWith(std::string lines);
 
 /// `text` as a JSON string, with any invalid UTF-8 replaced.
 std::string jsonString(std::string_view text);

@@ -97,8 +97,7 @@ Result<OwningOpRef<ModuleOp>> Session::load(const std::string &input, bool confi
 Status Session::explain(Status status) const {
   if (status.ok() || firstError_.empty())
     return status;
-  followNextErrorWith(errorDetails_);
-  return Status::failure(firstError_);
+  return Status::failure(firstError_).withDetails(errorDetails_);
 }
 
 } // namespace llmc
