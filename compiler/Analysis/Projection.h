@@ -46,4 +46,8 @@ struct Projection {
 /// `body`, is given, reads them as if it had joined; a failure then says why it cannot.
 Result<Projection> analyseProjection(mlir::Block &body, mlir::Operation *consumer = nullptr);
 
+/// The `arith` and `math` ops that an epilogue may have, on every target, so that all run the same
+/// schedule. They are cheap, and work on floats.
+bool mayBeInEpilogue(mlir::Operation *elementwise);
+
 } // namespace llmc

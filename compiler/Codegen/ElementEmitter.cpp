@@ -78,6 +78,11 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
                       return index_.constant(term);
                     }));
   }
+  if (auto read = dyn_cast<CacheReadOp>(op))
+    return LLVM::LoadOp::create(
+        builder_, scalar,
+        address(pointers_[cast<BlockArgument>(read.getCache()).getArgNumber()], scalar,
+                offsetInPage(read.getType(), read.getPages(), indices)));
   if (isa<tensor::ConcatOp>(op))
     return concatElement(op, indices);
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
@@ -228,19 +233,33 @@ Value ElementEmitter::storedTensor(unsigned result) {
   return write ? write.getInput() : returned;
 }
 
+Value ElementEmitter::offsetInPage(Type type, Value pages, ValueRange indices) {
+  SmallVector<Value> inPage(indices);
+  inPage[1] = arith::IndexCastOp::create(builder_, builder_.getIndexType(),
+                                         element(pages, indices.take_front(kTokenAxes)));
+  return offsetOf(type, inPage);
+}
+
+Value ElementEmitter::offsetInCache(CacheWriteOp write, ValueRange indices) {
+  const RankedTensorType type = write.getInput().getType();
+  if (rowsOf(type) == Rows::Sequences)
+    return offsetInPage(type, write.getIndices(), indices);
+  // The cache is [pages, heads, kPageSize, headDim].
+  const Value at =
+      arith::IndexCastOp::create(builder_, builder_.getIndexType(),
+                                 element(write.getIndices(), indices.take_front(kTokenAxes)));
+  Value offset =
+      index_.add(index_.times(index_.divide(at, kPageSize), type.getDimSize(2)), indices[2]);
+  offset = index_.add(index_.times(offset, kPageSize), index_.remainder(at, kPageSize));
+  return index_.add(index_.times(offset, type.getDimSize(3)), indices[3]);
+}
+
 void ElementEmitter::store(unsigned result, ValueRange indices) {
   const Value tensor = storedTensor(result);
   Value offset;
   if (auto write =
           routine_.front().getTerminator()->getOperand(result).getDefiningOp<CacheWriteOp>()) {
-    // The cache is [pages, heads, kPageSize, headDim].
-    const Value slot =
-        arith::IndexCastOp::create(builder_, builder_.getIndexType(),
-                                   element(write.getSlots(), indices.take_front(kTokenAxes)));
-    const int64_t heads = write.getInput().getType().getDimSize(2);
-    offset = index_.add(index_.times(index_.divide(slot, kPageSize), heads), indices[2]);
-    offset = index_.add(index_.times(offset, kPageSize), index_.remainder(slot, kPageSize));
-    offset = index_.add(index_.times(offset, lastSize(tensor)), indices[3]);
+    offset = offsetInCache(write, indices);
   } else {
     offset = offsetOf(tensor.getType(), indices);
   }

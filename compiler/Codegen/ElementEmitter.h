@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/Codegen/Indices.h"
+#include "dialects/Transformer/Transformer.h"
 
 #include <map>
 
@@ -54,6 +55,9 @@ private:
   mlir::Value concatElement(mlir::Operation *concat, mlir::ValueRange indices);
   mlir::Value constantElement(mlir::DenseElementsAttr values, mlir::ValueRange indices);
   mlir::Value offsetOf(mlir::Type type, mlir::ValueRange indices);
+  /// In a cache that has a row of `type` in each page.
+  mlir::Value offsetInPage(mlir::Type type, mlir::Value pages, mlir::ValueRange indices);
+  mlir::Value offsetInCache(transformer::CacheWriteOp write, mlir::ValueRange indices);
   mlir::Value address(mlir::Value pointer, mlir::Type storage, mlir::Value offset);
 
   mlir::ImplicitLocOpBuilder &builder_;

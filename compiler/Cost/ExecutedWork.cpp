@@ -15,6 +15,7 @@ struct Steps {
   Count count = 1;
   int64_t tokens = 1, sequences = 1;
 
+  /// Each sequence has one pick.
   int64_t rows(Rows kind) const {
     return kind == Rows::One ? 1 : kind == Rows::Tokens ? tokens : sequences;
   }

@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/States.h"
 #include "compiler/Cost/Walks.h"
 #include "kernels/abi/Step.h"
 
@@ -6,9 +7,24 @@ using namespace mlir;
 
 namespace llmc::cost {
 
+namespace {
+
+/// With the pages that padding uses, and without any for prefixes.
+Count cacheBytes(exec::CacheOp cache, int64_t sequences, int64_t length, int64_t stepTokens) {
+  const StateGroup group = stateGroupOf(cache.getWindow(), cache.getPerSequence(), length);
+  Count pages = group.kind == StateKind::Paged ? 0 : group.mostPagesInUse(sequences, stepTokens);
+  if (const Count whole = Count(sequences) * pagesFor(length);
+      group.kind == StateKind::Paged || (group.kind == StateKind::Windowed && whole < pages))
+    pages = whole;
+  return (pages + group.reservedPages()) * pageBytesOf(cache);
+}
+
+} // namespace
+
 Memory measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
-  // The cache has one more page, to which padding tokens write.
-  const Count positions = Count(sequences) * roundUp(length, kPageSize) + kPageSize;
+  int64_t stepTokens = 0;
+  for (auto program : module.getOps<exec::ProgramOp>())
+    stepTokens = std::max(stepTokens, program.maxRows(transformer::Rows::Tokens));
   Memory memory;
   DenseSet<Attribute> weights;
   DenseSet<uint64_t> caches;
@@ -16,7 +32,7 @@ Memory measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
     memory.activations = std::max<Count>(memory.activations, *program.getArenaBytes());
     for (auto cache : program.getOps<exec::CacheOp>())
       if (caches.insert(cache.getNumber()).second)
-        memory.cache += positions * cache.getPositionBytes();
+        memory.cache += cacheBytes(cache, sequences, length, stepTokens);
     for (auto weight : program.getOps<exec::WeightOp>()) {
       if (!weights.insert(weight.getPieces()).second)
         continue;

@@ -72,11 +72,12 @@ private:
     if (op->hasAttr(kRecomputed) || cost->matrixFlops + cost->flopsPerVisibleToken == 0)
       return success();
 
-    const bool perSequence = rowsOf(op->getOperand(0).getType()) == Rows::Sequences;
+    const bool perSequence = rowsOf(op->getOperand(0).getType()) != Rows::Tokens &&
+                             hasTokenAxes(op->getOperand(0).getType());
     const Count rows = perSequence ? scenario_.batch : scenario_.tokens();
     const Count flops =
         rows * cost->matrixFlops +
-        scenario_.attentionFlops(cost->flopsPerVisibleToken, windowOf(op), scenario_.pairs);
+        scenario_.attentionFlops(cost->flopsPerVisibleToken, cost->window, scenario_.pairs);
     Count forward = isForward_ ? flops : 0;
     // This one op is the end of the forward pass and the start of the backward one.
     if (auto loss = dyn_cast<HeadLossOp>(op))

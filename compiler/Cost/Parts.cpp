@@ -11,7 +11,7 @@ namespace {
 
 /// The ops that give a model its structure.
 bool isLandmark(Operation *op) {
-  return isMatmul(op) || isa<AttentionOp, RouteOp, LayerOp, func::ReturnOp>(op);
+  return isMatmul(op) || isa<SequenceOpInterface, RouteOp, LayerOp, func::ReturnOp>(op);
 }
 
 SmallVector<Operation *> usersOf(Operation *op) { return llvm::to_vector(op->getUsers()); }
@@ -67,7 +67,7 @@ private:
   std::optional<Part> byKind(Operation *op) const {
     if (isa<EmbeddingOp, RotaryAnglesOp>(op))
       return Part::Embedding;
-    if (isa<AttentionOp>(op))
+    if (isa<SequenceOpInterface>(op))
       return Part::Attention;
     if (isa<RouteOp>(op))
       return Part::Router;
@@ -89,10 +89,10 @@ private:
     if (llvm::all_of(next, llvm::IsaPred<RouteOp>))
       return Part::Router;
     const auto leadsToAttention = [&](Operation *user) {
-      return isa<AttentionOp>(user) || known(user) == Part::Projections;
+      return isa<SequenceOpInterface>(user) || known(user) == Part::Projections;
     };
     if (llvm::all_of(next, leadsToAttention) ||
-        llvm::any_of(nearestLandmarks(op, producersOf), llvm::IsaPred<AttentionOp>))
+        llvm::any_of(nearestLandmarks(op, producersOf), llvm::IsaPred<SequenceOpInterface>))
       return Part::Projections;
     return Part::Mlp;
   }

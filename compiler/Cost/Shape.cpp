@@ -17,7 +17,7 @@ Result<BlockShape> readBlock(func::FuncOp function, int64_t hidden) {
   AttentionOp attention = *attentions.begin();
   BlockShape block{.queryWidth = tokenWidth(attention.getQuery().getType()),
                    .keyWidth = tokenWidth(attention.getKey().getType()),
-                   .window = windowOf(attention)};
+                   .window = attention.getTokenCost().window};
 
   std::map<Part, int64_t> multiplies;
   for (Operation &op :
@@ -50,7 +50,7 @@ Result<DecoderShape> readShape(ModuleOp module) {
   auto forward = functions.lookup<func::FuncOp>(kForward);
   DecoderShape shape{.vocabulary = tokenWidth(forward.getResultTypes()[0])};
   for (Operation &op : forward.getOps()) {
-    if (!isMatmul(&op) && !isa<AttentionOp>(op))
+    if (!isMatmul(&op) && !isa<SequenceOpInterface>(op))
       continue;
     if (partOf(&op) != Part::Head || shape.hidden > 0)
       return fail("it needs every matmul but the head to be in a layer");

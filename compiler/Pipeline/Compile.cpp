@@ -123,7 +123,7 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
                     .maxSequenceLength = options.maxSequenceLength,
                     .parameters = size.parameters,
                     .checkpoint = checkpointOf(module),
-                    .samplerBans = true};
+                    .triple = options.target.triple()};
 
   LLMC_TRY(runStages(module, Stage::Raise, Stage::Raise, options));
   // Only now is it known which matrices are quantized.
@@ -136,6 +136,7 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
   LLMC_TRY(addRoutines(module, options.target, options.tuning, artifact));
   artifact.placement = {options.placement.policy, options.placement.budgetBytes};
   addPrograms(module, artifact);
+  LLMC_TRY(planRoutines(artifact).within("the model does not fit an artifact"));
   return artifact;
 }
 

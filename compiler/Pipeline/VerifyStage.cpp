@@ -32,7 +32,7 @@ const char *afterRaise(Operation *op) {
 const char *afterDerive(Operation *op) {
   if (auto step = dyn_cast<func::FuncOp>(op); step && step.isPublic() && step.getNumArguments() > 0)
     return "takes arguments in place of step arrays";
-  return isa<AttentionOp, PositionsOp>(op) ? "still takes whole sequences" : nullptr;
+  return isa<SequenceOpInterface, PositionsOp>(op) ? "still takes whole sequences" : nullptr;
 }
 
 const char *afterShard(Operation *op) {

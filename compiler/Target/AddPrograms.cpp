@@ -1,13 +1,12 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/States.h"
 #include "compiler/Cost/Counts/MemoryProfile.h"
 #include "compiler/Target/ArtifactBuilder.h"
 #include "dialects/Exec/Exec.h"
-#include "kernels/abi/Step.h"
 
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <map>
+#include <span>
 
 using namespace mlir;
 
@@ -17,24 +16,22 @@ namespace {
 using Space = BufferRef::Space;
 using Kind = Command::Kind;
 
-static_assert(transformer::getMaxEnumValForStepArray() + 1 == kStepBufferCount &&
-              static_cast<int>(transformer::StepArray::LastTokens) ==
-                  static_cast<int>(StepBuffer::LastTokens));
-static_assert(static_cast<int>(transformer::Rows::Sequences) ==
-              static_cast<int>(RowKind::Sequences));
+static_assert(static_cast<int>(transformer::Rows::Picks) == static_cast<int>(RowKind::Picks));
 
 static_assert(static_cast<int>(transformer::Role::Adapter) ==
               static_cast<int>(WeightRole::Adapter));
 
-Phase phaseOf(StringRef program) {
-  return llvm::StringSwitch<Phase>(program)
-      .Case(kPrefill, Phase::Prefill)
-      .Case(kDecode, Phase::Decode)
-      .Case(kScore, Phase::Score)
-      .Case(kTrain, Phase::Train)
-      .Case(kEvaluate, Phase::Evaluate)
-      .Case(kUpdate, Phase::Update)
-      .Case(kSettle, Phase::Settle);
+template <typename Enum>
+Enum named(std::span<const std::string_view> names, std::string_view name) {
+  return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+}
+
+/// The item's place in a table, which it joins if it is new.
+template <typename Item>
+int32_t intern(std::vector<Item> &table, const Item &item) {
+  if (!llvm::is_contained(table, item))
+    table.push_back(item);
+  return static_cast<int32_t>(llvm::find(table, item) - table.begin());
 }
 
 Share convertShare(exec::ShareAttr attribute) {
@@ -93,12 +90,13 @@ public:
   }
 
   Program convert(exec::ProgramOp op) {
-    Program program{.phase = phaseOf(op.getSymName()),
+    Program program{.phase = named<Phase>(kProgramNames, op.getSymName()),
                     .tokenBuckets = *op.getTokenBuckets(),
                     .sequenceBuckets = *op.getSequenceBuckets(),
                     .contextBuckets = *op.getContextBuckets(),
                     .arenaBytes = static_cast<int64_t>(*op.getArenaBytes()),
-                    .hostArenaBytes = static_cast<int64_t>(*op.getHostArenaBytes())};
+                    .hostArenaBytes = static_cast<int64_t>(*op.getHostArenaBytes()),
+                    .pickBuckets = op.getPickBuckets().value_or(ArrayRef<int64_t>())};
     for (Operation &each : *op.getBody())
       if (auto offloaded = dyn_cast<exec::OffloadedOp>(each))
         addOffloaded(offloaded, useOf(program.phase));
@@ -107,8 +105,6 @@ public:
     MemoryProfile profile = profileMemory(op);
     program.arenaProfile = std::move(profile.arena);
     program.poolProfile = std::move(profile.pool);
-    addScratch(program, Kind::Dispatch, program.arenaBytes);
-    addScratch(program, Kind::HostTask, program.hostArenaBytes);
     return program;
   }
 
@@ -131,13 +127,9 @@ private:
       return {alloc.getHost() ? Space::HostArena : Space::Arena,
               static_cast<int64_t>(*alloc.getOffset())};
     if (auto array = buffer.getDefiningOp<exec::StepArrayOp>())
-      return {Space::Step, static_cast<int64_t>(array.getArray())};
-    if (auto cache = buffer.getDefiningOp<exec::CacheOp>()) {
-      std::vector<int64_t> &pageBytes = artifact_.cachePageBytes;
-      pageBytes.resize(std::max<size_t>(pageBytes.size(), cache.getNumber() + 1));
-      pageBytes[cache.getNumber()] = cache.getPositionBytes() * kPageSize;
-      return {Space::Cache, static_cast<int64_t>(cache.getNumber())};
-    }
+      return {Space::Step, addStepArray(array)};
+    if (auto cache = buffer.getDefiningOp<exec::CacheOp>())
+      return {Space::State, addState(cache)};
     if (auto state = buffer.getDefiningOp<exec::WeightStateOp>()) {
       constexpr Space kByArray[] = {Space::Gradient, Space::Master, Space::FirstMoment,
                                     Space::SecondMoment};
@@ -179,18 +171,25 @@ private:
     return command;
   }
 
-  /// A stream runs one routine at a time, so its routines share one area at the arena's end.
-  void addScratch(Program &program, Kind kind, int64_t &arenaBytes) const {
-    std::map<int32_t, int64_t> areas;
-    for (const Command &command : program.commands)
-      if (command.kind == kind)
-        areas[command.stream] =
-            std::max(areas[command.stream], artifact_.routines[command.routine].scratchBytes);
-    for (auto &[stream, area] : areas)
-      area = std::exchange(arenaBytes, arenaBytes + roundUp(area, 256));
-    for (Command &command : program.commands)
-      if (command.kind == kind)
-        command.scratchOffset = areas[command.stream];
+  int32_t groupOf(int64_t window, bool perSequence) {
+    return intern(artifact_.stateGroups,
+                  stateGroupOf(window, perSequence, artifact_.maxSequenceLength));
+  }
+
+  int64_t addStepArray(exec::StepArrayOp array) {
+    const auto role = named<StepRole>(kStepRoleNames, stringifyEnum(array.getArray()));
+    const bool perSequence = role == StepRole::PreviousPages || role == StepRole::NextPages;
+    return intern(artifact_.stepArrays,
+                  {role, isByStateGroup(role) ? groupOf(array.getWindow(), perSequence) : 0});
+  }
+
+  int64_t addState(exec::CacheOp cache) {
+    std::vector<StateBuffer> &states = artifact_.states;
+    states.resize(std::max<size_t>(states.size(), cache.getNumber() + 1));
+    states[cache.getNumber()] = {groupOf(cache.getWindow(), cache.getPerSequence()),
+                                 cache.getPerSequence() ? DataType::F32 : artifact_.dataType,
+                                 pageBytesOf(cache)};
+    return static_cast<int64_t>(cache.getNumber());
   }
 
   Artifact &artifact_;
@@ -204,6 +203,7 @@ private:
 void addPrograms(ModuleOp module, Artifact &artifact) {
   for (const exec::OffloadOp offload : module.getOps<exec::OffloadOp>())
     artifact.placement.offloads.push_back(convertOffload(offload));
+  artifact.stepArrays = requiredStepArrays();
   ProgramConverter converter(artifact);
   for (const exec::ProgramOp program : module.getOps<exec::ProgramOp>())
     artifact.programs.push_back(converter.convert(program));

@@ -41,7 +41,7 @@ Status addRoutines(ModuleOp module, const Architecture &target,
                    const std::vector<TuningRecord> &tuning, Artifact &artifact) {
   auto code = module.lookupSymbol<ModuleOp>(kCodeModule);
   const llvm::StringMap<RoutineLimits> limits = findLimits(module);
-  TunedPlanner planner(tuning, artifact);
+  ProblemPlanner planner(tuning, artifact);
 
   // Module 0 is the generated code. Each distinct CUDA source follows.
   std::vector<std::string> sources(1);

@@ -2,6 +2,8 @@
 
 #include "kernels/cuda/plan/HopperLibraries.h"
 
+#include "llvm/TargetParser/Host.h"
+
 #include "llvm/ADT/StringRef.h"
 
 namespace llmc {
@@ -27,6 +29,10 @@ std::string hostLevel() { return "generic"; }
 constexpr int kComputeCapabilities[] = {80, 86, 87, 89, 90, 100, 103, 110, 120, 121};
 
 } // namespace
+
+std::string Architecture::triple() const {
+  return isCuda() ? "nvptx64-nvidia-cuda" : llvm::sys::getProcessTriple();
+}
 
 std::unique_ptr<KernelLibrary> Architecture::kernelLibrary() const {
   if (name == kHopperArchitecture)

@@ -12,6 +12,7 @@ struct Architecture {
 
   bool isCuda() const { return computeCapability > 0; }
   bool hasDependentLaunch() const { return computeCapability >= 90; }
+  std::string triple() const;
   std::unique_ptr<KernelLibrary> kernelLibrary() const;
   std::unique_ptr<TrainingKernelLibrary> trainingLibrary() const;
 

@@ -5,9 +5,6 @@
 
 namespace llmc {
 
-/// Whether an `arith` or `math` op can be printed.
-bool hasCudaSpelling(mlir::Operation *op);
-
 /// The definition of `epilogue` that kernels/problems/KernelLibrary.h asks for.
 std::string printCudaEpilogue(mlir::func::FuncOp function);
 

@@ -30,8 +30,7 @@ Result<std::unique_ptr<llvm::TargetMachine>> machineFor(const Architecture &targ
     if (llvm::cl::Option *option = llvm::cl::getRegisteredOptions().lookup(kNoVectorizer))
       option->addOccurrence(0, kNoVectorizer, "true");
   });
-  const llvm::Triple triple(target.isCuda() ? "nvptx64-nvidia-cuda"
-                                            : llvm::sys::getProcessTriple());
+  const llvm::Triple triple(target.triple());
   std::string error;
   const llvm::Target *backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (!backend)

@@ -92,13 +92,13 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
   const ArrayRef<int64_t> epilogueBuffers =
       code->getAttrOfType<DenseI64ArrayAttr>(kOperandsAttribute);
   const Epilogue epilogue = describeEpilogue(projection, results, routine, code, target);
-  const auto plan = [&](const auto &problem, ValueRange operands) {
+  const auto plan = [&]<typename Problem>(const Problem &problem, ValueRange operands) {
     auto buffers =
         llvm::map_to_vector(operands, [&](Value each) { return routine.bufferOf(each); });
     llvm::append_range(buffers, epilogueBuffers);
-    return withBuffers(isTransposed(matmul) ? target.trainingLibrary()->planTransposed(problem)
-                                            : routine.planner->plan(problem, target),
-                       buffers);
+    return routine.planner->plan(isTransposed(matmul) ? KernelProblem(Transposed<Problem>{problem})
+                                                      : KernelProblem(problem),
+                                 buffers, target);
   };
 
   const DataType activationType = target.kernelLibrary()->activationType(routine.modelType);
@@ -124,47 +124,47 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
   return plan(problem, {input, weight, gain, shift});
 }
 
-RoutinePlan planTunedOp(const RoutineView &routine, const Architecture &target) {
-  Operation *op = *func::FuncOp(routine.function).getOps<TunedOpInterface>().begin();
+/// As trainingProblemOf().
+KernelProblem problemOf(Operation *op, const RoutineView &routine, SmallVector<int64_t> &buffers) {
   const RoutineLimits &limits = routine.limits;
   const Value input = op->getOperand(0);
-  const auto plan = [&]<typename Problem>(const Problem &problem) {
-    if constexpr (std::is_convertible_v<Problem, OpenProblem>)
-      return withBuffers(routine.planner->plan(problem, target), routine.buffersOf(op));
-    else
-      return withBuffers(target.kernelLibrary()->plan(problem), routine.buffersOf(op));
-  };
   if (isa<SampleOp>(op))
-    return plan(SamplingProblem{limits.rows, lastSize(input)});
+    return SamplingProblem{limits.rows, lastSize(input)};
   if (auto route = dyn_cast<RouteOp>(op))
-    return plan(RoutingProblem{limits.rows, lastSize(input), lastSize(route.getExperts()),
-                               route.getRenormalize()});
+    return RoutingProblem{limits.rows, lastSize(input), lastSize(route.getExperts()),
+                          route.getRenormalize()};
   if (auto attention = dyn_cast<PagedAttentionOp>(op))
-    return plan(AttentionProblem{.maxRows = limits.rows,
-                                 .maxSequences = limits.sequences,
-                                 .maxContext = limits.context,
-                                 .pagesPerBatchSlot = ceilDiv(limits.context, kPageSize),
-                                 .heads = tensorType(input).getDimSize(2),
-                                 .kvHeads = static_cast<int64_t>(attention.getKvHeads()),
-                                 .headDim = lastSize(input),
-                                 .cacheType = routine.modelType,
-                                 .scale = attention.getScale().convertToFloat(),
-                                 .softCap = softCapOf(attention),
-                                 .window = routine.windowOf(attention.getWindow())});
+    return AttentionProblem{.maxRows = limits.rows,
+                            .maxSequences = limits.sequences,
+                            .maxContext = limits.context,
+                            .pagesPerBatchSlot = ceilDiv(limits.context, kPageSize),
+                            .heads = tensorType(input).getDimSize(2),
+                            .kvHeads = static_cast<int64_t>(attention.getKvHeads()),
+                            .headDim = lastSize(input),
+                            .cacheType = routine.modelType,
+                            .scale = attention.getScale().convertToFloat(),
+                            .softCap = softCapOf(attention),
+                            .window = routine.windowOf(attention.getWindow())};
   if (auto collective = dyn_cast<CollectiveOp>(op))
-    return planCollective({.kind = static_cast<CollectiveKind>(collective.getKind()),
-                           .axes = static_cast<AxisSet>(collective.getAxes()),
-                           .ranks = static_cast<int64_t>(collective.getRanks()),
-                           .maxRows = limits.rows,
-                           .width = tokenWidth(input.getType()),
-                           .scatterRun = static_cast<int64_t>(collective.getScatterRun()),
-                           .gatherRun = static_cast<int64_t>(collective.getGatherRun()),
-                           .type = routine.storageOf(input)},
-                          target.computeCapability);
+    return CollectiveProblem{.kind = static_cast<CollectiveKind>(collective.getKind()),
+                             .axes = static_cast<AxisSet>(collective.getAxes()),
+                             .ranks = static_cast<int64_t>(collective.getRanks()),
+                             .maxRows = limits.rows,
+                             .width = tokenWidth(input.getType()),
+                             .scatterRun = static_cast<int64_t>(collective.getScatterRun()),
+                             .gatherRun = static_cast<int64_t>(collective.getGatherRun()),
+                             .type = routine.storageOf(input)};
   if (auto total = dyn_cast<TotalSquaresOp>(op))
-    return planCollective(SquareSumExchange{static_cast<AxisSet>(total.getAxes())});
+    return SquareSumExchange{static_cast<AxisSet>(total.getAxes())};
+  return trainingProblemOf(op, routine, buffers);
+}
+
+RoutinePlan planTunedOp(const RoutineView &routine, const Architecture &target) {
+  Operation *op = *func::FuncOp(routine.function).getOps<TunedOpInterface>().begin();
+  SmallVector<int64_t> buffers = routine.buffersOf(op);
+  const KernelProblem problem = problemOf(op, routine, buffers);
   const bool onHost = routine.function->hasAttr(exec::kHostAttribute);
-  return planTrainingOp(op, routine, *(onHost ? Architecture() : target).trainingLibrary());
+  return routine.planner->plan(problem, buffers, onHost ? Architecture() : target);
 }
 
 } // namespace
@@ -192,15 +192,6 @@ DataType RoutineView::storageOf(Value value) const {
 
 int64_t RoutineView::windowOf(std::optional<uint64_t> window) const {
   return window && std::cmp_less(*window, limits.context) ? *window : 0;
-}
-
-RoutinePlan withBuffers(RoutinePlan plan, ArrayRef<int64_t> buffers) {
-  for (Variant &variant : plan.routine.variants)
-    for (Launch &launch : variant.launches)
-      for (Argument &argument : launch.arguments)
-        if (argument.kind == Argument::Kind::Operand)
-          argument.value = buffers[argument.value];
-  return plan;
 }
 
 RoutinePlan planRoutine(const RoutineView &routine, func::FuncOp code, const Architecture &target) {

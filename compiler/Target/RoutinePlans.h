@@ -1,7 +1,7 @@
 // Chooses the kernels for one routine.
 #pragma once
 
-#include "compiler/Target/TunedPlanner.h"
+#include "compiler/Target/ProblemPlanner.h"
 #include "dialects/Exec/Exec.h"
 
 namespace llmc {
@@ -16,7 +16,7 @@ struct RoutineView {
   mlir::func::FuncOp function;
   RoutineLimits limits;
   DataType modelType;
-  TunedPlanner *planner; ///< For the problems that leave choices open.
+  ProblemPlanner *planner;
 
   /// For an argument or a result; -1 for a value in between.
   int64_t bufferOf(mlir::Value value) const;
@@ -40,10 +40,9 @@ inline constexpr int32_t kGeneratedModule = -2;
 RoutinePlan planRoutine(const RoutineView &routine, mlir::func::FuncOp code,
                         const Architecture &target);
 
-RoutinePlan planTrainingOp(mlir::Operation *op, const RoutineView &routine,
-                           const TrainingKernelLibrary &library);
-
-/// Renumbers a library's plan. `buffers` has the routine's buffer for each operand of the problem.
-RoutinePlan withBuffers(RoutinePlan plan, llvm::ArrayRef<int64_t> buffers);
+/// `buffers` starts as buffersOf(op), and ends with the routine's buffer for each of the problem's
+/// operands.
+KernelProblem trainingProblemOf(mlir::Operation *op, const RoutineView &routine,
+                                llvm::SmallVector<int64_t> &buffers);
 
 } // namespace llmc

@@ -61,9 +61,8 @@ PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine,
 
 } // namespace
 
-RoutinePlan planTrainingOp(Operation *op, const RoutineView &routine,
-                           const TrainingKernelLibrary &library) {
-  SmallVector<int64_t> buffers = routine.buffersOf(op);
+KernelProblem trainingProblemOf(Operation *op, const RoutineView &routine,
+                                SmallVector<int64_t> &buffers) {
   // The region of a sum over tokens may go on to accumulate it.
   auto accumulate = dyn_cast<AccumulateOp>(op->getNextNode());
   if (accumulate)
@@ -72,54 +71,57 @@ RoutinePlan planTrainingOp(Operation *op, const RoutineView &routine,
   const int64_t rows = routine.limits.rows;
   const DataType type = routine.modelType;
 
-  const RoutinePlan plan =
-      TypeSwitch<Operation *, RoutinePlan>(op)
-          .Case([&](OuterProductOp outer) {
-            const int64_t columns = lastSize(outer.getGradient()),
-                          sizeK = lastSize(outer.getInput());
-            if (!outer.getExperts())
-              return library.plan(OuterProductProblem{rows, columns, sizeK, type, adds});
-            return library.plan(GroupedOuterProductProblem{
-                rows, outer.getType().getDimSize(0), lastSize(outer.getExperts()), columns, sizeK,
-                outer.getInput().getType().getRank() == 4, type, adds});
-          })
-          .Case<SumTokensOp, AccumulateOp>([&](auto sum) {
-            // A static tensor is one row.
-            return library.plan(ColumnSumProblem{rows, tokenWidth(sum.getInput().getType()),
-                                                 routine.storageOf(sum.getInput()),
-                                                 adds || isa<AccumulateOp>(op)});
-          })
-          .Case([&](ScatterRowsOp scatter) {
-            return library.plan(
-                ScatterProblem{rows, scatter.getType().getDimSize(0), lastSize(scatter), adds});
-          })
-          .Case<PackedAttentionOp, AttentionGradientOp>([&](auto attention) {
-            return library.plan(attentionProblem(attention, routine, buffers));
-          })
-          .Case([&](HeadLossOp loss) {
-            // The weight stands in for an output that is not asked for.
-            const auto bufferOr = [&](Value value) {
-              return routine.bufferOf(value ? value : loss.getWeight());
-            };
-            const Value weightGradient =
-                loss.getWeightSum() ? loss.getWeightSum() : loss.getWeightGradient();
-            buffers.resize(HeadLossProblem::kLogprobs);
-            buffers.append({bufferOr(loss.getLogprobs()), bufferOr(loss.getInputGradient()),
-                            bufferOr(weightGradient)});
-            return library.plan(HeadLossProblem{rows, loss.getWeight().getType().getDimSize(0),
-                                                lastSize(loss.getInput()), type, softCapOf(loss),
-                                                loss.getInputGradient() != nullptr,
-                                                weightGradient != nullptr, !loss.getWeightSum()});
-          })
-          .Case([&](SquareSumOp sum) {
-            return library.plan(SquareSumProblem{static_cast<int64_t>(sum.getElements()),
-                                                 static_cast<int64_t>(sum.getCopies())});
-          })
-          .Case([&](AdamWOp update) {
-            return library.plan(AdamWProblem{update.getWeight().getType().getNumElements(),
-                                             routine.storageOf(update.getWeight())});
-          });
-  return withBuffers(plan, buffers);
+  return TypeSwitch<Operation *, KernelProblem>(op)
+      .Case([&](OuterProductOp outer) -> KernelProblem {
+        const int64_t columns = lastSize(outer.getGradient()), sizeK = lastSize(outer.getInput());
+        if (!outer.getExperts())
+          return OuterProductProblem{rows, columns, sizeK, type, adds};
+        return GroupedOuterProductProblem{rows,
+                                          outer.getType().getDimSize(0),
+                                          lastSize(outer.getExperts()),
+                                          columns,
+                                          sizeK,
+                                          outer.getInput().getType().getRank() == 4,
+                                          type,
+                                          adds};
+      })
+      .Case<SumTokensOp, AccumulateOp>([&](auto sum) {
+        // A static tensor is one row.
+        return ColumnSumProblem{rows, tokenWidth(sum.getInput().getType()),
+                                routine.storageOf(sum.getInput()), adds || isa<AccumulateOp>(op)};
+      })
+      .Case([&](ScatterRowsOp scatter) {
+        return ScatterProblem{rows, scatter.getType().getDimSize(0), lastSize(scatter), adds};
+      })
+      .Case<PackedAttentionOp, AttentionGradientOp>(
+          [&](auto attention) { return attentionProblem(attention, routine, buffers); })
+      .Case([&](HeadLossOp loss) {
+        // The weight stands in for an output that is not asked for.
+        const auto bufferOr = [&](Value value) {
+          return routine.bufferOf(value ? value : loss.getWeight());
+        };
+        const Value weightGradient =
+            loss.getWeightSum() ? loss.getWeightSum() : loss.getWeightGradient();
+        buffers.resize(HeadLossProblem::kLogprobs);
+        buffers.append({bufferOr(loss.getLogprobs()), bufferOr(loss.getInputGradient()),
+                        bufferOr(weightGradient)});
+        return HeadLossProblem{rows,
+                               loss.getWeight().getType().getDimSize(0),
+                               lastSize(loss.getInput()),
+                               type,
+                               softCapOf(loss),
+                               loss.getInputGradient() != nullptr,
+                               weightGradient != nullptr,
+                               !loss.getWeightSum()};
+      })
+      .Case([&](SquareSumOp sum) {
+        return SquareSumProblem{static_cast<int64_t>(sum.getElements()),
+                                static_cast<int64_t>(sum.getCopies())};
+      })
+      .Case([&](AdamWOp update) {
+        return AdamWProblem{update.getWeight().getType().getNumElements(),
+                            routine.storageOf(update.getWeight())};
+      });
 }
 
 } // namespace llmc

@@ -27,6 +27,8 @@ void ExecDialect::initialize() {
 int64_t ProgramOp::maxRows(transformer::Rows rows) {
   if (rows == transformer::Rows::One)
     return 1;
+  if (rows == transformer::Rows::Picks && getPickBuckets())
+    return getPickBuckets()->back();
   return (rows == transformer::Rows::Tokens ? getTokenBuckets() : getSequenceBuckets())->back();
 }
 

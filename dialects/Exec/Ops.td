@@ -71,12 +71,13 @@ def Exec_ProgramOp : Exec_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock,
                                          NoRegionArguments]> {
   let summary = "One kind of step: prefill, decode, score, train, evaluate, update or settle";
   let description = [{
-    Bucketing adds the three lists of sizes, and memory planning the sizes of the arenas.
+    Bucketing adds the lists of sizes, and memory planning the sizes of the arenas.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<DenseI64ArrayAttr>:$token_buckets,
                        OptionalAttr<DenseI64ArrayAttr>:$sequence_buckets,
                        OptionalAttr<DenseI64ArrayAttr>:$context_buckets,
-                       OptionalAttr<I64Attr>:$arena_bytes, OptionalAttr<I64Attr>:$host_arena_bytes);
+                       OptionalAttr<I64Attr>:$arena_bytes, OptionalAttr<I64Attr>:$host_arena_bytes,
+                       OptionalAttr<DenseI64ArrayAttr>:$pick_buckets);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $region";
   let extraClassDeclaration = [{
@@ -115,15 +116,19 @@ def Exec_WeightStateOp : Exec_BufferOp<"weight_state"> {
 }
 
 def Exec_CacheOp : Exec_BufferOp<"cache"> {
-  let summary = "One buffer of the paged KV cache; all programs share those of equal number";
-  let arguments = (ins Exec_Count:$number, Exec_Count:$position_bytes);
-  let assemblyFormat = "$number `position_bytes` $position_bytes attr-dict";
+  let summary = "The pages of one state; all programs share those of equal number";
+  let description = [{ `bytes` are those of a position, or with `per_sequence` of a sequence. }];
+  let arguments = (ins Exec_Count:$number, Exec_Count:$bytes,
+                       DefaultValuedAttr<I64Attr, "0">:$window, UnitAttr:$per_sequence);
+  let assemblyFormat = [{
+    $number `bytes` $bytes (`window` $window^)? (`per_sequence` $per_sequence^)? attr-dict
+  }];
 }
 
 def Exec_StepArrayOp : Exec_BufferOp<"step_array"> {
   let summary = "One of the arrays through which the host drives a step";
-  let arguments = (ins Transformer_StepArray:$array);
-  let assemblyFormat = "$array attr-dict";
+  let arguments = (ins Transformer_StepArray:$array, DefaultValuedAttr<I64Attr, "0">:$window);
+  let assemblyFormat = "$array (`window` $window^)? attr-dict";
 }
 
 def Exec_OffloadOp : Exec_Op<"offload", [HasParent<"::mlir::ModuleOp">]> {

@@ -11,6 +11,16 @@ struct TokenCost {
   int64_t matrixFlops = 0;
   int64_t flopsPerVisibleToken = 0; ///< Attention's matrix work for each position that it sees.
   int64_t elementwiseFlops = 0;
+  int64_t window = 0; ///< The most positions that a token sees; 0 is all before it.
+  /// For each of them, matrix work that the kernel does again and the model does not ask for.
+  int64_t repeatedFlopsPerVisibleToken = 0;
+};
+
+/// One state of a SequenceOpInterface.
+struct StateShape {
+  int64_t width = 0;        ///< Its elements for each position, or for the sequence.
+  int64_t window = 0;       ///< The last positions that are read; 0 is all.
+  bool perSequence = false; ///< Such state is kept in f32, and any other in the model's type.
 };
 
 /// An einsum with one letter for each factor, such as "bti,oi->bto". An axis that is a product of
@@ -63,6 +73,10 @@ class RowReduction : public mlir::OpTrait::TraitBase<Op, RowReduction> {};
 /// Names memory that the runtime provides, and computes nothing.
 template <typename Op>
 class BufferSource : public mlir::OpTrait::TraitBase<Op, BufferSource> {};
+
+/// Is sharded as one op, so that its parts agree on a split, and is decomposed before fusion.
+template <typename Op>
+class Expands : public mlir::OpTrait::TraitBase<Op, Expands> {};
 
 /// Sums over the step's tokens, with a kernel that can also add to what its output holds.
 template <typename Op>

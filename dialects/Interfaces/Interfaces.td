@@ -39,6 +39,26 @@ def DifferentiableOpInterface : LlmcOpInterface<"DifferentiableOpInterface"> {
                                       "::mlir::Value":$gradient)>];
 }
 
+def SequenceOpInterface : LlmcOpInterface<"SequenceOpInterface"> {
+  let description = [{
+    An op whose result for a token depends on the tokens before it. A model states it on whole
+    sequences, and a step replaces it by one of two forms on packed ones. Any other op treats each
+    token alone.
+  }];
+  let methods = [
+    InterfaceMethod<"What a sequence must keep between steps.",
+                    "::llvm::SmallVector<::llmc::StateShape>", "getStates">,
+    InterfaceMethod<[{
+        Builds the results for the tokens of one step, with a `transformer.cache` for each state.
+        An op that touches one declares its effects.
+      }], "::llvm::SmallVector<::mlir::Value>", "buildServingForm",
+      (ins "::mlir::ImplicitLocOpBuilder &":$builder, "::mlir::ValueRange":$states)>,
+    InterfaceMethod<"Builds the results for whole sequences, from ops that have derivatives.",
+                    "::llvm::SmallVector<::mlir::Value>", "buildTrainingForm",
+                    (ins "::mlir::ImplicitLocOpBuilder &":$builder)>
+  ];
+}
+
 def TunedOpInterface : LlmcOpInterface<"TunedOpInterface"> {
   let description = [{
     An op that a kernel library runs. Its codes say how that kernel needs values stored: a letter
@@ -73,6 +93,7 @@ def Elemental : LlmcTrait<"Elemental">;
 def View : LlmcTrait<"View">;
 def RowReduction : LlmcTrait<"RowReduction">;
 def BufferSource : LlmcTrait<"BufferSource">;
+def Expands : LlmcTrait<"Expands">;
 def SumsTokens : LlmcTrait<"SumsTokens">;
 
 #endif

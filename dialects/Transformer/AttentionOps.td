@@ -41,7 +41,7 @@ def Transformer_RopeOp : Transformer_MathOp<"rope", [
 }
 
 def Transformer_AttentionOp : Transformer_MathOp<"attention", [
-    AllTypesMatch<["query", "result"]>, AllTypesMatch<["key", "value"]>]> {
+    OnSequences, AllTypesMatch<["query", "result"]>, AllTypesMatch<["key", "value"]>]> {
   let summary = "Causal attention, with grouped heads, a window and a soft cap";
   let description = [{
     `result = softmax(cap(query . key * scale)) . value` over the token's own and earlier positions,

@@ -15,8 +15,8 @@ def Transformer_Dialect : Dialect {
   let description = [{
     An activation is `tensor<?x?x...xf32>`: batch, length, then static axes. The two dynamic sizes
     are the same throughout a function, so no op takes them as operands. In a derived step they
-    mean replica and packed tokens, and a tensor with the encoding `"sequences"` has one row for
-    each sequence instead.
+    mean replica and packed tokens, and a tensor with the encoding `"sequences"` or `"picks"` has one
+    row for each sequence, or for each token that is picked, instead.
 
     Values are f32 here. The compile's data type decides how they are stored.
     Elementwise work uses `arith` and `math` on tensors. Any op may have a `scope` string, which
@@ -78,6 +78,7 @@ defvar Decomposes = DeclareOpInterfaceMethods<DecomposableOpInterface>;
 defvar Differentiable = DeclareOpInterfaceMethods<DifferentiableOpInterface>;
 defvar NamesResults = DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>;
 defvar Costed = DeclareOpInterfaceMethods<CostOpInterface>;
+defvar OnSequences = DeclareOpInterfaceMethods<SequenceOpInterface>;
 defvar Composite = DeclareOpInterfaceMethods<CompositeOpInterface>;
 
 class StorageCodes<string codes> : NativeOpTrait<"HasStorageCodes"> {

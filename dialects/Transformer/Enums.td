@@ -24,7 +24,8 @@ def Transformer_Reduction : Transformer_Enum<"Reduction", "a reduction", [
 def Transformer_Rows : Transformer_Enum<"Rows", "what a tensor has one row for", [
   I32EnumAttrCase<"One", 0, "one">,
   I32EnumAttrCase<"Tokens", 1, "tokens">,
-  I32EnumAttrCase<"Sequences", 2, "sequences">
+  I32EnumAttrCase<"Sequences", 2, "sequences">,
+  I32EnumAttrCase<"Picks", 3, "picks">
 ]>;
 
 // Numbered as the artifact format numbers it.
@@ -41,34 +42,40 @@ def Transformer_FusionKind : Transformer_Enum<"FusionKind", "the road to machine
   I32EnumAttrCase<"Library", 2, "library">
 ]>;
 
-// This and the next three are numbered as the artifact format numbers them.
+// Named as the artifact names them, in runtime/artifact/StepArray.h.
+def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives a step", [
+  I32EnumAttrCase<"Tokens", 0, "tokens">,
+  I32EnumAttrCase<"Positions", 1, "positions">,
+  I32EnumAttrCase<"BatchSlots", 2, "batch_slots">,
+  I32EnumAttrCase<"CacheIndices", 3, "cache_indices">,
+  I32EnumAttrCase<"Targets", 4, "targets">,
+  I32EnumAttrCase<"TokensBefore", 5, "tokens_before">,
+  I32EnumAttrCase<"PreviousPages", 6, "previous_pages">,
+  I32EnumAttrCase<"NextPages", 7, "next_pages">,
+  I32EnumAttrCase<"Starts", 8, "starts">,
+  I32EnumAttrCase<"LastRows", 9, "last_rows">,
+  I32EnumAttrCase<"PickRows", 10, "pick_rows">,
+  I32EnumAttrCase<"Settings", 11, "settings">,
+  I32EnumAttrCase<"BlockTable", 12, "block_table">,
+  I32EnumAttrCase<"SeenTokens", 13, "seen_tokens">,
+  I32EnumAttrCase<"LastTokens", 14, "last_tokens">,
+  I32EnumAttrCase<"Picked", 15, "picked">,
+  I32EnumAttrCase<"Candidates", 16, "candidates">,
+  I32EnumAttrCase<"Logprobs", 17, "logprobs">,
+  I32EnumAttrCase<"LossWeights", 18, "loss_weights">,
+  I32EnumAttrCase<"TokensAfter", 19, "tokens_after">,
+  I32EnumAttrCase<"LoraScale", 20, "lora_scale">,
+  I32EnumAttrCase<"Optimizer", 21, "optimizer">,
+  I32EnumAttrCase<"Coordinates", 22, "coordinates">
+]>;
+
+// This and the next two are numbered as the artifact format numbers them.
 def Transformer_Exchange : Transformer_Enum<"Exchange", "a kind of collective", [
   I32EnumAttrCase<"AllReduce", 0, "all_reduce">,
   I32EnumAttrCase<"AllReduceMax", 1, "all_reduce_max">,
   I32EnumAttrCase<"AllGather", 2, "all_gather">,
   I32EnumAttrCase<"ReduceScatter", 3, "reduce_scatter">,
   I32EnumAttrCase<"AllToAll", 4, "all_to_all">
-]>;
-
-def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives a step", [
-  I32EnumAttrCase<"Tokens", 0, "tokens">,
-  I32EnumAttrCase<"Positions", 1, "positions">,
-  I32EnumAttrCase<"BatchSlots", 2, "batch_slots">,
-  I32EnumAttrCase<"Slots", 3, "slots">,
-  I32EnumAttrCase<"Targets", 4, "targets">,
-  I32EnumAttrCase<"Starts", 5, "starts">,
-  I32EnumAttrCase<"LastRows", 6, "last_rows">,
-  I32EnumAttrCase<"Settings", 7, "settings">,
-  I32EnumAttrCase<"BlockTable", 8, "block_table">,
-  I32EnumAttrCase<"SeenTokens", 9, "seen_tokens">,
-  I32EnumAttrCase<"LastTokens", 10, "last_tokens">,
-  I32EnumAttrCase<"Picked", 11, "picked">,
-  I32EnumAttrCase<"Candidates", 12, "candidates">,
-  I32EnumAttrCase<"Logprobs", 13, "logprobs">,
-  I32EnumAttrCase<"LossWeights", 14, "loss_weights">,
-  I32EnumAttrCase<"LoraScale", 15, "lora_scale">,
-  I32EnumAttrCase<"Optimizer", 16, "optimizer">,
-  I32EnumAttrCase<"Coordinates", 17, "coordinates">
 ]>;
 
 def Transformer_Role : Transformer_Enum<"Role", "what training does to a weight", [

@@ -10,6 +10,11 @@ TokenCost perElement(Value value, int64_t flops) {
   return {.elementwiseFlops = flops * tokenWidth(value.getType())};
 }
 
+TokenCost attentionCost(auto attention) {
+  return {.flopsPerVisibleToken = 4 * tokenWidth(attention.getQuery().getType()),
+          .window = static_cast<int64_t>(attention.getWindow().value_or(0))};
+}
+
 /// Counting exp, erf and tanh as one operation each.
 int64_t flopsOf(Nonlinearity function) {
   switch (function) {
@@ -64,9 +69,7 @@ ColumnPairing RopeOp::getColumnPairing() {
   return {lastSize(getInput()), getInterleaved() ? 1 : lastSize(getCos())};
 }
 
-TokenCost AttentionOp::getTokenCost() {
-  return {.flopsPerVisibleToken = 4 * tokenWidth(getType())};
-}
+TokenCost AttentionOp::getTokenCost() { return attentionCost(*this); }
 
 TokenCost RouteOp::getTokenCost() { return perElement(getLogits(), 4); }
 
@@ -90,18 +93,18 @@ TokenCost SplatOp::getTokenCost() { return {}; }
 
 TokenCost FeedTokensOp::getTokenCost() { return {}; }
 TokenCost CacheWriteOp::getTokenCost() { return {}; }
+TokenCost CacheReadOp::getTokenCost() { return {}; }
 TokenCost GatherRowsOp::getTokenCost() { return {}; }
 TokenCost SampleOp::getTokenCost() { return perElement(getLogits(), 1); }
 TokenCost LogprobOp::getTokenCost() { return perElement(getLogits(), 4); }
-TokenCost PagedAttentionOp::getTokenCost() {
-  return {.flopsPerVisibleToken = 4 * tokenWidth(getType())};
-}
-TokenCost PackedAttentionOp::getTokenCost() {
-  return {.flopsPerVisibleToken = 4 * tokenWidth(getQuery().getType())};
-}
-/// Twice the forward pass. The scores that a flash kernel computes again are not the model's work.
+TokenCost PagedAttentionOp::getTokenCost() { return attentionCost(*this); }
+TokenCost PackedAttentionOp::getTokenCost() { return attentionCost(*this); }
+/// Twice the forward pass. A flash kernel keeps no scores, so it multiplies queries and keys again.
 TokenCost AttentionGradientOp::getTokenCost() {
-  return {.flopsPerVisibleToken = 8 * tokenWidth(getQuery().getType())};
+  TokenCost cost = attentionCost(*this);
+  cost.repeatedFlopsPerVisibleToken = cost.flopsPerVisibleToken / 2;
+  cost.flopsPerVisibleToken *= 2;
+  return cost;
 }
 
 TokenCost ActivationGradientOp::getTokenCost() {

@@ -5,8 +5,6 @@ using namespace mlir;
 namespace llmc::transformer {
 namespace {
 
-constexpr StringLiteral kPerSequence = "sequences";
-
 bool areStaticSizes(ArrayRef<int64_t> sizes) {
   int64_t elements = 1;
   for (const int64_t size : sizes) {
@@ -52,15 +50,16 @@ RankedTensorType withLastSize(Type type, int64_t size) {
   return tensor.clone(sizes);
 }
 
-RankedTensorType perSequence(Type type) {
+RankedTensorType withRows(Type type, Rows rows) {
   return cast<RankedTensorType>(type).cloneWithEncoding(
-      StringAttr::get(type.getContext(), kPerSequence));
+      rows == Rows::Tokens ? Attribute() : StringAttr::get(type.getContext(), stringifyEnum(rows)));
 }
 
 Rows rowsOf(Type type) {
   if (!hasTokenAxes(type))
     return Rows::One;
-  return type == perSequence(type) ? Rows::Sequences : Rows::Tokens;
+  const auto encoding = dyn_cast_if_present<StringAttr>(cast<RankedTensorType>(type).getEncoding());
+  return encoding ? symbolizeRows(encoding).value_or(Rows::Tokens) : Rows::Tokens;
 }
 
 } // namespace llmc::transformer

@@ -29,7 +29,4 @@ inline int64_t lastSize(mlir::Value value) { return tensorType(value).getShape()
 mlir::RankedTensorType withTokenShape(mlir::Type like, llvm::ArrayRef<int64_t> shape);
 mlir::RankedTensorType withLastSize(mlir::Type type, int64_t size);
 
-/// The same tensor with one row for each sequence.
-mlir::RankedTensorType perSequence(mlir::Type type);
-
 } // namespace llmc::transformer

@@ -7,9 +7,10 @@ include "mlir/Interfaces/ControlFlowInterfaces.td"
 
 def Transformer_StepArrayOp : Transformer_Op<"step_array", [Pure, BufferSource]> {
   let summary = "One of the arrays through which the host drives a step";
-  let arguments = (ins Transformer_StepArray:$array);
+  let description = [{ Caches with a `window` have their own indices and block table. }];
+  let arguments = (ins Transformer_StepArray:$array, DefaultValuedAttr<I64Attr, "0">:$window);
   let results = (outs AnyTypeOf<[RankedTensorOf<[I32, F32]>, Transformer_State]>:$result);
-  let assemblyFormat = "$array attr-dict `:` type($result)";
+  let assemblyFormat = "$array (`window` $window^)? attr-dict `:` type($result)";
 }
 
 def Transformer_FeedTokensOp : Transformer_Op<"feed_tokens", [
@@ -26,25 +27,40 @@ def Transformer_FeedTokensOp : Transformer_Op<"feed_tokens", [
 }
 
 def Transformer_CacheOp : Transformer_Op<"cache", [Pure, BufferSource]> {
-  let summary = "A paged cache of keys or of values";
+  let summary = "One state of a sequence op, such as attention's keys";
   let description = [{
     `number` tells apart the caches of one function; each layer that applies the function has its
-    own. A position holds `width` elements.
+    own. It has `width` elements for each position, of which a `window` above 0 keeps only the last,
+    or with `per_sequence` that many for each sequence.
   }];
-  let arguments = (ins I64Attr:$number, ConfinedAttr<I64Attr, [IntPositive]>:$width);
+  let arguments = (ins I64Attr:$number, ConfinedAttr<I64Attr, [IntPositive]>:$width,
+                       DefaultValuedAttr<I64Attr, "0">:$window, UnitAttr:$per_sequence);
   let results = (outs Transformer_State:$result);
-  let assemblyFormat = "$number `width` $width attr-dict";
+  let assemblyFormat = [{
+    $number `width` $width (`window` $window^)? (`per_sequence` $per_sequence^)? attr-dict
+  }];
 }
 
 def Transformer_CacheWriteOp : Transformer_Op<"cache_write", [Columnwise, Costed]> {
-  let summary = "Stores each token's heads in its slot of a cache, in place";
-  let description = [{ The result is the same memory, for the ops that must see the write. }];
+  let summary = "Stores each row in a cache, in place";
+  let description = [{
+    A token's heads go to its index, `page * 16 + offset`. A row for a sequence fills the page that
+    its index names. The result is the same memory, for the ops that must see the write.
+  }];
   let arguments = (ins Transformer_Heads:$input, Arg<Transformer_State, "", [MemWrite]>:$cache,
-                       Transformer_TokenIntegers:$slots);
+                       Transformer_TokenIntegers:$indices);
   let results = (outs Transformer_State:$result);
   let assemblyFormat = [{
-    $input `to` $cache `at` $slots attr-dict `:` type($input) `,` type($slots)
+    $input `to` $cache `at` $indices attr-dict `:` type($input) `,` type($indices)
   }];
+}
+
+def Transformer_CacheReadOp : Transformer_Op<"cache_read", [Costed, Elemental]> {
+  let summary = "Gives each row the page of a per-sequence cache that it names";
+  let arguments = (ins Arg<Transformer_State, "", [MemRead]>:$cache,
+                       Transformer_TokenIntegers:$pages);
+  let results = (outs Transformer_Heads:$result);
+  let assemblyFormat = "$cache `at` $pages attr-dict `:` type($pages) `to` type($result)";
 }
 
 def Transformer_PagedAttentionOp : Transformer_Op<"paged_attention", [
@@ -67,7 +83,7 @@ def Transformer_PagedAttentionOp : Transformer_Op<"paged_attention", [
 
 def Transformer_GatherRowsOp : Transformer_Op<"gather_rows", [
     Pure, Costed, Shardable, Decomposes, Elemental]> {
-  let summary = "Picks one token's row for each sequence";
+  let summary = "Takes one token's row for each sequence, or for each pick";
   let arguments = (ins AnyRankedTensor:$input, Transformer_TokenIntegers:$rows);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
@@ -76,7 +92,7 @@ def Transformer_GatherRowsOp : Transformer_Op<"gather_rows", [
 }
 
 def Transformer_SampleOp : Transformer_Op<"sample", [Costed, Tuned<"w">]> {
-  let summary = "Picks each sequence's next token, or its beam candidates, by its own settings";
+  let summary = "Picks a token from each row, or beam candidates, by the row's own settings";
   let arguments = (ins Transformer_Hidden:$logits, Arg<Transformer_State, "", [MemRead]>:$settings,
                        Arg<Transformer_State, "", [MemRead, MemWrite]>:$seen_tokens,
                        Arg<Transformer_State, "", [MemWrite]>:$last_tokens,

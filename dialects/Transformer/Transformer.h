@@ -28,6 +28,8 @@ inline constexpr llvm::StringLiteral kLayerPlaceholder = "{layer}";
 inline constexpr llvm::StringLiteral kExpertPlaceholder = "{expert}";
 
 Rows rowsOf(mlir::Type type);
+/// The same activation with a row for each token, sequence or pick.
+mlir::RankedTensorType withRows(mlir::Type type, Rows rows);
 
 /// Gives the elementwise ops of `arith` and `math` their derivatives.
 void attachElementwiseGradients(mlir::MLIRContext &context);

@@ -1,4 +1,5 @@
-// The arguments of the library calls that the CUDA device makes.
+// The arguments of the library calls that the CUDA device makes. Artifacts hold them, so a
+// new one goes at the end, and a call may leave it out.
 #pragma once
 
 #include <cstdint>

@@ -16,7 +16,7 @@ inline constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
 
 enum class Symbol : uint8_t {
   One,
-  Rows,      ///< The dispatch's own row count: the step's tokens, or its sequences.
+  Rows,      ///< The dispatch's own row count: the step's tokens, sequences or picks.
   Sequences, ///< Sequences in the step.
   Context,   ///< A bound on the positions that any sequence in the step has, new ones included.
 };
@@ -109,12 +109,25 @@ struct Variant {
   bool operator==(const Variant &) const = default;
 };
 
+/// What `llmc tune` measured for one of a planner's choices.
+struct TunedChoice {
+  std::string name;
+  int64_t lastRow = 0, value = 0;
+
+  bool operator==(const TunedChoice &) const = default;
+};
+
 struct Routine {
   std::string name;
   /// The first that fits is run. The last fits everything.
   std::vector<Variant> variants;
   int64_t scratchBytes = 0;
   int64_t counterBytes = 0;
+
+  /// If the runtime's own kernels serve it, a file has only these, and loading plans the rest.
+  std::string problem;                  ///< As kernels/problems/KernelProblem.h spells it.
+  std::vector<int64_t> problemOperands; ///< The dispatch's operand for each of the problem's.
+  std::vector<TunedChoice> choices;
 
   const Variant &select(int64_t rows, bool decoding) const {
     for (const Variant &variant : variants)

@@ -13,7 +13,8 @@ inline constexpr int kMaxCandidates = 256;
 /// Picked in place of a token if a logit is NaN or +infinity, or if all are -infinity.
 inline constexpr int kNotFinite = -1;
 
-/// How one sequence picks its next token. Filters apply in transformers' order: repetition
+/// How one token is picked. New fields go at the end, since older CUDA artifacts read the first.
+/// Filters apply in transformers' order: repetition
 /// penalty, bans, temperature, top-k, top-p, min-p.
 struct SamplingSettings {
   unsigned long long stream; ///< Names the random stream.
@@ -29,6 +30,9 @@ struct SamplingSettings {
   int candidates;
   int minKept; ///< Top-k, top-p and min-p keep at least this many tokens.
   int bans;    ///< The row of SeenTokens that holds the tokens that it may not pick; 0 is none.
+  /// If not 0, the picked token also becomes the first Candidate. Its score is its log-probability
+  /// under the logits as the model gave them.
+  int reportsLogprob;
 };
 
 /// One continuation of a beam. A row of them is sorted by descending key, then by token.

@@ -15,4 +15,7 @@ struct OptimizerSettings {
   double sumOfSquares;    ///< Over all gradients, before clipping.
 };
 
+/// The settings without the sum, which is the part that the host decides.
+inline constexpr int kHostSettingsBytes = sizeof(OptimizerSettings) - sizeof(double);
+
 } // namespace llmc

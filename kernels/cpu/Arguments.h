@@ -1,8 +1,7 @@
 // The names and arguments of the prebuilt CPU kernels: all that the planner knows of them.
 // The operands are described in kernels/problems/KernelLibrary.h.
 //
-// Artifacts call these by name, with scratch that they sized by the constants here. So all of it is
-// frozen: a kernel that needs other arguments or more scratch gets a new name, beside the old one.
+// No file holds any of this: the runtime plans its calls when it loads an artifact.
 #pragma once
 
 #include "kernels/abi/DataType.h"
@@ -13,8 +12,8 @@
 
 namespace llmc::cpu {
 
-inline constexpr char kMatmulKernel[] = "cpu.product";
-inline constexpr char kGroupedMatmulKernel[] = "cpu.grouped_product";
+inline constexpr char kMatmulKernel[] = "cpu.matmul";
+inline constexpr char kGroupedMatmulKernel[] = "cpu.grouped_matmul";
 inline constexpr char kAttentionKernel[] = "cpu.attention";
 inline constexpr char kSamplingKernel[] = "cpu.sampling";
 inline constexpr char kRoutingKernel[] = "cpu.routing";

@@ -25,15 +25,20 @@ float topOf(Scores scores) {
   return maxOf(top);
 }
 
-void logSoftmax(std::span<float> scores) {
-  const float top = topOf(scores);
-  if (!std::isfinite(top))
-    return;
-  const double total = weighAround(scores, -kInfinity, Likelihood{top, 1}).above;
-  const auto logTotal = static_cast<float>(std::log(total));
-  for (float &score : scores)
-    score = (score - top) - logTotal;
-}
+/// Turns scores into log-probabilities. It leaves a row alone whose top is not finite.
+struct LogSoftmax {
+  float top = 0, logTotal = 0;
+
+  static LogSoftmax of(Scores scores) {
+    const float top = topOf(scores);
+    if (!std::isfinite(top))
+      return {};
+    const double total = weighAround(scores, -kInfinity, Likelihood{top, 1}).above;
+    return {top, static_cast<float>(std::log(total))};
+  }
+
+  float operator()(float score) const { return (score - top) - logTotal; }
+};
 
 /// Applies `change` to the scores of the tokens in a bit set.
 template <typename Change>
@@ -130,8 +135,10 @@ void sampleRow(const SamplingArguments &sampling, int64_t row, float *spare) {
   if (settings.batchSlot >= 0 && settings.repetitionPenalty != 1)
     seen = sampling.seenTokens + settings.batchSlot * setWords;
 
+  const LogSoftmax logSoftmax =
+      beam || settings.reportsLogprob ? LogSoftmax::of(scores) : LogSoftmax();
   if (beam)
-    logSoftmax(scores);
+    std::ranges::transform(scores, scores.begin(), logSoftmax);
   if (seen)
     changeScores(scores, seen, [penalty = settings.repetitionPenalty](float score) {
       return score < 0 ? score * penalty : score / penalty;
@@ -154,6 +161,12 @@ void sampleRow(const SamplingArguments &sampling, int64_t row, float *spare) {
 
   const int token = std::max(places[0].token, 0);
   sampling.picked[row] = places[0].token < 0 ? kNotFinite : token;
+  if (!beam && settings.reportsLogprob) {
+    float logit = scores[token];
+    if (seen && (seen[token / 32] >> (token % 32) & 1))
+      logit = logit < 0 ? logit / settings.repetitionPenalty : logit * settings.repetitionPenalty;
+    sampling.candidates[row * kMaxCandidates] = {token, logSoftmax(logit), 0};
+  }
   if (!beam && settings.batchSlot >= 0)
     sampling.lastTokens[settings.batchSlot] = token;
   if (!beam && seen)

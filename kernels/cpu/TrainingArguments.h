@@ -1,6 +1,5 @@
 // The names and arguments of the prebuilt CPU kernels that only training uses.
-// The operands are described in kernels/problems/TrainingKernelLibrary.h. Frozen, as Arguments.h
-// is.
+// The operands are described in kernels/problems/TrainingKernelLibrary.h.
 #pragma once
 
 #include "kernels/abi/Training.h"
@@ -8,9 +7,9 @@
 
 namespace llmc::cpu {
 
-inline constexpr char kTransposedMatmulKernel[] = "cpu.transposed_product";
+inline constexpr char kTransposedMatmulKernel[] = "cpu.transposed_matmul";
 /// Takes GroupedMatmulArguments.
-inline constexpr char kGroupedTransposedMatmulKernel[] = "cpu.grouped_transposed_product";
+inline constexpr char kGroupedTransposedMatmulKernel[] = "cpu.grouped_transposed_matmul";
 inline constexpr char kOuterProductKernel[] = "cpu.outer_product";
 inline constexpr char kGroupedOuterProductKernel[] = "cpu.grouped_outer_product";
 inline constexpr char kColumnSumKernel[] = "cpu.column_sum";

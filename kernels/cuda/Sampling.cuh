@@ -35,16 +35,21 @@ struct Leader {
   }
 };
 
-LLMC_DEVICE void applyLogSoftmax(ScoreRow row) {
-  const float best = blockMax(Leader::of(row).score);
-  if (best == infinity())
-    return;
-  float total = 0;
-  row.forEach([&](int, float score) { total += expf(score - best); });
-  const float logTotal = logf(blockReduce<Sum, kSamplerThreads>(total));
-  row.forEach([&](int token, float score) { row.scores[token] = score - best - logTotal; });
-  __syncthreads();
-}
+/// Turns scores into log-probabilities. It leaves a row with a NaN alone.
+struct LogSoftmax {
+  float best = 0, logTotal = 0;
+
+  LLMC_DEVICE static LogSoftmax of(ScoreRow row) {
+    const float best = blockMax(Leader::of(row).score);
+    if (best == infinity())
+      return {};
+    float total = 0;
+    row.forEach([&](int, float score) { total += expf(score - best); });
+    return {best, logf(blockReduce<Sum, kSamplerThreads>(total))};
+  }
+
+  LLMC_DEVICE float operator()(float score) const { return score - best - logTotal; }
+};
 
 /// Applies `change` to the scores of the tokens in a bit set.
 template <typename Change>
@@ -164,8 +169,18 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   unsigned *seen = arguments.seenTokens + max(settings.batchSlot, 0) * setWords;
   Candidate *candidates = arguments.candidates + size_t{blockIdx.x} * kMaxCandidates;
 
-  if (forBeams)
-    applyLogSoftmax(row);
+  // It waits for the pick in shared memory, as the filters need all of the registers.
+  __shared__ float logTotals[2];
+  if (forBeams || settings.reportsLogprob) {
+    const LogSoftmax logSoftmax = LogSoftmax::of(row);
+    if (forBeams)
+      row.forEach([&](int token, float score) { row.scores[token] = logSoftmax(score); });
+    if (threadIndex() == 0) {
+      logTotals[0] = logSoftmax.best;
+      logTotals[1] = logSoftmax.logTotal;
+    }
+    __syncthreads();
+  }
   if (penalized)
     changeScores(row, seen, [penalty = settings.repetitionPenalty](float score) {
       return score < 0 ? score * penalty : score / penalty;
@@ -199,6 +214,12 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   if (threadIndex() != 0)
     return;
   arguments.picked[blockIdx.x] = token;
+  if (settings.reportsLogprob) {
+    float logit = row.scores[token];
+    if (penalized && (seen[token / 32] >> token % 32 & 1))
+      logit = logit < 0 ? logit / settings.repetitionPenalty : logit * settings.repetitionPenalty;
+    candidates[0] = {token, LogSoftmax{logTotals[0], logTotals[1]}(logit), 0};
+  }
   if (settings.batchSlot >= 0)
     arguments.lastTokens[settings.batchSlot] = token;
   if (penalized)

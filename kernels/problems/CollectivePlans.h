@@ -4,6 +4,8 @@
 #include "kernels/abi/Collective.h"
 #include "kernels/problems/KernelLibrary.h"
 
+#include <functional>
+
 namespace llmc {
 
 /// The input is [rows, width]. A scattering collective deals its elements out to the ranks in turn,
@@ -17,6 +19,9 @@ struct CollectiveProblem {
   int64_t maxRows = 1, width = 0;
   int64_t scatterRun = 0, gatherRun = 0;
   DataType type = DataType::F32; ///< Of both operands.
+
+  /// Of a row of the larger operand.
+  int64_t wholeWidth() const { return width * (kind == CollectiveKind::AllGather ? ranks : 1); }
 };
 
 /// Sums OptimizerSettings::sumOfSquares, in its one operand, over a group.
@@ -24,8 +29,17 @@ struct SquareSumExchange {
   AxisSet axes = 0;
 };
 
-/// `computeCapability` is 0 for the CPU.
-RoutinePlan planCollective(const CollectiveProblem &problem, int computeCapability);
-RoutinePlan planCollective(const SquareSumExchange &problem);
+/// A copy between an operand, which has the ranks' runs in turns, and their parts one by one.
+struct Interleaving {
+  Argument source, destination;
+  Argument turns;
+  int64_t ranks = 1, runBytes = 0, rowBytes = 0;
+  bool separates = false; ///< Whether the source is the operand.
+};
+
+/// `interleave` gives the target's kernel for such a copy.
+Routine planCollective(const CollectiveProblem &problem,
+                       const std::function<Launch(const Interleaving &)> &interleave);
+Routine planCollective(const SquareSumExchange &problem);
 
 } // namespace llmc

@@ -1,7 +1,7 @@
 // Plans a problem with given answers to its planner's choices.
 #pragma once
 
-#include "kernels/problems/ProblemText.h"
+#include "kernels/tuning/ProblemText.h"
 
 #include <map>
 

@@ -121,6 +121,7 @@ class Result(Sized):
         ("text_size", c_size_t),
         ("logprobs", POINTER(c_float)),
         ("logprob_count", c_size_t),
+        ("cached_count", c_size_t),
     ]
 
 

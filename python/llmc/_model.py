@@ -5,7 +5,8 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar, Unpack
 
 from . import _library as c
@@ -18,7 +19,7 @@ _FINISH_REASONS: dict[int, Any] = {1: "eos", 2: "stop", 3: "length"}
 
 
 class Model:
-    """Any thread may use it. It runs one call at a time, and does not hold the GIL meanwhile.
+    """Any thread may use it. Calls are batched together, and do not hold the GIL.
 
     An artifact is executable code: load only those that you trust.
     """
@@ -46,7 +47,9 @@ class Model:
         )
         self._handle = ctypes.c_void_p()
         c.check(c.load().llmc_model_load(_path(path), options, self._handle))
-        self._lock = threading.Lock()  # Keeps the handle from being freed during a call.
+        self._calls = 0  # The handle is freed only when there are none.
+        self._closed = False
+        self._changed = threading.Condition()
         self._process = os.getpid()
         self._free = weakref.finalize(self, _free_in, self._process, self._handle)
         self._free.atexit = False  # A stream that was left open may still be running then.
@@ -66,9 +69,11 @@ class Model:
         )
 
     def close(self) -> None:
-        """Frees the model's memory, once a running call has ended."""
+        """Frees the model's memory, once the running calls have ended."""
         if self._process == os.getpid():
-            with self._lock:
+            with self._changed:
+                self._closed = True
+                self._changed.wait_for(lambda: self._calls == 0)
                 self._free()
 
     def __enter__(self) -> Self:
@@ -99,6 +104,19 @@ class Model:
     def score_batch(self, prompts: Iterable[Prompt]) -> list[Score]:
         return self._start(c.load().llmc_score, prompts, {}, _score).outcome()
 
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._changed:
+            if self._closed:
+                raise Error("the model is closed")
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._calls -= 1
+                self._changed.notify_all()
+
     def _require_one_rank(self, method: str) -> None:
         if self.info.ranks > 1:
             raise Error(f"only rank 0 of a sharded model gets answers, so call {method}_batch")
@@ -119,9 +137,7 @@ class Model:
 
         def run(callbacks: c.Callbacks) -> list[Answer]:
             library, settings, results = c.load(), c.Settings(), ctypes.c_void_p()
-            with self._lock:
-                if not self._free.alive:
-                    raise Error("the model is closed")
+            with self._in_use():
                 c.check(library.llmc_settings_defaults(self._handle, settings))
                 apply_settings(settings, changes)
                 for request in requests:
@@ -154,6 +170,8 @@ def _completion(result: c.Result) -> Completion:
         tokens=result.tokens[: result.token_count],
         text=ctypes.string_at(result.text, result.text_size).decode() if result.text else None,
         finish_reason=_FINISH_REASONS[result.finish],
+        logprobs=result.logprobs[: result.logprob_count],
+        cached_tokens=result.cached_count,
     )
 
 

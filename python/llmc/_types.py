@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Required, TypedDict
 
 PathLike = str | os.PathLike[str]
@@ -56,6 +56,8 @@ class Settings(TypedDict, total=False):
     begin_suppress_tokens: Sequence[int] | None
     bad_words_ids: Sequence[Sequence[int]] | None
     no_repeat_ngram_size: int | None
+    logprobs: bool | None
+    reuse_prefix: bool | None
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,9 @@ class Completion:
     tokens: list[int]
     text: str | None  # None without a tokenizer.
     finish_reason: Literal["eos", "stop", "length"]
+    logprobs: list[float] = field(default_factory=list)  # Of each new token, if asked for.
+    # Equal answers stay equal, whether or not their prompts were reused.
+    cached_tokens: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)

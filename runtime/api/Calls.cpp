@@ -4,17 +4,25 @@
 #include "runtime/api/Results.h"
 #include "runtime/api/Structs.h"
 
+#include <set>
+
 namespace llmc::api {
 namespace {
 
-/// What both kinds of client do. `Base` is one of them.
-template <typename Base>
-class Call : public Base {
+llmc_finish finishOf(FinishReason reason) {
+  constexpr llmc_finish kByReason[] = {LLMC_FINISH_EOS, LLMC_FINISH_STOP, LLMC_FINISH_LENGTH,
+                                       LLMC_FINISH_SCORED, LLMC_FINISH_CANCELLED};
+  return kByReason[static_cast<int>(reason)];
+}
+
+class Call final : public Client {
 public:
-  Call(std::vector<Request> requests, const llmc_callbacks &callbacks)
+  Call(std::vector<Request> requests, const llmc_callbacks &callbacks, bool hasTokenizer)
       : callbacks_(callbacks), requests_(std::move(requests)), answers_(requests_.size()) {
-    for (size_t place = 0; place < requests_.size(); ++place)
+    for (size_t place = 0; place < requests_.size(); ++place) {
       answers_[place].prompt = requests_[place].prompt;
+      answers_[place].hasText = hasTokenizer && requests_[place].use == PromptUse::Generation;
+    }
   }
 
   std::optional<Result<Request>> next() override {
@@ -28,19 +36,36 @@ public:
                       (callbacks_.should_cancel && callbacks_.should_cancel(callbacks_.user) != 0);
   }
 
+  void stream(const Output &more) override {
+    if (stopped_)
+      return;
+    answers_[answered_].output.append(more);
+    if (!callbacks_.on_piece || requests_[answered_].use == PromptUse::Scoring)
+      return;
+    const llmc_piece piece{.size = sizeof piece,
+                           .request = answered_,
+                           .tokens = more.tokens.data(),
+                           .token_count = more.tokens.size(),
+                           .text = more.text.c_str(),
+                           .text_size = more.text.size()};
+    stopped_ = callbacks_.on_piece(callbacks_.user, &piece) != 0;
+  }
+
+  void answer(const Result<Completion> &completion) override {
+    if (stopped_)
+      return;
+    refusal_ = withinRequest(completion.status(), answered_, answers_.size());
+    stopped_ = !completion.ok();
+    if (stopped_)
+      return;
+    answers_[answered_].finish = finishOf(completion->reason);
+    answers_[answered_++].cachedTokens = completion->cachedTokens;
+  }
+
   const Status &refusal() const { return refusal_; }
   std::vector<Answer> &answers() { return answers_; }
 
-protected:
-  /// The answer that `outcome` completes. Null if it is a refusal, or the call has stopped.
-  Answer *accept(const Status &outcome) {
-    if (!stopped_ && !outcome.ok()) {
-      refusal_ = withinRequest(outcome, answered_, answers_.size());
-      stopped_ = true;
-    }
-    return stopped_ ? nullptr : &answers_[answered_++];
-  }
-
+private:
   const llmc_callbacks callbacks_;
   std::vector<Request> requests_;
   std::vector<Answer> answers_;
@@ -50,85 +75,25 @@ protected:
   Status refusal_;
 };
 
-class Generation final : public Call<GenerationClient> {
-public:
-  static constexpr PromptUse kUse = PromptUse::Generation;
-  using Call::Call;
-
-  Status run(llmc_model &model) {
-    if (model.parser->tokenizer())
-      for (Answer &answer : answers_)
-        answer.text.emplace();
-    return model.engine->generate(*this, model.parser->tokenizer());
-  }
-
-  void stream(std::span<const int32_t> tokens, std::string_view text) override {
-    if (stopped_)
-      return;
-    Answer &answer = answers_[answered_];
-    answer.tokens.insert(answer.tokens.end(), tokens.begin(), tokens.end());
-    if (answer.text)
-      answer.text->append(text);
-    if (!callbacks_.on_piece)
-      return;
-    const std::string terminated(text);
-    const llmc_piece piece{.size = sizeof piece,
-                           .request = answered_,
-                           .tokens = tokens.data(),
-                           .token_count = tokens.size(),
-                           .text = terminated.c_str(),
-                           .text_size = terminated.size()};
-    stopped_ = callbacks_.on_piece(callbacks_.user, &piece) != 0;
-  }
-
-  void answer(const Result<Completion> &completion) override {
-    if (Answer *answer = accept(completion.status()))
-      answer->finish = completion->reason == FinishReason::Eos    ? LLMC_FINISH_EOS
-                       : completion->reason == FinishReason::Stop ? LLMC_FINISH_STOP
-                                                                  : LLMC_FINISH_LENGTH;
-  }
-};
-
-class Scoring final : public Call<ScoringClient> {
-public:
-  static constexpr PromptUse kUse = PromptUse::Scoring;
-  using Call::Call;
-
-  Status run(llmc_model &model) { return model.engine->score(*this); }
-
-  void answer(const Result<std::vector<float>> &logprobs) override {
-    if (Answer *answer = accept(logprobs.status())) {
-      answer->finish = LLMC_FINISH_SCORED;
-      answer->logprobs = *logprobs;
-    }
-  }
-};
-
 /// Other ranks are in the engine by now, and must hear that the call has no work for them.
-template <typename Kind>
 llmc_error *refuse(llmc_model &model, llmc_error_kind kind, const Status &reason) {
-  if (model.info.ranks > 1)
-    if (llmc_error *error = errorOf(LLMC_ERROR_RUN, Kind({}, {}).run(model)))
-      return error;
+  model.loaded->engine().releaseFollowers();
   return errorOf(kind, reason);
 }
 
-/// Needs the model's lock.
-template <typename Kind>
-llmc_error *runLocked(llmc_model &model, const llmc_request *requests, size_t count,
+llmc_error *answerAll(llmc_model &model, PromptUse use, const llmc_request *requests, size_t count,
                       const llmc_callbacks *callbacks, llmc_results **results) {
   const bool leads = model.info.rank == 0;
   const Result<llmc_callbacks> hooks = readStruct(leads ? callbacks : nullptr);
-  const auto given =
-      readRequests(model, requests, leads ? count : 0, Kind::kUse == PromptUse::Generation);
+  const auto given = readRequests(model, requests, leads ? count : 0, use == PromptUse::Generation);
   if (!hooks.ok() || !given.ok())
-    return refuse<Kind>(model, LLMC_ERROR_USAGE, hooks.ok() ? given.status() : hooks.status());
-  Result<std::vector<Request>> prepared = prepareRequests(model, *given, Kind::kUse);
+    return refuse(model, LLMC_ERROR_USAGE, hooks.ok() ? given.status() : hooks.status());
+  Result<std::vector<Request>> prepared = prepareRequests(model, *given, use);
   if (!prepared.ok())
-    return refuse<Kind>(model, LLMC_ERROR_REQUEST, prepared.status());
+    return refuse(model, LLMC_ERROR_REQUEST, prepared.status());
 
-  Kind call(*std::move(prepared), *hooks);
-  if (llmc_error *error = errorOf(LLMC_ERROR_RUN, call.run(model)))
+  Call call(*std::move(prepared), *hooks, model.loaded->parser().tokenizer() != nullptr);
+  if (llmc_error *error = errorOf(LLMC_ERROR_RUN, answerInOrder(model.loaded->engine(), call)))
     return error;
   if (llmc_error *error = errorOf(LLMC_ERROR_REQUEST, call.refusal()))
     return error;
@@ -137,21 +102,21 @@ llmc_error *runLocked(llmc_model &model, const llmc_request *requests, size_t co
   return nullptr;
 }
 
-template <typename Kind>
-llmc_error *run(llmc_model *model, const llmc_request *requests, size_t count,
+llmc_error *run(llmc_model *model, PromptUse use, const llmc_request *requests, size_t count,
                 const llmc_callbacks *callbacks, llmc_results **results) {
+  // On a mesh, the other ranks could not know where such a call comes among their own.
+  thread_local std::set<const llmc_model *> calling;
   if (results)
     *results = nullptr;
   return withoutExceptions(LLMC_ERROR_RUN, [&] {
     if (!model)
       return errorOf(LLMC_ERROR_USAGE, fail("model is NULL"));
-    const std::lock_guard lock(model->mutex);
-    if (std::exchange(model->running, true))
+    if (!calling.insert(model).second)
       return errorOf(LLMC_ERROR_USAGE, fail("a callback cannot call its own model"));
     llmc_error *error = withoutExceptions(LLMC_ERROR_RUN, [&] {
-      return runLocked<Kind>(*model, requests, count, callbacks, results);
+      return answerAll(*model, use, requests, count, callbacks, results);
     });
-    model->running = false;
+    calling.erase(model);
     return error;
   });
 }
@@ -161,10 +126,10 @@ llmc_error *run(llmc_model *model, const llmc_request *requests, size_t count,
 
 llmc_error *llmc_generate(llmc_model *model, const llmc_request *requests, size_t count,
                           const llmc_callbacks *callbacks, llmc_results **results) {
-  return llmc::api::run<llmc::api::Generation>(model, requests, count, callbacks, results);
+  return llmc::api::run(model, llmc::PromptUse::Generation, requests, count, callbacks, results);
 }
 
 llmc_error *llmc_score(llmc_model *model, const llmc_request *requests, size_t count,
                        const llmc_callbacks *callbacks, llmc_results **results) {
-  return llmc::api::run<llmc::api::Scoring>(model, requests, count, callbacks, results);
+  return llmc::api::run(model, llmc::PromptUse::Scoring, requests, count, callbacks, results);
 }

@@ -46,17 +46,12 @@ llmc_model_info describe(Executor &executor) {
 
 Status load(llmc_model &model, const char *path, const LoadOptions &options,
             const char *templateFile) {
-  LLMC_ASSIGN(model.executor, loadExecutor(path, options));
-  LLMC_ASSIGN(model.engine, Engine::create(*model.executor));
-  const std::filesystem::path &checkpoint = model.executor->checkpointFolder();
-  LLMC_ASSIGN(model.defaults, readGenerationDefaults(checkpoint));
-  for (const std::string &stop : model.defaults.stop)
+  LLMC_ASSIGN(model.loaded,
+              Model::load(path, options, TextOptions{templateFile ? templateFile : ""}));
+  LLMC_TRY(model.loaded->defaults().status());
+  for (const std::string &stop : model.loaded->defaults()->stop)
     model.defaultStops.push_back(stop.c_str());
-  model.info = describe(*model.executor);
-  LLMC_ASSIGN(TextSource text,
-              openTextSource(checkpoint, options.adapter, templateFile ? templateFile : ""));
-  model.parser = std::make_unique<RequestParser>(std::move(text), model.info.vocabulary,
-                                                 model.defaults, ChatOptions(), options.warn);
+  model.info = describe(model.loaded->executor());
   return {};
 }
 

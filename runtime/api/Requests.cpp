@@ -16,7 +16,7 @@ static_assert(static_cast<int>(EarlyStopping::Heuristic) == LLMC_EARLY_STOPPING_
               static_cast<int>(EarlyStopping::Never) == LLMC_EARLY_STOPPING_NEVER);
 
 llmc_settings defaultsOf(const llmc_model &model) {
-  const GenerationSettings &defaults = model.defaults;
+  const GenerationSettings &defaults = *model.loaded->defaults();
   return {.size = sizeof(llmc_settings),
           .max_new_tokens = defaults.maxNewTokens.value_or(kNoTokenLimit),
           .top_k = defaults.topK,
@@ -47,7 +47,7 @@ Result<GenerationSettings> readSettings(const llmc_model &model, const llmc_sett
   LLMC_ASSIGN(const llmc_settings given, readStruct(&pointee));
   if (given.early_stopping < 0 || given.early_stopping > LLMC_EARLY_STOPPING_NEVER)
     return fail("early_stopping is {}, which is no llmc_early_stopping", given.early_stopping);
-  GenerationSettings settings = model.defaults;
+  GenerationSettings settings = *model.loaded->defaults();
   settings.maxNewTokens =
       given.max_new_tokens == kNoTokenLimit ? std::nullopt : std::optional(given.max_new_tokens);
   settings.topK = given.top_k;
@@ -97,35 +97,36 @@ Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &po
   return request;
 }
 
-Result<Request> parse(RequestParser &parser, std::string_view text, PromptUse /*use*/) {
-  return parser.fromText(text);
+Result<Request> parse(const RequestParser &parser, std::string_view text, Request base) {
+  return parser.fromText(text, std::move(base));
 }
 
-Result<Request> parse(RequestParser & /*parser*/, std::span<const int32_t> tokens,
-                      PromptUse /*use*/) {
-  return Request{{tokens.begin(), tokens.end()}};
+Result<Request> parse(const RequestParser & /*parser*/, std::span<const int32_t> tokens,
+                      Request base) {
+  base.prompt.assign(tokens.begin(), tokens.end());
+  return base;
 }
 
-Result<Request> parse(RequestParser &parser, std::span<const llmc_message> messages,
-                      PromptUse use) {
+Result<Request> parse(const RequestParser &parser, std::span<const llmc_message> messages,
+                      Request base) {
   OrderedJson object{{"messages", OrderedJson::array()}};
   for (const llmc_message &turn : messages)
     object["messages"].push_back(chatMessage(turn.role, turn.content));
-  return parser.fromConversation(std::move(object), use);
+  return parser.fromConversation(std::move(object), std::move(base));
 }
 
-Result<Request> parse(RequestParser &parser, ConversationJson conversation, PromptUse use) {
+Result<Request> parse(const RequestParser &parser, ConversationJson conversation, Request base) {
   LLMC_ASSIGN(OrderedJson object, parseOrderedJson(conversation.text).within("conversation"));
-  return parser.fromConversation(std::move(object), use);
+  return parser.fromConversation(std::move(object), std::move(base));
 }
 
 Result<Request> prepare(llmc_model &model, const GivenRequest &given, PromptUse use) {
   LLMC_TRY(given.settings.check());
-  LLMC_ASSIGN(
-      Request request,
-      std::visit([&](auto prompt) { return parse(*model.parser, prompt, use); }, given.prompt));
-  LLMC_TRY(checkPrompt(request.prompt, model.executor->artifact()));
-  request.settings = given.settings;
+  const auto parseOne = [&](auto prompt) {
+    return parse(model.loaded->parser(), prompt, {.settings = given.settings, .use = use});
+  };
+  LLMC_ASSIGN(Request request, std::visit(parseOne, given.prompt));
+  LLMC_TRY(checkPrompt(request.prompt, model.loaded->artifact()));
   return request;
 }
 

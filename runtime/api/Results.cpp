@@ -15,12 +15,13 @@ llmc_results *llmc::api::publish(std::vector<Answer> answers) {
                               .finish = answer.finish,
                               .prompt = answer.prompt.data(),
                               .prompt_count = answer.prompt.size(),
-                              .tokens = answer.tokens.data(),
-                              .token_count = answer.tokens.size(),
-                              .text = answer.text ? answer.text->c_str() : nullptr,
-                              .text_size = answer.text ? answer.text->size() : 0,
-                              .logprobs = answer.logprobs.data(),
-                              .logprob_count = answer.logprobs.size()});
+                              .tokens = answer.output.tokens.data(),
+                              .token_count = answer.output.tokens.size(),
+                              .text = answer.hasText ? answer.output.text.c_str() : nullptr,
+                              .text_size = answer.output.text.size(),
+                              .logprobs = answer.output.logprobs.data(),
+                              .logprob_count = answer.output.logprobs.size(),
+                              .cached_count = static_cast<size_t>(answer.cachedTokens)});
   return results.release();
 }
 

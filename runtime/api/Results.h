@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/api/llmc.h"
+#include "runtime/decode/Request.h"
 
 #include <optional>
 #include <string>
@@ -11,9 +12,10 @@ namespace llmc::api {
 
 struct Answer {
   llmc_finish finish = LLMC_FINISH_CANCELLED;
-  std::vector<int32_t> prompt, tokens;
-  std::optional<std::string> text;
-  std::vector<float> logprobs;
+  std::vector<int32_t> prompt;
+  Output output;
+  bool hasText = false;
+  int64_t cachedTokens = 0;
 };
 
 /// The caller's to free.

@@ -134,7 +134,7 @@ typedef struct llmc_settings {
   const int32_t *eos_tokens;
   size_t eos_token_count; /* With none, an answer goes on to its length. */
   /* NULL, or a JSON object with more of a request's settings, such as {"min_new_tokens": 8}. They
-   * hold over the fields above. */
+   * hold over the fields above. A "seed" here decides the draws alone, whatever the place. */
   const char *more;
 } llmc_settings;
 
@@ -201,8 +201,11 @@ typedef struct llmc_result {
   size_t token_count;
   const char *text; /* Ends before a stop text, with a NUL. NULL without a tokenizer, or a score. */
   size_t text_size;
-  const float *logprobs; /* From scoring: the natural logarithm for each id after the first. */
+  /* Natural logarithms. From scoring, for each id of the prompt after the first. From generating
+   * with {"logprobs": true}, for each new id. */
+  const float *logprobs;
   size_t logprob_count;
+  size_t cached_count; /* The ids of the prompt whose state came from an earlier request. */
 } llmc_result;
 
 /* One result for each request of a call. It may outlive the model. */
@@ -214,9 +217,9 @@ void llmc_results_free(llmc_results *results);
 
 /* ---- Running ---- */
 
-/* Both batch the `count` requests continuously, and return when all are answered or the call is
- * cancelled, which is no error. One refused request fails the call. `callbacks` may be NULL, and so
- * may `results`. */
+/* Both batch the `count` requests continuously, with those of other threads, and return when all
+ * are answered or the call is cancelled, which is no error. One refused request fails the call.
+ * `callbacks` may be NULL, and so may `results`. */
 llmc_error *llmc_generate(llmc_model *model, const llmc_request *requests, size_t count,
                           const llmc_callbacks *callbacks, llmc_results **results);
 llmc_error *llmc_score(llmc_model *model, const llmc_request *requests, size_t count,

@@ -51,43 +51,61 @@ RoutineCost Artifact::costOf(const Command &command) const {
                                                         : RoutineCost();
 }
 
-int64_t Artifact::pagesPerBatchSlot() const { return ceilDiv(maxSequenceLength, kPageSize); }
+int64_t Artifact::pagesPerBatchSlot() const { return pagesFor(maxSequenceLength); }
 
-int64_t Artifact::stepBufferBytes(StepBuffer buffer, Use use) const {
-  constexpr int64_t kWord = 4;
-  int64_t tokens = maxBatch;
+StepSizes Artifact::largestStep(Use use) const {
+  StepSizes most{maxBatch, maxBatch, maxSequenceLength, maxBatch};
   for (const Program &program : programs)
-    if (useOf(program.phase) == use)
-      tokens = std::max(tokens, program.maxTokens());
+    if (useOf(program.phase) == use) {
+      most.tokens = std::max(most.tokens, program.largestStep().tokens);
+      most.picks = std::max(most.picks, program.largestStep().picks);
+    }
+  return most;
+}
 
-  switch (buffer) {
-  case StepBuffer::Tokens:
-  case StepBuffer::Positions:
-  case StepBuffer::BatchSlots:
-  case StepBuffer::Slots:
-  case StepBuffer::Targets:
-  case StepBuffer::Logprobs:
-  case StepBuffer::LossWeights:
-    return tokens * kWord;
-  case StepBuffer::Starts:
+int64_t Artifact::findStepArray(StepRole role, int32_t group) const {
+  const auto found = std::ranges::find(stepArrays, StepArrayEntry{role, group});
+  return found == stepArrays.end() ? -1 : found - stepArrays.begin();
+}
+
+int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
+  using enum StepRole;
+  constexpr int64_t kWord = 4;
+  const StepSizes most = largestStep(use);
+  switch (role) {
+  case Tokens:
+  case Positions:
+  case BatchSlots:
+  case CacheIndices:
+  case Targets:
+  case TokensBefore:
+  case PreviousPages:
+  case Logprobs:
+  case LossWeights:
+  case TokensAfter:
+    return most.tokens * kWord;
+  case Starts:
     return (maxBatch + 1) * kWord;
-  case StepBuffer::LastRows:
-  case StepBuffer::LastTokens:
-  case StepBuffer::Picked:
+  case NextPages:
+  case LastRows:
+  case LastTokens:
     return maxBatch * kWord;
-  case StepBuffer::Settings:
-    return maxBatch * int64_t{sizeof(SamplingSettings)};
-  case StepBuffer::BlockTable:
+  case PickRows:
+  case Picked:
+    return most.picks * kWord;
+  case Settings:
+    return most.picks * samplingSettingsStride();
+  case Candidates:
+    return most.picks * kMaxCandidates * int64_t{sizeof(Candidate)};
+  case BlockTable:
     return maxBatch * pagesPerBatchSlot() * kWord;
-  case StepBuffer::SeenTokens:
+  case SeenTokens:
     return 2 * maxBatch * ceilDiv(vocabulary, 32) * kWord;
-  case StepBuffer::Candidates:
-    return maxBatch * kMaxCandidates * int64_t{sizeof(Candidate)};
-  case StepBuffer::LoraScale:
+  case LoraScale:
     return kWord;
-  case StepBuffer::Coordinates:
-    return kMaxPrimeAxes * sizeof(int32_t);
-  case StepBuffer::Optimizer:
+  case Coordinates:
+    return kMaxPrimeAxes * kWord;
+  case Optimizer:
     return sizeof(OptimizerSettings);
   }
   return 0;

@@ -10,7 +10,7 @@ add_custom_command(
           ${CMAKE_CURRENT_SOURCE_DIR}/artifact.fbs
   DEPENDS artifact.fbs)
 
-llmc_library(llmc_artifact llmc_base)
+llmc_library(llmc_artifact llmc_base llmc_cpu_plan)
 target_sources(llmc_artifact PRIVATE ${generated})
 target_include_directories(llmc_artifact SYSTEM PRIVATE ${LLMC_FLATBUFFERS_INCLUDE}
                                                       ${LLMC_XXHASH_INCLUDE})

@@ -44,7 +44,7 @@ public:
     LLMC_TRY(checkEnum("the kind", command.kind, Command::Kind::Clear));
     LLMC_TRY(checkEnum("the condition", command.when,
                        program_.phase == Phase::Train ? When::UpdatePending : When::Always));
-    LLMC_TRY(checkEnum("the row kind", command.rows, RowKind::Sequences));
+    LLMC_TRY(checkEnum("the row kind", command.rows, RowKind::Picks));
     LLMC_TRY(checkRange("the stream", command.stream, 0, limits::kStreams - 1));
     LLMC_TRY(checkRange("the event", command.event, 0, limits::kEvents - 1));
     LLMC_TRY(checkEach("operand", command.operands,
@@ -52,7 +52,7 @@ public:
     switch (command.kind) {
     case Command::Kind::Dispatch:
       LLMC_TRY(checkOnDevice(command));
-      return checkDispatch(command, program_.arenaBytes);
+      return checkDispatch(command);
     case Command::Kind::HostTask:
       return checkHostTask(command);
     case Command::Kind::Copy:
@@ -84,11 +84,11 @@ private:
       return checkRange("the arena offset", buffer.index, 0, program_.arenaBytes);
     case Space::HostArena:
       return checkRange("the host arena offset", buffer.index, 0, program_.hostArenaBytes);
-    case Space::Cache:
+    case Space::State:
       LLMC_TRY(checkUse("the cache", Use::Serving));
-      return checkIndex("cache buffer", buffer.index, artifact_.cachePageBytes);
+      return checkIndex("state", buffer.index, artifact_.states);
     case Space::Step:
-      return checkRange("the step buffer", buffer.index, 0, kStepBufferCount - 1);
+      return checkIndex("step array", buffer.index, artifact_.stepArrays);
     case Space::Gradient:
     case Space::Master:
     case Space::FirstMoment:
@@ -129,11 +129,11 @@ private:
       return program_.arenaBytes - buffer.index;
     case Space::HostArena:
       return program_.hostArenaBytes - buffer.index;
-    case Space::Cache:
-      return artifact_.cachePageBytes[buffer.index] * (1 + artifact_.pagesPerBatchSlot());
+    case Space::State:
+      return artifact_.states[buffer.index].pageBytes;
     case Space::Step:
-      return artifact_.stepBufferBytes(static_cast<StepBuffer>(buffer.index),
-                                       useOf(program_.phase));
+      return artifact_.stepArrayBytes(artifact_.stepArrays[buffer.index].role,
+                                      useOf(program_.phase));
     case Space::Gradient:
     case Space::Master:
     case Space::FirstMoment:
@@ -147,20 +147,17 @@ private:
     return 0;
   }
 
-  Status checkDispatch(const Command &command, int64_t arenaBytes) {
+  Status checkDispatch(const Command &command) {
     LLMC_TRY(checkIndex("routine", command.routine, artifact_.routines));
     const RoutineNeeds &needs = needs_[command.routine];
     LLMC_TRY(checkRange("the operand count", std::ssize(command.operands), needs.operands,
                         limits::kArguments));
     launches_ += needs.launches;
-    LLMC_TRY(checkRange("the program's launch count", launches_, 0, limits::kLaunches));
-    const int64_t scratchBytes = artifact_.routines[command.routine].scratchBytes;
-    LLMC_TRY(checkRange("the scratch size", scratchBytes, 0, arenaBytes));
-    return checkRange("the scratch offset", command.scratchOffset, 0, arenaBytes - scratchBytes);
+    return checkRange("the program's launch count", launches_, 0, limits::kLaunches);
   }
 
   Status checkHostTask(const Command &command) {
-    LLMC_TRY(checkDispatch(command, program_.hostArenaBytes));
+    LLMC_TRY(checkDispatch(command));
     if (!needs_[command.routine].libraryOnly || artifact_.routines[command.routine].counterBytes)
       return fail("a host task can run only library kernels that need no counters");
     // The CPU's store is a file.
@@ -207,6 +204,9 @@ Status checkSizes(const Program &program, const Artifact &artifact) {
     LLMC_TRY(checkBuckets("token bucket", program.tokenBuckets, 1, limits::kLength));
   LLMC_TRY(checkBuckets("sequence bucket", program.sequenceBuckets,
                         decoding ? artifact.maxBatch : 1, artifact.maxBatch));
+  if (program.phase == Phase::Prefill || !program.pickBuckets.empty())
+    LLMC_TRY(checkBuckets("pick bucket", program.pickBuckets, program.sequenceBuckets.back(),
+                          limits::kPicks));
   LLMC_TRY(checkBuckets("context bucket", program.contextBuckets, context, context));
   LLMC_TRY(checkRange("the arena's size", program.arenaBytes, 0, limits::kBytes));
   return checkRange("the host arena's size", program.hostArenaBytes, 0, limits::kBytes);
@@ -215,7 +215,7 @@ Status checkSizes(const Program &program, const Artifact &artifact) {
 } // namespace
 
 Status checkPrograms(const Artifact &artifact) {
-  // All sizes come first: those of the step buffers depend on every program's buckets.
+  // All sizes come first: those of the step arrays depend on every program's buckets.
   LLMC_TRY(checkEach("program", artifact.programs,
                      [&](const Program &program) { return checkSizes(program, artifact); }));
   return checkEach("program", artifact.programs, [&](const Program &program) {

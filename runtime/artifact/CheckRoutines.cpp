@@ -58,7 +58,7 @@ Status checkLaunch(const Launch &launch, const Routine &routine, const Artifact 
 Status checkRoutine(const Routine &routine, const Artifact &artifact) {
   LLMC_TRY(checkRange("the scratch size", routine.scratchBytes, 0, limits::kBytes));
   LLMC_TRY(checkRange("the counters' size", routine.counterBytes, 0, limits::kBytes));
-  if (routine.variants.empty())
+  if (routine.variants.empty() && routine.problem.empty())
     return fail("it has no variant");
   return checkEach("variant", routine.variants, [&](const Variant &variant) {
     LLMC_TRY(checkRange("the greatest row count", variant.maxRows, 1, kUnbounded));

@@ -1,7 +1,5 @@
 #include "runtime/artifact/Envelope.h"
 
-#include "runtime/artifact/Artifact.h"
-
 #include <xxhash.h>
 
 #include <bit>
@@ -41,22 +39,22 @@ Status checkMagic(std::string_view file) {
 
 } // namespace
 
-std::string sealEnvelope(std::string_view payload) {
+std::string sealEnvelope(const Payload &payload) {
   std::string file(kMagic);
-  append<uint32_t>(file, kArtifactFormatVersion);
-  append<uint32_t>(file, kEnvelopeHeaderBytes + payload.size() + kEnvelopeChecksumBytes);
-  file += payload;
+  append<uint32_t>(file, payload.version);
+  append<uint32_t>(file, kEnvelopeHeaderBytes + payload.bytes.size() + kEnvelopeChecksumBytes);
+  file += payload.bytes;
   append<uint64_t>(file, XXH3_64bits(file.data(), file.size()));
   return file;
 }
 
-Result<std::string_view> openEnvelope(std::string_view file) {
+Result<Payload> openEnvelope(std::string_view file) {
   LLMC_TRY(checkMagic(file));
   if (file.size() < kEnvelopeHeaderBytes + kEnvelopeChecksumBytes)
     return fail("the artifact is cut off at {} bytes; copy or compile it again", file.size());
   // The version comes first, since a later one may lay out the rest differently.
-  if (const auto version = numberAt<uint32_t>(file, kVersionOffset);
-      version > kArtifactFormatVersion)
+  const auto version = numberAt<uint32_t>(file, kVersionOffset);
+  if (version > kArtifactFormatVersion)
     return fail("the artifact has format version {}, newer than the {} that llmc {} reads; upgrade "
                 "llmc or compile the model again",
                 version, kArtifactFormatVersion, LLMC_VERSION);
@@ -67,7 +65,7 @@ Result<std::string_view> openEnvelope(std::string_view file) {
   const size_t checked = file.size() - kEnvelopeChecksumBytes;
   if (numberAt<uint64_t>(file, checked) != XXH3_64bits(file.data(), checked))
     return fail("the artifact is damaged: its checksum does not match; copy or compile it again");
-  return file.substr(kEnvelopeHeaderBytes, checked - kEnvelopeHeaderBytes);
+  return Payload{version, file.substr(kEnvelopeHeaderBytes, checked - kEnvelopeHeaderBytes)};
 }
 
 } // namespace llmc

@@ -7,16 +7,21 @@
 //   -8   XXH3-64 of every byte before it, u64
 #pragma once
 
-#include "runtime/base/Status.h"
+#include "runtime/artifact/Artifact.h"
 
 namespace llmc {
 
 inline constexpr size_t kEnvelopeHeaderBytes = 16;
 inline constexpr size_t kEnvelopeChecksumBytes = 8;
 
-std::string sealEnvelope(std::string_view payload);
+struct Payload {
+  uint32_t version = kArtifactFormatVersion;
+  std::string_view bytes;
+};
+
+std::string sealEnvelope(const Payload &payload);
 
 /// Returns the payload, or says whether the file is foreign, newer, cut off or damaged.
-Result<std::string_view> openEnvelope(std::string_view file);
+Result<Payload> openEnvelope(std::string_view file);
 
 } // namespace llmc

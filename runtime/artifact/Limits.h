@@ -10,6 +10,7 @@ inline constexpr int64_t kArtifactBytes = 256 << 20;
 
 inline constexpr int64_t kVocabulary = 1 << 24;
 inline constexpr int64_t kBatch = 1 << 16;
+inline constexpr int64_t kPicks = 2 * kBatch;
 /// Of a sequence, and of the tokens in a step.
 inline constexpr int64_t kLength = 1 << 24;
 
@@ -19,7 +20,8 @@ inline constexpr int64_t kWeightColumns = 1 << 24;
 /// Of all weights together.
 inline constexpr int64_t kWeightRows = 1 << 29;
 inline constexpr int64_t kTensorRank = 8;
-/// Of one page in all cache buffers together.
+inline constexpr int64_t kStateGroups = 64;
+/// Of one page in all states together.
 inline constexpr int64_t kCachePageBytes = int64_t{1} << 34;
 
 inline constexpr int64_t kStreams = 16;

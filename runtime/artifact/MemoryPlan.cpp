@@ -19,6 +19,35 @@ std::vector<bool> findUsedWeights(const Artifact &artifact, Use use) {
   return used;
 }
 
+BlockLayout layOutStepArrays(const Artifact &artifact, Use use) {
+  std::multimap<StepRole, size_t> byRole;
+  for (size_t index = 0; index < artifact.stepArrays.size(); ++index)
+    byRole.emplace(artifact.stepArrays[index].role, index);
+  BlockLayout layout{std::vector<int64_t>(byRole.size())};
+  for (const auto [role, index] : byRole) {
+    layout.offsets[index] = layout.bytes;
+    layout.bytes += roundUp(artifact.stepArrayBytes(role, use), BlockLayout::kAlignment);
+  }
+  return layout;
+}
+
+/// A stream runs one routine at a time, so its routines share one area. They follow `first` bytes.
+BlockLayout layOutByStream(const Artifact &artifact, Use use, Command::Kind kind,
+                           int64_t Routine::*need, int64_t first) {
+  std::vector<int64_t> areas;
+  for (const Program &program : artifact.programs)
+    for (const Command &command : program.commands)
+      if (useOf(program.phase) == use && command.kind == kind) {
+        areas.resize(std::max<size_t>(areas.size(), command.stream + 1));
+        areas[command.stream] =
+            std::max(areas[command.stream], artifact.routines[command.routine].*need);
+      }
+  BlockLayout layout{.bytes = roundUp(first, BlockLayout::kAlignment)};
+  for (const int64_t bytes : areas)
+    layout.append(bytes);
+  return layout;
+}
+
 } // namespace
 
 MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
@@ -40,35 +69,53 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
     gradients.append(stays && learns ? weight.stateBytes() : 0);
     masters.append(stays && learns && weight.type != DataType::F32 ? weight.stateBytes() : 0);
   }
-  for (int buffer = 0; buffer < kStepBufferCount; ++buffer)
-    stepBuffers.append(artifact.stepBufferBytes(static_cast<StepBuffer>(buffer), use));
-
-  std::vector<int64_t> counterBytes;
-  for (const Program &program : artifact.programs) {
-    if (useOf(program.phase) != use)
-      continue;
-    arenaBytes = std::max(arenaBytes, program.arenaBytes);
-    hostArenaBytes = std::max(hostArenaBytes, program.hostArenaBytes);
-    for (const Command &command : program.commands) {
-      if (command.kind != Command::Kind::Dispatch)
-        continue;
-      counterBytes.resize(std::max<size_t>(counterBytes.size(), command.stream + 1));
-      counterBytes[command.stream] =
-          std::max(counterBytes[command.stream], artifact.routines[command.routine].counterBytes);
+  stepArrays = layOutStepArrays(artifact, use);
+  for (const Program &program : artifact.programs)
+    if (useOf(program.phase) == use) {
+      arenaBytes = std::max(arenaBytes, program.arenaBytes);
+      hostArenaBytes = std::max(hostArenaBytes, program.hostArenaBytes);
     }
-  }
-  for (const int64_t bytes : counterBytes)
-    counters.append(bytes);
-
+  counters = layOutByStream(artifact, use, Command::Kind::Dispatch, &Routine::counterBytes, 0);
+  const auto addScratch = [&](Command::Kind kind, int64_t &bytes) {
+    const BlockLayout areas = layOutByStream(artifact, use, kind, &Routine::scratchBytes, bytes);
+    bytes = areas.bytes;
+    return areas.offsets;
+  };
+  scratchOffsets = addScratch(Command::Kind::Dispatch, arenaBytes);
+  hostScratchOffsets = addScratch(Command::Kind::HostTask, hostArenaBytes);
   if (use == Use::Training)
     return;
-  for (const int64_t bytes : artifact.cachePageBytes)
-    cachePageBytes += bytes;
-  // A token's slot in the cache is an i32.
-  constexpr int64_t kAddressablePages = std::numeric_limits<int32_t>::max() / kPageSize;
+
   leastCachePages = 1 + artifact.pagesPerBatchSlot();
   mostCachePages =
       std::min(1 + artifact.maxBatch * artifact.pagesPerBatchSlot(), kAddressablePages);
+  for (const StateGroup &group : artifact.stateGroups) {
+    const int64_t inUse = group.mostPagesInUse(artifact.maxBatch, artifact.largestStep(use).tokens);
+    // State that is per sequence has as many again for the prefixes that it keeps.
+    const int64_t byKind[] = {mostCachePages - 1, std::min(inUse, mostCachePages - 1), 2 * inUse};
+    statePools.push_back({group, 0, byKind[static_cast<int>(group.kind)]});
+  }
+  for (const StateBuffer &state : artifact.states) {
+    StatePool &pool = statePools[state.group];
+    pool.pageBytes += state.pageBytes;
+    cachePageBytes += pool.group.kind == StateKind::PerSequence ? 0 : state.pageBytes;
+  }
+}
+
+int64_t MemoryPlan::pagesOf(const StatePool &pool, int64_t cachePages) const {
+  // What exceeds a full batch is for prefixes, and every group gets its share of that.
+  int64_t pages =
+      ceilDiv(pool.fullBatchPages * (std::max(cachePages, mostCachePages) - 1), mostCachePages - 1);
+  if (pool.group.kind != StateKind::PerSequence)
+    pages = std::min(pages, cachePages - 1);
+  return pool.group.reservedPages() + std::min(pages, kAddressablePages);
+}
+
+int64_t MemoryPlan::cacheBytes(int64_t cachePages) const {
+  int64_t bytes = 0;
+  for (const StatePool &pool : statePools)
+    bytes += cachePages > 0 ? pagesOf(pool, cachePages) * pool.pageBytes : 0;
+  return bytes;
 }
 
 } // namespace llmc

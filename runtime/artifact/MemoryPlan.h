@@ -19,6 +19,9 @@ struct BlockLayout {
   }
 };
 
+/// A token's index in the cache is an i32.
+inline constexpr int64_t kAddressablePages = std::numeric_limits<int32_t>::max() / kPageSize;
+
 struct MemoryPlan {
   /// `artifact` must be valid.
   explicit MemoryPlan(const Artifact &artifact, Use use = Use::Serving);
@@ -27,25 +30,39 @@ struct MemoryPlan {
   /// By weight, and empty where it has none on the device. A weight in f32 is its own master.
   BlockLayout weights;
   BlockLayout gradients, masters;
-  BlockLayout stepBuffers; ///< By StepBuffer.
-  BlockLayout counters;    ///< By stream: dispatches that run in order can share theirs.
+  BlockLayout stepArrays; ///< By entry, but laid out in the order of their roles.
+  BlockLayout counters;   ///< By stream: dispatches that run in order can share theirs.
+  /// By stream likewise, at the ends of the two arenas.
+  std::vector<int64_t> scratchOffsets, hostScratchOffsets;
   /// Programs run one at a time, so they share the arenas.
   int64_t arenaBytes = 0, hostArenaBytes = 0;
   int64_t poolBytes = 0, storeBytes = 0;
   /// Of the arrays that live in the store, by their space and their weight.
   std::map<std::pair<BufferRef::Space, int64_t>, int64_t> storeOffsets;
 
-  int64_t cachePageBytes = 0; ///< Of one page in every cache buffer.
-  /// For one sequence of the greatest length and for a full batch, each with the padding page.
+  /// The cache is sized by the pages that paged state gets, or would get, its padding page
+  /// included. These are for one sequence of the greatest length, and for a full batch of them.
   int64_t leastCachePages = 0, mostCachePages = 0;
+  int64_t cachePageBytes = 0; ///< Of one page in all paged and windowed state.
+
+  struct StatePool {
+    StateGroup group;
+    int64_t pageBytes = 0;      ///< In all states of the group together.
+    int64_t fullBatchPages = 0; ///< Without the reserved ones.
+  };
+  std::vector<StatePool> statePools; ///< By group. None when training.
+
+  /// The pages of one group, its reserved ones included. They grow with `cachePages`.
+  int64_t pagesOf(const StatePool &pool, int64_t cachePages) const;
+  int64_t cacheBytes(int64_t cachePages) const;
 
   /// The two moments are laid out as the gradients are.
   int64_t stateBytes() const { return 3 * gradients.bytes + masters.bytes; }
   /// Weights, gradients and optimizer state on the device.
   int64_t modelBytes() const { return weights.bytes + stateBytes() + poolBytes; }
+  /// With 0, there is no cache.
   int64_t deviceBytes(int64_t cachePages) const {
-    return modelBytes() + stepBuffers.bytes + counters.bytes + arenaBytes +
-           cachePages * cachePageBytes;
+    return modelBytes() + stepArrays.bytes + counters.bytes + arenaBytes + cacheBytes(cachePages);
   }
 };
 

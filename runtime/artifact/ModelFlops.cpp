@@ -9,7 +9,7 @@ double sumOver(const Artifact &artifact, Phase phase, int64_t length, Amount amo
   double total = 0;
   if (const Program *program = artifact.program(phase))
     for (const Command &command : program->commands)
-      total += amount(artifact.costOf(command), rowCount(command.rows, length, 1));
+      total += amount(artifact.costOf(command), StepSizes{length}.rows(command.rows));
   return total;
 }
 

@@ -14,13 +14,38 @@ Status checkModel(const Artifact &artifact) {
   return checkRange("the streamed size", artifact.streamedWeightBytes, 0, limits::kBytes);
 }
 
-Status checkCache(const std::vector<int64_t> &pageBytes) {
+Status checkStates(const Artifact &artifact) {
+  LLMC_TRY(checkRange("the number of kinds of state", std::ssize(artifact.stateGroups), 0,
+                      limits::kStateGroups));
+  LLMC_TRY(checkEach("state group", artifact.stateGroups, [](const StateGroup &group) {
+    LLMC_TRY(checkEnum("the kind", group.kind, StateKind::PerSequence));
+    const bool slides = group.kind == StateKind::Windowed;
+    return checkRange("the window", group.window, slides ? 1 : 0, slides ? limits::kLength : 0);
+  }));
   int64_t total = 0;
-  return checkEach("cache buffer", pageBytes, [&](int64_t bytes) {
-    LLMC_TRY(checkRange("the page size", bytes, 1, limits::kCachePageBytes - total));
-    total += bytes;
+  return checkEach("state", artifact.states, [&](const StateBuffer &state) {
+    LLMC_TRY(checkIndex("group", state.group, artifact.stateGroups));
+    LLMC_TRY(checkEnum("the data type", state.type, DataType::F16));
+    LLMC_TRY(checkRange("the page size", state.pageBytes, 1, limits::kCachePageBytes - total));
+    total += state.pageBytes;
     return Status();
   });
+}
+
+Status checkStepArrays(const Artifact &artifact) {
+  LLMC_TRY(checkRange("the size of the sampler's settings", artifact.samplingSettingsBytes,
+                      offsetof(SamplingSettings, bans), sizeof(SamplingSettings)));
+  LLMC_TRY(checkEach("step array", artifact.stepArrays, [&](const StepArrayEntry &array) {
+    LLMC_TRY(isByStateGroup(array.role) ? checkIndex("group", array.group, artifact.stateGroups)
+                                        : checkRange("the group", array.group, 0, 0));
+    const bool isFirst =
+        &artifact.stepArrays[artifact.findStepArray(array.role, array.group)] == &array;
+    return isFirst ? Status() : fail("an earlier one is the same");
+  }));
+  for (const StepArrayEntry &array : requiredStepArrays())
+    if (artifact.findStepArray(array.role) < 0)
+      return fail("it has no step array {}", nameOf(array.role));
+  return {};
 }
 
 Status checkTraining(const Artifact &artifact) {
@@ -76,7 +101,8 @@ Status checkCollectives(const Artifact &artifact) {
 
 Status validateArtifact(const Artifact &artifact) {
   LLMC_TRY(checkModel(artifact));
-  LLMC_TRY(checkCache(artifact.cachePageBytes));
+  LLMC_TRY(checkStates(artifact));
+  LLMC_TRY(checkStepArrays(artifact));
   LLMC_TRY(checkWeights(artifact.weights, artifact.mesh));
   LLMC_TRY(checkRoutines(artifact));
   LLMC_TRY(checkPrograms(artifact));

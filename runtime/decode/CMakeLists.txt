@@ -1,1 +1,1 @@
-llmc_library(llmc_decode llmc_state llmc_text)
+llmc_library(llmc_decode llmc_step llmc_text)

@@ -95,6 +95,11 @@ Status readMember(const Json &value, GenerationSettings &settings) {
   return read(value, settings.*Member);
 }
 
+Status readOwnSeed(const Json &value, GenerationSettings &settings) {
+  settings.sample = 0;
+  return read(value, settings.seed);
+}
+
 struct Field {
   std::string_view requestKey, configKey; ///< Empty where it cannot be given.
   Status (*read)(const Json &, GenerationSettings &);
@@ -112,7 +117,9 @@ constexpr Field kFields[] = {
     {"num_beams", "num_beams", readMember<&GenerationSettings::numBeams>},
     {"length_penalty", "length_penalty", readMember<&GenerationSettings::lengthPenalty>},
     {"early_stopping", "early_stopping", readMember<&GenerationSettings::earlyStopping>},
-    {"seed", "", readMember<&GenerationSettings::seed>},
+    {"seed", "", readOwnSeed},
+    {"logprobs", "", readMember<&GenerationSettings::logprobs>},
+    {"reuse_prefix", "", readMember<&GenerationSettings::reusePrefix>},
     {"eos_token_id", "eos_token_id", readMember<&GenerationSettings::eosTokens>},
     {"ignore_eos", "", readMember<&GenerationSettings::ignoreEos>},
     {"stop", "stop_strings", readMember<&GenerationSettings::stop>},

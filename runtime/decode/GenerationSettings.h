@@ -41,6 +41,11 @@ struct GenerationSettings {
   float lengthPenalty = 1;
   EarlyStopping earlyStopping = EarlyStopping::Heuristic;
   uint64_t seed = 0;
+  /// Which of the seed's samples this is. A request's own seed makes it 0, so that the seed alone
+  /// decides its draws. Requests that share one are numbered by their place in the call.
+  std::optional<int64_t> sample;
+  bool logprobs = false;   ///< Report that of each new token.
+  bool reusePrefix = true; ///< Whether it takes state from earlier requests, and leaves its own.
   std::vector<int32_t> eosTokens;
   bool ignoreEos = false;
   std::vector<std::string> stop;

@@ -48,13 +48,15 @@ Result<std::vector<int32_t>> readTokenIds(const Json &tokens, int64_t vocabulary
   return ids;
 }
 
-int64_t maxOpenRequests(const Artifact &artifact) {
-  return std::max<int64_t>(1000, 4 * artifact.maxBatch * artifact.mesh.replicas());
+void Output::append(const Output &more) {
+  tokens.insert(tokens.end(), more.tokens.begin(), more.tokens.end());
+  text += more.text;
+  logprobs.insert(logprobs.end(), more.logprobs.begin(), more.logprobs.end());
 }
 
-uint64_t randomStream(uint64_t seed, int64_t place, int64_t beam) {
-  // Scrambling between the sums keeps seed s at place p + 1 apart from seed s + 1 at place p.
-  return scramble64(scramble64(scramble64(seed) + place) + beam);
+uint64_t randomStream(uint64_t seed, int64_t sample, int64_t beam) {
+  // Scrambling between the sums keeps seed s at sample n + 1 apart from seed s + 1 at sample n.
+  return scramble64(scramble64(scramble64(seed) + sample) + beam);
 }
 
 } // namespace llmc

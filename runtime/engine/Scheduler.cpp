@@ -3,129 +3,159 @@
 namespace llmc {
 
 Scheduler::Scheduler(const Executor &executor, StepBuilder &builder)
-    : builder_(builder), pool_(executor.cachePages()) {
-  for (int32_t batchSlot = executor.artifact().maxBatch; batchSlot-- > 0;)
-    freeBatchSlots_.push_back(batchSlot);
+    : builder_(builder), store_(executor.artifact().stateGroups, executor.pools(),
+                                executor.artifact().largestStep(Use::Serving).tokens) {
+  for (int32_t slot = executor.artifact().maxBatch; slot-- > 0;)
+    freeBatchSlots_.push_back(slot);
 }
 
-int64_t Scheduler::room() const {
-  return std::max(builder_.room(Phase::Prefill), builder_.room(Phase::Decode));
-}
+void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedStep &step) {
+  // A job whose last run is queued makes way now, a step before its result is read. It keeps its
+  // state until then, as a result that is not finite is explained from that.
+  std::erase_if(members_, [&](Job *job) {
+    commit(*job);
+    if (!job->policy->needsSteps())
+      freeBatchSlots(*job);
+    return !job->policy->needsSteps();
+  });
 
-PlannedStep Scheduler::plan(const std::function<Job *()> &pull) {
-  // A job whose last pick is queued makes way now, a step before that pick is read.
-  for (Member &member : members_)
-    if (!member.job->needsSteps())
-      unseat(member);
-  std::erase_if(members_, [](const Member &member) { return !member.job->needsSteps(); });
-
-  PlannedStep step;
-  bool complete = true;
-  for (size_t index = 0; complete && room() > 0; ++index) {
+  for (size_t index = 0; builder_.room(phase) > 0; ++index) {
     if (index == members_.size()) {
       Job *job = freeBatchSlots_.empty() ? nullptr : pull();
       if (!job)
         break;
-      members_.push_back({job});
+      members_.push_back(job);
     }
-    Member &member = members_[index];
-    if (member.batchSlots.empty() && !admit(member))
+    Job &job = *members_[index];
+    const bool runsNow = job.policy->phase() == phase;
+    if (job.batchSlots.empty() && !(runsNow && admit(job)))
       break;
-    for (int64_t beam = 0; complete && beam < std::ssize(member.job->sequences()); ++beam)
-      complete = schedule(index, beam, step);
+    if (runsNow && !scheduleJob(index, step))
+      break;
   }
 
-  const StepSizes &sizes = builder_.sizes();
-  step.report.phase = builder_.decodes() ? Phase::Decode : Phase::Prefill;
-  step.report.tokens = sizes.tokens;
-  step.report.sequences = sizes.sequences;
-  return step;
+  step.report.phase = phase == Phase::Prefill && builder_.decodes() ? Phase::Decode : phase;
+  step.report.tokens = builder_.sizes().tokens;
+  step.report.sequences = builder_.sizes().sequences;
 }
 
-bool Scheduler::admit(Member &member) {
-  const Job &job = *member.job;
-  if (std::ssize(freeBatchSlots_) < job.batchSlotsNeeded())
+void Scheduler::commit(Job &job) {
+  for (Sequence &sequence : job.policy->sequences())
+    store_.commit(sequence.state, sequence.tokens);
+}
+
+std::span<const int32_t> Scheduler::reusableTokens(DecodePolicy &policy) {
+  const std::span sequences = policy.sequences();
+  const int64_t count =
+      sequences.size() > 1 ? policy.footprint().promptLength : policy.wanted(0).begin;
+  return std::span(sequences.front().tokens).first(policy.reusesPrefix() ? count : 0);
+}
+
+bool Scheduler::admit(Job &job) {
+  DecodePolicy &policy = *job.policy;
+  Footprint now = policy.footprint();
+  // A pick that is on its way is fed forward only through the batch slot that made it.
+  if (std::ssize(freeBatchSlots_) < now.sequences || job.runsInFlight > 0)
     return false;
+
   // Leaves each running sequence its next page, or this job would be evicted straight away.
   int64_t spare = 0;
-  for (const Member &other : members_)
-    if (pagesFor(other.job->length()) < pagesFor(other.job->maxCached()))
-      spare += std::ssize(other.batchSlots);
-  if (pool_.available() < job.pagesAt(job.length()) + spare)
-    return false;
-  // An eviction leaves too few pages for its victim to return in the same step, so by now the
-  // victim's last pick has arrived, and it needs nothing from its old batch slot.
-  assert(member.job->sequences().front().picksInFlight == 0);
-  member.batchSlots.assign(freeBatchSlots_.rbegin(),
-                           freeBatchSlots_.rbegin() + job.batchSlotsNeeded());
-  freeBatchSlots_.resize(freeBatchSlots_.size() - job.batchSlotsNeeded());
+  for (Job *other : members_)
+    if (pagesFor(other->policy->sequences().front().state.length) <
+        pagesFor(other->policy->footprint().length))
+      spare += std::ssize(other->batchSlots);
+  now.length = policy.wanted(0).end;
+  for (size_t group = 0; group < store_.groups(); ++group)
+    if (store_.pool(group).available() < store_.demand(group, now) + spare)
+      return false;
+
+  job.batchSlots.assign(freeBatchSlots_.rbegin(), freeBatchSlots_.rbegin() + now.sequences);
+  freeBatchSlots_.resize(freeBatchSlots_.size() - now.sequences);
+  SequenceState &state = policy.sequences().front().state;
+  if (policy.reusesPrefix())
+    store_.match(state, reusableTokens(policy));
+  job.cachedTokens = job.cachedTokens.value_or(state.length);
   return true;
 }
 
-void Scheduler::unseat(Member &member) {
-  member.job->evict(pool_);
-  freeBatchSlots_.insert(freeBatchSlots_.end(), member.batchSlots.rbegin(),
-                         member.batchSlots.rend());
-  member.batchSlots.clear();
+void Scheduler::freeBatchSlots(Job &job) {
+  freeBatchSlots_.insert(freeBatchSlots_.end(), job.batchSlots.rbegin(), job.batchSlots.rend());
+  job.batchSlots.clear();
 }
 
-void Scheduler::remove(const Job &job) {
-  const auto member = std::find_if(members_.begin(), members_.end(),
-                                   [&](const Member &other) { return other.job == &job; });
-  if (member == members_.end())
-    return;
-  unseat(*member);
-  members_.erase(member);
+void Scheduler::evict(Job &job) {
+  for (Sequence &sequence : job.policy->sequences()) {
+    store_.release(sequence.state);
+    sequence.slotHasSeenTokens = false;
+  }
+  freeBatchSlots(job);
 }
 
-bool Scheduler::makeAvailable(int64_t pages, size_t index) {
-  for (size_t victim = members_.size() - 1; victim > index && pool_.available() < pages; --victim)
-    unseat(members_[victim]);
-  return pool_.available() >= pages;
+void Scheduler::remove(Job &job) {
+  // A job that failed may have run a token that it never got.
+  for (Sequence &sequence : job.policy->sequences())
+    if (sequence.state.length <= std::ssize(sequence.tokens))
+      store_.commit(sequence.state, sequence.tokens);
+  evict(job);
+  std::erase(members_, &job);
 }
 
-bool Scheduler::schedule(size_t index, int64_t beam, PlannedStep &step) {
-  Job &job = *members_[index].job;
-  Sequence &sequence = job.sequences()[beam];
-  if (sequence.cached == sequence.length())
-    return true; // A beam that waits for its fellows.
-  if (room() == 0)
+bool Scheduler::scheduleJob(size_t index, PlannedStep &step) {
+  DecodePolicy &policy = *members_[index]->policy;
+  const std::span sequences = policy.sequences();
+  if (sequences.size() > 1 && sequences[1].state.length == 0) {
+    // After an eviction, the first sequence computes the prompt for them all.
+    const int64_t prompt = policy.footprint().promptLength;
+    if (sequences[0].state.length < prompt)
+      return scheduleRun(index, 0, {prompt, prompt}, step);
+    for (Sequence &other : sequences.subspan(1))
+      store_.fork(sequences[0].state, other.state, 0);
+  }
+  for (int64_t number = 0; number < std::ssize(sequences); ++number)
+    if (const PositionRange wanted = policy.wanted(number);
+        sequences[number].state.length < wanted.end && !scheduleRun(index, number, wanted, step))
+      return false;
+  return true;
+}
+
+bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, PlannedStep &step) {
+  Job &job = *members_[index];
+  DecodePolicy &policy = *job.policy;
+  Sequence &sequence = policy.sequences()[number];
+  const int64_t begin = sequence.state.length;
+  int64_t end = std::min(wanted.end, begin + builder_.room(policy.phase()));
+  if (policy.phase() == Phase::Prefill)
+    end = std::min(end, wanted.begin + builder_.roomForPicks());
+  end = StateStore::nextStop(sequence.state, end);
+  if (end == begin)
     return false;
-  if (beam > 0 && sequence.cached == 0) {
-    // After an eviction, the first beam has just computed the prompt for them all.
-    pool_.share(sequence.pages, 0, std::span(job.sequences()[0].pages).first(job.commonPages()));
-    sequence.cached = job.commonPages() * kPageSize;
-  }
 
-  const int64_t begin = sequence.cached, end = std::min(sequence.length(), begin + room());
-  const bool copiesOnWrite = begin % kPageSize != 0 && pool_.isShared(sequence.pages.back());
-  if (!makeAvailable(pagesFor(end) - std::ssize(sequence.pages) + copiesOnWrite, index))
-    return false;
-  if (copiesOnWrite) {
-    const int32_t original = sequence.pages.back();
-    pool_.replace(sequence.pages.back());
-    builder_.copyPage(sequence.pages.back(), original);
+  for (size_t victim = members_.size() - 1; !store_.canReserve(sequence.state, end); --victim) {
+    if (victim == index)
+      return false;
+    evict(*members_[victim]);
   }
-  pool_.grow(sequence.pages, end);
-  sequence.cached = end;
+  store_.reserve(sequence.state, end, builder_.pageCopies());
 
-  StepRow row{members_[index].batchSlots[sequence.batchSlotIndex], sequence.tokens, begin, end,
-              sequence.pages};
-  if (end == sequence.length()) {
-    row.pick = job.sampling(beam, row.batchSlot);
-    if (!std::exchange(sequence.batchSlotHasSeenTokens, true))
-      row.seenTokens = sequence.seen;
-    job.listBans(beam, bans_);
-    row.bans = bans_;
-    step.picks.push_back({builder_.sizes().sequences, job.place(), beam});
-    step.awaitsPicks |= job.awaitsPicks();
-    if (!job.usesBeams())
-      ++sequence.picksInFlight;
+  picks_.clear();
+  bans_.clear();
+  const PositionRange asked{wanted.begin, end};
+  if (asked.size() > 0)
+    policy.request(number, asked, picks_, bans_);
+  StepRun run{
+      job.batchSlots[sequence.slotIndex], sequence.tokens, sequence.state, picks_, {}, bans_};
+  if (!picks_.empty() && !std::exchange(sequence.slotHasSeenTokens, true))
+    run.seenTokens = sequence.seen;
+  const ResultPlace place = builder_.add(run);
+  if (asked.size() > 0) {
+    step.runs.push_back({job.id, number, asked, place});
+    step.awaitsResults |= policy.awaitsResults();
+    ++job.runsInFlight;
   }
-  builder_.add(row);
-  step.report.promptTokens += std::max<int64_t>(std::min(end, job.promptLength()) - begin, 0);
+  step.report.promptTokens +=
+      std::max<int64_t>(std::min(end, policy.footprint().promptLength) - begin, 0);
   step.report.attendedPositions += end;
-  return row.pick.has_value();
+  return true;
 }
 
 } // namespace llmc

@@ -1,58 +1,72 @@
-// Decides which jobs hold batch slots and pages, and which of their tokens run in the next step.
+// Decides which requests hold batch slots and state, and which of their tokens run in the next
+// step.
 #pragma once
 
-#include "runtime/decode/Job.h"
-#include "runtime/step/StepBuilder.h"
+#include "runtime/decode/DecodePolicy.h"
+#include "runtime/engine/Event.h"
 
 namespace llmc {
 
-/// A row whose result a job is waiting for.
-struct Pick {
-  int64_t row = 0;
-  int64_t place = 0, sequence = 0;
+/// One request while it is being answered.
+struct Job {
+  RequestId id = 0;
+  std::unique_ptr<DecodePolicy> policy;
+  std::vector<int32_t> batchSlots; ///< One for each sequence it may have; none while it waits.
+  int64_t runsInFlight = 0;        ///< Those whose results it will be given.
+  std::optional<int64_t> cachedTokens;
+  std::optional<size_t> replica; ///< It stays on the one that it is dealt to.
+};
+
+/// Some positions of a sequence, whose results a job is waiting for.
+struct AwaitedRun {
+  RequestId id = 0;
+  int64_t sequence = 0;
+  PositionRange positions;
+  ResultPlace place;
 };
 
 struct PlannedStep {
+  std::vector<AwaitedRun> runs;
   StepReport report;
-  std::vector<Pick> picks;
-  /// The step after this one cannot be planned without its results.
-  bool awaitsPicks = false;
+  bool awaitsResults = false; ///< The step after this one cannot be planned without its results.
 };
 
-/// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which is later
-/// computed again from its tokens. So the earliest job always advances, and every job finishes.
+/// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which later
+/// starts again from whatever prefix is left. So in a step of its phase the earliest job always
+/// advances, and every job finishes.
 class Scheduler {
 public:
   Scheduler(const Executor &executor, StepBuilder &builder);
 
-  PagePool &pool() { return pool_; }
+  StateStore &store() { return store_; }
+  const StateStore &store() const { return store_; }
 
-  /// Adds the next step's rows to the builder. `pull` gives one more job, or null for none right
-  /// now; it is called only while the step has room and no job waits. Jobs are borrowed until
-  /// `remove`.
-  PlannedStep plan(const std::function<Job *()> &pull);
+  /// Adds to the builder the runs of jobs of that phase, for `step`. `pull` gives one more job, or
+  /// null for none right now; it is called only while the step has room and no job waits. Jobs are
+  /// borrowed until `remove`.
+  void plan(Phase phase, const std::function<Job *()> &pull, PlannedStep &step);
   /// Takes back all that the job holds, if anything.
-  void remove(const Job &job);
+  void remove(Job &job);
+
+  /// The tokens of a job's first sequence whose state it could take from a prefix.
+  static std::span<const int32_t> reusableTokens(DecodePolicy &policy);
 
 private:
-  struct Member {
-    Job *job = nullptr;
-    std::vector<int32_t> batchSlots; ///< One for each sequence it may have; none while it waits.
-  };
-
-  int64_t room() const;
-  bool admit(Member &member);
-  void unseat(Member &member);
-  /// Evicts jobs after member `index` until `pages` are available, and says whether they are.
-  bool makeAvailable(int64_t pages, size_t index);
-  /// False if room or pages ran out before sequence `beam` of member `index` reached its end.
-  bool schedule(size_t index, int64_t beam, PlannedStep &step);
+  void commit(Job &job);
+  bool admit(Job &job);
+  void freeBatchSlots(Job &job);
+  void evict(Job &job);
+  /// False if no later job may join this step.
+  bool scheduleJob(size_t index, PlannedStep &step);
+  bool scheduleRun(size_t index, int64_t number, PositionRange wanted, PlannedStep &step);
 
   StepBuilder &builder_;
-  PagePool pool_;
+  StateStore store_;
   std::vector<int32_t> freeBatchSlots_;
-  std::vector<int32_t> bans_;   ///< Of the row being added.
-  std::vector<Member> members_; ///< In input order. The seated ones come first.
+  std::vector<Job *> members_; ///< In the order of arrival. Those with batch slots come first.
+  // Of the run being added.
+  std::vector<SamplingSettings> picks_;
+  std::vector<int32_t> bans_;
 };
 
 } // namespace llmc

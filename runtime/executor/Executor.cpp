@@ -8,6 +8,7 @@
 #include "runtime/executor/ProgramRunner.h"
 
 #include <set>
+#include <sys/utsname.h>
 
 namespace llmc {
 namespace fs = std::filesystem;
@@ -56,6 +57,17 @@ Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artif
   return origin;
 }
 
+/// Only a triple's first part, the processor, differs between the hosts that llmc runs on.
+Status checkTriple(const Artifact &artifact) {
+  utsname host{};
+  if (artifact.target != Target::Cpu || artifact.triple.empty() || uname(&host) != 0 ||
+      artifact.triple.starts_with(fmt::format("{}-", host.machine)))
+    return {};
+  return fail(
+      "the code is compiled for {}, and this machine is {}; `llmc compile` rebuilds it here",
+      artifact.triple, host.machine);
+}
+
 class LoadedModel final : public Executor {
 public:
   LoadedModel(Artifact artifact, std::unique_ptr<Device> device)
@@ -80,6 +92,7 @@ public:
     }
     checkpointFolder_ = origin.folder;
     const std::string name = artifactPath.string();
+    LLMC_TRY(checkTriple(artifact_).within(name));
     LLMC_TRY(device_->loadCode(artifact_.modules, artifact_.architecture).within(name));
     LLMC_TRY(loadLaunches().within(name));
     LLMC_ASSIGN(const ChannelUses channels, channelsOf(artifact_, use_).within(name));
@@ -92,7 +105,7 @@ public:
         runners_.try_emplace(program.phase, artifact_, program, *memory_, *device_);
     LLMC_TRY(fillWeights(*origin.source, options));
     // This also waits for the slowest to load, which the first step would take for a stall.
-    cachePages_ = ranks().reduced(ranks().all(), Reduction::Min, memory_->cachePages());
+    sizePools(ranks().reduced(ranks().all(), Reduction::Min, memory_->cachePages()), options);
     return {};
   }
 
@@ -100,25 +113,9 @@ public:
   Device &device() override { return *device_; }
   const fs::path &checkpointFolder() const override { return checkpointFolder_; }
 
-  DeviceAddress address(StepBuffer buffer) const override {
-    return memory_->address({BufferRef::Space::Step, static_cast<int64_t>(buffer)});
-  }
-  int64_t bytes(StepBuffer buffer) const override {
-    return artifact_.stepBufferBytes(buffer, use_);
-  }
   DeviceAddress address(const BufferRef &buffer) const override { return memory_->address(buffer); }
 
-  int64_t cachePages() const override { return cachePages_; }
-
-  Status copyPage(int64_t destination, int64_t source) override {
-    assert(std::min(destination, source) >= 0 && std::max(destination, source) < cachePages());
-    for (int64_t index = 0; index < std::ssize(artifact_.cachePageBytes); ++index) {
-      const DeviceAddress pages = memory_->address({BufferRef::Space::Cache, index});
-      const int64_t bytes = artifact_.cachePageBytes[index];
-      LLMC_TRY(device_->copy(pages + destination * bytes, pages + source * bytes, bytes));
-    }
-    return {};
-  }
+  std::vector<PoolSize> pools() const override { return pools_; }
 
   StepSizes paddedSizes(Phase phase, const StepSizes &live) const override {
     const auto runner = runners_.find(phase);
@@ -146,6 +143,19 @@ public:
   void timeCommands(CommandTimer timer) override { timer_ = std::move(timer); }
 
 private:
+  /// A long job on the CPU would otherwise fill all free memory with prompts that it has answered.
+  void sizePools(int64_t cachePages, const LoadOptions &options) {
+    constexpr int64_t kMostIdleBytes = int64_t{1} << 30;
+    const MemoryPlan &plan = memory_->plan();
+    const int64_t mostIdle =
+        artifact_.target == Target::Cpu && options.cacheTokens == 0
+            ? std::max(plan.leastCachePages,
+                       kMostIdleBytes / std::max<int64_t>(plan.cachePageBytes, 1))
+            : kUnbounded;
+    for (const MemoryPlan::StatePool &pool : plan.statePools)
+      pools_.push_back({plan.pagesOf(pool, cachePages), mostIdle});
+  }
+
   /// So that no step finds a kernel that the device cannot run, and so that what the launches take
   /// is gone from the free memory before the model is fitted into it.
   Status loadLaunches() {
@@ -192,7 +202,7 @@ private:
     std::array<int32_t, kMaxPrimeAxes> coordinates{};
     for (int axis = 0; axis < kMaxPrimeAxes; ++axis)
       coordinates[axis] = static_cast<int32_t>(device_->ranks().place(AxisSet{1} << axis));
-    LLMC_TRY(device_->upload(address(StepBuffer::Coordinates), &coordinates, sizeof coordinates));
+    LLMC_TRY(device_->upload(stepArray(StepRole::Coordinates), &coordinates, sizeof coordinates));
     return device_->synchronize();
   }
 
@@ -233,7 +243,7 @@ private:
   std::optional<ModelMemory> memory_;
   std::map<Phase, ProgramRunner> runners_;
   fs::path checkpointFolder_;
-  int64_t cachePages_ = 0; ///< That every rank has.
+  std::vector<PoolSize> pools_;
   Use use_ = Use::Serving;
   CommandTimer timer_;
   PassState pass_;

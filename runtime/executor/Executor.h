@@ -7,12 +7,6 @@
 
 namespace llmc {
 
-struct StepSizes {
-  int64_t tokens = 1, sequences = 1;
-  int64_t context = 1; ///< The longest sequence's length after the step.
-  auto operator<=>(const StepSizes &) const = default;
-};
-
 /// Hears of each step, with the seconds that each command of its program took.
 using CommandTimer = std::function<void(Phase, const StepSizes &, std::span<const double>)>;
 
@@ -27,25 +21,24 @@ public:
   /// Holds the tokenizer and generation_config.json. Empty if there is no checkpoint.
   virtual const std::filesystem::path &checkpointFolder() const = 0;
 
-  /// Step buffers lie in one block, in the order of the enum, so one copy can fill a run of them.
-  /// They start out zero.
-  virtual DeviceAddress address(StepBuffer buffer) const = 0;
-  virtual int64_t bytes(StepBuffer buffer) const = 0;
   /// Of any buffer that the loaded programs can reach. When training, gradients, moments and
   /// adapters start out zero, and masters hold the checkpoint's values unrounded.
   /// An offloaded array's address is in the store, which the device's transfers also reach.
   virtual DeviceAddress address(const BufferRef &buffer) const = 0;
+  /// Step arrays lie in one block, in the order of their roles, and start out zero. The artifact
+  /// must have this one.
+  DeviceAddress stepArray(StepRole role, int32_t group = 0) const {
+    return address({BufferRef::Space::Step, artifact().findStepArray(role, group)});
+  }
   /// Must come between a step and any reading or writing of weights or optimizer state. It finishes
   /// an update that was left to the next step, which will then see whatever is written.
   virtual Status settle() { return {}; }
 
-  /// Pages in the KV cache, the padding page 0 included.
-  virtual int64_t cachePages() const = 0;
-  /// Queues a copy of one page in every cache buffer.
-  virtual Status copyPage(int64_t destination, int64_t source) = 0;
+  /// By state group.
+  virtual std::vector<PoolSize> pools() const = 0;
 
   /// The sizes at which a step of `live` sizes runs: its bucket, or `live` itself on a device that
-  /// needs no fixed sizes. The caller pads the step buffers to them.
+  /// needs no fixed sizes. The caller pads the step arrays to them.
   virtual StepSizes paddedSizes(Phase phase, const StepSizes &live) const = 0;
   /// Queues one step. A bucket is prepared on its first use.
   virtual Status run(Phase phase, const StepSizes &padded) = 0;
@@ -58,7 +51,7 @@ struct LoadOptions {
   bool randomWeights = false;
   int threads = 0;
   /// Positions that the cache holds; 0 sizes it from free memory. It holds at least one sequence of
-  /// the greatest length and no more than a full batch can use.
+  /// the greatest length. What a full batch cannot use is for prefixes, as far as memory allows.
   int64_t cacheTokens = 0;
   std::function<void(const std::string &)> warn;
   std::function<void(int64_t loadedBytes, int64_t totalBytes)> progress;

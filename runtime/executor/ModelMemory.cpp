@@ -23,29 +23,35 @@ int64_t overheadOf(const Artifact &artifact, Use use, const Device &device) {
   return device.overheadBytes(launches);
 }
 
-/// The most pages that the artifact's budget leaves room for.
-int64_t pagesWithinBudget(const MemoryPlan &plan, const Placement &placement) {
-  if (!placement.boundsAllMemory() || plan.cachePageBytes == 0)
-    return plan.mostCachePages;
-  return std::clamp((placement.budgetBytes - plan.deviceBytes(0)) / plan.cachePageBytes,
-                    plan.leastCachePages, plan.mostCachePages);
+/// The most pages, from `least` to `most`, whose cache takes no more than `bytes`.
+int64_t pagesWithin(const MemoryPlan &plan, int64_t bytes, int64_t least, int64_t most) {
+  while (least < most)
+    if (const int64_t middle = ceilDiv(least + most, 2); plan.cacheBytes(middle) <= bytes)
+      least = middle;
+    else
+      most = middle - 1;
+  return least;
 }
 
 Result<int64_t> chooseCachePages(const MemoryPlan &plan, const Placement &placement, Device &device,
                                  int64_t overhead, int64_t cacheTokens) {
-  const auto bounded = [&](int64_t pages) {
-    return std::clamp(pages, plan.leastCachePages, plan.mostCachePages);
-  };
-  const int64_t neededPages = bounded(cacheTokens > 0 ? (cacheTokens - 1) / kPageSize + 2 : 0);
+  const int64_t wantedPages = cacheTokens > 0 ? std::clamp((cacheTokens - 1) / kPageSize + 2,
+                                                           plan.leastCachePages, kAddressablePages)
+                                              : plan.mostCachePages;
+  const int64_t neededPages =
+      cacheTokens > 0 ? std::min(wantedPages, plan.mostCachePages) : plan.leastCachePages;
   const int64_t needed = plan.deviceBytes(neededPages) + overhead;
-  const int64_t allowedPages = pagesWithinBudget(plan, placement);
+  const int64_t allowedPages = placement.boundsAllMemory()
+                                   ? pagesWithin(plan, placement.budgetBytes - plan.deviceBytes(0),
+                                                 plan.leastCachePages, wantedPages)
+                                   : wantedPages;
   if (neededPages > allowedPages)
     return fail("a cache for {} positions does not fit in its --device-memory of {}, which has "
                 "room for {}",
                 cacheTokens, describeBytes(placement.budgetBytes), (allowedPages - 1) * kPageSize);
   LLMC_ASSIGN(const int64_t free, device.freeBytes());
   if (needed > free) {
-    const int64_t cacheBytes = neededPages * plan.cachePageBytes;
+    const int64_t cacheBytes = plan.cacheBytes(neededPages);
     return fail("the model needs {} bytes ({}) but {} has {} ({}) free: {} of weights, {} of cache "
                 "for {} positions and {} of working memory; compile with --device-memory to move "
                 "weights in as they are needed",
@@ -54,15 +60,12 @@ Result<int64_t> chooseCachePages(const MemoryPlan &plan, const Placement &placem
                 (neededPages - 1) * kPageSize,
                 describeBytes(needed - plan.modelBytes() - cacheBytes));
   }
-  if (cacheTokens > 0)
-    return neededPages;
-  if (plan.cachePageBytes == 0)
-    return plan.mostCachePages;
+
   // What is left serves the driver's graphs, the libraries and other processes.
   constexpr int64_t kUsualHeadroom = int64_t{1} << 30;
   const int64_t spare = free - plan.deviceBytes(0);
   const int64_t headroom = std::max(overhead, std::clamp(kUsualHeadroom, spare / 10, spare / 2));
-  return std::min(allowedPages, bounded((spare - headroom) / plan.cachePageBytes));
+  return pagesWithin(plan, spare - headroom, neededPages, allowedPages);
 }
 
 Status checkTrainingFits(const MemoryPlan &plan, Device &device, int64_t overhead) {
@@ -98,8 +101,10 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
   device.ranks().barrier(device.ranks().all());
   for (const Weight &weight : artifact.weights)
     memory.ownMaster_.push_back(weight.type == DataType::F32);
-  for (const int64_t pageBytes : artifact.cachePageBytes)
-    memory.cacheLayout_.append(memory.cachePages_ * pageBytes);
+  if (use == Use::Serving)
+    for (const StateBuffer &state : artifact.states)
+      memory.cacheLayout_.append(plan.pagesOf(plan.statePools[state.group], memory.cachePages_) *
+                                 state.pageBytes);
 
   if (plan.storeBytes > 0) {
     LLMC_ASSIGN(memory.store_, memory.keep(device.allocateStore(plan.storeBytes)));
@@ -115,14 +120,15 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
   }
   LLMC_ASSIGN(memory.arena_, memory.allocateBlock(device, plan.arenaBytes));
   LLMC_ASSIGN(memory.cache_, memory.allocateBlock(device, memory.cacheLayout_.bytes));
-  LLMC_ASSIGN(memory.steps_, memory.allocateBlock(device, plan.stepBuffers.bytes));
+  LLMC_ASSIGN(memory.steps_, memory.allocateBlock(device, plan.stepArrays.bytes));
   LLMC_ASSIGN(memory.counters_, memory.allocateBlock(device, plan.counters.bytes));
   if (plan.hostArenaBytes > 0) {
     LLMC_ASSIGN(memory.hostArena_, memory.keep(device.allocatePinned(plan.hostArenaBytes)));
   }
 
-  LLMC_TRY(device.zero(memory.steps_, plan.stepBuffers.bytes));
-  // The CPU's pages start as zeros. NonFiniteFinder must not take leftovers for a model's values.
+  LLMC_TRY(device.zero(memory.steps_, plan.stepArrays.bytes));
+  // A sequence's state starts from a page of zeros, and NonFiniteFinder must not take leftovers for
+  // a model's values. The CPU's pages are zero already.
   if (artifact.target != Target::Cpu)
     LLMC_TRY(device.zero(memory.cache_, memory.cacheLayout_.bytes));
   if (plan.counters.bytes > 0)
@@ -149,10 +155,10 @@ DeviceAddress ModelMemory::address(const BufferRef &buffer) const {
     return arena_ + buffer.index;
   case BufferRef::Space::HostArena:
     return hostArena_ + buffer.index;
-  case BufferRef::Space::Cache:
+  case BufferRef::Space::State:
     return cache_ + cacheLayout_.offsets[buffer.index];
   case BufferRef::Space::Step:
-    return steps_ + plan_.stepBuffers.offsets[buffer.index];
+    return steps_ + plan_.stepArrays.offsets[buffer.index];
   case BufferRef::Space::Gradient:
     return state_ + plan_.gradients.offsets[buffer.index];
   case BufferRef::Space::FirstMoment:

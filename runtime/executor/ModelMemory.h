@@ -9,13 +9,19 @@ namespace llmc {
 class ModelMemory {
 public:
   /// Refuses a model that does not fit before it allocates anything. `cacheTokens` is as in
-  /// LoadOptions. The step buffers, counters and all state of training are zeroed.
+  /// LoadOptions. The step arrays, counters and all state of training are zeroed.
   static Result<ModelMemory> allocate(const Artifact &artifact, Use use, Device &device,
                                       int64_t cacheTokens);
 
   DeviceAddress address(const BufferRef &buffer) const;
   DeviceAddress counters(int32_t stream) const {
     return counters_ + plan_.counters.offsets[stream];
+  }
+  /// Where a dispatch or a host task keeps what lives for it alone.
+  DeviceAddress scratch(const Command &command) const {
+    return command.kind == Command::Kind::HostTask
+               ? hostArena_ + plan_.hostScratchOffsets[command.stream]
+               : arena_ + plan_.scratchOffsets[command.stream];
   }
   const MemoryPlan &plan() const { return plan_; }
   int64_t cachePages() const { return cachePages_; }

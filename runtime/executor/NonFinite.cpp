@@ -21,14 +21,19 @@ const std::string &tensorOf(const Weight &weight, int64_t row) {
 /// The cache buffers in the order in which a step fills them, each with the scope that does.
 std::vector<std::pair<int64_t, std::string>> cacheWriters(const Artifact &artifact) {
   std::vector<std::pair<int64_t, std::string>> writers;
-  std::vector<bool> listed(artifact.cachePageBytes.size());
+  std::vector<bool> listed(artifact.states.size());
   for (const Command &command : artifact.programs.front().commands)
     for (const BufferRef &operand : command.operands)
-      if (operand.space == BufferRef::Space::Cache && !listed[operand.index]) {
+      if (operand.space == BufferRef::Space::State && !listed[operand.index]) {
         listed[operand.index] = true;
         writers.emplace_back(operand.index, command.scope);
       }
   return writers;
+}
+
+std::span<const int32_t> pagesIn(const PagesByGroup &pages, const StateBuffer &state) {
+  return state.group < std::ssize(pages) ? std::span(pages[state.group])
+                                         : std::span<const int32_t>();
 }
 
 } // namespace
@@ -71,44 +76,44 @@ Result<std::string> NonFiniteFinder::findInWeights() const {
 }
 
 /// Such a value spreads to every later layer, so the first cache that has one comes just after its
-/// start. A page's unused slots hold zeros or another sequence's sound values.
-Result<std::string> NonFiniteFinder::findInCache(std::span<const int32_t> pages) const {
+/// start. A page's unused entries hold zeros or another sequence's sound values.
+Result<std::string> NonFiniteFinder::findInCache(const PagesByGroup &pages) const {
   const Artifact &artifact = executor_.artifact();
   std::string lastSound;
   for (const auto &[buffer, scope] : cacheWriters(artifact)) {
-    const int64_t pageBytes = artifact.cachePageBytes[buffer];
-    const DeviceAddress start = executor_.address({BufferRef::Space::Cache, buffer});
-    for (const int32_t page : pages) {
-      LLMC_ASSIGN(const int64_t found, findIn(start + page * pageBytes, artifact.dataType,
-                                              pageBytes / byteSize(artifact.dataType)));
-      if (found < 0)
-        continue;
-      return fmt::format("it began before the keys and values of {}{}", scope,
-                         lastSound.empty() || lastSound == scope
-                             ? ""
-                             : fmt::format(", and after those of {}", lastSound));
+    const StateBuffer &state = artifact.states[buffer];
+    const bool isRecurrent = artifact.stateGroups[state.group].kind == StateKind::PerSequence;
+    const std::string name =
+        fmt::format("the {} of {}", isRecurrent ? "state" : "keys and values", scope);
+    const DeviceAddress start = executor_.address({BufferRef::Space::State, buffer});
+    for (const int32_t page : pagesIn(pages, state)) {
+      LLMC_ASSIGN(const int64_t found, findIn(start + page * state.pageBytes, state.type,
+                                              state.pageBytes / byteSize(state.type)));
+      if (found >= 0)
+        return fmt::format("it began before {}{}", name,
+                           lastSound.empty() || lastSound == name ? ""
+                                                                  : ", and after " + lastSound);
     }
-    lastSound = scope;
+    lastSound = name;
   }
-  if (pages.empty() || lastSound.empty())
-    return std::string();
-  return fmt::format("it began after the keys and values of {}", lastSound);
+  return pages.empty() || lastSound.empty() ? "" : "it began after " + lastSound;
 }
 
-Status NonFiniteFinder::clear(std::span<const int32_t> pages) const {
-  const std::vector<int64_t> &pageBytes = executor_.artifact().cachePageBytes;
-  for (int64_t buffer = 0; buffer < std::ssize(pageBytes); ++buffer)
-    for (const int32_t page : pages)
-      LLMC_TRY(executor_.device().zero(executor_.address({BufferRef::Space::Cache, buffer}) +
-                                           page * pageBytes[buffer],
-                                       pageBytes[buffer]));
+Status NonFiniteFinder::clear(const PagesByGroup &pages) const {
+  const std::vector<StateBuffer> &states = executor_.artifact().states;
+  for (int64_t buffer = 0; buffer < std::ssize(states); ++buffer)
+    for (const int64_t bytes = states[buffer].pageBytes;
+         const int32_t page : pagesIn(pages, states[buffer]))
+      LLMC_TRY(executor_.device().zero(
+          executor_.address({BufferRef::Space::State, buffer}) + page * bytes, bytes));
   return {};
 }
 
-Status NonFiniteFinder::explain(int64_t position, std::span<const int32_t> pages) {
+Status NonFiniteFinder::explain(int64_t position, const PagesByGroup &held,
+                                const PagesByGroup &freed) {
   std::string message = fmt::format("the logits at position {} are not finite", position);
-  LLMC_ASSIGN(const std::string place, findInCache(pages).within(message));
-  LLMC_TRY(clear(pages).within(message));
+  LLMC_ASSIGN(const std::string place, findInCache(held).within(message));
+  LLMC_TRY(clear(freed).within(message));
   if (!place.empty())
     message += ": " + place;
   if (!weight_) {

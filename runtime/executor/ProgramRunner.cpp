@@ -8,7 +8,7 @@ namespace llmc {
 namespace {
 
 SymbolValues symbolsFor(RowKind kind, const StepSizes &sizes) {
-  return {rowCount(kind, sizes.tokens, sizes.sequences), sizes.sequences, sizes.context};
+  return {sizes.rows(kind), sizes.sequences, sizes.context};
 }
 
 /// The least of `bounds` that holds `size`, or `size` itself if none does.
@@ -57,6 +57,7 @@ ProgramRunner::ProgramRunner(const Artifact &artifact, const Program &program,
     : artifact_(artifact), program_(program), memory_(memory), device_(device),
       tokenSwitches_(switchesOf(artifact, program, RowKind::Tokens)),
       sequenceSwitches_(switchesOf(artifact, program, RowKind::Sequences)),
+      pickSwitches_(switchesOf(artifact, program, RowKind::Picks)),
       contextUsers_(contextUsersOf(artifact, program)),
       conditional_(std::ranges::any_of(
           program.commands, [](const Command &command) { return command.when != When::Always; })) {}
@@ -67,14 +68,15 @@ StepSizes ProgramRunner::paddedSizes(const StepSizes &live) const {
   const int64_t sequences = boundFor(program_.sequenceBuckets, live.sequences);
   return {program_.phase == Phase::Decode ? sequences
                                           : boundFor(program_.tokenBuckets, live.tokens),
-          sequences, boundFor(program_.contextBuckets, live.context)};
+          sequences, boundFor(program_.contextBuckets, live.context),
+          // Fewer picks than sequences would only make more graphs.
+          boundFor(program_.pickBuckets, std::max(live.picks, sequences))};
 }
 
 Status ProgramRunner::checkSizes(const StepSizes &padded) const {
-  const StepSizes most{program_.maxTokens(), program_.sequenceBuckets.back(),
-                       program_.contextBuckets.back()};
+  const StepSizes most = program_.largestStep();
   if (padded.tokens > most.tokens || padded.sequences > most.sequences ||
-      padded.context > most.context)
+      padded.context > most.context || padded.picks > most.picks)
     return fail("a step of {} tokens in {} sequences of up to {} positions exceeds the compiled "
                 "limits of {}, {} and {}",
                 padded.tokens, padded.sequences, padded.context, most.tokens, most.sequences,
@@ -153,9 +155,9 @@ StepSizes ProgramRunner::keyFor(const StepSizes &sizes) const {
   // No size falls as the context grows. So contexts with equal sums have equal launches, and most
   // do: a grid soon reaches its limit.
   if (device_.needsFixedSizes())
-    return {sizes.tokens, sizes.sequences, contextDependentSum(sizes)};
+    return {sizes.tokens, sizes.sequences, contextDependentSum(sizes), sizes.picks};
   return {boundFor(tokenSwitches_, sizes.tokens), boundFor(sequenceSwitches_, sizes.sequences),
-          kUnbounded};
+          kUnbounded, boundFor(pickSwitches_, sizes.picks)};
 }
 
 Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
@@ -167,9 +169,7 @@ Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
   const size_t first = step.commands.size();
   if (command.runsRoutine()) {
     const bool onHost = command.kind == Command::Kind::HostTask;
-    const BufferRef scratch{onHost ? BufferRef::Space::HostArena : BufferRef::Space::Arena,
-                            command.scratchOffset};
-    const DispatchAddresses addresses{operands, memory_.address(scratch),
+    const DispatchAddresses addresses{operands, memory_.scratch(command),
                                       onHost ? 0 : memory_.counters(command.stream)};
     const SymbolValues symbols = symbolsFor(command.rows, step.sizes);
     const Variant &variant =

@@ -48,7 +48,7 @@ private:
   const ModelMemory &memory_;
   Device &device_;
   /// The ascending counts past which some dispatch changes its variant.
-  std::vector<int64_t> tokenSwitches_, sequenceSwitches_;
+  std::vector<int64_t> tokenSwitches_, sequenceSwitches_, pickSwitches_;
   /// The routines that mention the context, with the rows that they run on.
   std::set<std::pair<int32_t, RowKind>> contextUsers_;
   bool conditional_; ///< Whether any command depends on the PassState.

@@ -24,34 +24,30 @@ bool givesPrompt(std::string_view key) {
 
 } // namespace
 
-RequestParser::RequestParser(TextSource source, int64_t vocabulary, GenerationSettings defaults,
-                             ChatOptions chat, const std::function<void(const std::string &)> &warn)
-    : source_(std::move(source)), vocabulary_(vocabulary), defaults_(std::move(defaults)),
-      chat_(std::move(chat)), tokenizer_(findTokenizer(source_, warn)) {}
+RequestParser::RequestParser(TextSource source, int64_t vocabulary, ChatOptions chat,
+                             const std::function<void(const std::string &)> &warn)
+    : source_(std::move(source)), vocabulary_(vocabulary), chat_(std::move(chat)),
+      tokenizer_(findTokenizer(source_, warn)) {}
 
-Result<Request> RequestParser::fromText(std::string_view text) {
-  return fromPrompt(text, OrderedJson::object());
+Result<Request> RequestParser::fromText(std::string_view text, Request base) const {
+  return fromPrompt(text, OrderedJson::object(), std::move(base));
 }
 
-Result<Request> RequestParser::fromPrompt(std::string_view text, OrderedJson chat) {
+Result<Request> RequestParser::fromPrompt(std::string_view text, OrderedJson chat,
+                                          Request base) const {
   // A tokenizer that adds a BOS, or a chat template, would hide the mistake.
   if (text.empty())
     return fail("the prompt is empty; it must have at least 1 character");
   if (chat_.wrapsPrompts) {
     chat["messages"] = OrderedJson::array({chatMessage("user", text)});
-    return fromConversation(std::move(chat), PromptUse::Generation);
+    return fromConversation(std::move(chat), std::move(base));
   }
   LLMC_TRY(tokenizer_.status());
-  LLMC_ASSIGN(auto prompt, tokenizer()->encodePrompt(text));
-  return Request{std::move(prompt), defaults_};
+  LLMC_ASSIGN(base.prompt, tokenizer()->encodePrompt(text));
+  return base;
 }
 
-Result<Request> RequestParser::fromTokens(const Json &tokens) const {
-  LLMC_ASSIGN(auto prompt, readTokenIds(tokens, vocabulary_));
-  return Request{std::move(prompt), defaults_};
-}
-
-Result<Request> RequestParser::fromConversation(OrderedJson object, PromptUse use) {
+Result<Request> RequestParser::fromConversation(OrderedJson object, Request base) const {
   if (!object.is_object())
     return fail(R"(expected an object with "messages", found {})", orderedJsonExcerpt(object));
   for (const auto &field : object.items())
@@ -62,27 +58,26 @@ Result<Request> RequestParser::fromConversation(OrderedJson object, PromptUse us
   LLMC_ASSIGN(const Conversation conversation, readConversation(std::move(object), chat_.system));
 
   LLMC_TRY(tokenizer_.status());
-  if (!template_)
-    template_.emplace(loadChatTemplate(source_));
+  std::call_once(loadsTemplate_, [this] { template_.emplace(loadChatTemplate(source_)); });
   LLMC_TRY(template_->status());
-  const bool addGenerationPrompt = use == PromptUse::Generation || !conversation.finished();
+  const bool addGenerationPrompt = base.use == PromptUse::Generation || !conversation.finished();
   LLMC_ASSIGN(const std::string text, (**template_)->render(conversation, addGenerationPrompt));
-  LLMC_ASSIGN(auto prompt, tokenizer()->encode(text, false));
-  return Request{std::move(prompt), defaults_, false};
+  LLMC_ASSIGN(base.prompt, tokenizer()->encode(text, false));
+  base.continuesPrompt = false;
+  return base;
 }
 
-Result<Request> RequestParser::fromJson(std::string_view line, PromptUse use) {
+Result<Request> RequestParser::fromJson(std::string_view line, Request base) const {
   LLMC_ASSIGN(OrderedJson object, parseOrderedJsonLine(line));
   if (!object.is_object())
     return fail(R"(expected an object such as {{"prompt": "Hello"}}, found {})",
                 orderedJsonExcerpt(object));
 
-  GenerationSettings settings = defaults_;
   std::string form;
   OrderedJson chat = OrderedJson::object();
   for (auto &[key, value] : object.get_ref<OrderedJson::object_t &>()) {
     if (!givesPrompt(key) && !isConversationKey(key)) {
-      LLMC_TRY(settings.set(key, Json(value)));
+      LLMC_TRY(base.settings.set(key, Json(value)));
     } else if (!value.is_null()) {
       if (givesPrompt(key) && !form.empty())
         return fail(R"(the request has both "{}" and "{}"; give one)", form, key);
@@ -101,13 +96,12 @@ Result<Request> RequestParser::fromJson(std::string_view line, PromptUse use) {
   const OrderedJson &value = object.at(form);
   if (form == "prompt" && !value.is_string())
     return fail("prompt: expected a string, found {}", orderedJsonExcerpt(value));
-  Result<Request> request = form == "messages" ? fromConversation(std::move(chat), use)
-                            : form == "tokens"
-                                ? fromTokens(Json(value))
-                                : fromPrompt(value.get_ref<const std::string &>(), std::move(chat));
-  if (request.ok())
-    request->settings = std::move(settings);
-  return request;
+  if (form == "messages")
+    return fromConversation(std::move(chat), std::move(base));
+  if (form == "prompt")
+    return fromPrompt(value.get_ref<const std::string &>(), std::move(chat), std::move(base));
+  LLMC_ASSIGN(base.prompt, readTokenIds(Json(value), vocabulary_));
+  return base;
 }
 
 } // namespace llmc

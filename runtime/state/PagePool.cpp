@@ -5,44 +5,65 @@
 
 namespace llmc {
 
-void PagePool::grow(PageList &pages, int64_t positions) {
-  while (std::ssize(pages) < pagesFor(positions))
-    pages.push_back(take());
-}
-
-void PagePool::share(PageList &pages, int64_t kept, std::span<const int32_t> others) {
-  for (; std::ssize(pages) > kept; pages.pop_back())
-    drop(pages.back());
-  for (const int32_t page : others.subspan(kept)) {
-    ++owners_[page];
-    pages.push_back(page);
-  }
-}
-
-void PagePool::replace(int32_t &page) { drop(std::exchange(page, take())); }
-
-void PagePool::release(PageList &pages) {
-  for (const int32_t page : pages)
-    drop(page);
-  pages.clear();
-}
-
 int32_t PagePool::take() {
   assert(available() > 0);
-  if (released_.empty()) {
-    owners_.push_back(1);
-    return static_cast<int32_t>(everUsed());
+  if (free_.empty() && idle_ > 0 && (std::ssize(pages_) == size_.pages || idle_ >= size_.mostIdle))
+    forget(pages_[0].newer);
+  auto page = static_cast<int32_t>(pages_.size());
+  if (free_.empty()) {
+    pages_.emplace_back();
+  } else {
+    page = free_.top();
+    free_.pop();
   }
-  const int32_t page = released_.top();
-  released_.pop();
-  owners_[page] = 1;
+  pages_[page].holders = 1;
+  ++inUse_;
   return page;
 }
 
+void PagePool::hold(int32_t page) {
+  if (page == 0 || pages_[page].holders++ > 0)
+    return;
+  leaveRing(page);
+  ++inUse_;
+}
+
 void PagePool::drop(int32_t page) {
-  assert(owners_[page] > 0);
-  if (--owners_[page] == 0)
-    released_.push(page);
+  assert(page == 0 || pages_[page].holders > 0);
+  if (page == 0 || --pages_[page].holders > 0)
+    return;
+  --inUse_;
+  if (!pages_[page].node)
+    return free_.push(page);
+  const int32_t newest = std::exchange(pages_[0].older, page);
+  pages_[newest].newer = page;
+  pages_[page].older = newest;
+  pages_[page].newer = 0;
+  ++idle_;
+}
+
+void PagePool::leaveRing(int32_t page) {
+  assert(pages_[page].node);
+  pages_[pages_[page].older].newer = pages_[page].newer;
+  pages_[pages_[page].newer].older = pages_[page].older;
+  --idle_;
+}
+
+void PagePool::remember(int32_t page, PrefixTree::Node &node) {
+  if (pages_[page].node || node.pages[group_] != 0)
+    return;
+  pages_[page].node = &node;
+  PrefixTree::attach(node, group_, page);
+}
+
+void PagePool::forget(int32_t page) {
+  if (!pages_[page].node)
+    return;
+  if (pages_[page].holders == 0) {
+    leaveRing(page);
+    free_.push(page);
+  }
+  tree_.detach(*std::exchange(pages_[page].node, nullptr), group_);
 }
 
 } // namespace llmc

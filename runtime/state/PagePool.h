@@ -1,48 +1,54 @@
-// Hands out the pages of the KV cache, and counts the sequences that share each.
+// Hands out the pages of one state group, and keeps those of known prefixes for as long as it can.
 #pragma once
 
-#include "kernels/abi/DataType.h"
-#include "kernels/abi/Step.h"
+#include "runtime/artifact/State.h"
+#include "runtime/state/PrefixTree.h"
 
 #include <queue>
-#include <span>
-#include <vector>
 
 namespace llmc {
 
-/// A sequence's pages, in the order of its positions.
-using PageList = std::vector<int32_t>;
-
-constexpr int64_t pagesFor(int64_t positions) { return ceilDiv(positions, kPageSize); }
-
-/// The device works in order, so a page may be released as soon as its last use is queued.
+/// A page is in use while a sequence holds it. After that it is idle if the prefix tree has it, and
+/// otherwise free. The device works in order, so a page may be dropped once its last use is queued.
 class PagePool {
 public:
-  /// `pages` includes the padding page 0, which is never handed out.
-  explicit PagePool(int64_t pages) : capacity_(pages - 1) {}
+  /// Borrows `tree`, in which this is group number `group`. Pages below `reserved` are nobody's.
+  PagePool(PrefixTree &tree, size_t group, int32_t reserved, PoolSize size)
+      : tree_(tree), group_(group), reserved_(reserved), size_(size), pages_(reserved) {}
 
-  int64_t capacity() const { return capacity_; }
-  int64_t available() const { return capacity_ - everUsed() + std::ssize(released_); }
-  bool isShared(int32_t page) const { return owners_[page] > 1; }
+  int64_t capacity() const { return size_.pages - reserved_; }
+  /// The free and the idle.
+  int64_t available() const { return capacity() - inUse_; }
+  bool isShared(int32_t page) const { return pages_[page].holders > 1; }
 
-  /// Extends `pages` to hold `positions`. It takes the lowest free pages, so a light load touches
-  /// little of a large cache. Enough must be available.
-  void grow(PageList &pages, int64_t positions);
-  /// Makes `pages` its own first `kept`, and then the rest of `others`, which it then owns too.
-  void share(PageList &pages, int64_t kept, std::span<const int32_t> others);
-  /// Swaps `page` for a fresh one, whose contents are the caller's to fill.
-  void replace(int32_t &page);
-  /// Leaves `pages` empty.
-  void release(PageList &pages);
-
-private:
-  int64_t everUsed() const { return std::ssize(owners_) - 1; }
+  /// The lowest free page, so that a light load touches little of a large cache. Without one, the
+  /// page that has been idle longest. Some page must be available.
   int32_t take();
+  /// Both take 0 for no page.
+  void hold(int32_t page);
   void drop(int32_t page);
 
-  int64_t capacity_;
-  std::vector<int32_t> owners_{0}; ///< By page, up to the highest ever used.
-  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> released_;
+  /// Gives a page in use to `node`, unless either has another already.
+  void remember(int32_t page, PrefixTree::Node &node);
+  /// Takes it out of the tree, if it is there.
+  void forget(int32_t page);
+
+private:
+  struct Page {
+    int32_t holders = 0;
+    int32_t older = 0, newer = 0; ///< The idle ones form a ring through page 0.
+    PrefixTree::Node *node = nullptr;
+  };
+
+  void leaveRing(int32_t page);
+
+  PrefixTree &tree_;
+  size_t group_;
+  int32_t reserved_;
+  PoolSize size_;
+  std::vector<Page> pages_; ///< Up to the highest ever used.
+  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> free_;
+  int64_t inUse_ = 0, idle_ = 0;
 };
 
 } // namespace llmc

@@ -23,123 +23,182 @@ void merge(std::vector<ByteRange> &ranges, int64_t widestGap) {
 
 } // namespace
 
+Pick StepResults::at(const ResultPlace &place, int64_t index, int64_t count) const {
+  const int64_t token = place.endToken - count + index;
+  if (phase == Phase::Score)
+    return {.logprob = logprobs[token]};
+  const int64_t row = phase == Phase::Decode ? token : place.firstPick + index;
+  const std::span own(candidates + row * kMaxCandidates, kMaxCandidates);
+  return {picked[row], own.front().score, own};
+}
+
 StepBuilder::StepBuilder(const Executor &executor, bool fitsPrefill)
     : artifact_(executor.artifact()), layout_(executor), fitsPrefill_(fitsPrefill),
       image_(layout_.bytes()), sentBans_(artifact_.maxBatch) {}
 
-template <typename T>
-std::span<T> StepBuilder::array(StepBuffer buffer) {
-  const int64_t next = layout_.offset(static_cast<StepBuffer>(static_cast<int>(buffer) + 1));
-  const size_t bytes = std::min(next, layout_.bytes()) - layout_.offset(buffer);
-  return {reinterpret_cast<T *>(image_.data() + layout_.offset(buffer)), bytes / sizeof(T)};
+int64_t StepBuilder::roomInDecode() const {
+  return sizes_.tokens == sizes_.sequences && sizes_.sequences < artifact_.maxBatch &&
+         !fitsPrefill_;
 }
 
 int64_t StepBuilder::room(Phase phase) const {
-  const Program &program = *artifact_.program(phase);
-  if (sizes().sequences >= program.sequenceBuckets.back())
-    return 0;
-  if (phase == Phase::Decode)
-    return sizes().tokens == sizes().sequences && !fitsPrefill_ ? 1 : 0;
-  return std::max<int64_t>(program.tokenBuckets.back() - sizes().tokens, 0);
+  const StepSizes most = artifact_.program(phase)->largestStep();
+  const int64_t tokens = sizes_.sequences < most.sequences ? most.tokens - sizes_.tokens : 0;
+  return std::max(tokens, phase == Phase::Prefill ? roomInDecode() : 0);
 }
 
-bool StepBuilder::decodes() const {
-  return sizes().tokens == sizes().sequences &&
-         sizes().sequences <= artifact_.program(Phase::Decode)->sequenceBuckets.back();
+int64_t StepBuilder::roomForPicks() const {
+  return std::max(artifact_.program(Phase::Prefill)->largestStep().picks - sizes_.picks,
+                  roomInDecode());
 }
 
-void StepBuilder::add(const StepRow &row) {
-  assert(row.begin < row.end && row.end <= std::ssize(row.tokens) + 1);
-  StepSizes &sizes = open_.sizes;
-  const int64_t index = sizes.sequences++, known = std::ssize(row.tokens);
-  sizes.context = std::max(sizes.context, row.end);
+bool StepBuilder::decodes() const { return sizes_.tokens == sizes_.sequences; }
 
-  array<int32_t>(StepBuffer::Starts)[index] = sizes.tokens;
-  for (int64_t position = row.begin; position < row.end; ++position) {
-    const auto write = [&](StepBuffer buffer, int32_t value) {
-      array<int32_t>(buffer)[sizes.tokens] = value;
-    };
-    write(StepBuffer::Tokens, position < known ? row.tokens[position] : -1 - row.batchSlot);
-    write(StepBuffer::Positions, position);
-    write(StepBuffer::BatchSlots, row.batchSlot);
-    write(StepBuffer::Slots, row.pages[position / kPageSize] * kPageSize + position % kPageSize);
-    write(StepBuffer::Targets, position + 1 < known ? row.tokens[position + 1] : 0);
-    ++sizes.tokens;
-  }
-  array<int32_t>(StepBuffer::LastRows)[index] = sizes.tokens - 1;
-  array<SamplingSettings>(StepBuffer::Settings)[index] = row.pick.value_or(kNoPick);
-
-  if (row.pick && row.pick->candidates > 0) {
-    if (open_.beamRowsEnd == 0)
-      open_.firstBeamRow = index;
-    open_.beamRowsEnd = index + 1;
-  } else if (row.pick) {
-    open_.picksTokens = true;
-  }
-  updateBlockTable(row);
-  if (!row.seenTokens.empty())
-    std::ranges::copy(row.seenTokens, changeTokenSet(row.batchSlot).begin());
-  if (!row.bans.empty())
-    array<SamplingSettings>(StepBuffer::Settings)[index].bans = writeBans(row);
-}
-
-void StepBuilder::updateBlockTable(const StepRow &row) {
-  const std::span table = array<int32_t>(StepBuffer::BlockTable);
-  const auto entries = table.begin() + row.batchSlot * artifact_.pagesPerBatchSlot();
-  const auto [page, entry] = std::mismatch(row.pages.begin(), row.pages.end(), entries);
-  if (page == row.pages.end())
+template <typename Value>
+void StepBuilder::write(StepRole role, size_t group, int64_t first, int64_t count, Value value) {
+  if (!layout_.has(role, group))
     return;
-  const auto end = std::copy(page, row.pages.end(), entry);
-  changedInputs_.push_back(
-      layout_.rangeOf<int32_t>(StepBuffer::BlockTable, entry - table.begin(), end - table.begin()));
+  int32_t *elements = array(role, group) + first;
+  for (int64_t index = 0; index < count; ++index)
+    elements[index] = static_cast<int32_t>(value(index));
+}
+
+ResultPlace StepBuilder::add(const StepRun &run) {
+  using enum StepRole;
+  const int64_t begin = run.state.committed, count = run.state.length - begin;
+  const int64_t first = sizes_.tokens, known = std::ssize(run.tokens);
+  assert(count > 0 && begin + count <= known + 1 && std::ssize(run.picks) <= count);
+  write(Tokens, 0, first, count, [&](int64_t at) {
+    return begin + at < known ? run.tokens[begin + at] : -1 - run.batchSlot;
+  });
+  write(Targets, 0, first, count,
+        [&](int64_t at) { return begin + at + 1 < known ? run.tokens[begin + at + 1] : 0; });
+  write(Positions, 0, first, count, [&](int64_t at) { return begin + at; });
+  write(TokensBefore, 0, first, count, [](int64_t at) { return at; });
+  write(BatchSlots, 0, first, count, [&](int64_t) { return run.batchSlot; });
+  write(Starts, 0, sizes_.sequences, 1, [&](int64_t) { return first; });
+  write(LastRows, 0, sizes_.sequences, 1, [&](int64_t) { return first + count - 1; });
+  for (size_t group = 0; group < run.state.pages.size(); ++group)
+    writePages(run, group);
+
+  if (!run.seenTokens.empty())
+    std::ranges::copy(run.seenTokens, changeTokenSet(run.batchSlot).begin());
+  const int32_t bans = run.bans.empty() ? 0 : writeBans(run);
+  auto row = static_cast<int32_t>(first + count - std::ssize(run.picks));
+  for (SamplingSettings settings : run.picks) {
+    settings.batchSlot = row == first + count - 1 ? run.batchSlot : -1;
+    settings.bans = bans;
+    picks_.push_back({row++, settings});
+  }
+
+  const ResultPlace place{sizes_.picks, first + count};
+  sizes_ = {first + count, sizes_.sequences + 1, std::max(sizes_.context, run.state.length),
+            std::ssize(picks_)};
+  return place;
+}
+
+void StepBuilder::writePages(const StepRun &run, size_t group) {
+  using enum StepRole;
+  const PageList &pages = run.state.pages[group];
+  const int64_t begin = run.state.committed, count = run.state.length - begin;
+  if (artifact_.stateGroups[group].kind == StateKind::PerSequence) {
+    write(PreviousPages, group, sizes_.tokens, count,
+          [&](int64_t) { return pages[SequenceState::kBefore]; });
+    write(NextPages, group, sizes_.sequences, 1,
+          [&](int64_t) { return pages[SequenceState::kAfter]; });
+    return;
+  }
+  write(CacheIndices, group, sizes_.tokens, count, [&](int64_t at) {
+    return pages[(begin + at) / kPageSize] * kPageSize + (begin + at) % kPageSize;
+  });
+  if (!layout_.has(BlockTable, group))
+    return;
+
+  // No kernel reads the entries that a window has left, so they may stay as they are.
+  const int64_t firstLive = artifact_.stateGroups[group].firstLivePage(begin);
+  int32_t *table = array(BlockTable, group);
+  const auto [page, entry] =
+      std::mismatch(pages.begin() + firstLive, pages.end(),
+                    table + run.batchSlot * artifact_.pagesPerBatchSlot() + firstLive);
+  if (page != pages.end())
+    changedInputs_.push_back(layout_.rangeOf(BlockTable, group, entry - table,
+                                             std::copy(page, pages.end(), entry) - table));
 }
 
 std::span<uint32_t> StepBuilder::changeTokenSet(int64_t index) {
   const int64_t words = ceilDiv(artifact_.vocabulary, 32), first = index * words;
-  changedSeenTokens_.push_back(
-      layout_.rangeOf<uint32_t>(StepBuffer::SeenTokens, first, first + words));
-  return array<uint32_t>(StepBuffer::SeenTokens).subspan(first, words);
+  changedSeenTokens_.push_back(layout_.rangeOf(StepRole::SeenTokens, 0, first, first + words));
+  return {array<uint32_t>(StepRole::SeenTokens) + first, static_cast<size_t>(words)};
 }
 
-int32_t StepBuilder::writeBans(const StepRow &row) {
-  const auto index = static_cast<int32_t>(artifact_.maxBatch + row.batchSlot);
-  if (std::vector<int32_t> &sent = sentBans_[row.batchSlot]; !std::ranges::equal(sent, row.bans)) {
-    sent.assign(row.bans.begin(), row.bans.end());
+int32_t StepBuilder::writeBans(const StepRun &run) {
+  const auto index = static_cast<int32_t>(artifact_.maxBatch + run.batchSlot);
+  if (std::vector<int32_t> &sent = sentBans_[run.batchSlot]; !std::ranges::equal(sent, run.bans)) {
+    sent.assign(run.bans.begin(), run.bans.end());
     const std::span banned = changeTokenSet(index);
     std::ranges::fill(banned, 0);
-    for (const int32_t token : row.bans)
+    for (const int32_t token : run.bans)
       banned[token / 32] |= 1U << (token % 32);
   }
   return index;
 }
 
 void StepBuilder::pad(const StepSizes &padded) {
-  const auto fill = [&]<typename T>(StepBuffer buffer, int64_t begin, int64_t end, T value) {
-    std::ranges::fill(array<T>(buffer).subspan(begin, end - begin), value);
-    changedInputs_.push_back(layout_.rangeOf<T>(buffer, 0, end));
+  using enum StepRole;
+  const auto fill = [&](StepRole role, size_t group, int64_t begin, int64_t end, int64_t value) {
+    write(role, group, begin, end - begin, [value](int64_t) { return value; });
+    if (layout_.has(role, group))
+      changedInputs_.push_back(layout_.rangeOf(role, group, 0, end));
   };
-  const StepSizes &live = sizes();
-  for (const StepBuffer buffer :
-       {StepBuffer::Tokens, StepBuffer::Positions, StepBuffer::Slots, StepBuffer::Targets})
-    fill(buffer, live.tokens, padded.tokens, 0);
-  fill(StepBuffer::BatchSlots, live.tokens, padded.tokens, -1);
-  fill(StepBuffer::Starts, live.sequences, padded.sequences + 1, static_cast<int32_t>(live.tokens));
-  fill(StepBuffer::LastRows, live.sequences, padded.sequences, 0);
-  fill(StepBuffer::Settings, live.sequences, padded.sequences, kNoPick);
+  for (const StepRole role : {Tokens, Positions, Targets, TokensBefore})
+    fill(role, 0, sizes_.tokens, padded.tokens, 0);
+  fill(BatchSlots, 0, sizes_.tokens, padded.tokens, -1);
+  fill(Starts, 0, sizes_.sequences, padded.sequences + 1, sizes_.tokens);
+  fill(LastRows, 0, sizes_.sequences, padded.sequences, 0);
+  for (size_t group = 0; group < artifact_.stateGroups.size(); ++group) {
+    fill(CacheIndices, group, sizes_.tokens, padded.tokens, 0);
+    fill(PreviousPages, group, sizes_.tokens, padded.tokens, 0);
+    fill(NextPages, group, sizes_.sequences, padded.sequences,
+         artifact_.stateGroups[group].reservedPages() - 1);
+  }
 }
 
-std::array<ByteRange, 2> StepBuilder::outputs(Phase phase) const {
-  if (phase == Phase::Score)
-    return {layout_.rangeOf<float>(StepBuffer::Logprobs, 0, sizes().tokens)};
-  return {
-      layout_.rangeOf<int32_t>(StepBuffer::Picked, 0, open_.picksTokens ? sizes().sequences : 0),
-      layout_.rangeOf<Candidate>(StepBuffer::Candidates, open_.firstBeamRow * kMaxCandidates,
-                                 open_.beamRowsEnd * kMaxCandidates)};
+std::array<ByteRange, 2> StepBuilder::writePicks(Phase phase, const StepSizes &padded) {
+  using enum StepRole;
+  const int64_t count = phase == Phase::Decode ? padded.tokens : padded.picks;
+  const int64_t stride = artifact_.samplingSettingsStride();
+  const auto set = [&](int64_t index, const PendingPick &pick) {
+    array(PickRows)[index] = pick.row;
+    std::memcpy(array<std::byte>(Settings) + index * stride, &pick.settings,
+                artifact_.samplingSettingsBytes);
+  };
+  for (int64_t index = 0; index < count; ++index)
+    set(index, {0, kNoPick});
+  changedInputs_.push_back(layout_.rangeOf(PickRows, 0, 0, count));
+  changedInputs_.push_back(layout_.rangeOf(Settings, 0, 0, count, stride));
+
+  int64_t end = 0, candidatesBegin = count, candidatesEnd = 0;
+  for (const PendingPick &pick : picks_) {
+    const int64_t index = phase == Phase::Decode ? pick.row : end;
+    set(index, pick);
+    end = index + 1;
+    if (pick.settings.candidates > 0 || pick.settings.reportsLogprob) {
+      candidatesBegin = std::min(candidatesBegin, index);
+      candidatesEnd = end;
+    }
+  }
+  return {layout_.rangeOf(Picked, 0, 0, end),
+          layout_.rangeOf(Candidates, 0, std::min(candidatesBegin, candidatesEnd), candidatesEnd,
+                          kMaxCandidates * sizeof(Candidate))};
 }
 
 void StepBuilder::finish(Phase phase, const StepSizes &padded, Message &message) {
   pad(padded);
-  append(message, StepOrder{phase, padded, outputs(phase), std::ssize(pageCopies_)});
+  const std::array<ByteRange, 2> outputs =
+      phase == Phase::Score
+          ? std::array<ByteRange, 2>{layout_.rangeOf(StepRole::Logprobs, 0, 0, sizes_.tokens)}
+          : writePicks(phase, padded);
+  append(message, StepOrder{phase, padded, outputs, std::ssize(pageCopies_)});
   for (const PageCopy &copy : pageCopies_)
     append(message, copy);
   merge(changedInputs_, kBytesWorthACopy);
@@ -148,30 +207,19 @@ void StepBuilder::finish(Phase phase, const StepSizes &padded, Message &message)
   for (const std::vector<ByteRange> *ranges : {&changedInputs_, &changedSeenTokens_})
     for (const ByteRange &range : *ranges)
       appendToPatch(message, range, image_.data());
-  startStep();
-}
 
-StepResults StepBuilder::read(std::span<const std::byte> reply) {
-  size_t logprobs = 0;
-  while (!reply.empty())
-    if (const ByteRange range = applyFromPatch(reply, image_.data());
-        range.begin == layout_.offset(StepBuffer::Logprobs))
-      logprobs = range.size() / sizeof(float);
-  return {array<int32_t>(StepBuffer::Picked), array<Candidate>(StepBuffer::Candidates),
-          array<float>(StepBuffer::Logprobs).first(logprobs)};
-}
-
-void StepBuilder::startStep() {
-  open_ = {};
+  sizes_ = {0, 0, 0, 0};
+  picks_.clear();
   pageCopies_.clear();
   changedInputs_.clear();
   changedSeenTokens_.clear();
 }
 
-void StepBuilder::reset() {
-  startStep();
-  std::ranges::fill(array<int32_t>(StepBuffer::BlockTable), 0);
-  std::ranges::fill(sentBans_, std::vector<int32_t>());
+StepResults StepBuilder::read(Phase phase, std::span<const std::byte> reply) {
+  while (!reply.empty())
+    applyFromPatch(reply, image_.data());
+  return {phase, array(StepRole::Picked), array<Candidate>(StepRole::Candidates),
+          array<float>(StepRole::Logprobs)};
 }
 
 } // namespace llmc

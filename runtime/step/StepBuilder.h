@@ -1,89 +1,108 @@
 // Packs one replica's sequences into steps, pads them to a bucket, and unpacks their results.
 #pragma once
 
-#include "kernels/abi/Step.h"
 #include "runtime/step/StepOrder.h"
 
 namespace llmc {
 
 /// One sequence's share of a step.
-struct StepRow {
+struct StepRun {
   int32_t batchSlot = 0;
   /// The whole sequence, as far as the host knows it. The position just past its end stands for the
   /// token that this batch slot picked last, which may still be on its way.
   std::span<const int32_t> tokens;
-  int64_t begin = 0, end = 0; ///< The positions to run.
-  std::span<const int32_t> pages;
-  /// Absent if no token is to follow, as after a chunk that is not a prompt's last.
-  std::optional<SamplingSettings> pick;
-  std::span<const uint32_t>
-      seenTokens;                ///< Unless empty, replaces the batch slot's row of SeenTokens.
-  std::span<const int32_t> bans; ///< The tokens that it may not pick.
+  const SequenceState &state; ///< The run is its reserved positions.
+
+  /// One for each of the run's last positions. Only a pick after its very last one sees and
+  /// changes what the batch slot keeps.
+  std::span<const SamplingSettings> picks;
+  std::span<const uint32_t> seenTokens; ///< Unless empty, replaces the slot's row of SeenTokens.
+  std::span<const int32_t> bans;        ///< The tokens that it may not pick.
+};
+
+/// Where a run's results will be.
+struct ResultPlace {
+  int64_t firstPick = 0; ///< Among the step's picks.
+  int64_t endToken = 0;  ///< Among its tokens.
+};
+
+/// What a step found after one position.
+struct Pick {
+  int32_t token = 0; ///< Or kNotFinite. Scoring picks none.
+  float logprob = 0; ///< Of that token if it was asked for, or in scoring of the prompt's next.
+  std::span<const Candidate> candidates; ///< All kMaxCandidates, of which it asked for the first.
 };
 
 /// A finished step's outputs. They are valid until the next step's are read.
 struct StepResults {
-  std::span<const int32_t> picked;       ///< By row, for those that picked one token.
-  std::span<const Candidate> candidates; ///< [rows, kMaxCandidates], for those that asked.
-  std::span<const float> logprobs;       ///< By token, after Phase::Score.
+  Phase phase = Phase::Prefill;
+  const int32_t *picked = nullptr;
+  const Candidate *candidates = nullptr;
+  const float *logprobs = nullptr;
+
+  /// Number `index` of the `count` that a run has.
+  Pick at(const ResultPlace &place, int64_t index, int64_t count) const;
 };
 
-/// Keeps an image of the replica's block of step buffers, and sends what changes in it.
+/// Keeps an image of the replica's block of step arrays, and sends what changes in it.
 class StepBuilder {
 public:
   /// With `fitsPrefill`, even a step that could decode stays within the prefill program's limits.
   StepBuilder(const Executor &executor, bool fitsPrefill);
 
   /// The sizes of the step being built.
-  const StepSizes &sizes() const { return open_.sizes; }
-  /// The most tokens that one more row may bring if the step is to fit `phase`.
+  const StepSizes &sizes() const { return sizes_; }
+  /// The most tokens that one more run may bring. A step for Phase::Prefill may become a decode.
   int64_t room(Phase phase) const;
+  int64_t roomForPicks() const;
   /// Whether the decode program can run it.
   bool decodes() const;
 
   /// Copies what it needs.
-  void add(const StepRow &row);
-  /// In every cache buffer, before the step runs.
-  void copyPage(int32_t destination, int32_t source) {
-    pageCopies_.push_back({destination, source});
-  }
+  ResultPlace add(const StepRun &run);
+  /// They come before the step.
+  std::vector<PageCopy> &pageCopies() { return pageCopies_; }
+
   /// Appends the step's order to `message`, and starts the next step.
   void finish(Phase phase, const StepSizes &padded, Message &message);
-  /// An empty `reply` has no results.
-  StepResults read(std::span<const std::byte> reply);
-  /// Forgets the open step, and what the device holds.
-  void reset();
+  StepResults read(Phase phase, std::span<const std::byte> reply);
 
 private:
-  struct OpenStep {
-    StepSizes sizes{0, 0, 0};
-    bool picksTokens = false;
-    int64_t firstBeamRow = 0, beamRowsEnd = 0;
+  struct PendingPick {
+    int32_t row = 0;
+    SamplingSettings settings;
   };
 
-  template <typename T>
-  std::span<T> array(StepBuffer buffer);
-  void startStep();
-  void updateBlockTable(const StepRow &row);
+  template <typename T = int32_t>
+  T *array(StepRole role, size_t group = 0) {
+    return reinterpret_cast<T *>(image_.data() + layout_.offset(role, group));
+  }
+
+  int64_t roomInDecode() const;
+  /// Sets element `first + n` to `value(n)` for each n below `count`, if there is such an array.
+  template <typename Value>
+  void write(StepRole role, size_t group, int64_t first, int64_t count, Value value);
+  void writePages(const StepRun &run, size_t group);
   /// Row number `index` of SeenTokens, which the caller rewrites and the step then sends.
   std::span<uint32_t> changeTokenSet(int64_t index);
   /// Returns the row of SeenTokens that holds them.
-  int32_t writeBans(const StepRow &row);
+  int32_t writeBans(const StepRun &run);
   /// Also marks the per-step arrays as changed.
   void pad(const StepSizes &padded);
-  std::array<ByteRange, 2> outputs(Phase phase) const;
+  /// Returns the outputs that they ask for.
+  std::array<ByteRange, 2> writePicks(Phase phase, const StepSizes &padded);
 
   const Artifact &artifact_;
   StepLayout layout_;
   bool fitsPrefill_;
-  /// Its BlockTable is what the device's holds once the queue has run; 0 where that is not known.
+  /// Its block tables are what the device's hold once the queue has run.
   std::vector<std::byte> image_;
-
-  /// By batch slot, the bans that the device holds once the queue has run. Empty where that is not
-  /// known.
+  /// By batch slot, the bans that the device holds once the queue has run.
   std::vector<std::vector<int32_t>> sentBans_;
 
-  OpenStep open_;
+  // Of the step being built.
+  StepSizes sizes_{0, 0, 0, 0};
+  std::vector<PendingPick> picks_;
   std::vector<PageCopy> pageCopies_;
   std::vector<ByteRange> changedInputs_, changedSeenTokens_;
 };

@@ -2,47 +2,57 @@
 #pragma once
 
 #include "runtime/executor/Executor.h"
+#include "runtime/state/StateStore.h"
 
 #include <cstring>
 
 namespace llmc {
 
-/// Offsets into the block of step buffers.
+/// Offsets into the block of step arrays.
 struct ByteRange {
   int64_t begin = 0, end = 0;
   int64_t size() const { return end - begin; }
   auto operator<=>(const ByteRange &) const = default;
 };
 
-/// Where the step buffers lie in their block. It is the same on every rank.
+/// Where the step arrays lie in their block. It is the same on every rank.
 class StepLayout {
 public:
-  explicit StepLayout(const Executor &executor) {
-    for (int buffer = 0; buffer < kStepBufferCount; ++buffer)
-      offsets_[buffer] =
-          executor.address(static_cast<StepBuffer>(buffer)) - executor.address(StepBuffer::Tokens);
-    bytes_ = offset(StepBuffer::Logprobs) + executor.bytes(StepBuffer::Logprobs);
+  explicit StepLayout(const Executor &executor)
+      : offsets_(kStepRoleNames.size() * groupsOf(executor), kAbsent), groups_(groupsOf(executor)) {
+    for (const auto [role, group] : executor.artifact().stepArrays)
+      offsets_[placeOf(role, group)] =
+          executor.stepArray(role, group) - executor.stepArray(StepRole::Tokens);
+    bytes_ = offset(StepRole::Logprobs) + executor.artifact().stepArrayBytes(StepRole::Logprobs);
   }
 
-  int64_t offset(StepBuffer buffer) const { return offsets_[static_cast<int>(buffer)]; }
-  /// Up to the end of the last buffer that serving uses.
+  bool has(StepRole role, size_t group = 0) const { return offset(role, group) != kAbsent; }
+  int64_t offset(StepRole role, size_t group = 0) const { return offsets_[placeOf(role, group)]; }
+  /// Up to the end of the last array that serving uses.
   int64_t bytes() const { return bytes_; }
-  template <typename T>
-  ByteRange rangeOf(StepBuffer buffer, int64_t begin, int64_t end) const {
-    const int64_t size = sizeof(T);
-    return {offset(buffer) + begin * size, offset(buffer) + end * size};
+
+  /// Of elements that have `size` bytes.
+  ByteRange rangeOf(StepRole role, size_t group, int64_t begin, int64_t end,
+                    int64_t size = 4) const {
+    return {offset(role, group) + begin * size, offset(role, group) + end * size};
   }
 
 private:
-  std::array<int64_t, kStepBufferCount> offsets_{};
+  static constexpr int64_t kAbsent = -1;
+
+  static size_t groupsOf(const Executor &executor) {
+    return std::max<size_t>(executor.artifact().stateGroups.size(), 1);
+  }
+  size_t placeOf(StepRole role, size_t group) const {
+    return static_cast<size_t>(role) * groups_ + group;
+  }
+
+  std::vector<int64_t> offsets_;
+  size_t groups_;
   int64_t bytes_;
 };
 
 using Message = std::vector<std::byte>;
-
-struct PageCopy {
-  int32_t destination = 0, source = 0;
-};
 
 /// An order is this, then its PageCopy entries, then a patch of the step's inputs. The reply is a
 /// patch of its outputs. A patch is any number of ByteRange entries, each followed by its bytes.

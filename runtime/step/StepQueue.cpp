@@ -13,7 +13,8 @@ std::pair<Phase, StepSizes> commonStep(std::span<const StepBuilder> builders, Ph
   for (const StepBuilder &builder : builders)
     most = {std::max(most.tokens, builder.sizes().tokens),
             std::max(most.sequences, builder.sizes().sequences),
-            std::max(most.context, builder.sizes().context)};
+            std::max(most.context, builder.sizes().context),
+            std::max(most.picks, builder.sizes().picks)};
   const bool decodes =
       phase == Phase::Prefill && std::ranges::all_of(builders, &StepBuilder::decodes);
   return {decodes ? Phase::Decode : phase, most};
@@ -52,16 +53,16 @@ void StepQueue::sendToReplica(int64_t replica) const {
 }
 
 Status StepQueue::submit(Phase phase) {
-  std::vector<bool> &runs = inFlight_.emplace_back(builders_.size());
+  auto &runs = inFlight_.emplace_back(builders_.size());
   auto step = commonStep(builders_, phase);
   // This rank's own step comes last, as on the CPU it runs at once.
   for (int64_t replica = std::ssize(builders_); replica-- > 0;) {
     StepBuilder &builder = builders_[replica];
-    runs[replica] = together_ || isBusy(builder);
-    if (!runs[replica])
+    if (!together_ && !isBusy(builder))
       continue;
     if (!together_)
       step = commonStep({&builder, 1}, phase);
+    runs[replica] = step.first;
     startMessage(Signal::Submit);
     builder.finish(step.first, executor_.paddedSizes(step.first, step.second), message_);
     sendToReplica(replica);
@@ -70,7 +71,7 @@ Status StepQueue::submit(Phase phase) {
 }
 
 Result<std::span<const StepResults>> StepQueue::collect() {
-  const std::vector<bool> runs = std::move(inFlight_.front());
+  const auto runs = std::move(inFlight_.front());
   inFlight_.pop_front();
   startMessage(Signal::Collect);
   for (int64_t replica = 0; replica < std::ssize(runs); ++replica)
@@ -78,31 +79,24 @@ Result<std::span<const StepResults>> StepQueue::collect() {
       sendToReplica(replica);
   for (int64_t replica = 0; replica < std::ssize(runs); ++replica) {
     if (!runs[replica])
-      message_.clear();
-    else if (replica == 0)
+      continue;
+    if (replica == 0)
       LLMC_TRY(runner_->collect(message_));
     else
       ranks_.receive(replica * ranksPerReplica_, message_);
-    results_[replica] = builders_[replica].read(message_);
+    results_[replica] = builders_[replica].read(*runs[replica], message_);
   }
   return results_;
 }
 
-Status StepQueue::finish(const Status &outcome) {
+void StepQueue::release(const Status &outcome) {
   startMessage(outcome.ok() ? Signal::Succeeded : Signal::Failed);
   for (const char character : outcome.ok() ? std::string() : outcome.message())
     append(message_, character);
-  for (int64_t replica = 0; replica < std::ssize(builders_); ++replica) {
+  for (int64_t replica = 0; replica < std::ssize(builders_); ++replica)
     sendToReplica(replica);
-    builders_[replica].reset();
-  }
-  inFlight_.clear();
-  return reset(outcome);
-}
-
-Status StepQueue::reset(const Status &outcome) {
-  const Status waited = runner_->reset();
-  return outcome.ok() ? waited : outcome;
+  if (!outcome.ok())
+    std::ignore = runner_->reset();
 }
 
 Status StepQueue::follow() {
@@ -120,9 +114,10 @@ Status StepQueue::follow() {
         ranks_.send(0, message_);
       break;
     case Signal::Succeeded:
-      return reset({});
+      return {};
     case Signal::Failed:
-      return reset(Status::failure({reinterpret_cast<const char *>(rest.data()), rest.size()}));
+      std::ignore = runner_->reset();
+      return Status::failure({reinterpret_cast<const char *>(rest.data()), rest.size()});
     }
   }
 }

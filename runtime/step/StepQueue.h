@@ -19,7 +19,7 @@ public:
   int64_t inFlight() const { return std::ssize(inFlight_); }
   /// One for each replica.
   std::span<StepBuilder> builders() { return builders_; }
-  /// Whether any of them has a row.
+  /// Whether any of them has a run.
   bool hasWork() const;
 
   /// Queues the steps that have been built. Phase::Prefill runs as Decode where it can. At most one
@@ -27,9 +27,9 @@ public:
   Status submit(Phase phase);
   /// Waits for the earliest step in flight, and gives each replica's results.
   Result<std::span<const StepResults>> collect();
-  /// Waits for the device and forgets every step. Returns `outcome`, as follow() does on the
-  /// others.
-  Status finish(const Status &outcome);
+  /// Makes one follow() on each other rank return `outcome`. A failure also waits for the device,
+  /// after which no step may be queued.
+  void release(const Status &outcome);
 
   /// What every rank but 0 calls in place of the above.
   Status follow();
@@ -41,7 +41,6 @@ private:
   StepQueue(Executor &executor, std::unique_ptr<StepRunner> runner, bool together);
   void startMessage(Signal signal);
   void sendToReplica(int64_t replica) const;
-  Status reset(const Status &outcome);
 
   Executor &executor_;
   const Ranks &ranks_;
@@ -51,7 +50,8 @@ private:
   bool together_;
   std::unique_ptr<StepRunner> runner_;
   std::vector<StepBuilder> builders_;
-  std::deque<std::vector<bool>> inFlight_; ///< For each step, the replicas that run it.
+  /// For each step, the program that each replica runs, if any.
+  std::deque<std::vector<std::optional<Phase>>> inFlight_;
   std::vector<StepResults> results_;
   Message message_;
 };

@@ -14,16 +14,26 @@ Result<std::unique_ptr<StepRunner>> StepRunner::create(Executor &executor) {
 // The device may still be using the images. A failure here has nobody left to hear of it.
 StepRunner::~StepRunner() { static_cast<void>(executor_.device().synchronize()); }
 
+Status StepRunner::copyPage(const PageCopy &copy) {
+  const std::vector<StateBuffer> &states = executor_.artifact().states;
+  for (int64_t index = 0; index < std::ssize(states); ++index) {
+    const DeviceAddress pages = executor_.address({BufferRef::Space::State, index});
+    if (const int64_t bytes = states[index].pageBytes; states[index].group == copy.group)
+      LLMC_TRY(executor_.device().copy(pages + copy.destination * bytes,
+                                       pages + copy.source * bytes, bytes));
+  }
+  return {};
+}
+
 Status StepRunner::submit(std::span<const std::byte> order) {
   assert(submitted_ - collected_ < images_.size());
   Image &image = images_[submitted_ % images_.size()];
   Device &device = executor_.device();
-  const DeviceAddress block = executor_.address(StepBuffer::Tokens);
+  const DeviceAddress block = executor_.stepArray(StepRole::Tokens);
 
   const auto step = take<StepOrder>(order);
   for (int64_t index = 0; index < step.pageCopies; ++index) {
-    const auto copy = take<PageCopy>(order);
-    LLMC_TRY(executor_.copyPage(copy.destination, copy.source));
+    LLMC_TRY(copyPage(take<PageCopy>(order)));
   }
   while (!order.empty()) {
     const ByteRange range = applyFromPatch(order, image.bytes());

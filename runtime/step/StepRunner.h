@@ -5,7 +5,7 @@
 
 namespace llmc {
 
-/// Inputs and outputs pass through a pinned image of the device's block of step buffers. There are
+/// Inputs and outputs pass through a pinned image of the device's block of step arrays. There are
 /// two images, so that one step can be queued while another runs.
 class StepRunner {
 public:
@@ -30,6 +30,8 @@ private:
   };
 
   explicit StepRunner(Executor &executor) : executor_(executor) {}
+
+  Status copyPage(const PageCopy &copy);
 
   Executor &executor_;
   std::array<Image, 2> images_;

@@ -29,24 +29,24 @@ Result<std::unique_ptr<Stepper>> Stepper::create(Executor &executor, float loraS
     LLMC_TRY(stepper->allocate(stage));
   LLMC_TRY(stepper->allocate(stepper->update_, sizeof(OptimizerSettings)));
   Device &device = executor.device();
-  LLMC_TRY(device.upload(executor.address(StepBuffer::LoraScale), &loraScale, sizeof loraScale));
+  LLMC_TRY(device.upload(executor.stepArray(StepRole::LoraScale), &loraScale, sizeof loraScale));
   LLMC_TRY(device.synchronize());
   return stepper;
 }
 
-// Queued copies may still use the slots.
+// Queued copies may still use the pinned memory.
 Stepper::~Stepper() { std::ignore = device_.synchronize(); }
 
-Status Stepper::allocate(Slot &slot, int64_t bytes) {
-  LLMC_ASSIGN(slot.memory, device_.allocatePinned(bytes));
-  LLMC_ASSIGN(slot.done, device_.makeFence());
+Status Stepper::allocate(Staging &staging, int64_t bytes) {
+  LLMC_ASSIGN(staging.memory, device_.allocatePinned(bytes));
+  LLMC_ASSIGN(staging.done, device_.makeFence());
   return {};
 }
 
 Status Stepper::allocate(Stage &stage) {
-  constexpr int64_t kTokenArrays = 5;
-  const int64_t tokenBytes = executor_.bytes(StepBuffer::Tokens);
-  const int64_t startBytes = executor_.bytes(StepBuffer::Starts);
+  constexpr int64_t kTokenArrays = 6;
+  const int64_t tokenBytes = executor_.artifact().stepArrayBytes(StepRole::Tokens, Use::Training);
+  const int64_t startBytes = executor_.artifact().stepArrayBytes(StepRole::Starts, Use::Training);
   LLMC_TRY(allocate(stage, kTokenArrays * tokenBytes + startBytes));
   DeviceAddress next = stage.memory->address();
   const auto carve = [&]<typename T>(std::span<T> &array, int64_t bytes) {
@@ -55,6 +55,7 @@ Status Stepper::allocate(Stage &stage) {
   carve(stage.tokens, tokenBytes);
   carve(stage.positions, tokenBytes);
   carve(stage.targets, tokenBytes);
+  carve(stage.tokensAfter, tokenBytes);
   carve(stage.lossWeights, tokenBytes);
   carve(stage.logprobs, tokenBytes);
   carve(stage.starts, startBytes);
@@ -119,24 +120,27 @@ Status Stepper::queuePass(Phase phase, std::span<const Example> examples, float 
       stage.tokens[row] = example.tokens[position];
       stage.positions[row] = position;
       stage.targets[row] = example.tokens[position + 1];
+      stage.tokensAfter[row] = static_cast<int32_t>(example.inputs()) - 1 - position;
       stage.lossWeights[row] = position + 1 >= example.firstTarget ? lossWeight : 0;
     }
   }
   std::ranges::fill(stage.starts.subspan(sequence), row);
 
-  const auto send = [&]<typename T>(StepBuffer buffer, std::span<T> array, T padding = 0) {
+  const auto send = [&]<typename T>(StepRole role, std::span<T> array, T padding = 0) {
     std::fill(array.begin() + row, array.begin() + padded.tokens, padding);
-    return device_.upload(executor_.address(buffer), array.data(), padded.tokens * sizeof(T));
+    return device_.upload(executor_.stepArray(role), array.data(), padded.tokens * sizeof(T));
   };
   // A model may be NaN at a token that the data lacks, and a loss weight of 0 would not hide that.
-  LLMC_TRY(send(StepBuffer::Tokens, stage.tokens, row > 0 ? stage.tokens[0] : 0));
-  LLMC_TRY(send(StepBuffer::Positions, stage.positions));
-  LLMC_TRY(send(StepBuffer::Targets, stage.targets));
-  LLMC_TRY(send(StepBuffer::LossWeights, stage.lossWeights));
-  LLMC_TRY(device_.upload(executor_.address(StepBuffer::Starts), stage.starts.data(),
+  LLMC_TRY(send(StepRole::Tokens, stage.tokens, row > 0 ? stage.tokens[0] : 0));
+  LLMC_TRY(send(StepRole::Positions, stage.positions));
+  LLMC_TRY(send(StepRole::Targets, stage.targets));
+  if (executor_.artifact().findStepArray(StepRole::TokensAfter) >= 0)
+    LLMC_TRY(send(StepRole::TokensAfter, stage.tokensAfter));
+  LLMC_TRY(send(StepRole::LossWeights, stage.lossWeights));
+  LLMC_TRY(device_.upload(executor_.stepArray(StepRole::Starts), stage.starts.data(),
                           stage.starts.size_bytes()));
   LLMC_TRY(executor_.run(phase, padded));
-  LLMC_TRY(device_.download(stage.logprobs.data(), executor_.address(StepBuffer::Logprobs),
+  LLMC_TRY(device_.download(stage.logprobs.data(), executor_.stepArray(StepRole::Logprobs),
                             padded.tokens * sizeof(float)));
   stage.pendingTokens = padded.tokens;
   return stage.done->record();
@@ -145,7 +149,7 @@ Status Stepper::queuePass(Phase phase, std::span<const Example> examples, float 
 Status Stepper::queueUpdate(const OptimizerSettings &optimizer) {
   auto *staged = reinterpret_cast<OptimizerSettings *>(update_.memory->address());
   *staged = optimizer;
-  const DeviceAddress address = executor_.address(StepBuffer::Optimizer);
+  const DeviceAddress address = executor_.stepArray(StepRole::Optimizer);
   LLMC_TRY(device_.upload(address, staged, sizeof optimizer));
   LLMC_TRY(executor_.run(Phase::Update, {}));
   LLMC_TRY(device_.download(staged, address, sizeof optimizer));

@@ -35,20 +35,20 @@ public:
 
 private:
   /// Pinned memory, and a fence that passes once the device is done with it.
-  struct Slot {
+  struct Staging {
     std::unique_ptr<Allocation> memory;
     std::unique_ptr<Fence> done;
   };
-  /// A slot for the step buffers of one micro-batch.
-  struct Stage : Slot {
-    std::span<int32_t> tokens, positions, targets, starts;
+  /// For the step arrays of one micro-batch.
+  struct Stage : Staging {
+    std::span<int32_t> tokens, positions, targets, tokensAfter, starts;
     std::span<float> lossWeights, logprobs;
     int64_t pendingTokens = 0; ///< Whose losses are not yet in `lossSum_`.
   };
   static constexpr size_t kStages = 3;
 
   explicit Stepper(Executor &executor) : executor_(executor), device_(executor.device()) {}
-  Status allocate(Slot &slot, int64_t bytes);
+  Status allocate(Staging &staging, int64_t bytes);
   Status allocate(Stage &stage);
 
   /// Returns the number of targets.
@@ -63,7 +63,7 @@ private:
   Device &device_;
   std::array<Stage, kStages> stages_;
   size_t nextStage_ = 0;
-  Slot update_; ///< Holds OptimizerSettings.
+  Staging update_; ///< Holds OptimizerSettings.
   double lossSum_ = 0;
 };
 

@@ -25,15 +25,15 @@ struct Arrays {
   }
 };
 
-struct StateKind {
+struct SavedArray {
   Space space;
   std::string_view ending; ///< Of the names in the file.
 };
-constexpr StateKind kMaster = {Space::Master, ".master"};
-constexpr StateKind kStateKinds[] = {
+constexpr SavedArray kMaster = {Space::Master, ".master"};
+constexpr SavedArray kSavedArrays[] = {
     kMaster, {Space::FirstMoment, ".first_moment"}, {Space::SecondMoment, ".second_moment"}};
 
-Weight recipeFor(const StateKind &kind, Weight weight) {
+Weight recipeFor(const SavedArray &kind, Weight weight) {
   weight.role = WeightRole::Trained; // Even an adapter's state is looked for in the file.
   for (WeightPiece &piece : weight.pieces)
     piece.tensor += kind.ending;
@@ -47,7 +47,7 @@ Arrays optimizerState(const Executor &executor) {
     const Weight &weight = weights[index];
     if (weight.role == WeightRole::Frozen)
       continue;
-    for (const StateKind &kind : kStateKinds)
+    for (const SavedArray &kind : kSavedArrays)
       arrays.add(recipeFor(kind, weight), DataType::F32, executor.address({kind.space, index}));
     if (weight.type != DataType::F32)
       arrays.add(recipeFor(kMaster, weight), weight.type, executor.address({Space::Weight, index}));
@@ -89,7 +89,7 @@ Result<HeldModel> settledModel(Executor &executor) {
 Status saveOptimizerState(const HeldModel &model, const std::filesystem::path &file) {
   std::vector<SavedTensor> arrays;
   for (const SavedTensor &trained : trainedTensors(model.artifact))
-    for (const StateKind &kind : kStateKinds)
+    for (const SavedArray &kind : kSavedArrays)
       arrays.push_back({trained.tensor, trained.name + std::string(kind.ending), kind.space});
   return writeWholeTensors(model, arrays, DataType::F32, file);
 }

@@ -1,7 +1,7 @@
 // A problem at one size, with made-up operands on the device.
 #pragma once
 
-#include "kernels/problems/ProblemText.h"
+#include "kernels/tuning/ProblemText.h"
 #include "runtime/tune/DeviceArrays.h"
 
 namespace llmc {

@@ -136,6 +136,17 @@ class Package(LlmcTest):
             )
             self.assertEqual([each.tokens for each in answers], [row["greedy"] for row in ROWS])
 
+    def test_a_call_is_answered_while_a_stream_is_open(self) -> None:
+        first, last = ROWS[0], ROWS[-1]
+        stream = self.model.stream(first["prompt"], max_new_tokens=NEW_TOKENS)
+        streamed = list(next(stream).tokens)
+        for _ in range(2):
+            answer = self.model.generate(last["prompt"], max_new_tokens=NEW_TOKENS, logprobs=True)
+            self.assertEqual((answer.tokens, len(answer.logprobs)), (last["greedy"], NEW_TOKENS))
+        self.assertEqual(answer.cached_tokens, 32)
+        streamed += [token for piece in stream for token in piece.tokens]
+        self.assertEqual(streamed, first["greedy"])
+
     def test_a_forked_child_is_refused_and_may_drop_the_model(self) -> None:
         printed = self.script(f"""
             import os

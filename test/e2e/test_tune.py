@@ -38,7 +38,8 @@ class Tune(TuningTest):
         self.assert_scores(artifact, MODEL)
         self.assert_tokens(artifact, MODEL)
         self.assertEqual(self.compile_notes("--tuning", "none"), "")
-        self.assert_untuned()
+        self.assertEqual(self.inspect(artifact)["routines"], self.inspect(self.plain)["routines"])
+        self.assertNotIn(True, self.tuned(artifact))
 
     def test_a_named_file_can_be_carried_and_added_to(self) -> None:
         path = self.scratch / "my winners.json"

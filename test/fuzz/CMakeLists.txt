@@ -22,7 +22,9 @@ function(instrument library pattern)
 endfunction()
 
 instrument(llmc_base ".*")
-instrument(llmc_artifact ".*" llmc_base_fuzz)
+instrument(llmc_kernel_problems ".*")
+instrument(llmc_cpu_plan ".*" llmc_kernel_problems_fuzz)
+instrument(llmc_artifact ".*" llmc_base_fuzz llmc_cpu_plan_fuzz)
 instrument(llmc_models ".*" llmc_base_fuzz)
 instrument(llmc_text ".*" llmc_base_fuzz)
 instrument(llmc_checkpoint "/Safetensors" llmc_base_fuzz)
@@ -59,7 +61,7 @@ file(GLOB configs ../fixtures/*/config.json)
 file(GLOB safetensors seeds/*.safetensors*)
 file(GLOB templates seeds/*.jinja ../runtime/text/templates/*.jinja)
 file(GLOB tokenizers seeds/*.tokenizer)
-fuzzer(artifact FuzzArtifact.cpp llmc_artifact 5000 whole payload)
+fuzzer(artifact FuzzArtifact.cpp llmc_artifact 5000 whole payload earlier)
 fuzzer(chat_template FuzzChatTemplate.cpp llmc_text 2000 ${templates})
 fuzzer(config FuzzConfig.cpp llmc_models 10000 ${configs})
 fuzzer(safetensors FuzzSafetensors.cpp llmc_checkpoint 10000 ${safetensors})
@@ -69,6 +71,7 @@ add_executable(llmc_artifact_seeds WriteArtifactSeeds.cpp)
 target_link_libraries(llmc_artifact_seeds PRIVATE llmc_test_support llmc_artifact)
 set_target_properties(llmc_artifact_seeds PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                      ${PROJECT_BINARY_DIR}/test/bin)
-add_custom_command(TARGET llmc_artifact_seeds POST_BUILD COMMAND llmc_artifact_seeds
+add_custom_command(TARGET llmc_artifact_seeds POST_BUILD
+                   COMMAND llmc_artifact_seeds ${PROJECT_SOURCE_DIR}/test/fixtures/releases/0.1.0/int8.llmc
                    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/seeds/artifact)
 add_dependencies(llmc_fuzz_artifact llmc_artifact_seeds)

@@ -205,6 +205,13 @@ public:
       }
       const int token = ranking(row)[0].token;
       EXPECT_EQ(picked()[index], token);
+      if (row.settings.reportsLogprob) {
+        const double logprob = std::log(probabilities(row.logits)[token]);
+        EXPECT_EQ(candidates[index * kMaxCandidates].token, token);
+        EXPECT_NEAR(candidates[index * kMaxCandidates].score, logprob,
+                    2 * summationError(vocabulary_) +
+                        16 * roundingError(DataType::F32) * (8 - logprob));
+      }
       if (row.settings.batchSlot >= 0)
         lastTokens[row.settings.batchSlot] = token;
       if (row.settings.repetitionPenalty != 1)
@@ -276,6 +283,15 @@ TEST_P(KernelTest, SamplingPicksTheHighestNoisyScoreThatTheFiltersKeep) {
   Sampler sampler(*this, kVocabulary);
   for (const Filters &filters : kFilters)
     sampler.add(filters);
+  sampler.check();
+}
+
+TEST_P(KernelTest, APicksLogprobIsTheModelsOwnWhateverTheFilters) {
+  Sampler sampler(*this, kVocabulary);
+  sampler.add({.temperature = 0, .penalty = 0.5}).settings.reportsLogprob = 1;
+  sampler.ban();
+  for (const Filters &filters : kFilters)
+    sampler.add(filters).settings.reportsLogprob = 1;
   sampler.check();
 }
 
@@ -415,8 +431,8 @@ TEST(Noise, IsGumbelAndUnrelatedToItsNeighbours) {
   EXPECT_NEAR(sum / kCount, 0, fourErrors * std::sqrt(variance));
   // The distribution's kurtosis is 5.4.
   EXPECT_NEAR(squares / kCount, variance, fourErrors * variance * std::sqrt(5.4 - 1));
-  for (const double matmuls : {withToken, withDraw, withStream})
-    EXPECT_NEAR(matmuls / kCount, 0, fourErrors * variance);
+  for (const double products : {withToken, withDraw, withStream})
+    EXPECT_NEAR(products / kCount, 0, fourErrors * variance);
 }
 
 } // namespace

@@ -5,7 +5,9 @@ namespace {
 
 using Space = BufferRef::Space;
 
-BufferRef step(StepBuffer buffer) { return {Space::Step, static_cast<int64_t>(buffer)}; }
+BufferRef step(StepRole role) {
+  return {Space::Step, Artifact{.stepArrays = requiredStepArrays()}.findStepArray(role)};
+}
 
 Launch launch(std::string name, std::vector<Argument> arguments) {
   return {.name = std::move(name),
@@ -48,17 +50,18 @@ Program program(Phase phase, int layers) {
                   .sequenceBuckets = {1, 2, 4},
                   .contextBuckets = {16, 32, 40},
                   .arenaBytes = decoding ? 1024 : 4096};
+  if (!decoding)
+    program.pickBuckets = {1, 2, 4, 6};
   program.commands.push_back(
-      {.routine = 0, .operands = {step(StepBuffer::Tokens), {Space::Weight, 0}}, .scope = "embed"});
+      {.routine = 0, .operands = {step(StepRole::Tokens), {Space::Weight, 0}}, .scope = "embed"});
   for (int layer = 0; layer < layers; ++layer)
     program.commands.push_back(
         {.routine = 1,
-         .operands = {{Space::Arena, 256}, {Space::Weight, 1}, {Space::Cache, layer % 2}},
-         .scratchOffset = 512,
+         .operands = {{Space::Arena, 256}, {Space::Weight, 1}, {Space::State, layer % 2}},
          .scope = fmt::format("layers.{}.mlp", layer)});
   program.commands.push_back({.routine = 2,
-                              .rows = RowKind::Sequences,
-                              .operands = {step(StepBuffer::Picked)},
+                              .rows = RowKind::Picks,
+                              .operands = {step(StepRole::Picked)},
                               .scope = "head"});
   return program;
 }
@@ -74,6 +77,8 @@ Weight wholeWeight(std::string tensor, std::vector<int64_t> shape, DataType type
 }
 
 Artifact sampleArtifact(int layers) {
+  std::vector<StepArrayEntry> stepArrays = requiredStepArrays();
+  stepArrays.insert(stepArrays.end(), {{StepRole::BlockTable}, {StepRole::CacheIndices}});
   return {
       .modelName = "sample",
       .target = Target::Cuda,
@@ -86,7 +91,9 @@ Artifact sampleArtifact(int layers) {
       .streamedWeightBytes = 16,
       .checkpoint = {"weights", "/nowhere/weights", "model.", {"inv_freq"}, {{"table", "head"}}},
       .weights = {wholeWeight("table", {10, 4}, DataType::BF16), wholeWeight("gain", {4})},
-      .cachePageBytes = {512, 1024},
+      .stateGroups = {{StateKind::Paged}},
+      .states = {{0, DataType::BF16, 512}, {0, DataType::BF16, 1024}},
+      .stepArrays = stepArrays,
       .modules = {{std::string("\177ELF\0\1 a cubin", 14), ".version 8.0"}},
       .routines = routines(),
       .programs = {program(Phase::Prefill, layers), program(Phase::Decode, layers)},

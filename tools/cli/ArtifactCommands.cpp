@@ -110,6 +110,12 @@ void addEndingFlags(CLI::App &command, SettingFlags &flags) {
       "--ignore-eos",
       [&flags] { flags.edits.emplace_back([](GenerationSettings &to) { to.ignoreEos = true; }); },
       "Go on past end-of-sequence tokens");
+  command.add_flag_callback(
+      "--no-prefix-reuse",
+      [&flags] {
+        flags.edits.emplace_back([](GenerationSettings &to) { to.reusePrefix = false; });
+      },
+      "Compute every prompt in full, even if an earlier one began alike");
 }
 
 /// A command that loads a sharded artifact is run by each of its ranks.

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kDefaultLength = 128, kMostRequests = 1 << 24;
 
 /// Sends random prompts, and charges the time between the ends of two steps to the second.
-class StepTimer : public GenerationClient {
+class StepTimer : public Client {
 public:
   StepTimer(Measurements &measured, int64_t vocabulary, std::string label)
       : measured_(measured), token_(0, vocabulary - 1),
@@ -36,6 +36,7 @@ public:
     request.settings.maxNewTokens = answer;
     request.settings.ignoreEos = true;
     request.settings.stop.clear();
+    request.settings.reusePrefix = false; // The warm-up has the same prompts.
     for (int32_t &token : request.prompt)
       token = token_(random_);
     return request;
@@ -85,9 +86,9 @@ private:
   Stopwatch watch_;
 };
 
-Status timeSteps(const Model &model, Measurements &measured, std::string label) {
-  StepTimer timer(measured, model.executor->artifact().vocabulary, std::move(label));
-  LLMC_TRY(model.engine->generate(timer, nullptr));
+Status timeSteps(Model &model, Measurements &measured, std::string label) {
+  StepTimer timer(measured, model.executor().artifact().vocabulary, std::move(label));
+  LLMC_TRY(answerInOrder(model.engine(), timer));
   return timer.failure();
 }
 
@@ -184,8 +185,9 @@ Status bench(const BenchOptions &options) {
   measured.randomWeights = source.randomWeights;
 
   const Stopwatch loading;
-  LLMC_ASSIGN(const Model model, loadModel(source));
-  Device &device = model.executor->device();
+  LLMC_ASSIGN(const auto loaded, loadModel(source));
+  Model &model = *loaded;
+  Device &device = model.executor().device();
   LLMC_TRY(device.synchronize());
   measured.loadSeconds = loading.seconds();
   LLMC_ASSIGN(measured.settings, resolveSettings(model, options.settings));
@@ -198,16 +200,16 @@ Status bench(const BenchOptions &options) {
 
   // Before the bandwidth probe, whose buffer is no part of running the model.
   measured.peakResidentBytes = peakResidentBytes();
-  measured.roofline = {peakFlopsOf(*model.executor), readBandwidthOf(device)};
+  measured.roofline = {peakFlopsOf(model.executor()), readBandwidthOf(device)};
   if (options.profile) {
     const ServingWorkload &workload = measured.workload;
     Measurements slowed{workload, measured.settings};
     LLMC_ASSIGN(measured.profile,
-                profile(*model.executor, measured.roofline,
+                profile(model.executor(), measured.roofline,
                         {workload.promptLength, workload.promptLength + workload.newTokens / 2},
                         [&] { return timeSteps(model, slowed, "profiling"); }));
   }
-  printResult(formatBenchReport(measured, *model.executor, options.json));
+  printResult(formatBenchReport(measured, model.executor(), options.json));
   return {};
 }
 

@@ -1,7 +1,7 @@
 // `llmc bench`: times the path that `run` takes, beside the device's own read bandwidth.
 #pragma once
 
-#include "tools/cli/Model.h"
+#include "tools/cli/Loading.h"
 
 namespace llmc {
 

@@ -37,24 +37,21 @@ RequestInput::RequestInput(const InputOptions &options, std::unique_ptr<LineRead
     total_ = lines_ ? countRequests(options.file) : std::ssize(options.prompts);
 }
 
-Result<RequestParser> RequestInput::makeParser(const std::filesystem::path &checkpoint,
-                                               const std::string &adapter, int64_t vocabulary,
-                                               GenerationSettings defaults) const {
-  LLMC_ASSIGN(TextSource source, openTextSource(checkpoint, adapter, options_.templateFile));
-  ChatOptions chat = options_.chat;
+TextOptions RequestInput::textOptions() const {
+  TextOptions text{options_.templateFile, options_.chat};
   // With --prompt there is nothing else that the template could be for.
-  chat.wrapsPrompts |= source.chatTemplate && !lines_;
-  return RequestParser(std::move(source), vocabulary, std::move(defaults), std::move(chat),
-                       printWarning);
+  text.chat.wrapsPrompts |= !options_.templateFile.empty() && !lines_;
+  return text;
 }
 
-std::optional<Result<Request>> RequestInput::next(RequestParser &parser, PromptUse use) {
+std::optional<Result<Request>> RequestInput::next(const RequestParser &parser,
+                                                  const Request &base) {
   if (!lines_) {
     const int64_t place = answered_ + std::ssize(open_);
     if (place == std::ssize(options_.prompts))
       return std::nullopt;
     open_.push_back(place + 1);
-    return parser.fromText(options_.prompts[place]);
+    return parser.fromText(options_.prompts[place], base);
   }
   if (!lines_->ready())
     progress_.clear(); // Someone may be typing.
@@ -62,7 +59,7 @@ std::optional<Result<Request>> RequestInput::next(RequestParser &parser, PromptU
   if (!line)
     return std::nullopt;
   open_.push_back(line->number);
-  return line->text.ok() ? parser.fromJson(*line->text, use) : line->text.status();
+  return line->text.ok() ? parser.fromJson(*line->text, base) : line->text.status();
 }
 
 std::string RequestInput::current() const {

@@ -1,7 +1,7 @@
 // The requests of one run or score command, and the account of how each one went.
 #pragma once
 
-#include "runtime/model/RequestParser.h"
+#include "runtime/model/Model.h"
 #include "tools/cli/terminal/LineReader.h"
 #include "tools/cli/terminal/ProgressBar.h"
 
@@ -22,12 +22,9 @@ public:
   /// Borrows `options`.
   static Result<std::unique_ptr<RequestInput>> open(const InputOptions &options);
 
-  /// `adapter` may be empty.
-  Result<RequestParser> makeParser(const std::filesystem::path &checkpoint,
-                                   const std::string &adapter, int64_t vocabulary,
-                                   GenerationSettings defaults) const;
-
-  std::optional<Result<Request>> next(RequestParser &parser, PromptUse use);
+  TextOptions textOptions() const;
+  /// `base`, with the next prompt and any settings of its own.
+  std::optional<Result<Request>> next(const RequestParser &parser, const Request &base);
   bool ready() { return !lines_ || lines_->ready(); }
 
   /// Names the earliest request that is not yet answered, such as "in.jsonl: line 3".

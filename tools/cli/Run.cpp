@@ -3,6 +3,8 @@
 #include "tools/cli/RankProcess.h"
 #include "tools/cli/terminal/Output.h"
 
+#include <fmt/format.h>
+
 namespace llmc {
 namespace {
 
@@ -13,40 +15,42 @@ std::string joinIds(std::span<const int32_t> tokens, std::string_view separator)
   return text;
 }
 
-std::string jsonLine(const Completion &answer) {
-  return fmt::format("{{\"tokens\": [{}], {}\"finish_reason\": \"{}\"}}\n",
+std::string jsonLine(const Completion &answer, bool hasText) {
+  return fmt::format("{{\"tokens\": [{}], {}{}\"finish_reason\": \"{}\", \"cached_tokens\": {}}}\n",
                      joinIds(answer.tokens, ", "),
-                     answer.text ? fmt::format("\"text\": {}, ", jsonString(*answer.text)) : "",
-                     nameOf(answer.reason));
+                     hasText ? fmt::format("\"text\": {}, ", jsonString(answer.text)) : "",
+                     answer.logprobs.empty()
+                         ? ""
+                         : fmt::format("\"logprobs\": [{}], ", fmt::join(answer.logprobs, ", ")),
+                     nameOf(answer.reason), answer.cachedTokens);
 }
 
 /// Prints each answer as a line of JSON, or streams it as plain text.
-class AnswerPrinter : public GenerationClient {
+class AnswerPrinter : public Client {
 public:
-  AnswerPrinter(RequestInput &input, RequestParser &parser, bool json, int64_t maxLength)
-      : input_(input), parser_(parser), json_(json), maxLength_(maxLength) {}
+  AnswerPrinter(RequestInput &input, const Model &model, GenerationSettings settings, bool json)
+      : input_(input), parser_(model.parser()), base_{.settings = std::move(settings)}, json_(json),
+        maxLength_(model.artifact().maxSequenceLength) {}
 
-  std::optional<Result<Request>> next() override {
-    return input_.next(parser_, PromptUse::Generation);
-  }
+  std::optional<Result<Request>> next() override { return input_.next(parser_, base_); }
   bool ready() override { return input_.ready(); }
   bool cancelled() override { return outputIsLost(); }
 
   void stepped(const StepReport & /*step*/) override { input_.showProgress(); }
 
-  void stream(std::span<const int32_t> tokens, std::string_view text) override {
+  void stream(const Output &piece) override {
     if (json_)
       return;
     if (parser_.tokenizer())
-      input_.print(text);
+      input_.print(piece.text);
     else
-      input_.print((std::exchange(printedIds_, true) ? " " : "") + joinIds(tokens, " "));
+      input_.print((std::exchange(printedIds_, true) ? " " : "") + joinIds(piece.tokens, " "));
   }
 
   void answer(const Result<Completion> &answer) override {
     if (!answer.ok())
       return input_.refused(answer.status());
-    input_.print(json_ ? jsonLine(*answer) : "\n");
+    input_.print(json_ ? jsonLine(*answer, parser_.tokenizer()) : "\n");
     printedIds_ = false;
     // Plain text has no finish reason to show that an answer was cut.
     if (!json_ && answer->reason == FinishReason::Length &&
@@ -60,7 +64,8 @@ public:
 
 private:
   RequestInput &input_;
-  RequestParser &parser_;
+  const RequestParser &parser_;
+  Request base_;
   bool json_;
   int64_t maxLength_;
   bool printedIds_ = false, warned_ = false;
@@ -73,14 +78,10 @@ Status run(const RunOptions &options) {
   if (!speaksForJob())
     return followFirstRank(options.model);
   LLMC_ASSIGN(const auto input, RequestInput::open(options.input));
-  LLMC_ASSIGN(const Model model, loadModel(options.model));
-  LLMC_ASSIGN(GenerationSettings settings, resolveSettings(model, options.settings));
-  const Artifact &artifact = model.executor->artifact();
-  LLMC_ASSIGN(RequestParser parser,
-              input->makeParser(model.executor->checkpointFolder(), options.model.adapter,
-                                artifact.vocabulary, std::move(settings)));
-  AnswerPrinter printer(*input, parser, options.input.json, artifact.maxSequenceLength);
-  LLMC_TRY(model.engine->generate(printer, parser.tokenizer()));
+  LLMC_ASSIGN(const auto model, loadModel(options.model, input->textOptions()));
+  LLMC_ASSIGN(GenerationSettings settings, resolveSettings(*model, options.settings));
+  AnswerPrinter printer(*input, *model, std::move(settings), options.input.json);
+  LLMC_TRY(answerInOrder(model->engine(), printer));
   return input->outcome();
 }
 

@@ -1,7 +1,7 @@
 // `llmc run`: generates an answer to each request.
 #pragma once
 
-#include "tools/cli/Model.h"
+#include "tools/cli/Loading.h"
 #include "tools/cli/RequestInput.h"
 
 namespace llmc {

@@ -37,26 +37,27 @@ std::string jsonLine(std::span<const float> logprobs, const Likelihood &likeliho
                      jsonNumber(likelihood.perplexity()));
 }
 
-class ScorePrinter : public ScoringClient {
+class ScorePrinter : public Client {
 public:
-  ScorePrinter(RequestInput &input, RequestParser &parser, bool json)
+  ScorePrinter(RequestInput &input, const RequestParser &parser, bool json)
       : input_(input), parser_(parser), json_(json) {}
 
   std::optional<Result<Request>> next() override {
-    return input_.next(parser_, PromptUse::Scoring);
+    return input_.next(parser_, {.use = PromptUse::Scoring});
   }
   bool ready() override { return input_.ready(); }
   bool cancelled() override { return outputIsLost(); }
 
-  void answer(const Result<std::vector<float>> &logprobs) override {
-    if (!logprobs.ok())
-      return input_.refused(logprobs.status());
-    const Likelihood own{std::ssize(*logprobs),
-                         std::accumulate(logprobs->begin(), logprobs->end(), 0.0)};
+  void answer(const Result<Completion> &answer) override {
+    if (!answer.ok())
+      return input_.refused(answer.status());
+    const std::vector<float> &logprobs = answer->logprobs;
+    const Likelihood own{std::ssize(logprobs),
+                         std::accumulate(logprobs.begin(), logprobs.end(), 0.0)};
     total_.tokens += own.tokens;
     total_.logprob += own.logprob;
     ++scored_;
-    input_.print(json_ ? jsonLine(*logprobs, own) : own.describe(input_.current()));
+    input_.print(json_ ? jsonLine(logprobs, own) : own.describe(input_.current()));
     input_.answered();
     input_.showProgress();
   }
@@ -68,7 +69,7 @@ public:
 
 private:
   RequestInput &input_;
-  RequestParser &parser_;
+  const RequestParser &parser_;
   bool json_;
   Likelihood total_;
   int64_t scored_ = 0;
@@ -80,12 +81,9 @@ Status score(const ScoreOptions &options) {
   if (!speaksForJob())
     return followFirstRank(options.model);
   LLMC_ASSIGN(const auto input, RequestInput::open(options.input));
-  LLMC_ASSIGN(const Model model, loadModel(options.model));
-  LLMC_ASSIGN(RequestParser parser,
-              input->makeParser(model.executor->checkpointFolder(), options.model.adapter,
-                                model.executor->artifact().vocabulary, {}));
-  ScorePrinter printer(*input, parser, options.input.json);
-  LLMC_TRY(model.engine->score(printer));
+  LLMC_ASSIGN(const auto model, loadModel(options.model, input->textOptions()));
+  ScorePrinter printer(*input, model->parser(), options.input.json);
+  LLMC_TRY(answerInOrder(model->engine(), printer));
   printer.printTotal();
   return input->outcome();
 }

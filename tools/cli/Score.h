@@ -1,7 +1,7 @@
 // `llmc score`: the log-probabilities and perplexity of each request's prompt.
 #pragma once
 
-#include "tools/cli/Model.h"
+#include "tools/cli/Loading.h"
 #include "tools/cli/RequestInput.h"
 
 namespace llmc {

@@ -3,7 +3,7 @@
 
 #include "runtime/model/RequestParser.h"
 #include "runtime/train/Trainer.h"
-#include "tools/cli/Model.h"
+#include "tools/cli/Loading.h"
 
 namespace llmc {
 

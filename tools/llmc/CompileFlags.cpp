@@ -28,6 +28,14 @@ int64_t parseSize(const std::string &text) {
   return 0;
 }
 
+/// Also takes "none", which is the default, and so undoes what an artifact was compiled with.
+CLI::Option *addOptionalChoice(CLI::App &command, const std::string &flag, std::string &choice,
+                               std::vector<std::string> names, const std::string &help) {
+  names.emplace_back("none");
+  const auto take = [&choice](const std::string &name) { choice = name == "none" ? "" : name; };
+  return command.add_option_function<std::string>(flag, take, help)->check(CLI::IsMember(names));
+}
+
 void addSizeFlags(CLI::App &command, CompileCommand &compile) {
   addInRange<int64_t>(command, "--max-batch", compile.maxBatch, 1, limits::kBatch,
                       "Sequences in flight; a beam is one (default: 16, or 4 with --train)");
@@ -40,6 +48,14 @@ void addSizeFlags(CLI::App &command, CompileCommand &compile) {
   CLI::Option *workload = addName(command, "--buckets-from", compile.bucketsFrom, "FILE",
                                   "Fit the length buckets to these JSON Lines of requests")
                               ->excludes(size);
+  command
+      .add_option("--length-buckets", compile.lengthBuckets,
+                  "The length buckets themselves, such as 512,2048")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(int64_t{1}, limits::kLength).description(""))
+      ->type_name("LENGTHS")
+      ->excludes(size, workload);
   addInRange<int64_t>(command, "--max-buckets", compile.maxBuckets, 1, 1024,
                       "How many to fit (default: 8)")
       ->needs(workload);
@@ -66,8 +82,8 @@ void addFusionFlags(CLI::App &command, CompileCommand &compile) {
 }
 
 void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
-  addChoice(command, "--train", compile.train, {"full", "lora"},
-            "Add a train step, for all weights or for an adapter")
+  addOptionalChoice(command, "--train", compile.train, {"full", "lora"},
+                    "Add a train step, for all weights or for an adapter")
       ->group("Training");
   addInRange<int64_t>(command, "--lora-rank", compile.loraRank, 1, 4096, "Default: 8")
       ->group("Training");
@@ -150,8 +166,8 @@ void addCompileFlags(CLI::App &command, CompileCommand &compile) {
                      "Such as sm_90 or x86-64-v3 (default: this machine's)");
   addChoice(command, "--dtype", compile.dataType, {"f32", "bf16", "f16"},
             "Storage type (default: the checkpoint's)");
-  addChoice(command, "--quantize", compile.quantize, {"int8", "fp8"},
-            "Keep matrices in 8 bits; fp8 needs sm_90");
+  addOptionalChoice(command, "--quantize", compile.quantize, {"int8", "fp8"},
+                    "Keep matrices in 8 bits; fp8 needs sm_90");
   CLI::Option *weights =
       addName(command, "--weights", compile.weights, "DIR", "The checkpoint to use");
   command.add_flag("--random-weights", compile.randomWeights, "Run with seeded random weights")

@@ -7,6 +7,7 @@
 #include "tools/cli/Flags.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/llmc/CompileFlags.h"
+#include "tools/llmc/StoredFlags.h"
 #include "tools/llmc/doctor/Doctor.h"
 
 namespace llmc {
@@ -35,7 +36,13 @@ void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
           "the code as llvm or ptx");
   addName(command, "--reproducer", compile.reproducer, "FILE",
           "If a pass fails or crashes, write what `llmc-opt --run-reproducer` needs to repeat it");
-  command.callback([&] { outcome = compile.run(); });
+  command.get_option("input")->description(
+      "A .mlir file, any source that import takes, or an artifact, whose flags stay unless given");
+  command.callback([&] {
+    outcome = resolveFlags(command, compile);
+    if (outcome.ok())
+      outcome = compile.run();
+  });
 }
 
 /// The flags that `flops` and `plan` share.
@@ -64,8 +71,8 @@ void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
       ->description("Sequences at a time (default: all that a device gets)");
   command.get_option("--max-seq-len")->description("Default: --seq-len");
   // They are accepted so that one list of flags serves both to compile and to ask.
-  for (const char *flag :
-       {"--weights", "--random-weights", "--bucket-size", "--buckets-from", "--max-buckets"})
+  for (const char *flag : {"--weights", "--random-weights", "--bucket-size", "--length-buckets",
+                           "--buckets-from", "--max-buckets"})
     command.get_option(flag)->description("As for compile; it changes no figure");
 }
 

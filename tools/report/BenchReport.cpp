@@ -1,6 +1,7 @@
 #include "tools/report/BenchReport.h"
 
 #include "kernels/abi/Step.h"
+#include "runtime/artifact/MemoryPlan.h"
 #include "runtime/artifact/ModelFlops.h"
 #include "runtime/base/Quantities.h"
 #include "tools/cli/terminal/Output.h"
@@ -34,8 +35,11 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   int64_t weightBytes = 0;
   for (const Weight &weight : artifact.weights)
     weightBytes += weight.bytes();
-  const int64_t pageBytes =
-      std::accumulate(artifact.cachePageBytes.begin(), artifact.cachePageBytes.end(), int64_t{0});
+  const int64_t pageBytes = MemoryPlan(artifact).cachePageBytes;
+  int64_t cacheBytes = 0;
+  for (const std::vector<PoolSize> pools = executor.pools();
+       const StateBuffer &state : artifact.states)
+    cacheBytes += pools[state.group].pages * state.pageBytes;
   const double prefillRate = perSecond(measured.prefill.promptTokens, measured.prefill.seconds);
   const double stepRate = perSecond(decode.steps, decode.seconds);
   const auto bytesRead = [&](int64_t steps, int64_t positions) {
@@ -84,7 +88,7 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
            describeTraffic(measured.trafficBefore, measured.trafficAfter, artifact.mesh)},
           {"load_s", measured.loadSeconds},
           {"weight_bytes", weightBytes},
-          {"cache_bytes", executor.cachePages() * pageBytes},
+          {"cache_bytes", cacheBytes},
           {"peak_rss_bytes", measured.peakResidentBytes}};
 }
 

@@ -21,8 +21,7 @@ std::vector<PredictedCollective> predictCollectives(const Artifact &artifact) {
     for (const Command &command : program->commands) {
       if (command.kind != Command::Kind::Dispatch)
         continue;
-      const int64_t rows =
-          rowCount(command.rows, program->maxTokens(), program->sequenceBuckets.back());
+      const int64_t rows = program->largestStep().rows(command.rows);
       for (auto [entry, end] = notes.equal_range(command.routine); entry != end; ++entry)
         predicted.push_back({*entry->second, command, phase, rows * entry->second->bytesPerRow});
     }

@@ -27,11 +27,21 @@ Report bucketsOf(const Artifact &artifact) {
 Report memoryOf(const MemoryPlan &plan) {
   return {{"arena_bytes", plan.arenaBytes},
           {"host_arena_bytes", plan.hostArenaBytes},
-          {"step_buffer_bytes", plan.stepBuffers.bytes + plan.counters.bytes},
+          {"step_buffer_bytes", plan.stepArrays.bytes + plan.counters.bytes},
           {"cache_page_bytes", plan.cachePageBytes},
           {"least_cache_pages", plan.leastCachePages},
           {"most_cache_pages", plan.mostCachePages},
           {"least_device_bytes", plan.deviceBytes(plan.leastCachePages)}};
+}
+
+Report statesOf(const MemoryPlan &plan) {
+  Report states = Report::array();
+  for (const MemoryPlan::StatePool &pool : plan.statePools)
+    states.push_back({{"kind", nameOf(pool.group.kind)},
+                      {"window", pool.group.window > 0 ? Report(pool.group.window) : Report()},
+                      {"page_bytes", pool.pageBytes},
+                      {"full_batch_pages", plan.pagesOf(pool, plan.mostCachePages)}});
+  return states;
 }
 
 Report trainingOf(const Artifact &artifact, const MemoryPlan &plan) {
@@ -82,7 +92,9 @@ Report routinesOf(const Artifact &artifact) {
           {{"max_rows", variant.maxRows == kUnbounded ? Report() : Report(variant.maxRows)},
            {"decode_only", variant.decodeOnly},
            {"kernels", kernelsOf(variant)}});
-    routines.push_back({{"name", routine.name}, {"variants", variants}});
+    routines.push_back({{"name", routine.name},
+                        {"problem", routine.problem.empty() ? Report() : Report(routine.problem)},
+                        {"variants", variants}});
   }
   return routines;
 }
@@ -130,6 +142,8 @@ std::string describeAsJson(const Artifact &artifact) {
       {"model", artifact.modelName},
       {"target", artifact.target == Target::Cuda ? "cuda" : "cpu"},
       {"architecture", artifact.architecture},
+      {"triple", artifact.triple},
+      {"flags", artifact.flags},
       {"dtype", nameOf(artifact.dataType)},
       {"quantize", quantized ? Report(nameOf(*quantized)) : Report()},
       {"parameters", artifact.parameters},
@@ -150,6 +164,7 @@ std::string describeAsJson(const Artifact &artifact) {
       {"streamed_weight_bytes", artifact.streamedWeightBytes},
       {"buckets", bucketsOf(artifact)},
       {"memory", memoryOf(plan)},
+      {"states", statesOf(plan)},
       {"training", trains ? trainingOf(artifact, stepPlan) : Report()},
       {trains ? "train_step" : "decode_step", stepOf(outline)},
       {"routines", routinesOf(artifact)},

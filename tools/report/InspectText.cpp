@@ -145,8 +145,8 @@ std::string memorySection(const Artifact &artifact) {
   const MemoryPlan plan(artifact);
   const auto sizes = [&](int64_t fixedBytes) {
     return fmt::format("{} to {}",
-                       describeBytes(fixedBytes + plan.leastCachePages * plan.cachePageBytes),
-                       describeBytes(fixedBytes + plan.mostCachePages * plan.cachePageBytes));
+                       describeBytes(fixedBytes + plan.cacheBytes(plan.leastCachePages)),
+                       describeBytes(fixedBytes + plan.cacheBytes(plan.mostCachePages)));
   };
   std::vector<std::string> arenas;
   arenas.reserve(artifact.programs.size());
@@ -159,11 +159,22 @@ std::string memorySection(const Artifact &artifact) {
       {"weights", describeBytes(plan.weights.bytes),
        fmt::format("decoding a token reads {}", describeBytes(artifact.streamedWeightBytes))},
       {"arena", describeBytes(plan.arenaBytes), joined(arenas)},
-      {"step buffers", describeBytes(plan.stepBuffers.bytes + plan.counters.bytes)},
+      {"step arrays", describeBytes(plan.stepArrays.bytes + plan.counters.bytes)},
       {"KV cache", sizes(0),
        fmt::format("one sequence to a full batch, at {} a position",
                    describeBytes(plan.cachePageBytes / kPageSize))},
       {"total", sizes(plan.deviceBytes(0))}};
+  for (const MemoryPlan::StatePool &pool : plan.statePools)
+    if (pool.group.kind == StateKind::Windowed)
+      rows.insert(rows.end() - 1,
+                  {"", "",
+                   fmt::format("{} of those only for a window of {}",
+                               describeBytes(pool.pageBytes / kPageSize), pool.group.window)});
+    else if (pool.group.kind == StateKind::PerSequence)
+      rows.insert(rows.end() - 1,
+                  {"", "",
+                   fmt::format("and {} for each copy of a sequence's recurrent state",
+                               describeBytes(pool.pageBytes))});
   addPoolRow(plan, rows);
   if (plan.hostArenaBytes > 0)
     rows.push_back({"pinned on the host", describeBytes(plan.hostArenaBytes)});

@@ -139,7 +139,7 @@ Result<Profile> profile(Executor &executor, const Roofline &roofline,
     for (size_t index = 0; index < commands.size(); ++index) {
       if (seconds[index] == 0)
         continue; // Its condition failed.
-      const int64_t rows = rowCount(commands[index].rows, sizes.tokens, sizes.sequences);
+      const int64_t rows = sizes.rows(commands[index].rows);
       Tally once = predict(artifact.costOf(commands[index]), rows, phase, lengths, roofline);
       once.measured = seconds[index];
       tally.commands[index].add(once);

@@ -16,7 +16,7 @@ StepOutline::Entry entryFor(const Artifact &artifact, const Program &program,
                                 command.kind == Command::Kind::Wait ? "wait" : "record",
                                 command.stream)};
   const Routine &routine = artifact.routines[command.routine];
-  const int64_t rows = rowCount(command.rows, program.maxTokens(), program.sequenceBuckets.back());
+  const int64_t rows = program.largestStep().rows(command.rows);
   return {.name = routine.name + (command.kind == Command::Kind::HostTask ? " (host)" : ""),
           .kernels = kernelsOf(routine.select(rows, program.phase == Phase::Decode)),
           .routine = command.routine};

@@ -12,12 +12,6 @@ namespace {
 
 constexpr int64_t kF32Bytes = 4;
 
-/// A flash kernel keeps no scores, so its backward pass multiplies queries and keys again.
-int64_t rescoringFlops(Operation *op) {
-  auto gradient = dyn_cast<AttentionGradientOp>(op);
-  return gradient ? 2 * tokenWidth(gradient.getQuery().getType()) : 0;
-}
-
 class Traffic {
 public:
   Traffic(func::FuncOp routine, RoutineCost &cost) : routine_(routine), cost_(cost) {}
@@ -71,6 +65,7 @@ private:
         .Case([&](CacheWriteOp write) {
           addWhole(write.getInput().getType(), elementBytes(write.getCache()));
         })
+        .Case([&](CacheReadOp read) { addWhole(read.getType(), elementBytes(read.getCache())); })
         .Case([&](PagedAttentionOp attention) {
           cost_.bytesPerPosition += 2 * attention.getKvHeads() * lastSize(attention.getQuery()) *
                                     elementBytes(attention.getKeys());
@@ -110,19 +105,12 @@ FailureOr<TokenCost> costOf(Operation *op) {
   return op->emitOpError() << "has no cost rule, so its FLOPs cannot be counted";
 }
 
-int64_t windowOf(Operation *op) {
-  return TypeSwitch<Operation *, int64_t>(op)
-      .Case<AttentionOp, PagedAttentionOp, PackedAttentionOp, AttentionGradientOp>(
-          [](auto attention) { return attention.getWindow().value_or(0); })
-      .Default(int64_t{0});
-}
-
 TokenCost repeatedWork(func::FuncOp routine) {
   TokenCost total;
   for (CostOpInterface op : routine.getOps<CostOpInterface>()) {
-    const TokenCost cost = op->hasAttr(kRecomputed) ? op.getTokenCost() : TokenCost();
+    const TokenCost own = op.getTokenCost(), cost = op->hasAttr(kRecomputed) ? own : TokenCost();
     total.matrixFlops += cost.matrixFlops;
-    total.flopsPerVisibleToken += cost.flopsPerVisibleToken + rescoringFlops(op);
+    total.flopsPerVisibleToken += cost.flopsPerVisibleToken + own.repeatedFlopsPerVisibleToken;
   }
   return total;
 }
@@ -132,9 +120,9 @@ RoutineCost routineCost(func::FuncOp routine) {
   for (CostOpInterface op : routine.getOps<CostOpInterface>()) {
     const TokenCost cost = op.getTokenCost();
     total.flopsPerRow += cost.matrixFlops;
-    total.flopsPerPair += cost.flopsPerVisibleToken + rescoringFlops(op);
+    total.flopsPerPair += cost.flopsPerVisibleToken + cost.repeatedFlopsPerVisibleToken;
     // An attention is always alone in its routine.
-    total.window = std::max(total.window, windowOf(op));
+    total.window = std::max(total.window, cost.window);
   }
   Traffic(routine, total).addAll();
   return total;

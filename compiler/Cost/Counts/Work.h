@@ -9,9 +9,6 @@ namespace llmc {
 /// For one row. An op that has no rule gets an error, since a zero would pass unnoticed.
 mlir::FailureOr<TokenCost> costOf(mlir::Operation *op);
 
-/// Of any kind of attention. 0 if it has none, or is another op.
-int64_t windowOf(mlir::Operation *op);
-
 /// The share of routineCost() that repeats earlier work.
 TokenCost repeatedWork(mlir::func::FuncOp routine);
 

@@ -3,6 +3,7 @@
 #include "compiler/Passes.h"
 
 #include <bit>
+#include <set>
 
 using namespace mlir;
 
@@ -15,6 +16,8 @@ namespace {
 /// Scoring holds the logits of every token of a step, so its steps are kept short.
 constexpr int64_t kMaxScoreTokens = 512;
 
+/// Beside one pick for each sequence, so that any one of them can check 15 drafted tokens.
+constexpr int64_t kExtraPicks = 15;
 /// Of a step's buffers together. Below it, no sum of their sizes overflows.
 constexpr double kMaxActivationBytes = 0x1p60;
 
@@ -43,9 +46,11 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
       const std::vector<int64_t> rows = doublingBuckets(1, 8, maxBatch);
       program.setTokenBuckets(rows);
       program.setSequenceBuckets(rows);
-      program.setContextBuckets(contextBuckets.empty()
-                                    ? evenBuckets(bucketSize, maxLength)
-                                    : std::vector(contextBuckets.begin(), contextBuckets.end()));
+      std::set<int64_t> given(contextBuckets.begin(), contextBuckets.end());
+      given.erase(given.upper_bound(maxLength), given.end());
+      given.insert(maxLength);
+      program.setContextBuckets(contextBuckets.empty() ? evenBuckets(bucketSize, maxLength)
+                                                       : std::vector(given.begin(), given.end()));
       return;
     }
     if (program.getSymName() == kUpdate) {
@@ -63,6 +68,12 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
     program.setTokenBuckets(
         doublingBuckets(8, std::max<int64_t>(64, std::bit_floor<uint64_t>(tokens / 32)), tokens));
     program.setSequenceBuckets(doublingBuckets(1, tokens, std::min<int64_t>(maxBatch, tokens)));
+    if (program.getSymName() == kPrefill) {
+      std::vector<int64_t> picks = *program.getSequenceBuckets();
+      if (const int64_t most = std::min(picks.back() + kExtraPicks, tokens); most > picks.back())
+        picks.push_back(most);
+      program.setPickBuckets(picks);
+    }
     // Only decode's grids follow the context. Elsewhere more buckets would be equal graphs.
     program.setContextBuckets(evenBuckets(0, maxLength));
   }

@@ -1,7 +1,8 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
-#include "compiler/Transforms/Derive/StepArrays.h"
+#include "compiler/Transforms/Derive/SequenceForms.h"
+#include "dialects/Transformer/StepArrays.h"
 
 using namespace mlir;
 
@@ -11,36 +12,6 @@ namespace llmc {
 
 using namespace transformer;
 namespace {
-
-void addCaches(func::FuncOp function) {
-  if (isTraining(function))
-    return;
-  readPositionsFromStep(function);
-  int64_t caches = 0;
-  for (AttentionOp attention : llvm::to_vector(function.getOps<AttentionOp>())) {
-    ImplicitLocOpBuilder builder(attention.getLoc(), attention);
-    const Value slots = perToken(builder, StepArray::Slots);
-    const auto write = [&](Value heads) -> Value {
-      const Value cache = CacheOp::create(builder, caches++, tokenWidth(heads.getType()));
-      return CacheWriteOp::create(builder, heads, cache, slots);
-    };
-    // A braced list fixes the order in which these ops are made.
-    const SmallVector<Value> operands = {
-        attention.getQuery(),
-        write(attention.getKey()),
-        write(attention.getValue()),
-        perToken(builder, StepArray::Positions),
-        perToken(builder, StepArray::BatchSlots),
-        state(builder, StepArray::Starts),
-        state(builder, StepArray::BlockTable),
-    };
-    auto paged = PagedAttentionOp::create(builder, attention.getType(), operands,
-                                          attention->getAttrDictionary().getValue());
-    paged.setKvHeads(attention.getKey().getType().getDimSize(2));
-    attention.replaceAllUsesWith(paged.getResult());
-    attention.erase();
-  }
-}
 
 /// A copy of @forward that reads its tokens from the step and has no terminator yet.
 struct Step {
@@ -52,7 +23,7 @@ struct Step {
     function.setName(name);
     Block &body = function.front();
     auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body);
-    Value tokens = perToken(builder, StepArray::Tokens);
+    Value tokens = stepIntegers(builder, StepArray::Tokens);
     if (name != kScore) {
       const auto batchSlots = RankedTensorType::get(maxBatch, builder.getI32Type());
       tokens = FeedTokensOp::create(
@@ -82,7 +53,7 @@ struct Step {
     SmallVector<Value> operands = {logits};
     for (const StepArray array : {StepArray::Settings, StepArray::SeenTokens, StepArray::LastTokens,
                                   StepArray::Picked, StepArray::Candidates})
-      operands.push_back(state(builder, array));
+      operands.push_back(stepState(builder, array));
     SampleOp::create(builder, TypeRange(), operands);
     finish(builder, {});
   }
@@ -90,23 +61,23 @@ struct Step {
   void score() {
     ImplicitLocOpBuilder builder = atEnd("scoring");
     const Value logprobs = LogprobOp::create(builder, withTokenShape(logits.getType(), {}), logits,
-                                             perToken(builder, StepArray::Targets));
+                                             stepIntegers(builder, StepArray::Targets));
     finish(builder, logprobs);
   }
 };
 
-/// The ops that no attention depends on. They treat each token alone.
+/// The ops that no state depends on, in this function or in a layer's. They treat each token alone.
 SetVector<Operation *> findTail(Block &body) {
   SetVector<Operation *> tail;
   for (Operation &op : llvm::reverse(body))
-    if (!isa<LayerOp, PagedAttentionOp, StepArrayOp, FeedTokensOp>(op) &&
+    if (!isa<LayerOp, StepArrayOp, FeedTokensOp>(op) && isMemoryEffectFree(&op) &&
         llvm::all_of(op.getUsers(), [&](Operation *user) { return tail.contains(user); }))
       tail.insert(&op);
   return tail;
 }
 
-/// Makes the tail, with the head's matmul in it, run on each sequence's last token alone.
-void keepLastTokens(Step &step) {
+/// Makes the tail, with the head's matmul in it, run only on the tokens after which one is picked.
+void keepPickedRows(Step &step) {
   const SetVector<Operation *> tail = findTail(step.function.front());
   DenseMap<Value, Value> gathered;
   const auto lastOf = [&](ImplicitLocOpBuilder builder, Value value) -> Value {
@@ -114,9 +85,8 @@ void keepLastTokens(Step &step) {
       return value;
     Value &last = gathered[value];
     if (!last) {
-      const Value rows =
-          StepArrayOp::create(builder, perSequence(tokenIntegers(builder)), StepArray::LastRows);
-      last = GatherRowsOp::create(builder, perSequence(value.getType()), value, rows);
+      const Value rows = stepIntegers(builder, StepArray::PickRows, Rows::Picks);
+      last = GatherRowsOp::create(builder, withRows(value.getType(), Rows::Picks), value, rows);
     }
     return last;
   };
@@ -125,7 +95,7 @@ void keepLastTokens(Step &step) {
       operand.set(lastOf({op->getLoc(), op}, operand.get()));
     for (Value result : op->getResults())
       if (hasTokenAxes(result.getType()))
-        result.setType(perSequence(result.getType()));
+        result.setType(withRows(result.getType(), Rows::Picks));
   }
   step.logits = lastOf(step.atEnd("sampling"), step.logits);
 }
@@ -139,12 +109,14 @@ struct DeriveSteps : impl::DeriveStepsBase<DeriveSteps> {
       emitError(getOperation().getLoc()) << "a model needs a function named @" << kForward;
       return signalPassFailure();
     }
-    llvm::for_each(getOperation().getOps<func::FuncOp>(), addCaches);
+    for (const func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (!isTraining(function))
+        packSequences(function);
     for (auto [site, layer] : llvm::enumerate(forward.getOps<LayerOp>()))
       layer->setAttr(kLayerSite, Builder(&getContext()).getI64IntegerAttr(site));
 
     Step prefill(forward, kPrefill, maxBatch);
-    keepLastTokens(prefill);
+    keepPickedRows(prefill);
     prefill.sample();
     Step(forward, kDecode, maxBatch).sample();
     Step(forward, kScore, maxBatch).score();

@@ -3,8 +3,9 @@
 #include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Autodiff/Autodiff.h"
-#include "compiler/Transforms/Derive/StepArrays.h"
+#include "compiler/Transforms/Derive/SequenceForms.h"
 #include "compiler/Transforms/Derive/UpdateStep.h"
+#include "dialects/Transformer/StepArrays.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -19,21 +20,6 @@ using namespace transformer;
 namespace {
 
 constexpr StringLiteral kHeadLoss = "head+cross-entropy";
-
-void packAttention(func::FuncOp function) {
-  readPositionsFromStep(function);
-  for (AttentionOp attention : llvm::to_vector(function.getOps<AttentionOp>())) {
-    ImplicitLocOpBuilder builder(attention.getLoc(), attention);
-    SmallVector<Value> operands = attention.getOperands();
-    operands.push_back(perToken(builder, StepArray::Positions));
-    operands.push_back(state(builder, StepArray::Starts));
-    const Type perHead = withTokenShape(attention.getType(), attention.getType().getDimSize(2));
-    auto packed = PackedAttentionOp::create(builder, TypeRange{attention.getType(), perHead},
-                                            operands, attention->getAttrDictionary().getValue());
-    attention.replaceAllUsesWith(packed.getResult());
-    attention.erase();
-  }
-}
 
 FloatAttr splatOf(Value value) {
   auto splat = value.getDefiningOp<SplatOp>();
@@ -90,14 +76,14 @@ struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
   LogicalResult addLoss(func::FuncOp step, Autodiff *autodiff) {
     Block &body = step.front();
     auto builder = ImplicitLocOpBuilder::atBlockBegin(step.getLoc(), &body);
-    body.getArgument(0).replaceAllUsesWith(perToken(builder, StepArray::Tokens));
+    body.getArgument(0).replaceAllUsesWith(stepIntegers(builder, StepArray::Tokens));
     body.eraseArgument(0);
     Operation *end = body.getTerminator();
     const Value logits = end->getOperand(0);
     builder.setInsertionPoint(end);
     builder.setLoc(logits.getLoc());
     const Type perTokenFloats = withTokenShape(logits.getType(), {});
-    const Value targets = perToken(builder, StepArray::Targets);
+    const Value targets = stepIntegers(builder, StepArray::Targets);
     const Value lossWeights = StepArrayOp::create(builder, perTokenFloats, StepArray::LossWeights);
     const DenseSet<Value> active = autodiff ? autodiff->findActive(body) : DenseSet<Value>();
     if (autodiff && !active.contains(logits))
@@ -135,7 +121,7 @@ struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
     }
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (isTraining(function))
-        packAttention(function);
+        packSequences(function);
     addUpdateStep(symbols, train);
     func::FuncOp evaluate = train.clone();
     evaluate.setName(kEvaluate);

@@ -2,7 +2,7 @@
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Sharding.h"
-#include "compiler/Transforms/Derive/StepArrays.h"
+#include "dialects/Transformer/StepArrays.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -23,7 +23,7 @@ Value arrayOf(ImplicitLocOpBuilder &builder, WeightOp weight, WeightArray array)
 
 void sumSquares(ImplicitLocOpBuilder &builder, WeightOp weight) {
   const Value gradient = arrayOf(builder, weight, WeightArray::Gradient);
-  SquareSumOp::create(builder, gradient, state(builder, StepArray::Optimizer),
+  SquareSumOp::create(builder, gradient, stepState(builder, StepArray::Optimizer),
                       weight.getType().getNumElements());
 }
 
@@ -32,7 +32,7 @@ void applyAdamW(ImplicitLocOpBuilder &builder, WeightOp weight) {
   for (const WeightArray array : {WeightArray::Master, WeightArray::Gradient,
                                   WeightArray::FirstMoment, WeightArray::SecondMoment})
     operands.push_back(arrayOf(builder, weight, array));
-  operands.push_back(state(builder, StepArray::Optimizer));
+  operands.push_back(stepState(builder, StepArray::Optimizer));
   AdamWOp::create(builder, TypeRange(), operands);
 }
 
@@ -104,7 +104,7 @@ void addUpdateStep(SymbolTable &symbols, func::FuncOp forward) {
   // Clipping needs the norm of all gradients before the first update.
   builder.forEachWeight(step, "square_sums", sumSquares);
   if (const AxisSet axes = meshOf(forward).allAxes(); axes != 0)
-    TotalSquaresOp::create(step, state(step, StepArray::Optimizer), axes);
+    TotalSquaresOp::create(step, stepState(step, StepArray::Optimizer), axes);
   builder.forEachWeight(step, "updates", applyAdamW);
 }
 

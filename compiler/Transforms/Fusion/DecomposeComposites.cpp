@@ -21,6 +21,13 @@ struct DecomposeComposites : impl::DecomposeCompositesBase<DecomposeComposites> 
   using Base::Base;
 
   void runOnOperation() override {
+    getOperation().walk([](DecomposableOpInterface op) {
+      if (!op->hasTrait<Expands>())
+        return;
+      ImplicitLocOpBuilder builder(op.getLoc(), op);
+      op->replaceAllUsesWith(op.decompose(builder));
+      op.erase();
+    });
     getOperation().walk([&](CompositeOpInterface op) {
       if (op.getFusionSwitch() == FusionSwitch::Rope ? keepRope : keepBiasActivation)
         return;

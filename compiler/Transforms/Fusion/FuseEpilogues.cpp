@@ -3,7 +3,6 @@
 #include "compiler/Analysis/Projection.h"
 #include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
-#include "compiler/Target/CudaPrinter.h"
 #include "compiler/Transforms/Fusion/Regions.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -75,8 +74,7 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
     if (llvm::any_of(consumer->getOperands(),
                      [](Value operand) { return isShallowMatmul(operand.getDefiningOp()); }))
       return fail("it joins a matmul of few terms, which is then never stored");
-    // Both targets are held to this, so that they run the same schedule.
-    if (isElementwise(consumer) && !hasCudaSpelling(consumer))
+    if (isElementwise(consumer) && !mayBeInEpilogue(consumer))
       return fail("epilogues do not support this op");
     if (auto pairwise = dyn_cast<PairwiseOpInterface>(consumer);
         pairwise && pairwise.getColumnPairing().distance > 1 && keepsRowOrder(projection))

@@ -91,9 +91,9 @@ FusionOp fuse(ArrayRef<Operation *> ops, FusionKind kind) {
   SmallVector<Value> escaping;
   for (Operation &op : *body)
     for (const Value result : op.getResults())
-      // A tuned kernel writes all its results, wanted or not.
+      // A tuned kernel writes all its results, wanted or not, and a cache is read in later steps.
       if (llvm::any_of(result.getUses(), isOutside) ||
-          (kind == FusionKind::Library && result.use_empty()))
+          ((kind == FusionKind::Library || isa<CacheWriteOp>(op)) && result.use_empty()))
         escaping.push_back(result);
 
   auto fusion = FusionOp::create(builder, location, ValueRange(escaping).getTypes(), kind);

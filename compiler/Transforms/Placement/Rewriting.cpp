@@ -1,30 +1,19 @@
 #include "compiler/Transforms/Placement/Rewriting.h"
 
 #include "compiler/Analysis/Model.h"
+#include "compiler/Transforms/Placement/OptimizerWork.h"
 #include "compiler/Transforms/Placement/Streams.h"
-#include "kernels/abi/Training.h"
 
 #include "llvm/ADT/StringSet.h"
-
-#include <map>
 
 using namespace mlir;
 
 namespace llmc::placement {
-using transformer::Rows;
-using transformer::StepArray;
 using transformer::WeightArray;
 namespace {
 
 static_assert(static_cast<int>(transformer::When::UpdatePending) ==
               static_cast<int>(When::UpdatePending));
-static_assert(sizeof(OptimizerSettings) <= kSettingsBytes);
-
-constexpr llvm::StringLiteral kScope = "optimizer";
-
-Value sumsIn(ImplicitLocOpBuilder &builder) {
-  return exec::ChunkOp::create(builder, kSettingsBytes, 0);
-}
 
 class Rewriter {
 public:
@@ -37,7 +26,7 @@ public:
         plan_.packs, [](const Pack &pack) { return pack.learns() && pack.tier != Tier::Device; });
     auto update = symbols_.lookup<exec::ProgramOp>(kUpdate);
     if (defersUpdate)
-      takeOptimizerWork(update);
+      optimizer_.emplace(symbols_, update, statement_, plan_);
     double seconds = 0;
     for (auto [index, program] : llvm::enumerate(statement_.programs)) {
       const Streams streams = scheduleProgram(statement_.problem, plan_, index);
@@ -51,7 +40,7 @@ public:
       settle.setSymName(kSettle);
       settle.getRegion().emplaceBlock();
       write(scheduleSettling(plan_), settle, /*sumsSquares=*/false);
-      exchangeSettings(update);
+      optimizer_->finishUpdate();
     }
     declareOffloaded();
     addSummary(use, seconds);
@@ -61,44 +50,12 @@ public:
 private:
   bool isOffloaded(int32_t tensor) const { return plan_.packOf(tensor).tier != Tier::Device; }
 
-  /// Notes the square sums of offloaded gradients, which move, and their updates, which go.
-  void takeOptimizerWork(exec::ProgramOp update) {
-    for (exec::DispatchOp dispatch : update.getOps<exec::DispatchOp>()) {
-      const std::optional<int32_t> tensor = statement_.tensorOf(dispatch.getBuffers().front());
-      if (!tensor || !isOffloaded(*tensor))
-        continue;
-      const auto routine = symbols_.lookup<func::FuncOp>(dispatch.getRoutine());
-      if (isa<transformer::SquareSumOp>(func::FuncOp(routine).front().front()))
-        squareSums_[*tensor] = dispatch;
-      else
-        updateLike_ = routine;
-      replaced_.push_back(dispatch);
-    }
-  }
-
-  /// The host writes the settings after the train step has summed its squares, so the two meet
-  /// here. The device's AdamW finds them in place during the next step, and the host's in the
-  /// store.
-  void exchangeSettings(exec::ProgramOp update) {
-    builder_.setInsertionPointToStart(update.getBody());
-    const Value settings = exec::StepArrayOp::create(builder_, StepArray::Optimizer);
-    const Value sums = sumsIn(builder_);
-    exec::CopyOp::create(builder_, settings, sums, offsetof(OptimizerSettings, sumOfSquares));
-    exec::CopyOp::create(builder_, sums, settings, sizeof(OptimizerSettings));
-    builder_.setInsertionPointToEnd(update.getBody());
-    if (llvm::any_of(plan_.packs, [](const Pack &pack) { return pack.updatesOnHost; }))
-      exec::CopyOp::create(builder_, settings, exec::StoreOp::create(builder_, 0),
-                           sizeof(OptimizerSettings));
-  }
-
   void write(const Streams &streams, exec::ProgramOp program, bool sumsSquares) {
     const auto dispatches = llvm::to_vector(program.getOps<exec::DispatchOp>());
     builder_.setLoc(program.getLoc());
     builder_.setInsertionPointToStart(program.getBody());
-    if (sumsSquares) {
-      sums_ = sumsIn(builder_);
-      exec::ClearOp::create(builder_, sums_, sizeof(OptimizerSettings));
-    }
+    if (sumsSquares)
+      optimizer_->startSum(builder_);
     chunks_.assign(streams.stays.size(), Value());
     // Each step goes just before the next of the program's own dispatches.
     size_t next = 0;
@@ -141,18 +98,13 @@ private:
 
   void write(const Step &step, SmallVector<Value> buffers) {
     const auto when = static_cast<transformer::When>(step.when);
-    const bool onHost = step.stream == kHostStream;
     switch (step.kind) {
     case Step::Kind::SquareSum:
-      builder_.clone(*squareSums_.at(step.index))->setOperands({buffers.front(), sums_});
+      optimizer_->addSquares(builder_, step.index, buffers.front());
       break;
     case Step::Kind::AdamW:
-      buffers.push_back(onHost ? Value(exec::StoreOp::create(builder_, 0))
-                               : Value(exec::StepArrayOp::create(builder_, StepArray::Optimizer)));
-      exec::DispatchOp::create(builder_,
-                               updateRoutine(plan_.packs[step.index].type,
-                                             step.operands[kMaster].bytes / sizeof(float), onHost),
-                               buffers, Rows::One, step.stream, onHost, kScope, when);
+      optimizer_->addAdamW(builder_, std::move(buffers), plan_.packs[step.index].type,
+                           step.operands[kMaster].bytes / sizeof(float), step.stream, when);
       break;
     case Step::Kind::Copy:
       exec::CopyOp::create(builder_, buffers[0], buffers[1], step.operands[0].bytes, step.stream,
@@ -170,32 +122,6 @@ private:
     case Step::Kind::Work:
       break;
     }
-  }
-
-  /// AdamW over a flat run of elements.
-  StringRef updateRoutine(DataType type, int64_t elements, bool onHost) {
-    func::FuncOp &routine = updateRoutines_[{type, elements, onHost}];
-    if (routine)
-      return routine.getName();
-    OpBuilder builder(module_.getContext());
-    SmallVector<Type> types(updateLike_.getArgumentTypes());
-    constexpr int64_t kColumns = kAlignment / sizeof(float);
-    static_assert(kMostUpdatedElements / kColumns <= transformer::kMaxAxisSize);
-    types.front() = RankedTensorType::get({elements / kColumns, kColumns}, builder.getF32Type());
-    auto storage = llvm::to_vector(updateLike_->getAttrOfType<ArrayAttr>(exec::kStorageAttribute));
-    storage.front() = TypeAttr::get(elementTypeOf(type, builder.getContext()));
-
-    routine = updateLike_.cloneWithoutRegions();
-    routine.setName(onHost ? "host_adamw" : "streamed_adamw");
-    routine.setFunctionType(builder.getFunctionType(types, {}));
-    routine->setAttr(exec::kStorageAttribute, builder.getArrayAttr(storage));
-    if (onHost)
-      routine->setAttr(exec::kHostAttribute, builder.getUnitAttr());
-    builder.setInsertionPointToEnd(routine.addEntryBlock());
-    transformer::AdamWOp::create(builder, routine.getLoc(), TypeRange(), routine.getArguments());
-    func::ReturnOp::create(builder, routine.getLoc());
-    symbols_.insert(routine);
-    return routine.getName();
   }
 
   void declareOffloaded() {
@@ -234,8 +160,6 @@ private:
 
   /// `update` is null if it has not changed.
   void eraseWhatIsUnused(exec::ProgramOp update) {
-    for (const exec::DispatchOp dispatch : replaced_)
-      dispatch->erase();
     llvm::StringSet<> called;
     for (auto program : module_.getOps<exec::ProgramOp>())
       for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*program.getBody()))) {
@@ -256,13 +180,8 @@ private:
   const Plan &plan_;
   ImplicitLocOpBuilder builder_;
 
-  DenseMap<int32_t, Operation *> squareSums_; ///< By tensor.
-  std::vector<exec::DispatchOp> replaced_;
-  func::FuncOp updateLike_; ///< Any routine of AdamW.
-  std::map<std::tuple<DataType, int64_t, bool>, func::FuncOp> updateRoutines_;
-  // Of the program that is being written.
-  std::vector<Value> chunks_; ///< By stay.
-  Value sums_;
+  std::optional<OptimizerWork> optimizer_; ///< If any tensor that learns is offloaded.
+  std::vector<Value> chunks_;              ///< By stay, in the program that is being written.
 };
 
 } // namespace

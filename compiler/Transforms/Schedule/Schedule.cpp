@@ -110,17 +110,21 @@ private:
       auto &numbers = tables_.cacheNumbers;
       const auto entry =
           numbers.try_emplace({site ? site.getInt() : -1, cache.getNumber()}, numbers.size()).first;
-      const int64_t bytes = cache.getWidth() * byteSize(dataTypeOf(storage.model));
-      return buffers_[value] = {exec::CacheOp::create(builder_, entry->second, bytes),
-                                storage.model};
+      const Type element = cache.getPerSequence() ? builder_.getF32Type() : storage.model;
+      return buffers_[value] = {
+                 exec::CacheOp::create(builder_, entry->second,
+                                       cache.getWidth() * byteSize(dataTypeOf(element)),
+                                       cache.getWindow(), cache.getPerSequence()),
+                 element};
     }
     if (auto state = value.getDefiningOp<WeightStateOp>())
       return buffers_[value] = {
                  exec::WeightStateOp::create(builder_, state.getArray(), heldOf(state.getWeight())),
                  builder_.getF32Type()};
-    const StepArray array = value.getDefiningOp<StepArrayOp>().getArray();
-    return buffers_[value] = {exec::StepArrayOp::create(builder_, array),
-                              wideStorage(value.getType())};
+    auto array = value.getDefiningOp<StepArrayOp>();
+    return buffers_[value] = {
+               exec::StepArrayOp::create(builder_, array.getArray(), array.getWindow()),
+               wideStorage(value.getType())};
   }
 
   Buffer allocate(Type type, Type storage) {
@@ -215,8 +219,8 @@ LogicalResult scheduleStep(Tables &tables, func::FuncOp step) {
   ImplicitLocOpBuilder builder(step.getLoc(), step);
   if (step.getNumArguments() > 0)
     return step.emitOpError() << "takes arguments; run -transformer-derive-steps first";
-  auto program =
-      exec::ProgramOp::create(builder, step.getName(), nullptr, nullptr, nullptr, nullptr, nullptr);
+  auto program = exec::ProgramOp::create(builder, step.getName(), nullptr, nullptr, nullptr,
+                                         nullptr, nullptr, nullptr);
   builder.createBlock(&program.getRegion());
   Frame frame(tables, builder);
   for (const Value logprobs : step.front().getTerminator()->getOperands())

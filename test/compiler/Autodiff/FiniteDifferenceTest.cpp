@@ -49,16 +49,17 @@ int runLlmc(std::vector<std::string> words) {
 class Batch {
 public:
   explicit Batch(Executor &executor) : executor_(executor) {
-    fill<int32_t>(StepBuffer::Tokens, {3, 1, 4, 1, 5, 9, 2, 6});
-    fill<int32_t>(StepBuffer::Targets, {1, 4, 1, 5, 10, 2, 6, 0});
-    fill<int32_t>(StepBuffer::Positions, {0, 1, 2, 3, 4, 0, 1, 2});
-    fill<int32_t>(StepBuffer::Starts, {0, 5, 8});
-    fill(StepBuffer::LossWeights, lossWeights_);
+    fill<int32_t>(StepRole::Tokens, {3, 1, 4, 1, 5, 9, 2, 6});
+    fill<int32_t>(StepRole::Targets, {1, 4, 1, 5, 10, 2, 6, 0});
+    fill<int32_t>(StepRole::Positions, {0, 1, 2, 3, 4, 0, 1, 2});
+    fill<int32_t>(StepRole::TokensAfter, {4, 3, 2, 1, 0, 2, 1, 0});
+    fill<int32_t>(StepRole::Starts, {0, 5, 8});
+    fill(StepRole::LossWeights, lossWeights_);
   }
 
   double loss(Phase phase) {
     EXPECT_OK(executor_.run(phase, {.tokens = 8, .sequences = 2, .context = 5}));
-    const auto *logprobs = reinterpret_cast<float *>(executor_.address(StepBuffer::Logprobs));
+    const auto *logprobs = reinterpret_cast<float *>(executor_.stepArray(StepRole::Logprobs));
     return -std::inner_product(lossWeights_.begin(), lossWeights_.end(), logprobs, 0.0);
   }
 
@@ -69,8 +70,9 @@ public:
 
 private:
   template <typename T>
-  void fill(StepBuffer buffer, const std::vector<T> &values) {
-    std::ranges::copy(values, reinterpret_cast<T *>(executor_.address(buffer)));
+  void fill(StepRole role, const std::vector<T> &values) {
+    if (executor_.artifact().findStepArray(role) >= 0)
+      std::ranges::copy(values, reinterpret_cast<T *>(executor_.stepArray(role)));
   }
 
   Executor &executor_;

@@ -49,7 +49,7 @@ func.func @forward(%tokens: !ids) -> !x {
 
 // The layer's input was stored in f32, and a matmul on CUDA reads 16 bits.
 // CHECK: exec.dispatch @convert(
-// CHECK: exec.cache 0 position_bytes 32
+// CHECK: exec.cache 0 bytes 32
 // CHECK: exec.dispatch @[[QKV:[a-z_0-9]+]]({{.*}}) over tokens {scope = "layers.0.attention"}
 // CHECK: exec.dispatch @paged_attention(
 // CHECK: tensor = "0.gate", shape = [16, 16], rows = 16, to_step = 2>
@@ -57,7 +57,7 @@ func.func @forward(%tokens: !ids) -> !x {
 
 // The next layer has its own weights and caches, and the same routine.
 // CHECK: tensor = "1.q"
-// CHECK: exec.cache 2 position_bytes 32
+// CHECK: exec.cache 2 bytes 32
 // CHECK: exec.dispatch @[[QKV]]({{.*}}) over tokens {scope = "layers.1.attention"}
 
 // The tied head has the table's own recipe, so it is loaded once.
@@ -65,5 +65,5 @@ func.func @forward(%tokens: !ids) -> !x {
 // CHECK: exec.dispatch @sample
 
 // CHECK-LABEL: exec.program @score
-// CHECK: exec.cache 0 position_bytes 32
+// CHECK: exec.cache 0 bytes 32
 // CHECK-NOT: @block

@@ -8,8 +8,8 @@ exec.program @decode {
   %h = exec.alloc host one x 64
   // CHECK: exec.weight tensor<4x8xbf16> [#exec.piece<tensor = "w", shape = [4, 8], rows = 4, to_step = 2>]
   %w = exec.weight tensor<4x8xbf16> [#exec.piece<tensor = "w", shape = [4, 8], rows = 4, to_step = 2>]
-  // CHECK: exec.cache 3 position_bytes 128
-  %c = exec.cache 3 position_bytes 128
+  // CHECK: exec.cache 3 bytes 128
+  %c = exec.cache 3 bytes 128
   // CHECK: exec.step_array block_table
   %s = exec.step_array block_table
   // CHECK: exec.dispatch @work(%{{.*}}) over sequences {scope = "head"}

@@ -76,8 +76,8 @@ func.func @experts(%x: !x, %w: tensor<8x4x8xf32>) -> tensor<?x?x4xf32> {
 
 // CHECK-LABEL: func.func @step
 func.func @step(%h: !heads, %x: !x, %last: tensor<4xi32>, %s: !transformer.state) {
-  // CHECK: transformer.step_array slots : tensor<?x?xi32>
-  %i = transformer.step_array slots : !ids
+  // CHECK: transformer.step_array cache_indices : tensor<?x?xi32>
+  %i = transformer.step_array cache_indices : !ids
   // CHECK: transformer.feed_tokens
   %t = transformer.feed_tokens %i, %last : !ids, tensor<4xi32>
   // CHECK: transformer.cache 1 width 8

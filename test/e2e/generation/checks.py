@@ -6,12 +6,14 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from harness import BIN, LIMITS, TOLERANCE, Fixture, Json, LlmcTest, Word
+from harness import BIN, LIMITS, NEW_TOKENS, TOLERANCE, Fixture, Json, LlmcTest, Word
 
 LLAMA = Fixture("llama")
 EXPECTED: Json = json.loads((Path(__file__).parent / "expected.json").read_text())
 MAX_LENGTH = LIMITS["--max-seq-len"]
 PAGE = 16
+# Between them they have state of every kind.
+STATEFUL = [Fixture(name) for name in ("llama", "mistral", "gemma2")]
 
 
 def lengths_around(*steps: int) -> list[int]:
@@ -128,3 +130,33 @@ class GenerationTest(LlmcTest):
             env=self.environment,
             encoding="utf-8",
         )
+
+    def assert_reuses_prefixes(self, fixture: Fixture, *flags: Word, target: str) -> None:
+        """With one batch slot, each request starts when the one before has left its pages."""
+        artifact = self.compile(fixture, "--max-batch", 1, *flags, target=target)
+        row = fixture.expected["generate"][-1]
+        prompt, greedy = row["prompt"], row["greedy"]
+        self.assertEqual(len(prompt), 40)
+        requests: list[Json] = [
+            {"tokens": prompt, "max_new_tokens": 12},
+            {"tokens": prompt + greedy[:12], "max_new_tokens": NEW_TOKENS - 12},
+            {"tokens": prompt, "max_new_tokens": NEW_TOKENS},
+            {"tokens": prompt, "max_new_tokens": 3, "reuse_prefix": False},
+        ]
+        run = ("run", artifact, "--input", self.requests(requests), "--cache-tokens", 16 * PAGE)
+        for reuse, cached in ((), [0, 48, 32, 0]), (("--no-prefix-reuse",), [0] * 4):
+            answers = self.lines(*run, *reuse)
+            wanted = [greedy[:12], greedy[12:], greedy, greedy[:3]]
+            self.assertEqual([answer["tokens"] for answer in answers], wanted)
+            self.assertEqual([answer["cached_tokens"] for answer in answers], cached)
+
+    def assert_logprobs_are_scores(self, artifact: Word) -> None:
+        """Whatever the penalty and the filters do, they are the model's own."""
+        request = {"tokens": [5, 3, 9], "max_new_tokens": 12, "logprobs": True}
+        sampled = request | {"temperature": 1.5, "top_k": 5, "repetition_penalty": 1.4}
+        answers = self.lines("run", artifact, "--input", self.requests([request, sampled]))
+        whole = self.requests([5, 3, 9, *answer["tokens"]] for answer in answers)
+        scores = self.lines("score", artifact, "--input", whole)
+        for answer, score in zip(answers, scores, strict=True):
+            for got, wanted in zip(answer["logprobs"], score["logprobs"][2:], strict=True):
+                self.assertAlmostEqual(got, wanted, delta=TOLERANCE)

@@ -30,6 +30,13 @@ class Modes(GenerationTest):
         self.assertNotEqual(seeded[0], seeded[1])
         self.assertNotEqual(self.answers(artifact, requests), self.answers(artifact, requests))
 
+    def test_a_requests_own_seed_decides_its_draws_in_any_place(self) -> None:
+        artifact = self.compile(LLAMA)
+        request = {"tokens": [1, 2], "temperature": 2, "max_new_tokens": 30, "seed": 4}
+        [alone] = self.answers(artifact, [request])
+        among = self.answers(artifact, [request | {"seed": 5}, request, request], "--seed", 6)
+        self.assertEqual([answer == alone for answer in among], [False, True, True])
+
     def test_the_checkpoint_gives_the_defaults(self) -> None:
         fixture = Fixture("gpt2")
         folder = self.copy(fixture)

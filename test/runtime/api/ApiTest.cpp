@@ -159,10 +159,22 @@ TEST_F(Api, ACancelledCallKeepsItsPiecesAndLeavesTheModelGood) {
   expectAllAnswers();
 }
 
-TEST_F(Api, ThreadsTakeTurns) {
+TEST_F(Api, ThreadsShareOneModel) {
   std::vector<std::jthread> threads(4);
   for (std::jthread &thread : threads)
     thread = std::jthread([this] { expectAllAnswers(); });
+}
+
+TEST_F(Api, ACallIsAnsweredWhileAnotherIsInItsCallback) {
+  std::function<void()> meanwhile = [this] { std::jthread([this] { expectAllAnswers(); }).join(); };
+  llmc_callbacks callbacks = LLMC_INIT(llmc_callbacks);
+  callbacks.user = &meanwhile;
+  callbacks.on_piece = [](void *user, const llmc_piece *) {
+    std::exchange(*static_cast<std::function<void()> *>(user), [] {})();
+    return 0;
+  };
+  const llmc_request request = requestOf(prompts[0]);
+  EXPECT_EQ(tokensOf(generate({&request, 1}, &callbacks), 0), answers[0]);
 }
 
 TEST_F(Api, ACallbackCannotCallItsOwnModel) {

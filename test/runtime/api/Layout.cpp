@@ -80,6 +80,7 @@ FIELD(llmc_result, text, 48, const char *);
 FIELD(llmc_result, text_size, 56, size_t);
 FIELD(llmc_result, logprobs, 64, const float *);
 FIELD(llmc_result, logprob_count, 72, size_t);
+FIELD(llmc_result, cached_count, 80, size_t);
 
 static_assert(sizeof(llmc_message) == 16);
 

@@ -1,3 +1,4 @@
+#include "kernels/cpu/plan/CpuPlans.h"
 #include "runtime/artifact/Envelope.h"
 #include "runtime/artifact/MemoryPlan.h"
 #include "test/support/Expect.h"
@@ -26,6 +27,16 @@ Artifact everyField() {
        {{.launches = {{.name = "add",
                        .grid = {Extent{{}, 5}, Extent::constant(2), Extent::constant(3)},
                        .arguments = {Argument::address("epilogue")}}}}}});
+  artifact.stateGroups.insert(artifact.stateGroups.end(),
+                              {{StateKind::Windowed, 20}, {StateKind::PerSequence}});
+  artifact.states.push_back({2, DataType::F32, 64});
+  artifact.stepArrays.push_back({StepRole::NextPages, 2});
+  artifact.flags = {"--max-batch=4"};
+  artifact.triple = "x86_64-unknown-linux-gnu";
+  artifact.routines.push_back(planOnCpu(RoutingProblem{.maxRows = 1, .experts = 4, .chosen = 2}));
+  artifact.routines.back().problem = "routing experts=4 chosen=2";
+  artifact.routines.back().problemOperands = {0, 1, 2};
+  artifact.routines.back().choices = {{"tile", 8, 3}};
   artifact.routineCosts.assign(artifact.routines.size(), {1, 2, 3, 4, 5, 6, 7, 9, 8});
   Program score = artifact.programs.front();
   score.phase = Phase::Score;
@@ -45,6 +56,13 @@ TEST(ArtifactFile, RoundTripsEveryField) {
   ASSERT_OK_AND_ASSIGN(const Artifact parsed, parseArtifact(serializeArtifact(everyField())));
   EXPECT_TRUE(parsed == everyField());
   EXPECT_EQ(serializeArtifact(parsed), serializeArtifact(everyField()));
+}
+
+TEST(ArtifactFile, KeepsAProblemAndNotItsLaunches) {
+  Artifact artifact = everyField();
+  artifact.routines[4].variants[0].launches[0].name = "a kernel that has since gone";
+  artifact.routines[4].scratchBytes += 64;
+  EXPECT_EQ(serializeArtifact(artifact), serializeArtifact(everyField()));
 }
 
 TEST(ArtifactFile, ParsesFromAnUnalignedAddress) {
@@ -89,11 +107,11 @@ TEST(ArtifactFile, NamesTheFileAndTheCause) {
   std::string bytes = serializeArtifact(sampleArtifact());
   EXPECT_OK(read(bytes));
   bytes[8] = 9;
-  EXPECT_FAILURE(read(bytes), "model.llmc", "version 9", "newer than the 1");
+  EXPECT_FAILURE(read(bytes), "model.llmc", "version 9", "newer than the 2");
   EXPECT_FAILURE(read("module {\n}\n"), "model.llmc", "not an llmc artifact");
   EXPECT_FAILURE(read("version https://git-lfs.github.com/spec/v1\n"), "model.llmc", "LFS");
-  EXPECT_FAILURE(read(sealEnvelope("not a FlatBuffer")), "model.llmc", "malformed");
-  EXPECT_FAILURE(read(sealEnvelope("")), "model.llmc", "malformed");
+  EXPECT_FAILURE(read(sealEnvelope({.bytes = "not a FlatBuffer"})), "model.llmc", "malformed");
+  EXPECT_FAILURE(read(sealEnvelope({})), "model.llmc", "malformed");
   EXPECT_FAILURE(readArtifact(folder / "absent.llmc"), "absent.llmc", "No such file");
   EXPECT_FAILURE(readArtifact(folder.path()), "is a folder");
   std::filesystem::resize_file(folder / "model.llmc", uint64_t{1} << 30);
@@ -108,14 +126,14 @@ TEST(ArtifactFile, RefusesASmallFileThatUnfoldsIntoAVastOne) {
 
 TEST(ArtifactFile, SurvivesDamageBehindARepairedChecksum) {
   const std::string file = serializeArtifact(everyField());
-  ASSERT_OK_AND_ASSIGN(const std::string_view payload, openEnvelope(file));
+  ASSERT_OK_AND_ASSIGN(const Payload payload, openEnvelope(file));
   std::mt19937 random(1);
   int accepted = 0, refused = 0;
   for (int trial = 0; trial < 20000; ++trial) {
-    std::string damaged(payload);
+    std::string damaged(payload.bytes);
     for (int edit = 0; edit <= trial % 3; ++edit)
       damaged[random() % damaged.size()] = static_cast<char>(random() % 2 ? random() : 0);
-    const Result<Artifact> parsed = parseArtifact(sealEnvelope(damaged));
+    const Result<Artifact> parsed = parseArtifact(sealEnvelope({.bytes = damaged}));
     ++(parsed.ok() ? accepted : refused);
     if (parsed.ok()) {
       const MemoryPlan plan(*parsed);
@@ -148,8 +166,33 @@ TEST_F(Validation, ModelSizesAndEnums) {
   artifact.vocabulary = 0, refused("the vocabulary is 0; it must be from 1 to 16777216");
   artifact.maxBatch = 65537, refused("batch is 65537; it must be from 1 to 65536");
   artifact.maxSequenceLength = kUnbounded, refused("the greatest length");
-  artifact.cachePageBytes[1] = 0, refused("cache buffer 1: the page size is 0");
-  artifact.cachePageBytes = {int64_t{1} << 34, 1}, refused("cache buffer 1");
+}
+
+TEST_F(Validation, StatesAndStepArrays) {
+  artifact.states[1].pageBytes = 0, refused("state 1: the page size is 0");
+  artifact.states[0].pageBytes = int64_t{1} << 34, refused("state 1");
+  artifact.states[0].group = 3, refused("state 0: there is no group 3");
+  artifact.stateGroups[0].kind = StateKind{3}, refused("state group 0: the kind is 3");
+  artifact.stateGroups[0].window = 5, refused("state group 0: the window is 5");
+  artifact.stateGroups[1].window = 0, refused("state group 1: the window is 0");
+  artifact.stepArrays.back().group = 3, refused("there is no group 3");
+  artifact.stepArrays.front().group = 1, refused("step array 0: the group is 1");
+  artifact.stepArrays.back() = artifact.stepArrays.front(), refused("an earlier one is the same");
+  artifact.stepArrays.front().role = StepRole::LastRows, refused("no step array tokens");
+  artifact.target = Target::Cuda, artifact.samplingSettingsBytes += 8,
+  refused("sampler's settings");
+}
+
+TEST_F(Validation, Problems) {
+  const auto problem = [&]() -> std::string & { return artifact.routines[4].problem; };
+  problem() = "fft n=8",
+  refused("routine 4: no kernel solves a problem of the kind 'fft'; upgrade");
+  problem() += " bias=yes", refused("no routing kernel knows 'bias'");
+  problem() = "routing experts=4 chosen=5", refused("no routing kernel takes chosen=5");
+  problem() = "matmul n=8", refused("no matmul kernel takes k=0");
+  problem() = "matmul n=8 k=8 weight=int4", refused("takes weight=int4");
+  problem() = "attention heads=3 kv_heads=2 head_dim=8", refused("contradict each other");
+  artifact.routines[4].problemOperands = {0}, refused("needs more than 1 operands");
 }
 
 TEST_F(Validation, Costs) {
@@ -194,7 +237,8 @@ TEST_F(Validation, Routines) {
 
 TEST_F(Validation, Buckets) {
   decode().phase = Phase::Prefill, refused("same phase");
-  decode().phase = Phase{99}, refused("the phase is 99");
+  artifact.programs[0].pickBuckets = {}, refused("no pick bucket");
+  artifact.programs[0].pickBuckets = {3}, refused("the last pick bucket is 3");
   decode().contextBuckets = {}, refused("no context bucket");
   decode().contextBuckets = {16, 16, 40}, refused("context bucket 1: the size is 16");
   decode().contextBuckets = {16, 32}, refused("the last context bucket is 32");
@@ -205,16 +249,15 @@ TEST_F(Validation, Buckets) {
 }
 
 TEST_F(Validation, Commands) {
-  matmul().routine = 4, refused("program 1: command 1: there is no routine 4");
+  matmul().routine = 5, refused("program 1: command 1: there is no routine 5");
   matmul().operands.pop_back(), refused("the operand count is 2; it must be from 3");
   matmul().operands[0].index = 1025, refused("the arena offset is 1025");
   matmul().operands[1].index = 3, refused("no weight 3");
-  matmul().operands[2].index = -1, refused("no cache buffer -1");
-  matmul().operands[0] = {Space::Step, kStepBufferCount}, refused("the step buffer");
+  matmul().operands[2].index = -1, refused("no state -1");
+  matmul().operands[0] = {Space::Step, 99}, refused("no step array 99");
   matmul().operands[0].space = Space{99}, refused("the memory space is 99");
-  matmul().scratchOffset = 769, refused("the scratch offset is 769");
   matmul().stream = 16, refused("the stream is 16");
-  matmul().rows = RowKind{3}, refused("the row kind is 3");
+  matmul().rows = RowKind{4}, refused("the row kind is 4");
   matmul().kind = Command::Kind{99}, refused("the kind is 99");
   other(0).operands = {{Space::Arena, 0}}, refused("outside the host arena");
   artifact.routines[3].variants[0].launches[0].module = 0, refused("only library kernels");
@@ -242,7 +285,7 @@ TEST_F(Validation, Training) {
   lora().training.loraRank = 0, refused("the LoRA rank is 0");
   lora().training.kind = TrainingKind::None, refused("calls for no train program");
   lora().programs[2].tokenBuckets = {39}, refused("token count is 39");
-  lora().programs[2].commands[0].operands[0] = {Space::Cache, 0}, refused("cannot reach the cache");
+  lora().programs[2].commands[0].operands[0] = {Space::State, 0}, refused("cannot reach the cache");
   lora(), matmul().operands[0] = {Space::Master, 2}, refused("decode program cannot reach");
   lora(), matmul().operands[0] = {Space::Weight, 2}, refused("cannot reach an adapter");
 }

@@ -20,5 +20,11 @@ TEST(Result, OnlyAFailureGainsContext) {
   EXPECT_EQ(*Result<int>(3).within("a"), 3);
 }
 
+TEST(Status, KeepsItsKindAsItGainsContext) {
+  EXPECT_EQ(fail("no").kind(), ErrorKind::Other);
+  EXPECT_EQ(fail("no").as(ErrorKind::Device).within("a").kind(), ErrorKind::Device);
+  EXPECT_TRUE(Status().as(ErrorKind::Device).ok());
+}
+
 } // namespace
 } // namespace llmc::test

@@ -1,7 +1,8 @@
 // Each collective's routine on each device, against what its definition says of single elements.
 #include "kernels/abi/Training.h"
+#include "kernels/cpu/plan/CpuPlans.h"
+#include "kernels/cuda/plan/CudaCollective.h"
 #include "kernels/cuda/plan/Nvrtc.h"
-#include "kernels/problems/CollectivePlans.h"
 #include "runtime/checkpoint/Convert.h"
 #include "runtime/device/Binding.h"
 #include "test/runtime/collectives/SixRanks.h"
@@ -112,7 +113,8 @@ protected:
   void check(CollectiveProblem problem, bool inPlace = false) {
     const std::vector<int> members = membersOn(problem.axes);
     problem.ranks = std::ssize(members);
-    const RoutinePlan plan = planCollective(problem, capability());
+    const RoutinePlan plan =
+        onCuda() ? planCudaCollective(problem, capability()) : RoutinePlan{planOnCpu(problem)};
     ASSERT_OK(load(plan));
     for (const int64_t rows : std::set<int64_t>{1, (problem.maxRows + 1) / 2, problem.maxRows}) {
       SCOPED_TRACE(fmt::format("{} of {} x {} {} on {}", nameOf(problem.kind), rows, problem.width,
@@ -172,7 +174,7 @@ TEST_P(CollectivesOnSixRanks, SumTheSquaresAndNothingElse) {
   OptimizerSettings settings{.learningRate = 3, .secondCorrection = 5};
   settings.sumOfSquares = 1e100 * (ranks.rank() % 3 + 1);
   ASSERT_OK_AND_ASSIGN(const std::string output,
-                       run(planCollective(SquareSumExchange{kModel}).routine, 1,
+                       run(planCollective(SquareSumExchange{kModel}), 1,
                            {reinterpret_cast<char *>(&settings), sizeof settings}, 0));
   std::memcpy(&settings, output.data(), sizeof settings);
   EXPECT_DOUBLE_EQ(settings.sumOfSquares, 6e100);
@@ -204,14 +206,14 @@ TEST_F(SixRanks, RunCollectivesInPieces) {
 
 TEST(CollectivePlans, ArrangeNothingThatIsInOrder) {
   const auto launches = [](const CollectiveProblem &problem, int64_t rows) {
-    return planCollective(problem, 90).routine.select(rows, false).launches.size();
+    return planCudaCollective(problem, 90).routine.select(rows, false).launches.size();
   };
   const CollectiveProblem gather{AllGather, 1, 2, 16, 64, 0, 64};
   EXPECT_EQ(launches(gather, 1), 1);
   EXPECT_EQ(launches(gather, 2), 2);
   const CollectiveProblem weight{ReduceScatter, 1, 2, 1, int64_t{1} << 36, int64_t{1} << 35};
   EXPECT_EQ(launches(weight, 1), 1);
-  EXPECT_EQ(planCollective(weight, 90).routine.scratchBytes, 0);
+  EXPECT_EQ(planCudaCollective(weight, 90).routine.scratchBytes, 0);
 }
 
 } // namespace

@@ -1,4 +1,3 @@
-#include "runtime/state/PagePool.h"
 #include "test/runtime/engine/Harness.h"
 
 #include <gmock/gmock.h>
@@ -14,24 +13,6 @@ std::vector<Result<Request>> copiesOf(const Request &request, size_t count) {
   return std::vector<Result<Request>>(count, request);
 }
 
-TEST(PagePool, ReusesTheLowestPagesOnceTheirLastOwnerLetsGo) {
-  PagePool pool(7);
-  PageList first, second, third;
-  pool.grow(first, 2 * kPageSize);
-  pool.grow(second, kPageSize + 1);
-  PageList twin;
-  pool.share(twin, 0, first);
-  pool.replace(twin[1]);
-  EXPECT_THAT(twin, ElementsAre(1, 5));
-  EXPECT_TRUE(pool.isShared(1));
-  EXPECT_FALSE(pool.isShared(2));
-  pool.release(second);
-  pool.release(first);
-  pool.grow(third, 4 * kPageSize);
-  EXPECT_THAT(third, ElementsAre(2, 3, 4, 6));
-  EXPECT_EQ(pool.available(), 0);
-}
-
 /// How many decode steps ran at each context, for 128 tokens in and 2,048 out.
 std::map<int64_t, int64_t> decodeContexts(int64_t bucketSize, bool fixedSizes = true) {
   FakeExecutor executor({.maxBatch = 1,
@@ -39,7 +20,7 @@ std::map<int64_t, int64_t> decodeContexts(int64_t bucketSize, bool fixedSizes = 
                          .bucketSize = bucketSize,
                          .chunkTokens = 128,
                          .fixedSizes = fixedSizes});
-  AnswerRecorder client({toyRequest(128, 2048)});
+  Recorder client({toyRequest(128, 2048)});
   EXPECT_OK(generateOn(executor, client));
   std::map<int64_t, int64_t> counts;
   for (const FakeExecutor::Step &step : executor.steps)
@@ -69,7 +50,7 @@ TEST(Buckets, AStepTakesTheLeastThatHoldsItsNewToken) {
 
 TEST(Batching, ALongPromptRunsInChunksWhileEarlierRequestsGoOn) {
   FakeExecutor executor({.chunkTokens = 16, .fixedSizes = false});
-  AnswerRecorder client({toyRequest(2, 6), toyRequest(50, 1)});
+  Recorder client({toyRequest(2, 6), toyRequest(50, 1)});
   ASSERT_OK(generateOn(executor, client));
   expectReferenceAnswers(client);
   std::vector<int64_t> tokens;
@@ -83,7 +64,7 @@ TEST(Batching, AFinishedRowIsRefilledInTheNextStep) {
   FakeExecutor executor({.maxBatch = 2, .fixedSizes = false});
   std::vector<Result<Request>> requests = copiesOf(toyRequest(3, 4), 6);
   requests[0] = toyRequest(3, 20);
-  AnswerRecorder client(requests);
+  Recorder client(requests);
   ASSERT_OK(generateOn(executor, client));
   expectReferenceAnswers(client);
   ASSERT_EQ(executor.steps.size(), 20U);
@@ -97,8 +78,9 @@ TEST(Batching, EvictedRequestsAreComputedAgainAndLoseNothing) {
     request.settings.temperature = 1;
     request.settings.repetitionPenalty = 1.5;
     request.settings.numBeams = beams;
+    request.settings.reusePrefix = false;
     FakeExecutor executor({.cacheTokens = (3 + 3 * beams) * kPageSize});
-    AnswerRecorder client(copiesOf(request, 4));
+    Recorder client(copiesOf(request, 4));
     ASSERT_OK(generateOn(executor, client));
     expectReferenceAnswers(client);
     EXPECT_GT(executor.tokensRun, 4 * (20 + 39 * beams));
@@ -109,28 +91,28 @@ TEST(Batching, BeamsShareThePromptAndCopyOnlyThePageTheyWrite) {
   Request request = toyRequest(50, 10);
   request.settings.numBeams = 4;
   FakeExecutor executor({});
-  AnswerRecorder client({request});
+  Recorder client({request});
   ASSERT_OK(generateOn(executor, client));
   expectReferenceAnswers(client);
   EXPECT_EQ(executor.tokensRun, 50 + 9 * 4);
-  EXPECT_EQ(executor.highestPage, 3 + 4);
-  EXPECT_GE(executor.pagesCopied, 3);
+  EXPECT_EQ(executor.highestPages[0], 3 + 4);
 }
 
 TEST(Batching, FewRequestsStayOpenBehindASlowOne) {
   std::vector<Result<Request>> requests = copiesOf(toyRequest(1, 1), 10'000);
   requests[0] = toyRequest(1, 400);
   FakeExecutor executor({.maxBatch = 16, .maxLength = 512});
-  AnswerRecorder client(requests);
+  Recorder client(requests);
   ASSERT_OK(generateOn(executor, client));
   EXPECT_EQ(client.answers.size(), 10'000U);
   EXPECT_EQ(client.mostOpen, 1000U);
-  EXPECT_LE(executor.highestPage, pagesFor(400) + 15);
+  // Two steps are in flight, each with requests of its own.
+  EXPECT_LE(executor.highestPages[0], pagesFor(400) + 2 * 16);
 }
 
 TEST(Batching, AClientThatWaitsForEachAnswerGetsIt) {
-  struct TakingTurns : AnswerRecorder {
-    using AnswerRecorder::AnswerRecorder;
+  struct TakingTurns : Recorder {
+    using Recorder::Recorder;
     bool ready() override { return false; }
   } client(copiesOf(toyRequest(5, 5), 3));
   FakeExecutor executor({});
@@ -144,12 +126,11 @@ TEST(Overlap, ADeviceThatRunsAheadAlwaysHasTheNextStep) {
   request.settings.temperature = 1;
   request.settings.eosTokens = {5};
   FakeExecutor executor({});
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
+  const auto engine = engineOn(executor);
   const FakeDevice &device = executor.device();
   const int64_t allocations = device.allocations;
-  AnswerRecorder client(copiesOf(request, 12));
-  const ToyTokenizer tokenizer;
-  ASSERT_OK(engine->generate(client, &tokenizer));
+  Recorder client(copiesOf(request, 12));
+  ASSERT_OK(answerInOrder(*engine, client));
   expectReferenceAnswers(client);
   EXPECT_EQ(device.idleWaits, 1); // For the last step.
   EXPECT_EQ(device.allocations, allocations);
@@ -157,11 +138,11 @@ TEST(Overlap, ADeviceThatRunsAheadAlwaysHasTheNextStep) {
 }
 
 TEST(Overlap, ADeviceThatWorksAtOnceWastesNoStepAndStreamsEachToken) {
-  struct Watching : AnswerRecorder {
-    using AnswerRecorder::AnswerRecorder;
-    void stream(std::span<const int32_t> tokens, std::string_view text) override {
-      AnswerRecorder::stream(tokens, text);
-      EXPECT_EQ(streamedTokens.size(), executor->steps.size());
+  struct Watching : Recorder {
+    using Recorder::Recorder;
+    void stream(const Output &piece) override {
+      Recorder::stream(piece);
+      EXPECT_EQ(streamed.tokens.size(), executor->steps.size());
     }
     const FakeExecutor *executor = nullptr;
   };
@@ -180,14 +161,14 @@ TEST(Overlap, ALargeBlockTableIsSentInPieces) {
   Request request = toyRequest(15, 40);
   request.settings.repetitionPenalty = 2;
   FakeExecutor executor({.maxLength = 1 << 18, .bucketSize = 1 << 16, .cacheTokens = 1024});
-  AnswerRecorder client(copiesOf(request, 6));
+  Recorder client(copiesOf(request, 6));
   ASSERT_OK(generateOn(executor, client));
   expectReferenceAnswers(client);
 }
 
 TEST(Endings, TheModelsLimitEndsAnAnswerByLength) {
   FakeExecutor executor({});
-  AnswerRecorder client({toyRequest(70, 9), toyRequest(72, 9)});
+  Recorder client({toyRequest(70, 9), toyRequest(72, 9)});
   ASSERT_OK(generateOn(executor, client));
   expectReferenceAnswers(client);
   EXPECT_EQ(client.answers[0]->tokens.size(), 2U);
@@ -204,6 +185,46 @@ TEST(Endings, PlacesAndSeedsHaveTheirOwnRandomStreams) {
   EXPECT_EQ(streams.size(), 1000U);
 }
 
+TEST(Endings, ARequestsOwnSeedDecidesItsDrawsInAnyPlace) {
+  Request request = toyRequest(5, 20);
+  request.settings.temperature = 1;
+  Request seeded = request;
+  ASSERT_OK(seeded.settings.set("seed", 7));
+  FakeExecutor executor({});
+  Recorder client({request, seeded, request, seeded});
+  ASSERT_OK(generateOn(executor, client));
+  EXPECT_NE(client.answers[0]->tokens, client.answers[2]->tokens);
+  EXPECT_EQ(client.answers[1]->tokens, client.answers[3]->tokens);
+  EXPECT_EQ(Caller(*engineOn(executor)).answer(seeded).tokens, client.answers[1]->tokens);
+}
+
+TEST(Endings, AShortRequestEndsWhileAnEarlierOneGoesOn) {
+  FakeExecutor executor({});
+  const auto engine = engineOn(executor);
+  Caller caller(*engine);
+  const RequestId slow = caller.submit(toyRequest(3, 60)), quick = caller.submit(toyRequest(3, 2));
+  while (caller.open.contains(quick))
+    caller.wait();
+  EXPECT_EQ(caller.answers[slow].tokens.size(), 2U);
+  engine->cancel(slow);
+  engine->cancel(quick);
+  caller.waitForAll();
+  EXPECT_EQ(caller.answers[slow].reason, FinishReason::Cancelled);
+  EXPECT_EQ(caller.answers[quick].reason, FinishReason::Length);
+  EXPECT_EQ(engine->pagesInUse(), 0);
+}
+
+TEST(Batching, SeveralCallersShareEachStep) {
+  FakeExecutor executor({.fixedSizes = false});
+  const auto engine = engineOn(executor);
+  Caller first(*engine), second(*engine);
+  const RequestId waiting = first.submit(toyRequest(3, 9));
+  expectSame(second.answer(toyRequest(4, 9, 2)), referenceAnswer(toyRequest(4, 9, 2), 0, 72));
+  first.waitForAll();
+  expectSame(first.answers[waiting], referenceAnswer(toyRequest(3, 9), 0, 72));
+  EXPECT_EQ(executor.steps.size(), 9U);
+}
+
 TEST(Refusals, ABadRequestGetsItsErrorInItsPlace) {
   const auto changed = [](const std::function<void(Request &)> &change) {
     Request request = toyRequest(3, 60);
@@ -211,12 +232,12 @@ TEST(Refusals, ABadRequestGetsItsErrorInItsPlace) {
     return request;
   };
   FakeExecutor executor({.cacheTokens = 80});
-  AnswerRecorder client(
-      {toyRequest(0, 4), toyRequest(73, 4),
-       changed([](Request &request) { request.prompt[1] = 37; }), fail("unreadable"),
-       changed([](Request &request) { request.settings.topP = 1.5; }),
-       changed([](Request &request) { request.settings.numBeams = 5; }),
-       changed([](Request &request) { request.settings.numBeams = 2; }), toyRequest(5, 4)});
+  Recorder client({toyRequest(0, 4), toyRequest(73, 4),
+                   changed([](Request &request) { request.prompt[1] = 37; }), fail("unreadable"),
+                   changed([](Request &request) { request.settings.topP = 1.5; }),
+                   changed([](Request &request) { request.settings.numBeams = 5; }),
+                   changed([](Request &request) { request.settings.numBeams = 2; }),
+                   toyRequest(5, 4)});
   ASSERT_OK(generateOn(executor, client));
   ASSERT_EQ(client.answers.size(), 8U);
   EXPECT_FAILURE(client.answers[0], "empty", "72");
@@ -226,6 +247,8 @@ TEST(Refusals, ABadRequestGetsItsErrorInItsPlace) {
   EXPECT_FAILURE(client.answers[4], "top_p is 1.5", "0 to 1");
   EXPECT_FAILURE(client.answers[5], "num_beams is 5", "limit of 4");
   EXPECT_FAILURE(client.answers[6], "128 cache positions", "limit of 80");
+  for (size_t place = 0; place < 7; ++place)
+    EXPECT_EQ(client.answers[place].status().kind(), ErrorKind::InvalidRequest) << place;
   expectSame(client.answers[7], referenceAnswer(toyRequest(5, 4), 7, 72));
 }
 
@@ -233,46 +256,60 @@ TEST(Refusals, WithoutATokenizerThereIsNoTextAndNoStopString) {
   Request stopping = toyRequest(3, 3);
   stopping.settings.stop = {"a"};
   FakeExecutor executor({});
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
-  AnswerRecorder client({toyRequest(3, 3), stopping});
-  ASSERT_OK(engine->generate(client, nullptr));
+  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor, nullptr));
+  Recorder client({toyRequest(3, 3), stopping});
+  ASSERT_OK(answerInOrder(*engine, client));
   ASSERT_OK(client.answers.at(0));
-  EXPECT_FALSE(client.answers[0]->text);
+  EXPECT_EQ(client.answers[0]->text, "");
   EXPECT_FAILURE(client.answers.at(1), "need a tokenizer");
 }
 
 TEST(Refusals, ScoringGoesOnPastABadPrompt) {
   FakeExecutor executor({});
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
-  ScoreRecorder client({toyRequest(40, 1), toyRequest(73, 1), toyRequest(1, 1), toyRequest(9, 1)});
-  ASSERT_OK(engine->score(client));
+  Recorder client({});
+  for (const int64_t length : {40, 73, 1, 9})
+    client.requests.emplace_back(forScoring(toyRequest(length, 1)));
+  ASSERT_OK(generateOn(executor, client));
   ASSERT_EQ(client.answers.size(), 4U);
   EXPECT_FAILURE(client.answers[1], "73 tokens", "72");
   for (const size_t place : {0, 2, 3})
-    EXPECT_EQ(*client.answers[place], referenceLogprobs(client.requests[place]->prompt));
+    expectSame(client.answers[place], referenceAnswer(*client.requests[place], place, 72));
 }
 
-TEST(Interruptions, AnEngineRunsAgainAfterACancellationAndAFailure) {
-  struct Impatient : AnswerRecorder {
-    using AnswerRecorder::AnswerRecorder;
-    bool cancelled() override { return streamedTokens.size() >= 3; }
+TEST(Interruptions, AnEngineRunsAgainAfterACancellation) {
+  struct Impatient : Recorder {
+    using Recorder::Recorder;
+    bool cancelled() override { return streamed.tokens.size() >= 3; }
   } impatient(copiesOf(toyRequest(20, 30), 9));
   FakeExecutor executor({});
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
-  const ToyTokenizer tokenizer;
-  ASSERT_OK(engine->generate(impatient, &tokenizer));
-  EXPECT_EQ(impatient.streamedTokens.size(), 3U);
+  const auto engine = engineOn(executor);
+  ASSERT_OK(answerInOrder(*engine, impatient));
+  EXPECT_EQ(impatient.streamed.tokens.size(), 3U);
   EXPECT_TRUE(impatient.answers.empty());
   EXPECT_TRUE(executor.device().idle());
+  EXPECT_EQ(engine->pagesInUse(), 0);
 
-  executor.failingStep = std::ssize(executor.steps) + 2;
-  AnswerRecorder unlucky(copiesOf(toyRequest(33, 30, 2), 9));
-  EXPECT_FAILURE(engine->generate(unlucky, &tokenizer), "the device is lost");
-
-  executor.failingStep = -1;
-  AnswerRecorder patient(copiesOf(toyRequest(17, 30, 3), 5));
-  ASSERT_OK(engine->generate(patient, &tokenizer));
+  Recorder patient(copiesOf(toyRequest(17, 30, 3), 5));
+  ASSERT_OK(answerInOrder(*engine, patient));
   expectReferenceAnswers(patient);
+}
+
+TEST(Interruptions, ALostDeviceFailsEveryRequestFromThenOn) {
+  FakeExecutor executor({});
+  const auto engine = engineOn(executor);
+  const auto bystander = std::make_shared<Inbox>();
+  ASSERT_OK(engine->submit(toyRequest(5, 30), bystander));
+  executor.failingStep = 2;
+  for (int call = 0; call < 2; ++call) {
+    Recorder unlucky(copiesOf(toyRequest(33, 30, 2), 9));
+    const Status outcome = answerInOrder(*engine, unlucky);
+    EXPECT_FAILURE(outcome, "the device is lost");
+    EXPECT_EQ(outcome.kind(), ErrorKind::Device);
+    executor.failingStep = -1;
+  }
+  const std::vector<Event> events = engine->wait(*bystander);
+  ASSERT_TRUE(!events.empty() && events.back().end);
+  EXPECT_EQ(events.back().end->status().kind(), ErrorKind::Device);
 }
 
 } // namespace

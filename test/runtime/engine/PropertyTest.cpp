@@ -1,7 +1,10 @@
 // A request's answer depends on the request and its place alone: not on buckets, chunks,
-// neighbours, eviction, replicas, or when the device does its work.
+// neighbours, prefixes, eviction, threads, replicas, or when the device does its work.
 #include "test/runtime/collectives/SixRanks.h"
+#include "test/runtime/engine/DraftingPolicy.h"
 #include "test/runtime/engine/Harness.h"
+
+#include <thread>
 
 namespace llmc::test {
 namespace {
@@ -33,7 +36,14 @@ int64_t edgyLength(Dice &dice) {
 Request randomRequest(Dice &dice) {
   const int64_t length = edgyLength(dice), newTokens = dice.oneOf({1, 2, 9, 17, 40});
   Request request = toyRequest(length, newTokens, dice.between(1, 1 << 30));
+  // Most prompts begin as one of two others do.
+  std::ranges::copy(
+      toyRequest(dice.oneIn(4) ? 0 : std::min(length, edgyLength(dice)), 1, dice.between(1, 2))
+          .prompt,
+      request.prompt.begin());
+  request.use = dice.oneIn(6) ? PromptUse::Scoring : PromptUse::Generation;
   GenerationSettings &settings = request.settings;
+  settings.reusePrefix = !dice.oneIn(8);
   settings.seed = dice.between(0, 3);
   settings.temperature = dice.oneOf({0.0F, 0.0F, 0.7F, 1.5F});
   settings.topK = dice.oneOf({0, 1, 5, 50});
@@ -49,6 +59,7 @@ Request randomRequest(Dice &dice) {
     settings.earlyStopping =
         dice.oneOf({EarlyStopping::Heuristic, EarlyStopping::Always, EarlyStopping::Never});
   }
+  settings.logprobs = settings.numBeams == 1 && dice.oneIn(3);
   return request;
 }
 
@@ -72,6 +83,13 @@ FakeShape randomShape(Dice &dice, int64_t tightCache) {
   shape.cacheTokens = dice.oneOf<int64_t>({0, tightCache, tightCache, tightCache + 32});
   shape.defers = dice.oneIn(2);
   shape.fixedSizes = dice.oneIn(2);
+  const StateGroup window = windowOf(dice.oneOf({2, 16, 17, 30}));
+  shape.groups = dice.oneOf<std::vector<StateGroup>>({{kPaged},
+                                                      {window},
+                                                      {kPerSequence},
+                                                      {kPaged, window},
+                                                      {kPerSequence, kPaged},
+                                                      {window, kPaged, windowOf(5), kPerSequence}});
   return shape;
 }
 
@@ -87,7 +105,7 @@ TEST_P(Property, AnswersAreThoseOfEachRequestAlone) {
   }
   for (int round = 0; round < 6; ++round) {
     FakeExecutor executor(randomShape(dice, tightestCache(requests)));
-    AnswerRecorder client(requests);
+    Recorder client(requests);
     ASSERT_OK(generateOn(executor, client));
     ASSERT_EQ(client.answers.size(), requests.size());
     for (size_t place = 0; place < requests.size(); ++place) {
@@ -97,21 +115,78 @@ TEST_P(Property, AnswersAreThoseOfEachRequestAlone) {
   }
 }
 
-TEST_P(Property, ScoresAreThoseOfEachPromptAlone) {
+/// Submits, cancels and waits at random. A cancelled request gets the start of its answer.
+void callAtRandom(Engine &engine, std::span<const Result<Request>> requests, uint32_t seed) {
+  Dice dice(seed);
+  Caller caller(engine);
+  std::map<RequestId, Completion> expected;
+  std::set<RequestId> cancelled;
+  while (!requests.empty() || !caller.open.empty()) {
+    if (!requests.empty() && dice.oneIn(3)) {
+      const Request &request = *requests.front();
+      expected[caller.submit(request)] = referenceAnswer(request, 0, kMaxLength);
+      requests = requests.subspan(1);
+    } else if (!expected.empty() && dice.oneIn(20)) {
+      const RequestId id =
+          std::prev(expected.end(), dice.between(1, std::min<int64_t>(4, expected.size())))->first;
+      engine.cancel(*cancelled.insert(id).first);
+    } else {
+      caller.wait();
+    }
+  }
+  for (auto &[id, whole] : expected) {
+    SCOPED_TRACE(testing::Message() << "request " << id);
+    const Completion &answer = caller.answers[id];
+    if (answer.reason == FinishReason::Cancelled && cancelled.contains(id)) {
+      whole.reason = answer.reason;
+      whole.tokens.resize(answer.tokens.size());
+      whole.text.resize(answer.text.size());
+      whole.logprobs.resize(answer.logprobs.size());
+    }
+    expectSame(answer, whole);
+  }
+}
+
+TEST_P(Property, SubmitsAndCancelsFromAnyThreadsChangeNoAnswerAndLeakNoPage) {
   Dice dice(GetParam());
   std::vector<Result<Request>> requests;
-  requests.reserve(12);
-  for (uint32_t place = 0; place < 12; ++place)
-    requests.emplace_back(toyRequest(edgyLength(dice), 1, place + 1));
-  FakeExecutor executor(randomShape(dice, kMaxLength));
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
-  ScoreRecorder client(requests);
-  ASSERT_OK(engine->score(client));
-  ASSERT_EQ(client.answers.size(), requests.size());
-  for (size_t place = 0; place < requests.size(); ++place) {
-    ASSERT_OK(client.answers[place]);
-    EXPECT_EQ(*client.answers[place], referenceLogprobs(requests[place]->prompt)) << place;
+  while (requests.size() < 36)
+    requests.emplace_back(randomRequest(dice));
+  for (const size_t callers : {1, 1, 1, 3}) {
+    FakeExecutor executor(randomShape(dice, tightestCache(requests)));
+    const auto engine = engineOn(executor);
+    std::vector<std::jthread> threads;
+    for (size_t share = requests.size() / callers; threads.size() < callers;)
+      threads.emplace_back(callAtRandom, std::ref(*engine),
+                           std::span(requests).subspan(threads.size() * share, share),
+                           dice.between(0, 1 << 30));
+    threads.clear();
+    EXPECT_EQ(engine->pagesInUse(), 0);
   }
+}
+
+TEST_P(Property, DraftsThatAreTakenBackLeaveNoTrace) {
+  Dice dice(GetParam());
+  FakeExecutor executor(randomShape(dice, kMaxLength));
+  const auto engine = engineOn(executor);
+  Caller caller(*engine);
+  std::map<RequestId, Completion> expected;
+  for (uint32_t place = 0; place < 12; ++place) {
+    Request request = toyRequest(dice.between(1, 50), 22, dice.between(1, 2));
+    request.settings.logprobs = true;
+    Completion answer = referenceAnswer(request, 0, kMaxLength);
+    if (dice.oneIn(3)) {
+      expected[caller.submit(request)] = answer;
+      continue;
+    }
+    answer.text.clear();
+    expected[caller.submit(
+        std::make_unique<DraftingPolicy>(request.prompt, answer.tokens, place + 1))] = answer;
+  }
+  caller.waitForAll();
+  for (const auto &[id, answer] : expected)
+    expectSame(caller.answers[id], answer);
+  EXPECT_EQ(engine->pagesInUse(), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Property, testing::Range(0U, 24U));
@@ -129,8 +204,8 @@ protected:
   static void expectSameSteps(const FakeExecutor &executor, const FakeShape &shape) {
     std::string own;
     for (const auto &[phase, padded] : executor.steps)
-      own += fmt::format("{} {} {} {};", nameOf(phase), padded.tokens, padded.sequences,
-                         padded.context);
+      own += fmt::format("{} {} {} {} {};", nameOf(phase), padded.tokens, padded.sequences,
+                         padded.context, padded.picks);
     std::string first = own;
     const Ranks &ranks = shape.ranks;
     ranks.broadcast(shape.joinsReplicas ? ranks.all() : ranks.mesh().axesNamed(kModelAxis), first);
@@ -147,7 +222,7 @@ TEST_F(Replicas, AnswerAsOneRankDoes) {
       requests.emplace_back(randomRequest(dice));
     const FakeShape shape = shapeFor(dice, tightestCache(requests));
     FakeExecutor executor(shape);
-    AnswerRecorder client(requests);
+    Recorder client(requests);
     ASSERT_OK(generateOn(executor, client));
     expectSameSteps(executor, shape);
     if (ranks.leads())
@@ -157,43 +232,29 @@ TEST_F(Replicas, AnswerAsOneRankDoes) {
   }
 }
 
-TEST_F(Replicas, ScoreAsOneRankDoes) {
-  for (uint32_t seed = 0; seed < 16; ++seed) {
-    SCOPED_TRACE(seed);
-    Dice dice(seed);
-    std::vector<Result<Request>> requests;
-    for (uint32_t count = dice.oneOf({1, 2, 15}); count > 0; --count)
-      requests.emplace_back(toyRequest(edgyLength(dice), 1, count));
-    const FakeShape shape = shapeFor(dice, kMaxLength);
-    FakeExecutor executor(shape);
-    ScoreRecorder client(requests);
-    ASSERT_OK((*Engine::create(executor))->score(client));
-    expectSameSteps(executor, shape);
-    for (size_t place = 0; ranks.leads() && place < requests.size(); ++place)
-      EXPECT_EQ(*client.answers.at(place), referenceLogprobs(requests[place]->prompt)) << place;
-  }
-}
-
 TEST_F(Replicas, ShareTheWorkEvenlyAndKeepTheirDevicesBusy) {
   FakeExecutor executor({.ranks = ranks});
-  AnswerRecorder client(std::vector<Result<Request>>(4, toyRequest(5, 20)));
+  Recorder client(std::vector<Result<Request>>(4, toyRequest(5, 20)));
   ASSERT_OK(generateOn(executor, client));
   EXPECT_EQ(executor.tokensRun, 2 * (5 + 19));
   EXPECT_EQ(executor.device().idleWaits, 1);
 }
 
-TEST_F(Replicas, AllHearOfTheFirstRanksFailureAndCanGoOn) {
+TEST_F(Replicas, AllHearOfTheFirstRanksFailure) {
   FakeExecutor executor({.ranks = ranks});
-  ASSERT_OK_AND_ASSIGN(const auto engine, Engine::create(executor));
-  const std::vector<Result<Request>> requests(3, toyRequest(5, 20));
-  const ToyTokenizer tokenizer;
-  AnswerRecorder unlucky(requests), lucky(requests);
+  Recorder unlucky(std::vector<Result<Request>>(3, toyRequest(5, 20)));
   executor.failingStep = ranks.leads() ? 3 : -1;
-  EXPECT_EQ(engine->generate(unlucky, &tokenizer).message(), "the device is lost");
-  executor.failingStep = -1;
-  ASSERT_OK(engine->generate(lucky, &tokenizer));
+  EXPECT_EQ(generateOn(executor, unlucky).message(), "the device is lost");
+}
+
+TEST_F(Replicas, SendAPromptToTheOneThatHasItsPrefix) {
+  FakeExecutor executor({.ranks = ranks});
+  const auto engine = engineOn(executor);
+  Recorder both({toyRequest(40, 2, 1), toyRequest(40, 2, 2)}), second({toyRequest(40, 2, 2)});
+  ASSERT_OK(answerInOrder(*engine, both));
+  ASSERT_OK(answerInOrder(*engine, second));
   if (ranks.leads())
-    expectReferenceAnswers(lucky);
+    EXPECT_EQ(second.answers.at(0)->cachedTokens, 32);
 }
 
 } // namespace

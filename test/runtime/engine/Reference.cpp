@@ -14,10 +14,18 @@ struct Path {
   std::optional<FinishReason> ending;
 };
 
+std::vector<float> logprobsFrom(std::span<const int32_t> tokens, size_t first) {
+  std::vector<float> logprobs;
+  for (size_t next = first; next < tokens.size(); ++next)
+    logprobs.push_back(logSoftmax(toyLogitsAfter(tokens.first(next)))[tokens[next]]);
+  return logprobs;
+}
+
 class SlowSearch {
 public:
   SlowSearch(const Request &request, int64_t place, int64_t maxLength)
-      : prompt_(request.prompt), settings_(request.settings), place_(place),
+      : prompt_(request.prompt), settings_(request.settings),
+        place_(settings_.sample.value_or(place)),
         limit_(std::min<int64_t>(*settings_.maxNewTokens, maxLength - std::ssize(prompt_))) {
     if (settings_.ignoreEos)
       settings_.eosTokens.clear();
@@ -29,7 +37,13 @@ public:
       path = settings_.numBeams > 1 ? searchBeams() : followOnePath();
     std::string text = ToyTokenizer().decode(path.added);
     text.resize(std::min(text.size(), firstStop(text)));
-    return {path.added, text, *path.ending};
+    Completion completion{{path.added, text}, {*path.ending, std::ssize(prompt_)}};
+    if (settings_.logprobs) {
+      std::vector<int32_t> whole = prompt_;
+      whole.insert(whole.end(), path.added.begin(), path.added.end());
+      completion.logprobs = logprobsFrom(whole, prompt_.size());
+    }
+    return completion;
   }
 
 private:
@@ -131,14 +145,10 @@ private:
 } // namespace
 
 Completion referenceAnswer(const Request &request, int64_t place, int64_t maxLength) {
+  if (request.use == PromptUse::Scoring)
+    return {{.logprobs = logprobsFrom(request.prompt, 1)},
+            {FinishReason::Scored, std::ssize(request.prompt)}};
   return SlowSearch(request, place, maxLength).answer();
-}
-
-std::vector<float> referenceLogprobs(std::span<const int32_t> prompt) {
-  std::vector<float> logprobs;
-  for (size_t next = 1; next < prompt.size(); ++next)
-    logprobs.push_back(logSoftmax(toyLogitsAfter(prompt.first(next)))[prompt[next]]);
-  return logprobs;
 }
 
 } // namespace llmc::test

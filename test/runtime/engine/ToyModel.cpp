@@ -39,12 +39,11 @@ void applyFilters(std::vector<Candidate> &ranked, const SamplingSettings &settin
 
 } // namespace
 
-uint64_t toyCacheEntry(int32_t token, int64_t position) { return (position + 1) << 16 | token; }
+uint64_t toyStateAfter(uint64_t state, int64_t token, int64_t position) {
+  return scramble64(state + ((position + 1) << 16 | token));
+}
 
-std::vector<float> toyLogits(std::span<const uint64_t> cacheEntries) {
-  uint64_t state = 0;
-  for (const uint64_t entry : cacheEntries)
-    state = scramble64(state + entry);
+std::vector<float> toyLogits(uint64_t state) {
   std::vector<float> logits(kToyVocabulary);
   for (int token = 0; token < kToyVocabulary; ++token)
     logits[token] = static_cast<float>(scramble64(state + token) >> 40) * 0x1p-21F - 4;
@@ -52,10 +51,10 @@ std::vector<float> toyLogits(std::span<const uint64_t> cacheEntries) {
 }
 
 std::vector<float> toyLogitsAfter(std::span<const int32_t> tokens) {
-  std::vector<uint64_t> entries(tokens.size());
+  uint64_t state = 0;
   for (int64_t position = 0; position < std::ssize(tokens); ++position)
-    entries[position] = toyCacheEntry(tokens[position], position);
-  return toyLogits(entries);
+    state = toyStateAfter(state, tokens[position], position);
+  return toyLogits(state);
 }
 
 std::vector<float> logSoftmax(std::vector<float> scores) {

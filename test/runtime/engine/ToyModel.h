@@ -10,10 +10,9 @@ namespace llmc::test {
 
 inline constexpr int kToyVocabulary = 37;
 
-/// What the cache holds for one position. Never 0.
-uint64_t toyCacheEntry(int32_t token, int64_t position);
-/// A wrong, stale or misplaced entry changes them all.
-std::vector<float> toyLogits(std::span<const uint64_t> cacheEntries);
+/// It starts at 0. A wrong, stale or misplaced token changes it, and so every logit.
+uint64_t toyStateAfter(uint64_t state, int64_t token, int64_t position);
+std::vector<float> toyLogits(uint64_t state);
 std::vector<float> toyLogitsAfter(std::span<const int32_t> tokens);
 
 std::vector<float> logSoftmax(std::vector<float> scores);

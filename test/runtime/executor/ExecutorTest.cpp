@@ -140,7 +140,7 @@ TEST_F(Executing, RefusesAModelOneByteTooLargeBeforeAllocating) {
   options.cacheTokens = 1;
   ASSERT_OK(load());
   options.cacheTokens = 0;
-  EXPECT_EQ(executor->cachePages(), 1 + 3);
+  EXPECT_EQ(executor->pools()[0].pages, 1 + 3);
   int64_t needed = 0;
   for (const int64_t bytes : record->allocations)
     needed += bytes;
@@ -153,59 +153,84 @@ TEST_F(Executing, RefusesAModelOneByteTooLargeBeforeAllocating) {
   EXPECT_TRUE(record->allocations.empty());
 }
 
-TEST_F(Executing, SizesTheCacheBetweenOneSequenceAndAFullBatch) {
+TEST_F(Executing, SizesTheCacheFromOneSequenceToAFullBatchOrAsAsked) {
   const auto pagesFor = [&](int64_t tokens) {
     options.cacheTokens = tokens;
     EXPECT_OK(load());
-    return executor->cachePages();
+    return executor->pools()[0].pages;
   };
   EXPECT_EQ(pagesFor(0), 1 + 4 * 3);
   EXPECT_EQ(pagesFor(1), 1 + 3);
   EXPECT_EQ(pagesFor(5 * kPageSize), 1 + 5);
   EXPECT_EQ(pagesFor(5 * kPageSize + 1), 1 + 6);
-  EXPECT_EQ(pagesFor(kUnbounded), 1 + 4 * 3);
+  EXPECT_EQ(pagesFor(20 * kPageSize), 1 + 20) << "what a batch cannot use is for prefixes";
 
   // With little to spare, half of it is left free.
-  artifact.cachePageBytes = {1 << 19, 1 << 19};
+  artifact.states[0].pageBytes = artifact.states[1].pageBytes = 1 << 19;
   freeBytes = 15 << 20;
   EXPECT_EQ(pagesFor(0), 7);
   freeBytes = 100 << 20;
+  EXPECT_EQ(pagesFor(kUnbounded), 49);
   EXPECT_EQ(pagesFor(0), 1 + 4 * 3);
 }
 
-TEST_F(Executing, StepBuffersAreZeroAlignedAndInOrder) {
+TEST_F(Executing, SlidingLayersTakeOnlyTheirWindowsAndOthersAFewPagesASequence) {
+  artifact.maxSequenceLength = 4096;
+  for (Program &program : artifact.programs)
+    program.contextBuckets = {4096};
+  artifact.stateGroups.insert(artifact.stateGroups.end(),
+                              {{StateKind::Windowed, 64}, {StateKind::PerSequence}});
+  artifact.states[1].group = 1;
   ASSERT_OK(load());
-  DeviceAddress end = executor->address(StepBuffer::Tokens);
-  for (int index = 0; index < kStepBufferCount; ++index) {
-    const auto buffer = static_cast<StepBuffer>(index);
-    const DeviceAddress start = executor->address(buffer);
+  // Each of 4 batch slots has a window of 4 pages, and one more at each end. A step brings 2.
+  EXPECT_EQ(executor->pools()[0].pages, 1 + 4 * 256);
+  EXPECT_EQ(executor->pools()[1].pages, 1 + 4 * (4 + 2) + 2);
+  EXPECT_EQ(executor->pools()[2].pages, 2 + 4 * 4);
+  EXPECT_THAT(record->allocations, ::testing::Contains(1025 * 512 + 27 * 1024));
+}
+
+TEST_F(Executing, RefusesCodeForAnotherKindOfMachine) {
+  artifact.target = Target::Cpu;
+  artifact.triple = "sparc64-unknown-linux-gnu";
+  EXPECT_FAILURE(load(), "model.llmc", "sparc64", "llmc compile");
+}
+
+TEST_F(Executing, StepArraysAreZeroAlignedAndInOrder) {
+  ASSERT_OK(load());
+  DeviceAddress end = executor->stepArray(StepRole::Tokens);
+  for (size_t index = 0; index < kStepRoleNames.size(); ++index) {
+    const auto role = static_cast<StepRole>(index);
+    if (artifact.findStepArray(role) < 0)
+      continue;
+    const DeviceAddress start = executor->stepArray(role);
     EXPECT_EQ(start, roundUp(end, 256));
-    EXPECT_THAT(memoryAt<char>(start, executor->bytes(buffer)), Each(0));
-    end = start + executor->bytes(buffer);
+    EXPECT_THAT(memoryAt<char>(start, artifact.stepArrayBytes(role)), Each(0));
+    end = start + artifact.stepArrayBytes(role);
   }
-  EXPECT_EQ(executor->bytes(StepBuffer::Tokens), 32 * 4);
-  EXPECT_EQ(executor->bytes(StepBuffer::Starts), 5 * 4);
-  EXPECT_EQ(executor->bytes(StepBuffer::BlockTable), 4 * 3 * 4);
-  EXPECT_EQ(executor->bytes(StepBuffer::SeenTokens), 2 * 4 * 2 * 4);
-  EXPECT_EQ(executor->bytes(StepBuffer::Candidates), 4 * kMaxCandidates * sizeof(Candidate));
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::Tokens), 32 * 4);
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::Starts), 5 * 4);
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::BlockTable), 4 * 3 * 4);
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::SeenTokens), 2 * 4 * 2 * 4);
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::Candidates), 6 * kMaxCandidates * sizeof(Candidate));
 }
 
 TEST_F(Executing, BindsOperandsScratchCountersAndSizes) {
   ASSERT_OK(load());
-  EXPECT_THAT(run(Phase::Prefill, {5, 2, 17}), ElementsAre("gather", "narrow", "narrow", "argmax"));
-  EXPECT_EQ(record->lastLaunch[0].arguments[0], executor->address(StepBuffer::Tokens));
-  EXPECT_EQ(word(kScratch) - word(kArena), 512 + 64 - 256);
+  EXPECT_THAT(run(Phase::Prefill, {5, 2, 17, 5}),
+              ElementsAre("gather", "narrow", "narrow", "argmax"));
+  EXPECT_EQ(record->lastLaunch[0].arguments[0], executor->stepArray(StepRole::Tokens));
+  EXPECT_EQ(word(kScratch) - word(kArena), 4096 + 64 - 256);
   EXPECT_THAT(memoryAt<char>(word(kCounters) - 8, 16), Each(0));
   EXPECT_EQ(word(kBits), uint64_t(-7));
   EXPECT_EQ(word(kRows), 8);
   EXPECT_EQ(word(kSum), 32 / 16 + 2 * 100);
   EXPECT_THAT(record->lastLaunch[1].grid, ElementsAre(4, 1, 1));
-  EXPECT_EQ(record->lastLaunch[3].arguments[1], 2) << "the last dispatch's rows are sequences";
+  EXPECT_EQ(record->lastLaunch[3].arguments[1], 6) << "the last dispatch's rows are picks";
 
   const uint64_t arena = word(kArena);
   run(Phase::Decode, {});
   EXPECT_EQ(word(kArena), arena);
-  EXPECT_THAT(record->allocations, ::testing::Contains(4096));
+  EXPECT_THAT(record->allocations, ::testing::Contains(4096 + 256));
 }
 
 TEST_F(Executing, RefusesALaunchThatOnlyALargeStepWouldReachBeforeAllocating) {
@@ -295,7 +320,8 @@ TEST_F(Executing, WithoutFixedSizesKeepsOneListForEachChoiceOfVariants) {
   ASSERT_OK(load());
   EXPECT_THAT(run(Phase::Prefill, {1, 1, 1}), ElementsAre("gather", "narrow", "narrow", "argmax"));
   const BoundCommand *list = record->lastLaunchAddress;
-  EXPECT_THAT(run(Phase::Prefill, {7, 3, 17}), ElementsAre("gather", "narrow", "narrow", "argmax"));
+  EXPECT_THAT(run(Phase::Prefill, {7, 3, 17, 3}),
+              ElementsAre("gather", "narrow", "narrow", "argmax"));
   EXPECT_EQ(record->lastLaunchAddress, list);
   EXPECT_EQ(word(kRows), 7);
   EXPECT_EQ(word(kSum), 302);
@@ -323,7 +349,7 @@ TEST_F(Executing, CarriesStreamsEventsCopiesAndHostTasks) {
   decode.commands[2].rows = RowKind::One;
   decode.commands.insert(
       decode.commands.end(),
-      {{.kind = Kind::HostTask, .stream = 1, .routine = 3, .scratchOffset = 256},
+      {{.kind = Kind::HostTask, .stream = 1, .routine = 3},
        {.kind = Kind::Copy, .operands = {{Space::HostArena, 0}, {Space::Arena, 256}}, .bytes = 99},
        {.kind = Kind::Record, .stream = 1, .event = 3},
        {.kind = Kind::Wait, .event = 3}});
@@ -335,7 +361,7 @@ TEST_F(Executing, CarriesStreamsEventsCopiesAndHostTasks) {
   const std::vector<BoundCommand> &commands = record->lastLaunch;
   EXPECT_EQ(commands[4].kind, Kind::HostTask);
   EXPECT_THAT(commands[5].arguments,
-              ElementsAre(commands[4].arguments[0] - 256 - 8, word(kArena), 99));
+              ElementsAre(commands[4].arguments[0] - 512 - 8, word(kArena), 99));
   EXPECT_EQ(std::tie(commands[6].kind, commands[6].stream, commands[6].event),
             std::tuple(Kind::Record, 1, 3));
   EXPECT_EQ(commands[7].kind, Kind::Wait);
@@ -344,24 +370,6 @@ TEST_F(Executing, CarriesStreamsEventsCopiesAndHostTasks) {
   executor->timeCommands([&](Phase, const StepSizes &, auto seconds) { timed = seconds.size(); });
   EXPECT_THAT(run(Phase::Decode, {4, 4, 1}), ElementsAre("-")) << "the copy runs last, and alone";
   EXPECT_EQ(timed, decode.commands.size());
-}
-
-TEST_F(Executing, CopiesAPageInEveryCacheBuffer) {
-  ASSERT_OK(load());
-  run(Phase::Decode, {});
-  const auto page = [&](int layer, int64_t number) {
-    const int64_t bytes = artifact.cachePageBytes[layer];
-    return memoryAt<uint8_t>(word(kCache, layer) + number * bytes, bytes);
-  };
-  const int64_t last = executor->cachePages() - 1;
-  std::ranges::fill(page(0, 2), 1);
-  std::ranges::fill(page(1, 2), 2);
-  ASSERT_OK(executor->copyPage(last, 2));
-  ASSERT_OK(executor->device().synchronize());
-  EXPECT_THAT(page(0, last), Each(1));
-  EXPECT_THAT(page(1, last), Each(2));
-  EXPECT_THAT(page(1, 0), Each(0));
-  EXPECT_THAT(page(1, last - 1), Each(0));
 }
 
 TEST_F(Executing, ServingAnArtifactThatTrainsTakesNoMoreMemory) {
@@ -383,9 +391,9 @@ TEST_F(Executing, TrainingHasUnroundedMastersZeroedStateAndNoCache) {
   EXPECT_FAILURE(load(), "model.llmc", "--train");
   artifact = sampleTrainingArtifact(TrainingKind::Full);
   ASSERT_OK(load());
-  EXPECT_EQ(executor->cachePages(), 0);
+  EXPECT_TRUE(executor->pools().empty());
   EXPECT_EQ(record->allocations.front(), 2 * 256) << "the serving table stays out";
-  EXPECT_EQ(executor->bytes(StepBuffer::LossWeights), 160 * 4);
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::LossWeights, Use::Training), 160 * 4);
   EXPECT_THAT(memoryAt<uint16_t>(executor->address({Space::Weight, 2}), 40), Each(0x3f80));
   EXPECT_THAT(memoryAt<float>(executor->address({Space::Master, 2}), 40), Each(kFinerThanBf16));
   for (const Space space : {Space::Gradient, Space::FirstMoment, Space::SecondMoment}) {

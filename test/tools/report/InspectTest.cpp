@@ -26,11 +26,11 @@ Buckets
            context    16, 32, 40
 
 Memory
-  weights       512 B                  decoding a token reads 16 B
-  arena         4.00 KiB               prefill 4.00 KiB, decode 1.00 KiB
-  step buffers  16.50 KiB
-  KV cache      6.00 KiB to 19.50 KiB  one sequence to a full batch, at 96 B a position
-  total         27.00 KiB to 40.50 KiB
+  weights      512 B                  decoding a token reads 16 B
+  arena        4.25 KiB               prefill 4.00 KiB, decode 1.00 KiB
+  step arrays  22.75 KiB
+  KV cache     6.00 KiB to 19.50 KiB  one sequence to a full batch, at 96 B a position
+  total        33.50 KiB to 47.00 KiB
 
 Placement
   policy      auto

@@ -9,6 +9,8 @@
 
 namespace llmc {
 
+bool namesArtifact(const std::string &input);
+
 struct ImportCommand {
   std::string source;
   std::string output; ///< Empty for stdout.
@@ -27,6 +29,7 @@ struct CompileCommand {
   bool randomWeights = false;
   int64_t maxBatch = 0, maxSequenceLength = 0, prefillChunk = 0;
   std::optional<int64_t> bucketSize;
+  std::vector<int64_t> lengthBuckets;
   std::string bucketsFrom, templateFile;
   int64_t maxBuckets = 8;
   bool noRopeFusion = false, noBiasActivationFusion = false, noProjectionMerging = false;
@@ -41,6 +44,7 @@ struct CompileCommand {
   double linkGigabytesPerSecond = 0, hostGigabytesPerSecond = 0;
   std::string mesh, layout;
   std::string compileTo, reproducer;
+  std::vector<std::string> flags; ///< As the artifact will carry them.
 
   bool recomputes() const { return recompute == "full" || recompute == "auto"; }
   bool steersUpdate() const {

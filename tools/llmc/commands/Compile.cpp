@@ -8,6 +8,8 @@
 #include "tools/llmc/commands/Session.h"
 #include "tools/llmc/commands/Workload.h"
 
+#include <fmt/format.h>
+
 namespace llmc {
 namespace {
 
@@ -86,7 +88,9 @@ Status compile(Session &session, const CompileCommand &command, std::string &rep
   if (!command.reproducer.empty())
     job.options.keepReproducer = [&](std::string text) { reproducer = std::move(text); };
   LLMC_ASSIGN(const auto model,
-              session.load(command.input, command.randomWeights || !command.weights.empty()));
+              namesArtifact(command.input)
+                  ? session.loadArtifact(command.input)
+                  : session.load(command.input, command.randomWeights || !command.weights.empty()));
   if (!command.compileTo.empty()) {
     LLMC_ASSIGN(const std::string text, textOf(command.compileTo, *model, job, fileOf(output)));
     return writeOutput(output, text);
@@ -94,6 +98,10 @@ Status compile(Session &session, const CompileCommand &command, std::string &rep
 
   LLMC_ASSIGN(Artifact artifact, compileModel(*model, job));
   noteMeasuredChoices(command.tuningFile, job.options.tuning, artifact);
+  artifact.flags = command.flags;
+  if (!command.bucketsFrom.empty())
+    artifact.flags.push_back(fmt::format(
+        "--length-buckets={}", fmt::join(artifact.program(Phase::Decode)->contextBuckets, ",")));
   artifact.checkpoint.relativePath =
       relativeCheckpointPath(artifact.checkpoint.absolutePath, output);
   const std::string bytes = serializeArtifact(artifact);

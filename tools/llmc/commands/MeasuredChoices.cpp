@@ -1,6 +1,6 @@
 #include "tools/llmc/commands/MeasuredChoices.h"
 
-#include "kernels/problems/ProblemText.h"
+#include "kernels/tuning/ProblemText.h"
 #include "tools/cli/terminal/Output.h"
 
 namespace llmc {

@@ -128,6 +128,7 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   if (command.recompute == "full")
     options.recomputedLayers = kAllLayers;
   options.bucketSize = command.bucketSize.value_or(options.bucketSize);
+  options.contextBuckets = command.lengthBuckets;
   warnOfIdleFlags(command, options);
   return options;
 }

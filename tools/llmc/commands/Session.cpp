@@ -4,11 +4,14 @@
 #include "compiler/Import/Import.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Pipeline/Pipeline.h"
+#include "dialects/Transformer/Transformer.h"
 #include "runtime/base/Printable.h"
 #include "runtime/checkpoint/AdapterConfig.h"
 #include "runtime/checkpoint/ModelIdentity.h"
+#include "runtime/executor/CheckpointSearch.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/cli/terminal/ProgressBar.h"
+#include "tools/llmc/commands/Commands.h"
 #include "tools/llmc/commands/SourceExcerpt.h"
 
 using namespace mlir;
@@ -26,7 +29,13 @@ std::string describe(const Diagnostic &diagnostic) {
   return text + diagnostic.str();
 }
 
+bool hasExtension(const std::string &input, StringRef extension) {
+  return extension.equals_insensitive(std::filesystem::path(input).extension().string());
+}
+
 } // namespace
+
+bool namesArtifact(const std::string &input) { return hasExtension(input, ".llmc"); }
 
 Session::Session() {
   DialectRegistry registry;
@@ -66,12 +75,29 @@ Result<OwningOpRef<ModuleOp>> Session::loadFile(const std::filesystem::path &pat
   return parseModel(context_, fileText_, path);
 }
 
+Result<OwningOpRef<ModuleOp>> Session::loadArtifact(const std::filesystem::path &path) {
+  LLMC_ASSIGN(const Artifact artifact, readArtifact(path));
+  if (artifact.source.empty())
+    return fail("{} is from llmc 0.1.0 and carries no source; compile its .mlir file or its "
+                "checkpoint again",
+                path.string());
+  fileName_ = path.string();
+  fileText_ = artifact.source;
+  LLMC_ASSIGN(OwningOpRef<ModuleOp> module, parseModel(context_, fileText_, path));
+  const std::filesystem::path found = findCheckpoint(artifact.checkpoint, path);
+  const std::string place = found.empty() ? artifact.checkpoint.absolutePath : found.string();
+  if (place.empty())
+    for (auto checkpoint : module->getOps<transformer::CheckpointOp>())
+      checkpoint.removePathAttr();
+  else
+    setCheckpointPath(*module, place);
+  return module;
+}
+
 Result<OwningOpRef<ModuleOp>> Session::load(const std::string &input, bool configOnly) {
-  const std::string extension =
-      StringRef(std::filesystem::path(input).extension().string()).lower();
-  if (extension == ".mlir")
+  if (hasExtension(input, ".mlir"))
     return loadFile(input);
-  if (extension == ".llmc")
+  if (namesArtifact(input))
     return fail("{} is already compiled; give its .mlir file or its checkpoint", input);
 
   const std::filesystem::path folder = input;

@@ -20,6 +20,9 @@ public:
   /// `configOnly` leaves its weights alone.
   Result<mlir::OwningOpRef<mlir::ModuleOp>> load(const std::string &input, bool configOnly);
 
+  /// The module that an artifact carries, with the checkpoint that running it would find.
+  Result<mlir::OwningOpRef<mlir::ModuleOp>> loadArtifact(const std::filesystem::path &path);
+
   /// The first located error, if there was one; it says more than `status` does. Its line of the
   /// file and its notes will be printed after it.
   Status explain(Status status) const;

@@ -12,9 +12,9 @@ Result<std::vector<int64_t>> countDecodeSteps(const std::string &requests,
                                               const std::string &templateFile,
                                               const WorkloadLimits &limits) {
   const int64_t maxLength = limits.maxLength;
-  LLMC_ASSIGN(GenerationSettings defaults, readGenerationDefaults(limits.checkpoint));
+  LLMC_ASSIGN(const GenerationSettings defaults, readGenerationDefaults(limits.checkpoint));
   LLMC_ASSIGN(TextSource text, openTextSource(limits.checkpoint, {}, templateFile));
-  RequestParser parser(std::move(text), limits.vocabulary, std::move(defaults), {}, printWarning);
+  const RequestParser parser(std::move(text), limits.vocabulary, {}, printWarning);
   LLMC_ASSIGN(const std::unique_ptr<LineReader> lines, LineReader::open(requests));
 
   std::vector<int64_t> changes(maxLength + 2);
@@ -22,7 +22,8 @@ Result<std::vector<int64_t>> countDecodeSteps(const std::string &requests,
   while (const std::optional<LineReader::Line> line = lines->next()) {
     const std::string place = fmt::format("{}: line {}", lines->name(), line->number);
     LLMC_TRY(line->text.status().within(place));
-    LLMC_ASSIGN(const Request request, parser.fromJson(*line->text).within(place));
+    LLMC_ASSIGN(const Request request,
+                parser.fromJson(*line->text, {.settings = defaults}).within(place));
     LLMC_TRY(request.settings.check().within(place));
     const int64_t prompt = std::ssize(request.prompt);
     if (prompt > maxLength)

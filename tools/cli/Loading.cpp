@@ -1,4 +1,4 @@
-#include "tools/cli/Model.h"
+#include "tools/cli/Loading.h"
 
 #include "tools/cli/terminal/Output.h"
 #include "tools/cli/terminal/ProgressBar.h"
@@ -8,33 +8,40 @@
 
 namespace llmc {
 
-Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options) {
-  ProgressBar bar("loading", ProgressBar::Unit::Bytes);
-  const LoadOptions load{.weights = options.weights,
-                         .randomWeights = options.randomWeights,
-                         .threads = options.threads,
-                         .cacheTokens = options.cacheTokens,
-                         .warn =
-                             [&](const std::string &message) {
-                               bar.clear();
-                               printWarning(message);
-                             },
-                         .progress = [&](int64_t done, int64_t total) { bar.update(done, total); },
-                         .training = use == Use::Training,
-                         .adapter = options.adapter};
-  return loadExecutor(options.artifact, load);
+namespace {
+
+/// Borrows `bar`.
+LoadOptions loadOptionsOf(const ModelOptions &options, Use use, ProgressBar &bar) {
+  return {.weights = options.weights,
+          .randomWeights = options.randomWeights,
+          .threads = options.threads,
+          .cacheTokens = options.cacheTokens,
+          .warn =
+              [&bar](const std::string &message) {
+                bar.clear();
+                printWarning(message);
+              },
+          .progress = [&bar](int64_t done, int64_t total) { bar.update(done, total); },
+          .training = use == Use::Training,
+          .adapter = options.adapter};
 }
 
-Result<Model> loadModel(const ModelOptions &options) {
-  Model model;
-  LLMC_ASSIGN(model.executor, loadFor(Use::Serving, options));
-  LLMC_ASSIGN(model.engine, Engine::create(*model.executor));
-  return model;
+} // namespace
+
+Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options) {
+  ProgressBar bar("loading", ProgressBar::Unit::Bytes);
+  return loadExecutor(options.artifact, loadOptionsOf(options, use, bar));
+}
+
+Result<std::unique_ptr<Model>> loadModel(const ModelOptions &options,
+                                         const std::optional<TextOptions> &text) {
+  ProgressBar bar("loading", ProgressBar::Unit::Bytes);
+  return Model::load(options.artifact, loadOptionsOf(options, Use::Serving, bar), text);
 }
 
 Status followFirstRank(const ModelOptions &options) {
-  LLMC_ASSIGN(const Model model, loadModel(options));
-  return model.engine->follow();
+  LLMC_ASSIGN(const auto model, loadModel(options));
+  return model->engine().follow();
 }
 
 double peakFlopsOf(Executor &executor) {
@@ -56,8 +63,7 @@ GenerationSettings SettingFlags::over(GenerationSettings settings) const {
 }
 
 Result<GenerationSettings> resolveSettings(const Model &model, const SettingFlags &flags) {
-  LLMC_ASSIGN(GenerationSettings defaults,
-              readGenerationDefaults(model.executor->checkpointFolder()));
+  LLMC_ASSIGN(GenerationSettings defaults, model.defaults());
   defaults.seed = std::random_device()();
   GenerationSettings settings = flags.over(defaults);
   if (!settings.samples() && (settings.topK != defaults.topK || settings.topP != defaults.topP ||

@@ -1,8 +1,8 @@
 // What run, score and bench all start with: a loaded artifact and its generation settings.
 #pragma once
 
-#include "runtime/engine/Engine.h"
 #include "runtime/executor/Executor.h"
+#include "runtime/model/Model.h"
 
 namespace llmc {
 
@@ -15,15 +15,11 @@ struct ModelOptions {
   int64_t cacheTokens = 0;
 };
 
-struct Model {
-  std::unique_ptr<Executor> executor;
-  std::unique_ptr<Engine> engine;
-};
-
 /// Shows progress and warnings on stderr.
 Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options);
-/// The same for serving, with an engine.
-Result<Model> loadModel(const ModelOptions &options);
+/// The same for serving. Without `text`, requests are token ids.
+Result<std::unique_ptr<Model>> loadModel(const ModelOptions &options,
+                                         const std::optional<TextOptions> &text = {});
 /// All that a rank other than the first does for run or score.
 Status followFirstRank(const ModelOptions &options);
 

@@ -1,4 +1,4 @@
-#include "kernels/problems/ProblemText.h"
+#include "kernels/tuning/ProblemText.h"
 
 #include "kernels/abi/Step.h"
 

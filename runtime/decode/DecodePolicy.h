@@ -1,0 +1,91 @@
+// How a request is answered: which picks it wants from a step, and what it makes of them.
+#pragma once
+
+#include "runtime/decode/Request.h"
+#include "runtime/step/StepBuilder.h"
+
+#include <utility>
+
+namespace llmc {
+
+class Tokenizer;
+
+/// A request's only sequence, or one of its beams.
+struct Sequence {
+  std::vector<int32_t> tokens; ///< The prompt, then the picks that have reached the host.
+  SequenceState state;
+  int64_t slotIndex = 0;          ///< Among its request's batch slots.
+  std::vector<uint32_t> seen;     ///< `tokens` as a bit set. Empty without a repetition penalty.
+  bool slotHasSeenTokens = false; ///< The device's row of SeenTokens is this sequence's.
+
+  void append(int32_t token) {
+    tokens.push_back(token);
+    see(token);
+  }
+  void see(int32_t token) {
+    if (!seen.empty())
+      seen[token / 32] |= 1U << (token % 32);
+  }
+};
+
+struct PositionRange {
+  int64_t begin = 0, end = 0;
+
+  int64_t size() const { return end - begin; }
+};
+
+/// The engine runs each sequence up to the end of what the policy wants, in as many steps as that
+/// takes. It may give up a sequence's state and compute it again, which the policy need not notice.
+/// One thread uses a policy at a time.
+class DecodePolicy {
+public:
+  virtual ~DecodePolicy() = default;
+
+  /// The most that its sequences ever hold. Each takes a batch slot.
+  const Footprint &footprint() const { return footprint_; }
+  bool reusesPrefix() const { return reusesPrefix_; }
+  /// Never empty. Several all start with the prompt.
+  std::span<Sequence> sequences() { return sequences_; }
+
+  /// Phase::Prefill, whose steps pick tokens, or Phase::Score.
+  virtual Phase phase() const { return Phase::Prefill; }
+  /// The positions whose results it has yet to ask for. Empty while it waits, and after its last.
+  virtual PositionRange wanted(int64_t sequence) const = 0;
+  /// False once it will want no more, though results may be on their way.
+  virtual bool needsSteps() const = 0;
+  /// Whether its next step cannot be planned before this one's results have arrived.
+  virtual bool awaitsResults() const { return false; }
+
+  /// The first of the wanted positions have joined a step. Unless it scores, it adds how to pick
+  /// after each, and the tokens that none of them may pick.
+  virtual void request(int64_t sequence, PositionRange positions,
+                       std::vector<SamplingSettings> &picks, std::vector<int32_t> &bans) = 0;
+  /// The results of one `request`, all finite. It may fork, truncate and release its sequences.
+  virtual void accept(int64_t sequence, std::span<const Pick> picks, StateStore &store) = 0;
+  /// Why the sequence could pick nothing, if the request's own settings are the cause.
+  virtual Status explainNoPick(int64_t /*sequence*/) const { return {}; }
+
+  /// What nothing can take back any more, since the last call.
+  Output takeOutput() { return std::exchange(output_, {}); }
+  std::optional<FinishReason> finishReason() const { return reason_; }
+
+protected:
+  /// The footprint starts as that of one sequence that runs all but the prompt's last token.
+  DecodePolicy(std::vector<int32_t> prompt, bool reusesPrefix)
+      : footprint_{std::ssize(prompt), std::ssize(prompt) - 1}, reusesPrefix_(reusesPrefix) {
+    sequences_.push_back({std::move(prompt)});
+  }
+
+  Footprint footprint_;
+  bool reusesPrefix_;
+  std::vector<Sequence> sequences_;
+  Output output_;
+  std::optional<FinishReason> reason_;
+};
+
+/// Sampling, beams or scoring, as the request says. Refuses one that the artifact cannot run.
+/// Without a `tokenizer`, which it borrows, answers have no text and stop strings are refused.
+Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact &artifact,
+                                                 const Tokenizer *tokenizer);
+
+} // namespace llmc

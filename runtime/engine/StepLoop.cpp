@@ -1,0 +1,190 @@
+#include "runtime/engine/StepLoop.h"
+
+#include <cmath>
+
+namespace llmc {
+
+StepLoop::StepLoop(Executor &executor, StepQueue &queue) : queue_(queue), nonFinite_(executor) {
+  for (StepBuilder &builder : queue.builders())
+    replicas_.emplace_back(executor, builder);
+}
+
+Status StepLoop::checkFits(const Footprint &request) const {
+  const StateStore &store = replicas_.front().scheduler.store();
+  for (size_t group = 0; group < store.groups(); ++group)
+    if (const int64_t pages = store.demand(group, request); pages > store.pool(group).capacity())
+      return fail("{} beams of {} new tokens need up to {} cache positions, over the limit of {} "
+                  "(--cache-tokens)",
+                  request.sequences, request.length + 1 - request.promptLength, pages * kPageSize,
+                  store.pool(group).capacity() * kPageSize);
+  return {};
+}
+
+void StepLoop::add(RequestId id, std::unique_ptr<DecodePolicy> policy) {
+  Job &job = jobs_[id] = {id, std::move(policy)};
+  scoringJobs_ += job.policy->phase() == Phase::Score;
+  if (const std::optional<FinishReason> reason = job.policy->finishReason())
+    end(job, *reason);
+  else
+    waiting_.push_back(id);
+}
+
+void StepLoop::cancel(RequestId id) {
+  if (const auto found = jobs_.find(id); found != jobs_.end())
+    end(found->second, FinishReason::Cancelled);
+}
+
+Status StepLoop::step(const StepObserver &observe) {
+  // Scoring has a program of its own. While both kinds of request are open, they take turns.
+  const Phase other = lastPhase_ == Phase::Score ? Phase::Prefill : Phase::Score;
+  const bool hasWork = plan(other) || plan(lastPhase_);
+  assert(hasWork || queue_.inFlight() > 0 || jobs_.empty());
+  if (hasWork)
+    LLMC_TRY(queue_.submit(lastPhase_));
+
+  const bool runsAhead =
+      hasWork && queue_.runsAhead() && std::ranges::none_of(replicas_, [](const Replica &replica) {
+        return replica.inFlight.back().awaitsResults;
+      });
+  while (queue_.inFlight() > (runsAhead && !jobs_.empty() ? 1 : 0))
+    LLMC_TRY(collect(observe));
+  return {};
+}
+
+bool StepLoop::plan(Phase phase) {
+  if (scoringJobs_ == (phase == Phase::Score ? 0 : std::ssize(jobs_)))
+    return false;
+  for (size_t index = 0; index < replicas_.size(); ++index) {
+    Replica &replica = replicas_[index];
+    replica.scheduler.plan(phase, [&] { return pullFor(index); }, replica.inFlight.emplace_back());
+  }
+  if (queue_.hasWork())
+    lastPhase_ = phase;
+  else
+    for (Replica &replica : replicas_)
+      replica.inFlight.pop_back();
+  return queue_.hasWork();
+}
+
+Job *StepLoop::popJob(std::deque<RequestId> &ids) {
+  for (; !ids.empty(); ids.pop_front())
+    if (const auto found = jobs_.find(ids.front()); found != jobs_.end()) {
+      ids.pop_front();
+      return &found->second;
+    }
+  return nullptr;
+}
+
+/// Each new job is dealt to the replica with the least load, until one falls to this one. Among
+/// equals it goes to the one that has the most of its prompt.
+Job *StepLoop::pullFor(size_t replica) {
+  while (true) {
+    if (Job *job = popJob(replicas_[replica].dealt))
+      return job;
+    Job *job = popJob(waiting_);
+    if (!job)
+      return nullptr;
+    const auto rank = [&](size_t index) {
+      StateStore &store = replicas_[index].scheduler.store();
+      return std::tuple(replicas_[index].load,
+                        -store.matchLength(Scheduler::reusableTokens(*job->policy)),
+                        index != replica);
+    };
+    size_t chosen = 0;
+    for (size_t index = 1; index < replicas_.size(); ++index)
+      chosen = rank(index) < rank(chosen) ? index : chosen;
+    job->replica = chosen;
+    replicas_[chosen].dealt.push_back(job->id);
+    replicas_[chosen].load += job->policy->footprint().sequences;
+  }
+}
+
+Status StepLoop::collect(const StepObserver &observe) {
+  LLMC_ASSIGN(const std::span<const StepResults> results, queue_.collect());
+  StepReport total;
+  for (size_t index = 0; index < replicas_.size(); ++index) {
+    const auto &[runs, report, awaitsResults] = replicas_[index].inFlight.front();
+    total.phase = report.phase == Phase::Decode ? total.phase : report.phase;
+    total.tokens += report.tokens;
+    total.sequences += report.sequences;
+    total.promptTokens += report.promptTokens;
+    total.attendedPositions += report.attendedPositions;
+    for (const AwaitedRun &run : runs)
+      total.endedRequests += accept(run, results[index]);
+    replicas_[index].inFlight.pop_front();
+  }
+  if (observe)
+    observe(total);
+  return {};
+}
+
+bool StepLoop::accept(const AwaitedRun &run, const StepResults &results) {
+  // A step that was queued before a stop was seen picks one token too many.
+  const auto found = jobs_.find(run.id);
+  if (found == jobs_.end())
+    return false;
+  Job &job = found->second;
+  --job.runsInFlight;
+
+  picks_.clear();
+  for (int64_t index = 0; index < run.positions.size(); ++index) {
+    const Pick &pick = picks_.emplace_back(results.at(run.place, index, run.positions.size()));
+    if (results.phase == Phase::Score ? !std::isfinite(pick.logprob) : pick.token == kNotFinite) {
+      end(job, explainNotFinite(job, run.sequence, run.positions.begin + index));
+      return true;
+    }
+  }
+  job.policy->accept(run.sequence, picks_, replicas_[*job.replica].scheduler.store());
+  if (const std::optional<FinishReason> reason = job.policy->finishReason()) {
+    end(job, *reason);
+    return true;
+  }
+  if (Output output = job.policy->takeOutput(); !output.empty())
+    events_.push_back({job.id, std::move(output)});
+  return false;
+}
+
+Status StepLoop::explainNotFinite(Job &job, int64_t sequence, int64_t position) {
+  LLMC_TRY(job.policy->explainNoPick(sequence).as(ErrorKind::InvalidRequest));
+  StateStore &store = replicas_[*job.replica].scheduler.store();
+  const std::span sequences = job.policy->sequences();
+  for (Sequence &other : sequences)
+    if (&other != &sequences[sequence])
+      store.release(other.state);
+  SequenceState &state = sequences[sequence].state;
+  const PagesByGroup freed = store.discard(state);
+  PagesByGroup held = state.pages;
+  for (PageList &pages : held)
+    std::erase(pages, 0);
+  store.release(state);
+  // Only the first replica's cache is on this rank.
+  const Status explained = *job.replica == 0 ? nonFinite_.explain(position, held, freed)
+                                             : nonFinite_.explain(position, {}, {});
+  return explained.as(ErrorKind::NotFinite);
+}
+
+void StepLoop::end(Job &job, const Result<FinishReason> &reason) {
+  const Footprint &footprint = job.policy->footprint();
+  Event &event = events_.emplace_back(Event{job.id, job.policy->takeOutput()});
+  if (reason.ok())
+    event.end.emplace(Ending{*reason, footprint.promptLength, job.cachedTokens.value_or(0)});
+  else
+    event.end.emplace(reason.status());
+  if (job.replica) {
+    replicas_[*job.replica].scheduler.remove(job);
+    replicas_[*job.replica].load -= footprint.sequences;
+  }
+  scoringJobs_ -= job.policy->phase() == Phase::Score;
+  jobs_.erase(event.id);
+}
+
+int64_t StepLoop::pagesInUse() const {
+  int64_t pages = 0;
+  for (const Replica &replica : replicas_)
+    for (size_t group = 0; group < replica.scheduler.store().groups(); ++group)
+      pages += replica.scheduler.store().pool(group).capacity() -
+               replica.scheduler.store().pool(group).available();
+  return pages;
+}
+
+} // namespace llmc

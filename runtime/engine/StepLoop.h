@@ -1,0 +1,64 @@
+// The one loop behind every decode policy: plan a step, queue it, read the one before.
+#pragma once
+
+#include "runtime/engine/Scheduler.h"
+#include "runtime/executor/NonFinite.h"
+#include "runtime/step/StepQueue.h"
+
+#include <unordered_map>
+
+namespace llmc {
+
+/// On rank 0, for one thread at a time. Engine is what several may use.
+class StepLoop {
+public:
+  /// Borrows both.
+  StepLoop(Executor &executor, StepQueue &queue);
+
+  /// Refuses what could not run even alone. Reads nothing that changes.
+  Status checkFits(const Footprint &request) const;
+
+  void add(RequestId id, std::unique_ptr<DecodePolicy> policy);
+  /// Does nothing if the request has ended.
+  void cancel(RequestId id);
+  /// Queues a step if there is work. It leaves that one running if the device works beside the host
+  /// and the next can be planned without it. After a failure it must not be called again.
+  Status step(const StepObserver &observe);
+  std::vector<Event> takeEvents() { return std::exchange(events_, {}); }
+
+  /// On all replicas. Those that only hold prefixes do not count.
+  int64_t pagesInUse() const;
+
+private:
+  struct Replica {
+    Replica(const Executor &executor, StepBuilder &builder) : scheduler(executor, builder) {}
+
+    Scheduler scheduler;
+    std::deque<RequestId> dealt; ///< Not yet taken by the scheduler.
+    int64_t load = 0;            ///< The batch slots that its unfinished jobs need.
+    std::deque<PlannedStep> inFlight;
+  };
+
+  /// Plans each replica's step. False if none has work of that phase.
+  bool plan(Phase phase);
+  /// The first that has not been cancelled, or null.
+  Job *popJob(std::deque<RequestId> &ids);
+  Job *pullFor(size_t replica);
+  Status collect(const StepObserver &observe);
+  /// Says whether the results end their request.
+  bool accept(const AwaitedRun &run, const StepResults &results);
+  Status explainNotFinite(Job &job, int64_t sequence, int64_t position);
+  void end(Job &job, const Result<FinishReason> &reason);
+
+  StepQueue &queue_;
+  NonFiniteFinder nonFinite_;
+  std::deque<Replica> replicas_;
+  std::unordered_map<RequestId, Job> jobs_;
+  std::deque<RequestId> waiting_; ///< Not yet dealt to a replica.
+  int64_t scoringJobs_ = 0;
+  Phase lastPhase_ = Phase::Score;
+  std::vector<Pick> picks_; ///< Of the run being accepted.
+  std::vector<Event> events_;
+};
+
+} // namespace llmc

@@ -1,0 +1,233 @@
+#include "runtime/state/StateStore.h"
+
+#include <algorithm>
+#include <cassert>
+#include <utility>
+
+namespace llmc {
+namespace {
+
+constexpr size_t kBefore = SequenceState::kBefore, kAfter = SequenceState::kAfter;
+
+PrefixTree::Tokens pageOfTokens(std::span<const int32_t> tokens, int64_t page) {
+  return tokens.subspan(page * kPageSize).first<kPageSize>();
+}
+
+} // namespace
+
+StateStore::StateStore(std::vector<StateGroup> groups, std::span<const PoolSize> sizes,
+                       int64_t stepTokens)
+    : groups_(std::move(groups)), stepTokens_(stepTokens), tree_(groups_.size()) {
+  pools_.reserve(groups_.size());
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    pools_.emplace_back(tree_, group, groups_[group].reservedPages(), sizes[group]);
+    hasPerSequence_ |= isPerSequence(group);
+  }
+}
+
+int64_t StateStore::demand(size_t group, const Footprint &request) const {
+  // Pages that hold only the prompt are never copied.
+  const int64_t common = request.promptLength / kPageSize;
+  const int64_t whole = request.length <= request.promptLength
+                            ? pagesFor(request.length)
+                            : common + request.sequences * (pagesFor(request.length) - common);
+  const int64_t bound = groups_[group].mostPagesInUse(request.sequences, stepTokens_);
+  const int64_t byKind[] = {whole, std::min(whole, bound), bound};
+  return byKind[static_cast<int>(groups_[group].kind)];
+}
+
+StateStore::Prefix StateStore::findPrefix(std::span<const int32_t> tokens) {
+  Prefix prefix;
+  std::vector<int64_t> gapEnds(groups()); // By group, one past the last page that it lacks.
+  PrefixTree::Node *node = nullptr;
+  for (int64_t pages = 1; pages * kPageSize <= std::ssize(tokens); ++pages) {
+    node = tree_.find(node, pageOfTokens(tokens, pages - 1));
+    if (!node)
+      break;
+    bool isWhole = true;
+    for (size_t group = 0; group < groups(); ++group) {
+      if (node->pages[group] == 0 && groups_[group].kind == StateKind::Paged)
+        return prefix;
+      gapEnds[group] = node->pages[group] == 0 ? pages : gapEnds[group];
+      isWhole &=
+          gapEnds[group] <=
+          (isPerSequence(group) ? pages - 1 : groups_[group].firstLivePage(pages * kPageSize));
+    }
+    prefix.nodes.push_back(node);
+    prefix.length = isWhole ? pages * kPageSize : prefix.length;
+  }
+  return prefix;
+}
+
+void StateStore::match(SequenceState &state, std::span<const int32_t> tokens) {
+  assert(state.pages.empty());
+  const Prefix prefix = findPrefix(tokens);
+  const int64_t pages = prefix.length / kPageSize;
+  state = {.pages = std::vector<PageList>(groups()),
+           .length = prefix.length,
+           .committed = prefix.length,
+           .sharesPrefixes = true,
+           .prefix = pages > 0 ? prefix.nodes[pages - 1] : nullptr};
+  PrefixTree::hold(state.prefix);
+  // Where it parts from an earlier prompt, others will too. Its own end serves a repeat of it.
+  if (hasPerSequence_)
+    state.checkpoints = {std::ssize(prefix.nodes) * kPageSize,
+                         std::ssize(tokens) / kPageSize * kPageSize};
+
+  for (size_t group = 0; group < groups(); ++group) {
+    PageList &own = state.pages[group];
+    if (isPerSequence(group)) {
+      own = {state.prefix ? state.prefix->pages[group] : 0, 0};
+    } else {
+      own.resize(pages);
+      for (int64_t page = groups_[group].firstLivePage(prefix.length); page < pages; ++page)
+        own[page] = prefix.nodes[page]->pages[group];
+    }
+    for (const int32_t page : own)
+      pools_[group].hold(page);
+  }
+}
+
+int64_t StateStore::nextStop(const SequenceState &state, int64_t end) {
+  for (const int64_t checkpoint : state.checkpoints)
+    if (checkpoint > state.length)
+      end = std::min(end, checkpoint);
+  return end;
+}
+
+bool StateStore::mustCopyLastPage(const SequenceState &state, size_t group) const {
+  return state.length % kPageSize != 0 && pools_[group].isShared(state.pages[group].back());
+}
+
+bool StateStore::canReserve(const SequenceState &state, int64_t end) const {
+  for (size_t group = 0; group < groups(); ++group)
+    if (pools_[group].available() < (isPerSequence(group) ? 1
+                                                          : pagesFor(end) - pagesFor(state.length) +
+                                                                mustCopyLastPage(state, group)))
+      return false;
+  return true;
+}
+
+void StateStore::reserve(SequenceState &state, int64_t end, std::vector<PageCopy> &copies) {
+  assert(state.committed == state.length && end > state.length);
+  state.pages.resize(groups());
+  for (size_t group = 0; group < groups(); ++group) {
+    PageList &pages = state.pages[group];
+    PagePool &pool = pools_[group];
+    if (isPerSequence(group)) {
+      pages.resize(2);
+      pages[kAfter] = pool.take();
+      continue;
+    }
+    if (mustCopyLastPage(state, group)) {
+      const int32_t original = std::exchange(pages.back(), pool.take());
+      copies.push_back({static_cast<int32_t>(group), pages.back(), original});
+      pool.drop(original);
+    }
+    while (std::ssize(pages) < pagesFor(end))
+      pages.push_back(pool.take());
+  }
+  state.length = end;
+}
+
+/// The last goes first, so that a prefix loses its end before its start.
+void StateStore::dropPages(size_t group, PageList &pages, int64_t begin, int64_t end) {
+  for (int64_t index = std::min(end, std::ssize(pages)); index-- > begin;)
+    pools_[group].drop(std::exchange(pages[index], 0));
+}
+
+void StateStore::truncate(SequenceState &state, int64_t length) {
+  if (length >= state.length)
+    return;
+  assert(length >= state.committed);
+  state.length = hasPerSequence_ ? state.committed : length;
+  for (size_t group = 0; group < groups(); ++group) {
+    PageList &pages = state.pages[group];
+    dropPages(group, pages, isPerSequence(group) ? int64_t{kAfter} : pagesFor(state.length),
+              std::ssize(pages));
+    if (!isPerSequence(group))
+      pages.resize(pagesFor(state.length));
+  }
+}
+
+void StateStore::rememberPages(SequenceState &state, std::span<const int32_t> tokens) {
+  for (int64_t page = state.committed / kPageSize; page < state.length / kPageSize; ++page) {
+    tree_.drop(
+        std::exchange(state.prefix, tree_.holdChild(state.prefix, pageOfTokens(tokens, page))));
+    for (size_t group = 0; group < groups(); ++group)
+      if (!isPerSequence(group))
+        pools_[group].remember(state.pages[group][page], *state.prefix);
+  }
+  if (!hasPerSequence_ || state.length % kPageSize != 0)
+    return;
+
+  // A long answer would otherwise push out every other checkpoint with its own.
+  bool isPassing = std::ranges::count(state.checkpoints, state.length) == 0;
+  for (size_t group = 0; group < groups(); ++group) {
+    if (!isPerSequence(group))
+      continue;
+    if (state.passing)
+      pools_[group].forget(state.passing->pages[group]);
+    isPassing &= state.prefix->pages[group] == 0;
+    pools_[group].remember(state.pages[group][kAfter], *state.prefix);
+  }
+  state.passing = isPassing ? state.prefix : nullptr;
+}
+
+void StateStore::commit(SequenceState &state, std::span<const int32_t> tokens) {
+  if (state.committed == state.length)
+    return;
+  if (state.sharesPrefixes)
+    rememberPages(state, tokens);
+  for (size_t group = 0; group < groups(); ++group) {
+    PageList &pages = state.pages[group];
+    if (isPerSequence(group))
+      pools_[group].drop(std::exchange(pages[kBefore], std::exchange(pages[kAfter], 0)));
+    else
+      for (int64_t page = groups_[group].firstLivePage(state.committed);
+           page < groups_[group].firstLivePage(state.length); ++page)
+        pools_[group].drop(std::exchange(pages[page], 0));
+  }
+  state.committed = state.length;
+}
+
+void StateStore::fork(const SequenceState &original, SequenceState &copy, int64_t sharedLength) {
+  std::vector<PageList> lists = std::move(copy.pages);
+  lists.resize(groups());
+  for (size_t group = 0; group < groups(); ++group) {
+    const PageList &source = original.pages[group];
+    PageList &pages = lists[group];
+    const bool isPaged = groups_[group].kind == StateKind::Paged;
+    const int64_t kept = isPaged ? std::min(sharedLength, copy.length) / kPageSize : 0;
+    dropPages(group, pages, std::max(kept, groups_[group].firstLivePage(copy.committed)),
+              std::ssize(pages));
+    pages.resize(source.size());
+    for (int64_t index = std::max(kept, groups_[group].firstLivePage(original.committed));
+         index < std::ssize(source); ++index)
+      pools_[group].hold(pages[index] = source[index]);
+  }
+  PrefixTree::hold(original.prefix);
+  tree_.drop(copy.prefix);
+  copy = {std::move(lists), original.length,      original.committed, original.sharesPrefixes,
+          original.prefix,  original.checkpoints, original.passing};
+}
+
+void StateStore::release(SequenceState &state) {
+  for (size_t group = 0; group < state.pages.size(); ++group)
+    dropPages(group, state.pages[group], 0, std::ssize(state.pages[group]));
+  tree_.drop(state.prefix);
+  state = {};
+}
+
+std::vector<PageList> StateStore::discard(const SequenceState &state) {
+  std::vector<PageList> own(state.pages.size());
+  for (size_t group = 0; group < own.size(); ++group)
+    for (const int32_t page : state.pages[group])
+      if (page != 0 && !pools_[group].isShared(page)) {
+        pools_[group].forget(page);
+        own[group].push_back(page);
+      }
+  return own;
+}
+
+} // namespace llmc

@@ -1,0 +1,98 @@
+// The state of one replica's sequences, of every kind, and of the prefixes that they leave behind.
+#pragma once
+
+#include "runtime/state/PagePool.h"
+
+namespace llmc {
+
+using PageList = std::vector<int32_t>;
+
+struct PageCopy {
+  int32_t group = 0, destination = 0, source = 0;
+};
+
+/// What one sequence holds of a store. Only the store changes it. Empty, it holds nothing.
+struct SequenceState {
+  static constexpr size_t kBefore = 0, kAfter = 1;
+
+  /// By state group. Paged and windowed: a page for each kPageSize positions, and 0 for one that
+  /// the window has left. Per sequence: the page of the state at `committed`, and then that at
+  /// `length` or 0 if the two are equal.
+  std::vector<PageList> pages;
+  int64_t length = 0;    ///< The positions that it has once the queued steps have run.
+  int64_t committed = 0; ///< Those of them that cannot be taken back.
+
+  bool sharesPrefixes = false;
+  PrefixTree::Node *prefix = nullptr; ///< Of its committed whole pages.
+  /// State that is per sequence can be reused only from where a step ended. It is kept at these two
+  /// lengths, and at the latest other whole page, which is `passing`.
+  std::array<int64_t, 2> checkpoints{};
+  PrefixTree::Node *passing = nullptr;
+};
+
+/// The lengths of one request's sequences, which share their prompt.
+struct Footprint {
+  int64_t promptLength = 0, length = 0, sequences = 1;
+};
+
+/// A step reserves positions. Before the next is planned they are committed, but for any that are
+/// truncated first. Committed whole pages become prefixes that any later sequence can match.
+class StateStore {
+public:
+  /// `stepTokens` is the most that one step brings.
+  StateStore(std::vector<StateGroup> groups, std::span<const PoolSize> sizes, int64_t stepTokens);
+  StateStore(const StateStore &) = delete;
+  StateStore &operator=(const StateStore &) = delete;
+
+  size_t groups() const { return groups_.size(); }
+  const PagePool &pool(size_t group) const { return pools_[group]; }
+  /// The most pages of a group that such a request holds at once.
+  int64_t demand(size_t group, const Footprint &request) const;
+
+  /// How many of `tokens` a new sequence would not have to compute.
+  int64_t matchLength(std::span<const int32_t> tokens) { return findPrefix(tokens).length; }
+  /// Starts an empty sequence from the longest prefix of `tokens` that the store still has. Only a
+  /// sequence that starts so leaves prefixes of its own.
+  void match(SequenceState &state, std::span<const int32_t> tokens);
+
+  /// Where a step that would take the sequence to `end` should stop, to leave a checkpoint.
+  static int64_t nextStop(const SequenceState &state, int64_t end);
+  bool canReserve(const SequenceState &state, int64_t end) const;
+  /// Makes room up to `end` in a sequence that is all committed. `copies` must come before the
+  /// step.
+  void reserve(SequenceState &state, int64_t end, std::vector<PageCopy> &copies);
+  /// Takes back the reserved positions from `length` on. State that is per sequence cannot be cut,
+  /// so with any of that all of them go, to be computed again.
+  void truncate(SequenceState &state, int64_t length);
+  /// The step that writes the reserved positions must be queued. They hold these `tokens`.
+  void commit(SequenceState &state, std::span<const int32_t> tokens);
+
+  /// Makes `copy` share all of `original`. They agree on their first `sharedLength` tokens already,
+  /// which is the part that takes no time.
+  void fork(const SequenceState &original, SequenceState &copy, int64_t sharedLength);
+  /// Leaves it empty. What it had committed stays as prefixes.
+  void release(SequenceState &state);
+  /// Forgets the pages that it shares with no other sequence, as their values are bad, and lists
+  /// them.
+  std::vector<PageList> discard(const SequenceState &state);
+
+private:
+  struct Prefix {
+    std::vector<PrefixTree::Node *> nodes; ///< As far as paged state goes.
+    int64_t length = 0;                    ///< As far as all state does.
+  };
+
+  Prefix findPrefix(std::span<const int32_t> tokens);
+  bool isPerSequence(size_t group) const { return groups_[group].kind == StateKind::PerSequence; }
+  bool mustCopyLastPage(const SequenceState &state, size_t group) const;
+  void dropPages(size_t group, PageList &pages, int64_t begin, int64_t end);
+  void rememberPages(SequenceState &state, std::span<const int32_t> tokens);
+
+  std::vector<StateGroup> groups_;
+  int64_t stepTokens_;
+  bool hasPerSequence_ = false;
+  PrefixTree tree_;
+  std::vector<PagePool> pools_;
+};
+
+} // namespace llmc
