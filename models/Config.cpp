@@ -123,6 +123,11 @@ std::optional<Config> Config::optionalObject(std::string_view key) {
   return std::nullopt;
 }
 
+bool Config::isGiven(std::string_view key) {
+  const Json *value = find(key);
+  return value && !value->is_null();
+}
+
 bool Config::isSet(std::string_view key) {
   const Json *value = find(key);
   return value && holdsSomething(*value);

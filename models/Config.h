@@ -60,6 +60,8 @@ public:
 
   /// Whether the key holds something other than null, false, 0 or an empty value.
   bool isSet(std::string_view key);
+  /// Whether it holds anything but null.
+  bool isGiven(std::string_view key);
   /// Whichever of two spellings the file uses. If it has both they must agree.
   std::string_view spelling(std::string_view key, std::string_view synonym);
   /// Accepts a key that has no bearing on the result.

@@ -24,6 +24,12 @@ int64_t count(const Decoder &decoder, const Attention &attention) {
          countNorm(decoder, attention.keyNorm, attention.headSize);
 }
 
+int64_t count(const Decoder &decoder, const GatedConvolution &convolution) {
+  return count(convolution.input, decoder.hidden, 3 * decoder.hidden) +
+         count(convolution.filter, convolution.taps, decoder.hidden) +
+         count(convolution.output, decoder.hidden, decoder.hidden);
+}
+
 int64_t count(const Decoder &decoder, const Layer &layer) {
   const Mlp &mlp = layer.mlp;
   int64_t total =
@@ -35,7 +41,8 @@ int64_t count(const Decoder &decoder, const Layer &layer) {
   for (const std::string &norm :
        {layer.attentionNorm, layer.mlpNorm, layer.attentionOutputNorm, layer.mlpOutputNorm})
     total += countNorm(decoder, norm, decoder.hidden);
-  return total + count(decoder, layer.attention);
+  return total +
+         (layer.convolution ? count(decoder, *layer.convolution) : count(decoder, layer.attention));
 }
 
 } // namespace

@@ -50,6 +50,14 @@ struct Attention {
   bool operator==(const Attention &) const = default;
 };
 
+/// output(C * conv(B * x)), where `input` gives B, C and x side by side.
+struct GatedConvolution {
+  Projection input, filter, output;
+  int64_t taps = 0;
+
+  bool operator==(const GatedConvolution &) const = default;
+};
+
 /// down(activation(gate(x)) * up(x)), or without a gate down(activation(up(x))).
 struct Mlp {
   int64_t width = 0;
@@ -73,6 +81,7 @@ struct Layer {
   std::string attentionNorm, mlpNorm;
   std::string attentionOutputNorm, mlpOutputNorm; ///< Before the residual sum. Empty for none.
   Attention attention;
+  std::optional<GatedConvolution> convolution; ///< In place of the attention.
   Mlp mlp;
   std::optional<Experts> experts;
   bool operator==(const Layer &) const = default;

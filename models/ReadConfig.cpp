@@ -18,6 +18,7 @@ constexpr Family kFamilies[] = {
     {"gpt2", readGpt2},          {"llama", readLlama}, {"mistral", readMistral},
     {"mixtral", readMixtral},    {"qwen2", readQwen2}, {"qwen3", readQwen3},
     {"qwen3_moe", readQwen3Moe}, {"gemma", readGemma}, {"gemma2", readGemma2},
+    {"lfm2", readLfm2},
 };
 
 constexpr std::string_view kQuantised =

@@ -50,6 +50,23 @@ Value emitAttention(Emitter &emit, const models::Attention &attention, Value inp
   return emit.project("output", attention.output, joined, lastSize(input));
 }
 
+Value emitConvolution(Emitter &emit, const models::GatedConvolution &convolution, Value input) {
+  const int64_t width = lastSize(input);
+  const Value all = emit.project("in", convolution.input, input, 3 * width);
+  const Value inputGate = emit.unscoped<SliceOp>("input_gate", all, 0, width);
+  const Value outputGate = emit.unscoped<SliceOp>("output_gate", all, width, 2 * width);
+  const Value signal = emit.unscoped<SliceOp>("signal", all, 2 * width, 3 * width);
+  const Value gated = emit.compute<arith::MulFOp>("gated_in", inputGate, signal);
+  const Value filter = emit.weight("filter", convolution.filter.name, {width, convolution.taps});
+  filter.getDefiningOp<WeightOp>().setDepthwise(true);
+  Value mixed = emit.compute<CausalConvOp>("convolved", gated, filter);
+  if (convolution.filter.bias)
+    mixed = emit.compute<BiasOp>("convolved_biased", mixed,
+                                 emit.bias("filter_bias", convolution.filter.name, width));
+  return emit.project("output", convolution.output,
+                      emit.compute<arith::MulFOp>("gated_out", outputGate, mixed), width);
+}
+
 Value activate(Emitter &emit, models::Activation activation, Value input) {
   const auto apply = [&](Nonlinearity function) -> Value {
     return emit.compute<ActivationOp>("activated", function, input);
@@ -111,9 +128,11 @@ void emitLayer(const models::Decoder &decoder, const models::Layer &layer, Block
   Emitter emit(decoder, body, (decoder.layerList + "." + kLayerPlaceholder + ".").str());
   Value state = body.getArgument(0);
 
-  emit.enter("attention");
+  emit.enter(layer.convolution ? "convolution" : "attention");
   Value change = emit.norm("attention_in", layer.attentionNorm, state);
-  change = emitAttention(emit, layer.attention, change, body.getArguments().drop_front());
+  change = layer.convolution
+               ? emitConvolution(emit, *layer.convolution, change)
+               : emitAttention(emit, layer.attention, change, body.getArguments().drop_front());
   change = emit.norm("attention_out", layer.attentionOutputNorm, change);
   state = emit.compute<arith::AddFOp>("attended", state, change);
 

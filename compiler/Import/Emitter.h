@@ -41,9 +41,10 @@ public:
   mlir::Value project(const llvm::Twine &name, const models::Projection &projection,
                       mlir::Value input, int64_t outputs);
 
-private:
+  /// The stored tensor "module.bias".
   mlir::Value bias(const llvm::Twine &name, const std::string &module, int64_t size);
 
+private:
   const models::Decoder &decoder_;
   mlir::OpBuilder builder_;
   std::string weightPrefix_;

@@ -40,7 +40,10 @@ public:
       if (*known == layer)
         return function;
 
-    std::string name = fmt::format("{}{}block", layer.attention.window ? "sliding_" : "",
+    std::string name = fmt::format("{}{}block",
+                                   layer.convolution        ? "conv_"
+                                   : layer.attention.window ? "sliding_"
+                                                            : "",
                                    layer.experts ? "expert_" : "");
     if (llvm::any_of(functions_, [&](auto entry) { return entry.second.getName() == name; }))
       name += std::to_string(index);

@@ -46,6 +46,7 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
     whose name has `{expert}` stacks one stored matrix for each expert. A name has no other braces.
     `transposed` says that the matrix is stored with its two axes swapped. With `rows F of N`, the
     stored tensor has N entries along the result's first axis, and the result takes those from F on.
+    `depthwise` says that an [N, K] matrix is stored as [N, 1, K], as a `Conv1d` keeps its filters.
     `sharded` gives the mesh axes of each of the result's dimensions, as `transformer.shard` does.
 
     The rest is set by the compiler, and a model cannot state it. `is` gives the role in training.
@@ -62,7 +63,7 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
                        DefaultValuedAttr<Transformer_Role, "Role::Frozen">:$role,
                        DefaultValuedAttr<Transformer_Quantization, "Quantization::None">:$quantized,
                        DefaultValuedAttr<Transformer_Reading, "WeightReading::Values">:$reading,
-                       DefaultValuedAttr<I64Attr, "0">:$units_of);
+                       DefaultValuedAttr<I64Attr, "0">:$units_of, UnitAttr:$depthwise);
   let results = (outs Transformer_Parameter:$result);
   let builders = [
     OpBuilder<(ins "::llvm::ArrayRef<int64_t>":$shape, "::llvm::StringRef":$name,
@@ -72,7 +73,8 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
     }]>
   ];
   let assemblyFormat = [{
-    $name (`transposed` $transposed^)? (`rows` $first_row^ `of` $stored_rows)? (`is` $role^)?
+    $name (`transposed` $transposed^)? (`depthwise` $depthwise^)?
+    (`rows` $first_row^ `of` $stored_rows)? (`is` $role^)?
     (`as` $quantized^)? (`reads` $reading^)? (`sharded` $axes^)?
     attr-dict `:` type($result)
   }];

@@ -77,6 +77,8 @@ LogicalResult WeightOp::verify() {
     return emitOpError() << "stacks experts, so it needs rank 3, not " << rank;
   if (getTransposed() && rank != 2 && !stacks && getReading() != WeightReading::Units)
     return emitOpError() << "can only transpose a stored matrix, not a tensor of rank " << rank;
+  if (getDepthwise() && (rank != 2 || getTransposed()))
+    return emitOpError() << "is depthwise, so it must be a matrix that is not transposed";
   if (getAxes() && std::cmp_not_equal(getAxes()->size(), rank))
     return emitOpError() << "has rank " << rank << ", but names mesh axes for " << getAxes()->size()
                          << " dimensions";

@@ -38,7 +38,7 @@ Decoder readLlamaLike(Config &config, const Defaults &defaults) {
       .vocabulary = config.size("vocab_size", defaults.vocabulary, kMaxVocabulary),
       .hidden = config.size("hidden_size", defaults.hidden, kMaxHidden),
       .maxPositions = config.size("max_position_embeddings", defaults.maxPositions, kMaxPositions),
-      .norm = {Norm::Kind::Rms, config.positive("rms_norm_eps", defaults.epsilon)},
+      .norm = {Norm::Kind::Rms, config.positive(defaults.epsilonKey, defaults.epsilon)},
       .embedding = "model.embed_tokens",
       .layerList = "model.layers",
       .finalNorm = "model.norm",

@@ -15,6 +15,7 @@ Decoder readQwen3(Config &config);
 Decoder readQwen3Moe(Config &config);
 Decoder readGemma(Config &config);
 Decoder readGemma2(Config &config);
+Decoder readLfm2(Config &config);
 
 /// What a family takes an absent key to mean.
 struct Defaults {
@@ -22,6 +23,7 @@ struct Defaults {
   std::optional<int64_t> keyValueHeads; ///< None: as many as query heads.
   std::optional<int64_t> headSize;      ///< None: hidden / heads.
   int64_t maxPositions;
+  std::string_view epsilonKey = "rms_norm_eps";
   double epsilon = 1e-6;
   double theta = 10000;
   bool tiedHead = false;

@@ -239,7 +239,7 @@ TEST(Config, FixturesHaveTheParameterCountsOfTransformers) {
     EXPECT_THAT(parsed.warnings, IsEmpty());
     families.insert(parsed.decoder.family);
   }
-  EXPECT_EQ(families.size(), 9);
+  EXPECT_EQ(families.size(), 10);
 }
 
 TEST(Config, AnyValueUnderAnyKeyGivesASoundModelOrOneLine) {

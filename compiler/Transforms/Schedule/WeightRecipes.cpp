@@ -41,6 +41,8 @@ void addPieces(WeightOp weight, const WeightShares &shares, const WeightContext 
     stored.insert(stored.begin(), weight.getUnitsOf());
   if (weight.getTransposed())
     std::swap(stored[0], stored[1]);
+  if (weight.getDepthwise())
+    stored.insert(stored.begin() + 1, 1);
   Builder builder(weight.getContext());
   for (const auto [number, owner] : shares.expertsAt(expert))
     pieces.push_back(builder.getAttr<exec::PieceAttr>(

@@ -94,9 +94,16 @@ Result<RequestedSharding> RequestedShardings::fromMap(WeightOp weight, const std
     return RequestedSharding();
 
   LLMC_ASSIGN(RequestedSharding requested, resolve(rule->axes));
-  if (requested.size() > rank)
+  const size_t storedRank = rank + weight.getDepthwise();
+  if (requested.size() > storedRank)
     return fail("'{}' lists {} dimensions, but {} has {}", rule->pattern, requested.size(), name,
-                rank);
+                storedRank);
+  // It is stored as [channels, 1, taps].
+  if (weight.getDepthwise() && requested.size() > 1) {
+    if (requested[1] != 0)
+      return fail("'{}' splits a dimension of size 1 in {}", rule->pattern, name);
+    requested.erase(requested.begin() + 1);
+  }
   // Experts are stored apart, so their own dimension is named only in front of the other two.
   if (stacks && requested.size() < rank)
     requested.insert(requested.begin(), 0);

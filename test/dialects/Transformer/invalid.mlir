@@ -234,3 +234,19 @@ func.func @dynamic_weight(%x: tensor<?x?x8xf32>, %w: tensor<?x8xf32>) {
   %y = transformer.linear %x, %w : tensor<?x?x8xf32>, tensor<?x8xf32>
   return
 }
+
+// -----
+
+func.func @other_channels(%x: tensor<?x?x8xf32>, %filter: tensor<6x3xf32>) {
+  // expected-error @+1 {{has filters for 6 channels, but rows have 8}}
+  %y = transformer.causal_conv %x, %filter : tensor<?x?x8xf32>, tensor<6x3xf32>
+  return
+}
+
+// -----
+
+func.func @long_filter(%x: tensor<?x?x8xf32>, %filter: tensor<8x65xf32>) {
+  // expected-error @+1 {{has 65 taps; the limit is 64}}
+  %y = transformer.causal_conv %x, %filter : tensor<?x?x8xf32>, tensor<8x65xf32>
+  return
+}

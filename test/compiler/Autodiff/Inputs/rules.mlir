@@ -193,3 +193,10 @@ func.func private @power_of_zero(%x: !x) -> !x {
   %3 = arith.addf %x, %2 : !x
   return %3 : !x
 }
+
+// Its filter is longer than the second sequence, and must not reach into the first.
+func.func private @convolution(%x: !x) -> !x {
+  %filter = transformer.weight "filter" : tensor<16x4xf32>
+  %0 = transformer.causal_conv %x, %filter : !x, tensor<16x4xf32>
+  return %0 : !x
+}
