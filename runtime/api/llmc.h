@@ -4,10 +4,10 @@
  * sets its output pointer to NULL. The others must not be given a NULL, unless they free it.
  * On one rank, nothing here prints or exits.
  *
- * Threads. Any thread may call any function. A model runs one call at a time, and other calls on it
- * wait. Different models run at once. Callbacks run on the thread that made the call, must return
- * normally, and get LLMC_ERROR_USAGE if they generate or score with their own model.
- * A child of fork must neither use nor free its parent's models.
+ * Threads. Any thread may call any function. Calls on one model are batched together, so their
+ * callbacks may overlap. Callbacks run on the thread that made the call, must return normally, and
+ * get LLMC_ERROR_USAGE if they generate or score with their own model. A child of fork must neither
+ * use nor free its parent's models.
  *
  * Ranks. A sharded artifact joins the processes that mpirun or srun started, and each of them must
  * make the same calls in the same order. Only rank 0's requests and callbacks count, and the others

@@ -92,8 +92,10 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
   for (const StateGroup &group : artifact.stateGroups) {
     const int64_t inUse = group.mostPagesInUse(artifact.maxBatch, artifact.largestStep(use).tokens);
     // State that is per sequence has as many again for the prefixes that it keeps.
-    const int64_t byKind[] = {mostCachePages - 1, std::min(inUse, mostCachePages - 1), 2 * inUse};
-    statePools.push_back({group, 0, byKind[static_cast<int>(group.kind)]});
+    int64_t pages = group.kind == StateKind::PerSequence ? 2 * inUse : mostCachePages - 1;
+    if (group.kind == StateKind::Windowed)
+      pages = std::min(pages, inUse);
+    statePools.push_back({group, 0, pages});
   }
   for (const StateBuffer &state : artifact.states) {
     StatePool &pool = statePools[state.group];

@@ -60,8 +60,7 @@ struct StateBuffer {
 /// The pages that one state group has on every rank.
 struct PoolSize {
   int64_t pages = 0; ///< With its reserved ones.
-  /// Where a page costs nothing until it is touched, no new one is while this many hold only
-  /// prefixes.
+  /// Once this many pages are idle, the pool reuses the oldest of them and touches no new memory.
   int64_t mostIdle = INT64_MAX;
 };
 

@@ -20,8 +20,8 @@ public:
   bool needsSteps() const override { return true; }
   bool awaitsResults() const override { return true; }
 
-  void request(int64_t sequence, PositionRange positions, std::vector<SamplingSettings> &picks,
-               std::vector<int32_t> &bans) override {
+  void ask(int64_t sequence, PositionRange positions, std::vector<SamplingSettings> &picks,
+           std::vector<int32_t> &bans) override {
     SamplingSettings &pick = picks.emplace_back(sampling(sequence, positions.end));
     pick.candidates = candidatesPerBeam_;
     // The filters must leave a beam one way to go on that is not an EOS.
@@ -45,6 +45,8 @@ public:
       emit(token);
     finish(answer.reason);
   }
+
+  void askAgain() override {}
 
 private:
   std::optional<FinishReason> ending(const BeamSearch::Branch &branch) const;

@@ -58,10 +58,13 @@ public:
 
   /// The first of the wanted positions have joined a step. Unless it scores, it adds how to pick
   /// after each, and the tokens that none of them may pick.
-  virtual void request(int64_t sequence, PositionRange positions,
-                       std::vector<SamplingSettings> &picks, std::vector<int32_t> &bans) = 0;
-  /// The results of one `request`, all finite. It may fork, truncate and release its sequences.
+  virtual void ask(int64_t sequence, PositionRange positions, std::vector<SamplingSettings> &picks,
+                   std::vector<int32_t> &bans) = 0;
+  /// The results of one `ask`, all finite. It may fork, truncate and release its sequences.
   virtual void accept(int64_t sequence, std::span<const Pick> picks, StateStore &store) = 0;
+  /// The results that it has asked for and not yet accepted will never come, so it wants them
+  /// again.
+  virtual void askAgain() = 0;
   /// Why the sequence could pick nothing, if the request's own settings are the cause.
   virtual Status explainNoPick(int64_t /*sequence*/) const { return {}; }
 

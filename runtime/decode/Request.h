@@ -13,7 +13,7 @@ enum class PromptUse : uint8_t { Generation, Scoring };
 
 struct Request {
   std::vector<int32_t> prompt;
-  GenerationSettings settings; ///< Scoring reads only `reusePrefix`.
+  GenerationSettings settings; ///< Scoring reads none.
   /// False for a chat reply, which is decoded as a text of its own.
   bool continuesPrompt = true;
   PromptUse use = PromptUse::Generation;

@@ -17,8 +17,8 @@ public:
   bool needsSteps() const override { return length_ <= footprint_.length; }
   bool awaitsResults() const override { return awaitsResults_; }
 
-  void request(int64_t sequence, PositionRange /*positions*/, std::vector<SamplingSettings> &picks,
-               std::vector<int32_t> &bans) override {
+  void ask(int64_t sequence, PositionRange /*positions*/, std::vector<SamplingSettings> &picks,
+           std::vector<int32_t> &bans) override {
     picks.push_back(sampling(sequence, length_));
     listBans(sequence, length_++, bans);
   }
@@ -36,6 +36,8 @@ public:
     else if (std::ssize(sequences_[sequence].tokens) > footprint_.length)
       finish(FinishReason::Length);
   }
+
+  void askAgain() override { length_ = std::ssize(sequences_.front().tokens); }
 
 private:
   int64_t length_; ///< With the picks that are on their way.

@@ -7,7 +7,7 @@ namespace {
 class ScoringPolicy final : public DecodePolicy {
 public:
   explicit ScoringPolicy(Request request)
-      : DecodePolicy(std::move(request.prompt), request.settings.reusePrefix) {
+      : DecodePolicy(std::move(request.prompt), /*reusesPrefix=*/false) {
     finishIfScored();
   }
 
@@ -17,9 +17,8 @@ public:
   }
   bool needsSteps() const override { return requested_ < footprint_.length; }
 
-  void request(int64_t /*sequence*/, PositionRange positions,
-               std::vector<SamplingSettings> & /*picks*/,
-               std::vector<int32_t> & /*bans*/) override {
+  void ask(int64_t /*sequence*/, PositionRange positions, std::vector<SamplingSettings> & /*picks*/,
+           std::vector<int32_t> & /*bans*/) override {
     requested_ = positions.end;
   }
 
@@ -29,6 +28,8 @@ public:
     scored_ += std::ssize(picks);
     finishIfScored();
   }
+
+  void askAgain() override { requested_ = scored_; }
 
 private:
   void finishIfScored() {

@@ -21,7 +21,7 @@ class Inbox {
 };
 
 /// Any thread may call any function. The engine has no thread of its own: whichever caller waits
-/// runs the next step, for everyone's requests. So a lone caller gets the same steps every time,
+/// runs the next step, for everyone's requests. So a lone caller's steps do not depend on timing,
 /// and one that is busy elsewhere holds up nobody.
 ///
 /// State outlasts requests, so that later ones can reuse their prefixes. A bad request fails alone.

@@ -64,16 +64,17 @@ bool Scheduler::admit(Job &job) {
     if (pagesFor(other->policy->sequences().front().state.length) <
         pagesFor(other->policy->footprint().length))
       spare += std::ssize(other->batchSlots);
+  SequenceState &state = policy.sequences().front().state;
+  if (policy.reusesPrefix() && !job.distrustsPrefixes)
+    store_.match(state, reusableTokens(policy));
   now.length = policy.wanted(0).end;
-  for (size_t group = 0; group < store_.groups(); ++group)
-    if (store_.pool(group).available() < store_.demand(group, now) + spare)
-      return false;
-
+  if (!store_.hasRoomFor(now, state, spare)) {
+    store_.release(state);
+    return false;
+  }
   job.batchSlots.assign(freeBatchSlots_.rbegin(), freeBatchSlots_.rbegin() + now.sequences);
   freeBatchSlots_.resize(freeBatchSlots_.size() - now.sequences);
-  SequenceState &state = policy.sequences().front().state;
-  if (policy.reusesPrefix())
-    store_.match(state, reusableTokens(policy));
+  job.tookPrefix |= state.length > 0;
   job.cachedTokens = job.cachedTokens.value_or(state.length);
   return true;
 }
@@ -126,7 +127,7 @@ bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, 
   int64_t end = std::min(wanted.end, begin + builder_.room(policy.phase()));
   if (policy.phase() == Phase::Prefill)
     end = std::min(end, wanted.begin + builder_.roomForPicks());
-  end = StateStore::nextStop(sequence.state, end);
+  end = store_.nextStop(sequence.state, end);
   if (end == begin)
     return false;
 
@@ -141,7 +142,7 @@ bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, 
   bans_.clear();
   const PositionRange asked{wanted.begin, end};
   if (asked.size() > 0)
-    policy.request(number, asked, picks_, bans_);
+    policy.ask(number, asked, picks_, bans_);
   StepRun run{
       job.batchSlots[sequence.slotIndex], sequence.tokens, sequence.state, picks_, {}, bans_};
   if (!picks_.empty() && !std::exchange(sequence.slotHasSeenTokens, true))

@@ -13,7 +13,9 @@ struct Job {
   std::unique_ptr<DecodePolicy> policy;
   std::vector<int32_t> batchSlots; ///< One for each sequence it may have; none while it waits.
   int64_t runsInFlight = 0;        ///< Those whose results it will be given.
+  int64_t runsToDrop = 0;          ///< The first of those, if it has started again since.
   std::optional<int64_t> cachedTokens;
+  bool tookPrefix = false, distrustsPrefixes = false;
   std::optional<size_t> replica; ///< It stays on the one that it is dealt to.
 };
 

@@ -37,7 +37,11 @@ void StepLoop::cancel(RequestId id) {
 Status StepLoop::step(const StepObserver &observe) {
   // Scoring has a program of its own. While both kinds of request are open, they take turns.
   const Phase other = lastPhase_ == Phase::Score ? Phase::Prefill : Phase::Score;
-  const bool hasWork = plan(other) || plan(lastPhase_);
+  if (plan(other))
+    lastPhase_ = other;
+  else
+    plan(lastPhase_);
+  const bool hasWork = queue_.hasWork();
   assert(hasWork || queue_.inFlight() > 0 || jobs_.empty());
   if (hasWork)
     LLMC_TRY(queue_.submit(lastPhase_));
@@ -52,15 +56,14 @@ Status StepLoop::step(const StepObserver &observe) {
 }
 
 bool StepLoop::plan(Phase phase) {
-  if (scoringJobs_ == (phase == Phase::Score ? 0 : std::ssize(jobs_)))
+  const int64_t jobs = phase == Phase::Score ? scoringJobs_ : std::ssize(jobs_) - scoringJobs_;
+  if (jobs == 0)
     return false;
   for (size_t index = 0; index < replicas_.size(); ++index) {
     Replica &replica = replicas_[index];
     replica.scheduler.plan(phase, [&] { return pullFor(index); }, replica.inFlight.emplace_back());
   }
-  if (queue_.hasWork())
-    lastPhase_ = phase;
-  else
+  if (!queue_.hasWork())
     for (Replica &replica : replicas_)
       replica.inFlight.pop_back();
   return queue_.hasWork();
@@ -125,12 +128,21 @@ bool StepLoop::accept(const AwaitedRun &run, const StepResults &results) {
     return false;
   Job &job = found->second;
   --job.runsInFlight;
+  if (job.runsToDrop > 0) {
+    --job.runsToDrop;
+    return false;
+  }
 
   picks_.clear();
   for (int64_t index = 0; index < run.positions.size(); ++index) {
     const Pick &pick = picks_.emplace_back(results.at(run.place, index, run.positions.size()));
     if (results.phase == Phase::Score ? !std::isfinite(pick.logprob) : pick.token == kNotFinite) {
-      end(job, explainNotFinite(job, run.sequence, run.positions.begin + index));
+      const Status failure = explainNotFinite(job, run.sequence, run.positions.begin + index);
+      if (failure.kind() == ErrorKind::NotFinite && std::exchange(job.tookPrefix, false)) {
+        restartWithoutPrefixes(job);
+        return false;
+      }
+      end(job, failure);
       return true;
     }
   }
@@ -158,9 +170,20 @@ Status StepLoop::explainNotFinite(Job &job, int64_t sequence, int64_t position) 
     std::erase(pages, 0);
   store.release(state);
   // Only the first replica's cache is on this rank.
-  const Status explained = *job.replica == 0 ? nonFinite_.explain(position, held, freed)
-                                             : nonFinite_.explain(position, {}, {});
-  return explained.as(ErrorKind::NotFinite);
+  return *job.replica == 0 ? nonFinite_.explain(position, held, freed)
+                           : nonFinite_.explain(position, {}, {});
+}
+
+/// On a GPU a NaN also spoils the tokens before it in its step, since their weight of 0 does not
+/// hide it. So the fault may be that of the request which left the prefix.
+void StepLoop::restartWithoutPrefixes(Job &job) {
+  Replica &replica = replicas_[*job.replica];
+  replica.scheduler.remove(job);
+  replica.dealt.push_front(job.id);
+  job.policy->askAgain();
+  job.runsToDrop = job.runsInFlight;
+  job.distrustsPrefixes = true;
+  job.cachedTokens = 0;
 }
 
 void StepLoop::end(Job &job, const Result<FinishReason> &reason) {

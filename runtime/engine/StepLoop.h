@@ -48,6 +48,7 @@ private:
   /// Says whether the results end their request.
   bool accept(const AwaitedRun &run, const StepResults &results);
   Status explainNotFinite(Job &job, int64_t sequence, int64_t position);
+  void restartWithoutPrefixes(Job &job);
   void end(Job &job, const Result<FinishReason> &reason);
 
   StepQueue &queue_;

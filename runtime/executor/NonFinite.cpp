@@ -120,13 +120,14 @@ Status NonFiniteFinder::explain(int64_t position, const PagesByGroup &held,
     LLMC_ASSIGN(weight_, findInWeights().within(message));
   }
   if (!weight_->empty())
-    return fail("{}; {} holds NaN or infinity, so fetch or save those weights again", message,
-                *weight_);
-  if (executor_.artifact().dataType == DataType::F16)
-    return fail("{}; f16 overflows above 65504, so compile with --dtype bf16 or f32", message);
-  return fail("{}; the weights are finite, so look there for an overflow, a division by zero, "
-              "or a root or logarithm outside its domain",
-              message);
+    message +=
+        fmt::format("; {} holds NaN or infinity, so fetch or save those weights again", *weight_);
+  else if (executor_.artifact().dataType == DataType::F16)
+    message += "; f16 overflows above 65504, so compile with --dtype bf16 or f32";
+  else
+    message += "; the weights are finite, so look there for an overflow, a division by zero, "
+               "or a root or logarithm outside its domain";
+  return Status::failure(message).as(ErrorKind::NotFinite);
 }
 
 } // namespace llmc

@@ -28,17 +28,17 @@ void PagePool::hold(int32_t page) {
   ++inUse_;
 }
 
-void PagePool::drop(int32_t page) {
+void PagePool::drop(int32_t page, bool goesFirst) {
   assert(page == 0 || pages_[page].holders > 0);
   if (page == 0 || --pages_[page].holders > 0)
     return;
   --inUse_;
   if (!pages_[page].node)
     return free_.push(page);
-  const int32_t newest = std::exchange(pages_[0].older, page);
-  pages_[newest].newer = page;
-  pages_[page].older = newest;
-  pages_[page].newer = 0;
+  const int32_t older = goesFirst ? 0 : pages_[0].older, newer = pages_[older].newer;
+  pages_[page].older = older;
+  pages_[page].newer = newer;
+  pages_[older].newer = pages_[newer].older = page;
   ++idle_;
 }
 

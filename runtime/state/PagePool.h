@@ -24,9 +24,10 @@ public:
   /// The lowest free page, so that a light load touches little of a large cache. Without one, the
   /// page that has been idle longest. Some page must be available.
   int32_t take();
-  /// Both take 0 for no page.
+  /// This and `drop` take 0 for no page.
   void hold(int32_t page);
-  void drop(int32_t page);
+  /// If that leaves it idle, it joins the end of the line for eviction, or else its head.
+  void drop(int32_t page, bool goesFirst = false);
 
   /// Gives a page in use to `node`, unless either has another already.
   void remember(int32_t page, PrefixTree::Node &node);

@@ -32,8 +32,20 @@ int64_t StateStore::demand(size_t group, const Footprint &request) const {
                             ? pagesFor(request.length)
                             : common + request.sequences * (pagesFor(request.length) - common);
   const int64_t bound = groups_[group].mostPagesInUse(request.sequences, stepTokens_);
-  const int64_t byKind[] = {whole, std::min(whole, bound), bound};
-  return byKind[static_cast<int>(groups_[group].kind)];
+  if (groups_[group].kind == StateKind::Paged)
+    return whole;
+  return isPerSequence(group) ? bound : std::min(whole, bound);
+}
+
+bool StateStore::hasRoomFor(const Footprint &request, const SequenceState &state,
+                            int64_t spare) const {
+  for (size_t group = 0; group < groups(); ++group) {
+    const int64_t held =
+        state.pages.empty() ? 0 : std::ranges::count_if(state.pages[group], std::identity());
+    if (pools_[group].available() + held < demand(group, request) + spare)
+      return false;
+  }
+  return true;
 }
 
 StateStore::Prefix StateStore::findPrefix(std::span<const int32_t> tokens) {
@@ -69,11 +81,8 @@ void StateStore::match(SequenceState &state, std::span<const int32_t> tokens) {
            .sharesPrefixes = true,
            .prefix = pages > 0 ? prefix.nodes[pages - 1] : nullptr};
   PrefixTree::hold(state.prefix);
-  // Where it parts from an earlier prompt, others will too. Its own end serves a repeat of it.
-  if (hasPerSequence_)
-    state.checkpoints = {std::ssize(prefix.nodes) * kPageSize,
-                         std::ssize(tokens) / kPageSize * kPageSize};
-
+  state.checkpoints = {prefix.length, std::ssize(prefix.nodes) * kPageSize,
+                       std::ssize(tokens) / kPageSize * kPageSize};
   for (size_t group = 0; group < groups(); ++group) {
     PageList &own = state.pages[group];
     if (isPerSequence(group)) {
@@ -88,9 +97,9 @@ void StateStore::match(SequenceState &state, std::span<const int32_t> tokens) {
   }
 }
 
-int64_t StateStore::nextStop(const SequenceState &state, int64_t end) {
+int64_t StateStore::nextStop(const SequenceState &state, int64_t end) const {
   for (const int64_t checkpoint : state.checkpoints)
-    if (checkpoint > state.length)
+    if (hasPerSequence_ && checkpoint > state.length)
       end = std::min(end, checkpoint);
   return end;
 }
@@ -100,11 +109,12 @@ bool StateStore::mustCopyLastPage(const SequenceState &state, size_t group) cons
 }
 
 bool StateStore::canReserve(const SequenceState &state, int64_t end) const {
-  for (size_t group = 0; group < groups(); ++group)
-    if (pools_[group].available() < (isPerSequence(group) ? 1
-                                                          : pagesFor(end) - pagesFor(state.length) +
-                                                                mustCopyLastPage(state, group)))
+  const int64_t newPages = pagesFor(end) - pagesFor(state.length);
+  for (size_t group = 0; group < groups(); ++group) {
+    const int64_t needed = isPerSequence(group) ? 1 : newPages + mustCopyLastPage(state, group);
+    if (pools_[group].available() < needed)
       return false;
+  }
   return true;
 }
 
@@ -166,12 +176,24 @@ void StateStore::rememberPages(SequenceState &state, std::span<const int32_t> to
   for (size_t group = 0; group < groups(); ++group) {
     if (!isPerSequence(group))
       continue;
-    if (state.passing)
-      pools_[group].forget(state.passing->pages[group]);
+    if (state.latest)
+      pools_[group].forget(state.latest->pages[group]);
     isPassing &= state.prefix->pages[group] == 0;
     pools_[group].remember(state.pages[group][kAfter], *state.prefix);
   }
-  state.passing = isPassing ? state.prefix : nullptr;
+  state.latest = isPassing ? state.prefix : nullptr;
+}
+
+/// A long answer would otherwise push the window of its own prompt out of the pool.
+void StateStore::slideWindow(size_t group, SequenceState &state) {
+  const StateGroup &window = groups_[group];
+  for (int64_t page = window.firstLivePage(state.committed);
+       page < window.firstLivePage(state.length); ++page) {
+    const bool servesCheckpoint = std::ranges::any_of(state.checkpoints, [&](int64_t length) {
+      return page >= window.firstLivePage(length) && page < length / kPageSize;
+    });
+    pools_[group].drop(std::exchange(state.pages[group][page], 0), /*goesFirst=*/!servesCheckpoint);
+  }
 }
 
 void StateStore::commit(SequenceState &state, std::span<const int32_t> tokens) {
@@ -184,9 +206,7 @@ void StateStore::commit(SequenceState &state, std::span<const int32_t> tokens) {
     if (isPerSequence(group))
       pools_[group].drop(std::exchange(pages[kBefore], std::exchange(pages[kAfter], 0)));
     else
-      for (int64_t page = groups_[group].firstLivePage(state.committed);
-           page < groups_[group].firstLivePage(state.length); ++page)
-        pools_[group].drop(std::exchange(pages[page], 0));
+      slideWindow(group, state);
   }
   state.committed = state.length;
 }
@@ -209,7 +229,7 @@ void StateStore::fork(const SequenceState &original, SequenceState &copy, int64_
   PrefixTree::hold(original.prefix);
   tree_.drop(copy.prefix);
   copy = {std::move(lists), original.length,      original.committed, original.sharesPrefixes,
-          original.prefix,  original.checkpoints, original.passing};
+          original.prefix,  original.checkpoints, original.latest};
 }
 
 void StateStore::release(SequenceState &state) {
@@ -221,12 +241,13 @@ void StateStore::release(SequenceState &state) {
 
 std::vector<PageList> StateStore::discard(const SequenceState &state) {
   std::vector<PageList> own(state.pages.size());
-  for (size_t group = 0; group < own.size(); ++group)
+  for (size_t group = 0; group < own.size(); ++group) {
+    for (const PrefixTree::Node *node = state.prefix; node; node = node->key.first)
+      pools_[group].forget(node->pages[group]);
     for (const int32_t page : state.pages[group])
-      if (page != 0 && !pools_[group].isShared(page)) {
-        pools_[group].forget(page);
+      if (page != 0 && !pools_[group].isShared(page))
         own[group].push_back(page);
-      }
+  }
   return own;
 }
 

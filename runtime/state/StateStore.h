@@ -24,10 +24,12 @@ struct SequenceState {
 
   bool sharesPrefixes = false;
   PrefixTree::Node *prefix = nullptr; ///< Of its committed whole pages.
-  /// State that is per sequence can be reused only from where a step ended. It is kept at these two
-  /// lengths, and at the latest other whole page, which is `passing`.
-  std::array<int64_t, 2> checkpoints{};
-  PrefixTree::Node *passing = nullptr;
+  /// The lengths from which other prompts are likely to start: where its own prefix ended, where it
+  /// parted from an earlier prompt, and the end of its prompt. Windowed and per-sequence state, of
+  /// which only some is kept, is kept for these.
+  std::array<int64_t, 3> checkpoints{};
+  /// Per-sequence state is also kept at the latest whole page, which is this one, for a next turn.
+  PrefixTree::Node *latest = nullptr;
 };
 
 /// The lengths of one request's sequences, which share their prompt.
@@ -49,6 +51,9 @@ public:
   /// The most pages of a group that such a request holds at once.
   int64_t demand(size_t group, const Footprint &request) const;
 
+  /// Whether each group has that many, beyond those that `state` holds, and `spare` more.
+  bool hasRoomFor(const Footprint &request, const SequenceState &state, int64_t spare) const;
+
   /// How many of `tokens` a new sequence would not have to compute.
   int64_t matchLength(std::span<const int32_t> tokens) { return findPrefix(tokens).length; }
   /// Starts an empty sequence from the longest prefix of `tokens` that the store still has. Only a
@@ -56,7 +61,7 @@ public:
   void match(SequenceState &state, std::span<const int32_t> tokens);
 
   /// Where a step that would take the sequence to `end` should stop, to leave a checkpoint.
-  static int64_t nextStop(const SequenceState &state, int64_t end);
+  int64_t nextStop(const SequenceState &state, int64_t end) const;
   bool canReserve(const SequenceState &state, int64_t end) const;
   /// Makes room up to `end` in a sequence that is all committed. `copies` must come before the
   /// step.
@@ -67,13 +72,13 @@ public:
   /// The step that writes the reserved positions must be queued. They hold these `tokens`.
   void commit(SequenceState &state, std::span<const int32_t> tokens);
 
-  /// Makes `copy` share all of `original`. They agree on their first `sharedLength` tokens already,
-  /// which is the part that takes no time.
+  /// Makes `copy` share all of `original`. The two agree on their first `sharedLength` tokens,
+  /// whose pages are left as they are.
   void fork(const SequenceState &original, SequenceState &copy, int64_t sharedLength);
   /// Leaves it empty. What it had committed stays as prefixes.
   void release(SequenceState &state);
-  /// Forgets the pages that it shares with no other sequence, as their values are bad, and lists
-  /// them.
+  /// Takes its prefixes out of the tree, as their values are bad. Lists the pages that only it
+  /// holds.
   std::vector<PageList> discard(const SequenceState &state);
 
 private:
@@ -86,6 +91,7 @@ private:
   bool isPerSequence(size_t group) const { return groups_[group].kind == StateKind::PerSequence; }
   bool mustCopyLastPage(const SequenceState &state, size_t group) const;
   void dropPages(size_t group, PageList &pages, int64_t begin, int64_t end);
+  void slideWindow(size_t group, SequenceState &state);
   void rememberPages(SequenceState &state, std::span<const int32_t> tokens);
 
   std::vector<StateGroup> groups_;

@@ -1,5 +1,5 @@
 // RUN: llmc-opt %s -llmc-input -transformer-derive-steps | FileCheck %s
-// RUN: llmc-opt %s -llmc-input -llmc-raise -llmc-derive=train=full | FileCheck %s --check-prefix=TRAIN
+// RUN: llmc-opt %s -llmc-input -llmc-raise=train=full -llmc-derive=train=full | FileCheck %s --check-prefix=TRAIN
 
 // Each op states its own kind of state, and asks for the step arrays of that kind.
 // CHECK-LABEL: func.func private @block

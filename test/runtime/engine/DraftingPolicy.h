@@ -24,8 +24,8 @@ public:
   bool needsSteps() const override { return true; }
   bool awaitsResults() const override { return true; }
 
-  void request(int64_t /*sequence*/, PositionRange positions, std::vector<SamplingSettings> &picks,
-               std::vector<int32_t> & /*bans*/) override {
+  void ask(int64_t /*sequence*/, PositionRange positions, std::vector<SamplingSettings> &picks,
+           std::vector<int32_t> & /*bans*/) override {
     for (int64_t position = known_; position < positions.end; ++position) {
       const int32_t right = answer_[position - footprint_.promptLength];
       tokens().push_back(random_() % 4 > 0 ? right : right == 0);
@@ -49,6 +49,11 @@ public:
     guesses_ = random_() % 5;
     if (known_ > footprint_.length)
       reason_ = FinishReason::Length;
+  }
+
+  void askAgain() override {
+    tokens().resize(known_);
+    waits_ = false;
   }
 
 private:

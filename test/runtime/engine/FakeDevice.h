@@ -54,13 +54,15 @@ public:
       std::memcpy(reinterpret_cast<void *>(destination), reinterpret_cast<void *>(source), bytes);
     });
   }
+  Status zero(DeviceAddress start, int64_t bytes) override {
+    return enqueue([=] { std::memset(reinterpret_cast<void *>(start), 0, bytes); });
+  }
   Status synchronize() override {
     workUntil(done_ + std::ssize(pending_));
     return {};
   }
 
   Result<int64_t> freeBytes() override { return unused(); }
-  Status zero(DeviceAddress, int64_t) override { return unused(); }
   Status loadCode(std::span<const CodeModule>, std::string_view) override { return unused(); }
   Result<uint64_t> functionAddress(const std::string &) override { return unused(); }
   Result<std::unique_ptr<Executable>> prepare(std::span<const BoundCommand>) override {

@@ -159,6 +159,8 @@ std::vector<uint64_t> FakeExecutor::advance(const StepSizes &padded) {
     Cell cell{0, begin < end ? stateBefore(0, begin) : 0};
     for (size_t group = 1; begin < end && group < cells_.size(); ++group)
       EXPECT_EQ(stateBefore(group, begin), cell.state) << "in group " << group;
+    if (nanToken >= 0 && std::count(array(Tokens) + begin, array(Tokens) + end, nanToken) > 0)
+      cell.state = kToyNan;
     for (int64_t row = begin; row < end; ++row, ++tokensRun) {
       const int32_t given = array(Tokens)[row];
       cell.token = given < 0 ? array(LastTokens)[-1 - given] : given;
@@ -181,7 +183,7 @@ void FakeExecutor::checkWhatRowsRead(size_t group, int64_t begin, int64_t end,
   uint64_t state = position == 0 ? 0 : cellAt(group, begin, position++).state;
   for (; position <= array(Positions)[end - 1]; ++position)
     state = toyStateAfter(state, cellAt(group, begin, position).token, position);
-  ASSERT_EQ(state, lastState) << "in group " << group;
+  ASSERT_TRUE(state == lastState || lastState == kToyNan) << "in group " << group;
 }
 
 void FakeExecutor::pick(int64_t index, int64_t row, uint64_t state) {
@@ -199,6 +201,8 @@ void FakeExecutor::pick(int64_t index, int64_t row, uint64_t state) {
 
   Candidate *candidates = array<Candidate>(Candidates) + index * kMaxCandidates;
   const int32_t token = array(Picked)[index] = ranked.front().token;
+  if (state == kToyNan)
+    array(Picked)[index] = kNotFinite;
   if (settings.candidates > 0) {
     ASSERT_LE(settings.candidates, kMaxCandidates);
     ranked.resize(settings.candidates, {-1});

@@ -35,6 +35,7 @@ public:
   std::vector<Step> steps; ///< As they were queued.
   int64_t tokensRun = 0;
   std::vector<int64_t> highestPages; ///< That a step has written, by group.
+  int32_t nanToken = -1;             ///< As on a GPU, it spoils the state of all of its run.
   int64_t failingStep = -1;          ///< `run` fails once this many steps have been queued.
 
   const Artifact &artifact() const override { return artifact_; }

@@ -84,6 +84,50 @@ TEST_F(Prefixes, AreNeitherTakenNorLeftByARequestThatSaysSo) {
   EXPECT_EQ(reusedBy(alone), 0);
 }
 
+TEST_F(Prefixes, OfAWindowOutlastALongAnswer) {
+  load({.maxBatch = 1, .maxLength = 200, .chunkTokens = 16, .groups = {kPaged, windowOf(10)}});
+  EXPECT_EQ(reusedBy(toyRequest(35, 150)), 0);
+  EXPECT_EQ(reusedBy(toyRequest(36, 150)), 32);
+  EXPECT_EQ(reusedBy(toyRequest(37, 150)), 32);
+}
+
+TEST_F(Prefixes, ThatARunningRequestHoldsTakeNoMoreRoom) {
+  load({.chunkTokens = 72, .cacheTokens = 6 * kPageSize, .fixedSizes = false});
+  Caller caller(*engine);
+  caller.submit(branching(64, 66, 2));
+  caller.wait();
+  caller.submit(branching(64, 66, 3));
+  caller.wait();
+  EXPECT_EQ(executor->steps.back().padded.sequences, 2);
+}
+
+TEST_F(Prefixes, ThatANanHasSpoiltFailNoOtherRequest) {
+  for (const StateGroup group : {kPaged, windowOf(11), kPerSequence})
+    for (const bool isCancelled : {false, true}) {
+      engine.reset();
+      load({.maxBatch = 3, .chunkTokens = 72, .groups = {kPaged, group}});
+      Request bad = toyRequest(49, 2), sound = branching(48, 60, 2);
+      executor->nanToken = bad.prompt[47] = kToyVocabulary - 1;
+      std::ranges::replace(sound.prompt, executor->nanToken, 0);
+      std::copy_n(sound.prompt.begin(), 47, bad.prompt.begin());
+      const auto inbox = std::make_shared<Inbox>();
+      const RequestId id = *engine->submit(bad, inbox);
+      engine->wait(*inbox);
+      if (isCancelled)
+        engine->cancel(id);
+      Recorder client(std::vector<Result<Request>>(8, sound));
+      client.requests[1]->settings.numBeams = 2;
+      ASSERT_OK(answerInOrder(*engine, client));
+      expectReferenceAnswers(client);
+      EXPECT_EQ(client.answers.back()->cachedTokens, 48);
+      const std::vector<Event> events = engine->wait(*inbox);
+      ASSERT_EQ(events.size(), 1U);
+      if (!isCancelled)
+        EXPECT_EQ(events[0].end->status().kind(), ErrorKind::NotFinite);
+      EXPECT_EQ(engine->pagesInUse(), 0);
+    }
+}
+
 TEST(Windows, HoldTheSamePagesHoweverLongTheSequence) {
   FakeExecutor executor({.maxBatch = 1, .maxLength = 2048, .groups = {kPaged, windowOf(40)}});
   // The window with a page to spare at each end, and a step of 32 tokens.

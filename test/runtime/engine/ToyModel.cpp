@@ -40,7 +40,7 @@ void applyFilters(std::vector<Candidate> &ranked, const SamplingSettings &settin
 } // namespace
 
 uint64_t toyStateAfter(uint64_t state, int64_t token, int64_t position) {
-  return scramble64(state + ((position + 1) << 16 | token));
+  return state == kToyNan ? state : scramble64(state + ((position + 1) << 16 | token));
 }
 
 std::vector<float> toyLogits(uint64_t state) {

@@ -10,6 +10,8 @@ namespace llmc::test {
 
 inline constexpr int kToyVocabulary = 37;
 
+inline constexpr uint64_t kToyNan = ~uint64_t{0}; ///< A state that never changes again.
+
 /// It starts at 0. A wrong, stale or misplaced token changes it, and so every logit.
 uint64_t toyStateAfter(uint64_t state, int64_t token, int64_t position);
 std::vector<float> toyLogits(uint64_t state);
