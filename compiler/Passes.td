@@ -72,7 +72,7 @@ def QuantizeWeights : ModulePass<"transformer-quantize-weights"> {
 }
 
 def SetMesh : ModulePass<"transformer-set-mesh"> {
-  let summary = "Records the mesh in the module; for one rank, drops all wishes for sharding";
+  let summary = "Records the mesh in the module; for one rank, drops every requested sharding";
   let options = [Option<"mesh", "mesh", "std::string", "", "Such as batch=2,model=4">];
 }
 

@@ -62,6 +62,8 @@ std::vector<std::string_view> LayoutMap::shippedNames() {
 }
 
 Result<LayoutMap> LayoutMap::read(const std::string &nameOrPath) {
+  if (nameOrPath.starts_with('{'))
+    return parse(nameOrPath);
   std::string names = fmt::format("{}, {}, auto", kTensorLayout, kFsdpLayout);
   for (const auto &[name, json] : kShippedLayouts) {
     if (name == nameOrPath)

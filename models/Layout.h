@@ -25,7 +25,7 @@ public:
 
   /// The maps that llmc ships.
   static std::vector<std::string_view> shippedNames();
-  /// A shipped map, or else a JSON file.
+  /// A shipped map, the JSON itself, or else a file of it.
   static Result<LayoutMap> read(const std::string &nameOrPath);
   static Result<LayoutMap> parse(std::string_view json);
 

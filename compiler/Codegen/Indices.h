@@ -7,7 +7,7 @@
 
 namespace llmc {
 
-/// Indices are never negative. Constants fold, and a division undoes the matmuls that made its
+/// Indices are never negative. Constants fold, and a division undoes the products that made its
 /// dividend, which LLVM cannot: it does not know that nothing wraps.
 class Indices {
 public:

@@ -128,13 +128,14 @@ void emitLayer(const models::Decoder &decoder, const models::Layer &layer, Block
   Emitter emit(decoder, body, (decoder.layerList + "." + kLayerPlaceholder + ".").str());
   Value state = body.getArgument(0);
 
-  emit.enter(layer.convolution ? "convolution" : "attention");
-  Value change = emit.norm("attention_in", layer.attentionNorm, state);
+  const std::string mixer = layer.convolution ? "convolution" : "attention";
+  emit.enter(mixer);
+  Value change = emit.norm(mixer + "_in", layer.attentionNorm, state);
   change = layer.convolution
                ? emitConvolution(emit, *layer.convolution, change)
                : emitAttention(emit, layer.attention, change, body.getArguments().drop_front());
-  change = emit.norm("attention_out", layer.attentionOutputNorm, change);
-  state = emit.compute<arith::AddFOp>("attended", state, change);
+  change = emit.norm(mixer + "_out", layer.attentionOutputNorm, change);
+  state = emit.compute<arith::AddFOp>(layer.convolution ? "convolved" : "attended", state, change);
 
   emit.enter("mlp");
   change = emit.norm("mlp_in", layer.mlpNorm, state);

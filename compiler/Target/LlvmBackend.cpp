@@ -1,6 +1,7 @@
 #include "compiler/Target/Llvm.h"
 
 #include "mlir/ExecutionEngine/OptUtils.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -77,8 +78,24 @@ Status optimise(llvm::Module &module, const Architecture &target) {
   return {};
 }
 
+/// The x86 backend widens a select of bf16 to f32 and calls this to narrow it again, which is
+/// exact. Debian 12's libgcc lacks the function.
+static void defineTruncationToBf16(llvm::Module &module) {
+  llvm::IRBuilder<> builder(module.getContext());
+  llvm::Function *function = llvm::Function::Create(
+      llvm::FunctionType::get(builder.getBFloatTy(), builder.getFloatTy(), false),
+      llvm::Function::ExternalLinkage, "__truncsfbf2", module);
+  function->setVisibility(llvm::Function::HiddenVisibility);
+  builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
+  llvm::Value *bits = builder.CreateBitCast(function->getArg(0), builder.getInt32Ty());
+  bits = builder.CreateTrunc(builder.CreateLShr(bits, 16), builder.getInt16Ty());
+  builder.CreateRet(builder.CreateBitCast(bits, builder.getBFloatTy()));
+}
+
 Result<std::string> emitWithLlvm(llvm::Module &module, const Architecture &target) {
   LLMC_TRY(optimise(module, target));
+  if (!target.isCuda())
+    defineTruncationToBf16(module);
   LLMC_ASSIGN(const std::unique_ptr<llvm::TargetMachine> machine, machineFor(target));
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);

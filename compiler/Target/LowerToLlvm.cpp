@@ -30,7 +30,7 @@ namespace llmc {
 namespace {
 
 /// Changes when LlvmBackend.cpp makes other code of the same input, so that no cache has the old.
-constexpr std::string_view kBackendRevision = "3";
+constexpr std::string_view kBackendRevision = "4";
 
 /// Rewrites the ops that have no instruction as arithmetic, and on the CPU those that would be a
 /// library call, which does not vectorise.

@@ -65,6 +65,13 @@ class Layouts(LlmcTest):
         self.assertEqual(done.returncode, 0)
         self.assertRegex(done.stderr, "warning: .*gathering 48 elements.*rms_norm")
 
+    def test_a_filter_is_split_as_its_channels_are(self):
+        fixture = Fixture("lfm2")
+        artifact = self.compile(fixture, "--mesh", "model=2")
+        self.assertNotIn("apply_filter", json.dumps(self.inspect(artifact)["collectives"]))
+        self.assertEqual(self.attempt("compile", artifact, "-o", "again.llmc").stderr, "")
+        self.assert_scores(artifact, fixture)
+
     def test_a_rank_may_hold_fewer_experts_than_a_token_chooses(self):
         fixture = Fixture("mixtral")
         layout = self.layout({r".*experts\..*": ["model", None, None]})

@@ -20,6 +20,11 @@ class Parity(LlmcTest):
     def check_f16(self, fixture: Fixture) -> None:
         self.assert_rounded_scores(self.compile(fixture, dtype="f16"), fixture, "f16")
 
+    def test_generated_matmuls_in_bf16(self) -> None:
+        fixture = Fixture("llama-odd")
+        artifact = self.compile(fixture, "--no-tuned-products", dtype="bf16")
+        self.assert_rounded_scores(artifact, fixture, "bf16")
+
     def test_text_goes_in_and_comes_out(self) -> None:
         fixture = Fixture("llama")
         text = fixture.expected["text"]

@@ -18,7 +18,12 @@ class Rebuild(LlmcTest):
     def test_a_given_flag_replaces_a_stored_one_and_the_others_stay(self) -> None:
         direct = self.inspect(self.compile(LLAMA, "--max-batch", 2))
         second = self.scratch / "second.llmc"
-        for flag, *rest in ("--quantize", "int8"), ("--train", "lora", "--lora-rank", 2):
+        for flag, *rest in (
+            ("--quantize", "int8"),
+            ("--train", "lora", "--lora-rank", 2),
+            ("--mesh", "model=2", "--layout", "fsdp"),
+            ("--device-memory", "1MiB"),
+        ):
             first = self.compile(LLAMA, flag, *rest)
             self.llmc("compile", first, "-o", second, "--max-batch", 2, flag, "none")
             for key in ("buckets", "memory", "quantize", "training", "routines"):
@@ -39,6 +44,20 @@ class Rebuild(LlmcTest):
         self.llmc("compile", "after/model.llmc", "-o", "new.llmc")
         self.assertEqual(self.inspect(self.scratch / "new.llmc")["length_buckets"], buckets)
         self.assert_scores(self.scratch / "new.llmc", LLAMA)
+
+    def test_a_layout_map_travels_with_it_and_another_device_keeps_the_target(self) -> None:
+        layout = self.scratch / "layout.json"
+        layout.write_text('{".*up_proj.weight": ["model", null]}')
+        first = self.compile(LLAMA, "--mesh", "model=2", "--layout", layout, "--device", "h100")
+        layout.unlink()
+        self.llmc("compile", first, "-o", "second.llmc", "--device", "a100")
+        before, after = self.inspect(first), self.inspect(self.scratch / "second.llmc")
+        self.assertEqual(after["routines"], before["routines"])
+        self.assertIn("--device=a100", self.llmc("inspect", "second.llmc"))
+
+    def test_its_module_can_be_had_back(self) -> None:
+        self.llmc("import", self.compile(LLAMA), "-o", "back.mlir")
+        self.assert_scores(self.compile("back.mlir", name="back.llmc"), LLAMA)
 
     def test_an_artifact_without_a_source_says_what_to_compile(self) -> None:
         old = ROOT / "test/fixtures/releases/0.1.0/int8.llmc"

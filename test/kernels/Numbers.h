@@ -35,7 +35,7 @@ QuantizedMatrix randomQuantized(std::mt19937 &random, int64_t rows, int64_t colu
 /// The largest relative error of one rounding.
 double roundingError(DataType type);
 
-/// The error of an f32 sum of matmuls, relative to the sum of their magnitudes. Rounding errors
+/// The error of an f32 sum of products, relative to the sum of their magnitudes. Rounding errors
 /// add up like a random walk, and the constant covers the few steps around the sum.
 double summationError(int64_t terms);
 

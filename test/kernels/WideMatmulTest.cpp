@@ -72,10 +72,10 @@ void checkWideMatmul(KernelTest &test, const WideCase &given, bool fuses) {
     const int64_t row = at / columns, column = at % columns;
     double sum = 0, magnitudes = 0;
     for (int64_t term = 0; term < sizeK; ++term) {
-      const double matmul = input[row * sizeK + term] *
-                            weight[transposed ? term * columns + column : column * sizeK + term];
-      sum += matmul;
-      magnitudes += std::abs(matmul);
+      const double product = input[row * sizeK + term] *
+                             weight[transposed ? term * columns + column : column * sizeK + term];
+      sum += product;
+      magnitudes += std::abs(product);
     }
     // The sum is rounded, and so is the result.
     const double value = sum * factors[at] + bias[column];

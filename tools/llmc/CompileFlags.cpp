@@ -101,17 +101,24 @@ void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
 }
 
 void addShardingFlags(CLI::App &command, CompileCommand &compile) {
-  command.add_option("--mesh", compile.mesh, "The ranks, by axis, such as batch=2,model=4")
+  const auto takeMesh = [&compile](const std::string &text) {
+    compile.mesh = text == "none" ? "" : text;
+  };
+  command
+      .add_option_function<std::string>("--mesh", takeMesh,
+                                        "The ranks, by axis, such as batch=2,model=4")
       ->type_name("AXES")
       ->group("Sharding");
   addName(command, "--layout", compile.layout, "LAYOUT",
           "Where the weights go: tensor, fsdp, auto, gemma-before, gemma-after or a JSON "
-          "file (default: the model's own annotations, or else tensor)")
+          "map or its file (default: the model's own annotations, or else tensor)")
       ->group("Sharding");
 }
 
 void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
   const auto takeBudget = [&compile](const std::string &text) {
+    if (text == "none")
+      return true;
     if (text.ends_with('%'))
       compile.budgetPercent = parseNumber<double>(text.substr(0, text.size() - 1)).value_or(0);
     else
@@ -124,7 +131,7 @@ void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
             "cuda: everything (default: auto)")
       ->group("Placement");
   addValue(command, "--device-memory", "SIZE",
-           "The budget of each rank, such as 2GiB or 25% (default: no limit)",
+           "The budget of each rank, such as 2GiB or 25% (default: none)",
            fmt::format("{}, or a share above 0% and up to 100%", kSizeWithUnit), takeBudget)
       ->group("Placement");
   addChoice(command, "--offloaded-update", compile.offloadedUpdate, {"auto", "host", "device"},

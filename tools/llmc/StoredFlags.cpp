@@ -1,6 +1,9 @@
 #include "tools/llmc/StoredFlags.h"
 
 #include "runtime/artifact/Artifact.h"
+#include "runtime/base/Files.h"
+#include "runtime/base/Json.h"
+#include "tools/cli/terminal/Output.h"
 
 #include <CLI/CLI.hpp>
 
@@ -17,16 +20,22 @@ const Names kNotCarried = {"input",          "--output",      "--compile-to",
                            "--reproducer",   "--help",        "--weights",
                            "--buckets-from", "--max-buckets", "--chat-template"};
 
-/// The stored flags that those given leave without meaning.
-Names findReplaced(const CLI::App &command, const CompileCommand &compile) {
+/// The stored flags that contradict those given, or that those leave without meaning.
+Names findReplaced(const CLI::App &command, const CompileCommand &compile, Target stored) {
   Names replaced;
   const auto replaceIf = [&](bool condition, Names names) {
     if (condition)
       replaced.merge(names);
   };
   const auto given = [&](const char *flag) { return command.count(flag) > 0; };
-  replaceIf(given("--target") || given("--arch") || given("--device"),
-            {"--target", "--arch", "--device"});
+  const bool wasCuda = stored == Target::Cuda;
+  replaceIf(given("--arch"), {"--target"});
+  replaceIf(given("--target") ? wasCuda != (compile.target == "cuda")
+                              : given("--device") && wasCuda,
+            {"--arch"});
+  replaceIf(given("--device"), {"--device-capacity"});
+  replaceIf(given("--mesh") && compile.mesh.empty(), {"--layout"});
+  replaceIf(compile.placement == "cuda", {"--device-memory"});
   replaceIf(given("--bucket-size") || given("--buckets-from") || given("--length-buckets"),
             {"--bucket-size", "--length-buckets"});
   replaceIf(given("--weights"), {"--random-weights"});
@@ -38,7 +47,7 @@ Names findReplaced(const CLI::App &command, const CompileCommand &compile) {
 
 Status applyStoredFlags(CLI::App &command, CompileCommand &compile) {
   LLMC_ASSIGN(const Artifact artifact, readArtifact(compile.input));
-  const Names replaced = findReplaced(command, compile);
+  const Names replaced = findReplaced(command, compile, artifact.target);
   for (const std::string &flag : artifact.flags) {
     const std::string name = flag.substr(0, flag.find('='));
     CLI::Option *option = command.get_option_no_throw(name);
@@ -46,10 +55,30 @@ Status applyStoredFlags(CLI::App &command, CompileCommand &compile) {
       return fail("{} was compiled with {}, which this llmc does not know", compile.input, flag);
     if (option->count() > 0 || replaced.contains(name))
       continue;
-    option->add_result(flag.substr(name.size() + 1));
+    const std::string value = flag.substr(name.size() + 1);
+    if (std::error_code ignored;
+        name == "--tuning" && value != "none" && !std::filesystem::exists(value, ignored)) {
+      printWarning(fmt::format("{} was tuned from {}, which is gone", compile.input, value));
+      continue;
+    }
+    option->add_result(value);
     option->run_callback();
   }
   return {};
+}
+
+/// The next compile may run in another folder, or on another machine.
+Result<std::string> portableValue(const std::string &flag, const std::string &value) {
+  std::error_code ignored;
+  if ((flag != "--layout" && flag != "--tuning") ||
+      !std::filesystem::is_regular_file(value, ignored))
+    return value;
+  if (flag == "--tuning")
+    return std::filesystem::absolute(value, ignored).lexically_normal().string();
+  LLMC_ASSIGN(const std::string text, readFile(value, kMaxJsonFileBytes));
+  // The compile says what is wrong with it.
+  const Result<OrderedJson> map = parseOrderedJson(text);
+  return map.ok() ? map->dump() : value;
 }
 
 } // namespace
@@ -61,11 +90,8 @@ Status resolveFlags(CLI::App &command, CompileCommand &compile) {
     const std::string name = option->get_name();
     if (option->count() == 0 || kNotCarried.contains(name))
       continue;
-    std::string value = CLI::detail::join(option->results(), ",");
-    // The next compile may run in another folder.
-    if (std::error_code ignored; (name == "--layout" || name == "--tuning") &&
-                                 std::filesystem::is_regular_file(value, ignored))
-      value = std::filesystem::absolute(value, ignored).lexically_normal().string();
+    LLMC_ASSIGN(const std::string value,
+                portableValue(name, CLI::detail::join(option->results(), ",")));
     compile.flags.push_back(name + "=" + value);
   }
   return {};

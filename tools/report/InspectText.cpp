@@ -10,6 +10,8 @@
 #include "tools/report/StepMemory.h"
 #include "tools/report/StepOutline.h"
 
+#include <fmt/format.h>
+
 namespace llmc {
 namespace {
 
@@ -78,16 +80,20 @@ std::string modelSection(const Artifact &artifact) {
   int64_t codeBytes = 0;
   for (const CodeModule &module : artifact.modules)
     codeBytes += std::ssize(module.binary) + std::ssize(module.ptx);
-  return section(
-      artifact.modelName.empty() ? "Model" : artifact.modelName,
-      {{"parameters", withCommas(artifact.parameters) + " in " + storageOf(artifact)},
-       {"vocabulary", withCommas(artifact.vocabulary)},
-       {"weights", weightsOrigin(artifact)},
-       {"target",
-        fmt::format("{} ({}), {} of code", artifact.target == Target::Cuda ? "cuda" : "cpu",
-                    artifact.architecture, describeBytes(codeBytes))},
-       {"limits", fmt::format("batch {}, length {}", artifact.maxBatch * artifact.mesh.replicas(),
-                              artifact.maxSequenceLength)}});
+  std::vector<Row> rows = {
+      {"parameters", withCommas(artifact.parameters) + " in " + storageOf(artifact)},
+      {"vocabulary", withCommas(artifact.vocabulary)},
+      {"weights", weightsOrigin(artifact)},
+      {"target",
+       fmt::format("{} ({}), {} of code", artifact.target == Target::Cuda ? "cuda" : "cpu",
+                   artifact.architecture, describeBytes(codeBytes))},
+      {"limits", fmt::format("batch {}, length {}", artifact.maxBatch * artifact.mesh.replicas(),
+                             artifact.maxSequenceLength)}};
+  if (!artifact.triple.empty())
+    rows.push_back({"triple", artifact.triple});
+  if (!artifact.flags.empty())
+    rows.push_back({"flags", fmt::to_string(fmt::join(artifact.flags, " "))});
+  return section(artifact.modelName.empty() ? "Model" : artifact.modelName, rows);
 }
 
 std::string meshSection(const Artifact &artifact) {

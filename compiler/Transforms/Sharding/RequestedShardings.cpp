@@ -37,13 +37,14 @@ Result<RequestedShardings> RequestedShardings::create(ModuleOp module, const Mes
                                                       std::string layout) {
   if (layout.empty())
     layout = isAnnotated(module) ? kOwnLayout : kTensorLayout;
-  RequestedShardings requests(mesh, layout);
+  const std::string name = layout.starts_with('{') ? "map" : layout;
+  RequestedShardings requests(mesh, name);
   if (layout == kTensorLayout || layout == kFsdpLayout) {
     requests.findTensorLayout(module);
   } else if (layout != kOwnLayout) {
     LLMC_ASSIGN(requests.map_, LayoutMap::read(layout));
     for (const LayoutMap::Rule &rule : requests.map_->rules())
-      LLMC_TRY(requests.resolve(rule.axes).status().within(layout + ": " + rule.pattern));
+      LLMC_TRY(requests.resolve(rule.axes).status().within(name + ": " + rule.pattern));
   }
   return requests;
 }

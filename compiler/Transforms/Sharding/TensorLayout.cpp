@@ -42,10 +42,15 @@ llvm::StringMap<unsigned> findParallelMatmuls(func::FuncOp function) {
     if (lastSize(op.getResult(0)) == 1 || llvm::any_of(uses, needsAllColumns))
       continue;
     dimensions[storedMatrixOf(&op).getName()] = dimensionOf(&op, /*outputs=*/true);
-    for (OpOperand *use : uses)
+    for (OpOperand *use : uses) {
       if (Operation *next = use->getOwner(); isMatmul(next))
         dimensions.try_emplace(storedMatrixOf(next).getName(),
                                dimensionOf(next, /*outputs=*/false));
+      // A filter has a row for each of the columns that it meets.
+      if (auto convolution = dyn_cast<CausalConvOp>(use->getOwner()))
+        if (auto filter = convolution.getFilter().getDefiningOp<WeightOp>())
+          dimensions.try_emplace(filter.getName(), 0);
+    }
   }
   return dimensions;
 }

@@ -11,7 +11,7 @@
 // GATE: transformer.activation silu %{{.*}} {transformer.unfused}
 // GATE: arith.mulf %{{.*}} {transformer.unfused}
 
-// Four matmuls, two sums and two joins, each a kernel; then the gate.
+// Four products, two sums and two joins, each a kernel; then the gate.
 // ROPE-LABEL: func.func @both
 // ROPE-COUNT-9: transformer.fusion generated
 // ROPE-NEXT: transformer.glu

@@ -201,7 +201,7 @@ TEST_F(CudaDevice, RefusesBadCommandsAndCarriesOn) {
   EXPECT_EQ(fetch<int32_t>(data, kCount), counting(kCount));
 }
 
-/// Small whole numbers, which every type holds exactly, as it does their sums of matmuls.
+/// Small whole numbers, which every type holds exactly, as it does their sums of products.
 std::vector<uint16_t> encode(const std::vector<int> &numbers, DataType type) {
   std::vector<uint16_t> halves;
   for (const int number : numbers) {

@@ -88,9 +88,7 @@ Status compile(Session &session, const CompileCommand &command, std::string &rep
   if (!command.reproducer.empty())
     job.options.keepReproducer = [&](std::string text) { reproducer = std::move(text); };
   LLMC_ASSIGN(const auto model,
-              namesArtifact(command.input)
-                  ? session.loadArtifact(command.input)
-                  : session.load(command.input, command.randomWeights || !command.weights.empty()));
+              session.load(command.input, command.randomWeights || !command.weights.empty()));
   if (!command.compileTo.empty()) {
     LLMC_ASSIGN(const std::string text, textOf(command.compileTo, *model, job, fileOf(output)));
     return writeOutput(output, text);

@@ -98,7 +98,7 @@ Result<OwningOpRef<ModuleOp>> Session::load(const std::string &input, bool confi
   if (hasExtension(input, ".mlir"))
     return loadFile(input);
   if (namesArtifact(input))
-    return fail("{} is already compiled; give its .mlir file or its checkpoint", input);
+    return loadArtifact(input);
 
   const std::filesystem::path folder = input;
   LLMC_ASSIGN(const std::string saved, readSavedModule(folder));

@@ -16,18 +16,17 @@ class Session {
 public:
   Session();
 
-  /// Reads a .mlir file, or the one that a folder was saved with, or imports any other source.
-  /// `configOnly` leaves its weights alone.
+  /// Reads a .mlir file, or the module that a folder or an artifact carries, or imports any other
+  /// source. `configOnly` leaves its weights alone.
   Result<mlir::OwningOpRef<mlir::ModuleOp>> load(const std::string &input, bool configOnly);
-
-  /// The module that an artifact carries, with the checkpoint that running it would find.
-  Result<mlir::OwningOpRef<mlir::ModuleOp>> loadArtifact(const std::filesystem::path &path);
 
   /// The first located error, if there was one; it says more than `status` does. Its line of the
   /// file and its notes will be printed after it.
   Status explain(Status status) const;
 
 private:
+  /// With the checkpoint that running it would find.
+  Result<mlir::OwningOpRef<mlir::ModuleOp>> loadArtifact(const std::filesystem::path &path);
   Result<mlir::OwningOpRef<mlir::ModuleOp>> loadFile(const std::filesystem::path &path);
   void hear(mlir::Diagnostic &diagnostic);
   std::string excerptAt(mlir::Location location) const;
