@@ -41,8 +41,11 @@ function(llmc_install_licences component)
             COMPONENT ${component} OPTIONAL)
   endforeach()
 endfunction()
-llmc_install_licences(runtime libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev libonig-dev
-                      libutf8proc-dev libxxhash-dev nlohmann-json3-dev)
+llmc_install_licences(runtime libboost1.81-dev libbsd0 libcli11-dev libedit-dev libflatbuffers-dev
+                      libfmt-dev libhwy-dev libmd0 libonig-dev libtinfo6 libutf8proc-dev
+                      libxxhash-dev nlohmann-json3-dev)
+install(FILES ${LLMC_XGRAMMAR}/LICENSE ${LLMC_XGRAMMAR}/NOTICE
+        DESTINATION ${documents}/licences/xgrammar COMPONENT runtime)
 
 if(LLMC_COMPILER)
   llmc_product($ORIGIN/../${private_libraries} llmc llmc-opt)

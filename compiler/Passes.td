@@ -108,13 +108,15 @@ def CopyForTraining : ModulePass<"transformer-copy-for-training"> {
 }
 
 def ApplyLora : ModulePass<"transformer-apply-lora"> {
-  let summary = "Adds a trained low-rank branch to matmuls of the training functions";
+  let summary = "Adds a low-rank branch to matmuls, to train it or to serve adapters";
   let description = [{
     A target names the end of a weight's path, as in PEFT, and `all-linear` is every `linear` but the
-    head. The branch's scale is a run-time setting.
+    head. In training, the branch's scale is a run-time setting. In serving, its factors are stacks
+    with a matrix for each slot, which each token picks from as it would an expert.
   }];
   let options = [
     Option<"rank", "rank", "int64_t", "8", "Of each branch">,
+    Option<"slots", "slots", "int64_t", "0", "Adapters to serve; with 0, it adapts the training functions">,
     ListOption<"targets", "targets", "std::string", "Default: the query and value projections">
   ];
 }
@@ -236,6 +238,7 @@ def AssignBuckets : ExecPass<"exec-assign-buckets"> {
     Option<"maxLength", "max-seq-len", "int64_t", "1", "Prompt plus output">,
     Option<"bucketSize", "bucket-size", "int64_t", "0", "Step between context buckets; 0 is one">,
     Option<"prefillChunk", "prefill-chunk", "int64_t", "512", "Most tokens in one step">,
+    Option<"savesMemory", "saves-memory", "bool", "false", "Gives a prefill step few picks">,
     ListOption<"contextBuckets", "context-buckets", "int64_t", "Replaces the evenly spaced ones">
   ];
 }

@@ -1,5 +1,7 @@
 #include "compiler/Analysis/Model.h"
 
+#include "runtime/artifact/SlotFactor.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -48,6 +50,11 @@ Location withScope(Location location, StringAttr scope) {
 bool isElementwise(Operation *op) {
   return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
          op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1;
+}
+
+bool isAdapterFactor(transformer::WeightOp weight) {
+  return weight.getRole() == transformer::Role::Adapter ||
+         weight.getName().starts_with(kSlotPrefix);
 }
 
 bool isTraining(Operation *op) {

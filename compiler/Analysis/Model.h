@@ -37,6 +37,9 @@ mlir::Location withScope(mlir::Location location, mlir::StringAttr scope);
 /// An `arith` or `math` op applied to each element.
 bool isElementwise(mlir::Operation *op);
 
+/// A LoRA factor, whether it is trained or served.
+bool isAdapterFactor(transformer::WeightOp weight);
+
 /// Whether `op` is a function of training, or inside one.
 bool isTraining(mlir::Operation *op);
 

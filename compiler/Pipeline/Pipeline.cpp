@@ -53,7 +53,10 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     if (options.training != TrainingKind::None)
       passes.addPass(createCopyForTraining({options.training == TrainingKind::Full}));
     if (options.training == TrainingKind::Lora)
-      passes.addPass(createApplyLora({options.loraRank, llvm::to_vector(options.loraTargets)}));
+      passes.addPass(createApplyLora({options.loraRank, 0, llvm::to_vector(options.loraTargets)}));
+    if (options.adapterSlots > 0)
+      passes.addPass(createApplyLora(
+          {options.loraRank, options.adapterSlots, llvm::to_vector(options.loraTargets)}));
     // Splitting comes first, so that a rotation's input is a whole matmul.
     passes.addPass(createSplitProjections());
     passes.addPass(createRaiseRope());
@@ -161,10 +164,10 @@ void enableReproducers(PassManager &passes, const CompileOptions &options) {
 void addBucketing(OpPassManager &passes, const CompileOptions &options) {
   // A GPU needs more rows than a CPU to reach its matrix rate.
   const int64_t chunk = options.target.name.starts_with("sm_") ? 2048 : 512;
-  passes.addPass(
-      createAssignBuckets({batchSlotsOf(options), options.maxSequenceLength, options.bucketSize,
-                           options.prefillChunk > 0 ? options.prefillChunk : chunk,
-                           llvm::to_vector(options.contextBuckets)}));
+  passes.addPass(createAssignBuckets(
+      {batchSlotsOf(options), options.maxSequenceLength, options.bucketSize,
+       options.prefillChunk > 0 ? options.prefillChunk : chunk, options.placement.mayOffload(),
+       llvm::to_vector(options.contextBuckets)}));
 }
 
 void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options) {

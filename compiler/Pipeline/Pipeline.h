@@ -52,6 +52,7 @@ struct CompileOptions {
   int64_t prefillChunk = 0;            ///< 0 for the target's default.
   FusionSwitches fusion;
   TrainingKind training = TrainingKind::None;
+  int64_t adapterSlots = 0; ///< For serving. They have the rank and the targets below.
   int64_t loraRank = 8;
   std::vector<std::string> loraTargets; ///< Empty for the query and value projections.
   int64_t recomputedLayers = 0; ///< The first so many keep only their inputs for the backward pass.

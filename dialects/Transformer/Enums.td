@@ -66,7 +66,8 @@ def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives 
   I32EnumAttrCase<"TokensAfter", 19, "tokens_after">,
   I32EnumAttrCase<"LoraScale", 20, "lora_scale">,
   I32EnumAttrCase<"Optimizer", 21, "optimizer">,
-  I32EnumAttrCase<"Coordinates", 22, "coordinates">
+  I32EnumAttrCase<"Coordinates", 22, "coordinates">,
+  I32EnumAttrCase<"Adapters", 23, "adapters">
 ]>;
 
 // This and the next two are numbered as the artifact format numbers them.

@@ -14,7 +14,7 @@ inline constexpr int kMaxCandidates = 256;
 inline constexpr int kNotFinite = -1;
 
 /// How one token is picked. New fields go at the end, since older CUDA artifacts read the first.
-/// Filters apply in transformers' order: repetition
+/// Filters apply in transformers' order: biases, repetition
 /// penalty, bans, temperature, top-k, top-p, min-p.
 struct SamplingSettings {
   unsigned long long stream; ///< Names the random stream.
@@ -33,7 +33,20 @@ struct SamplingSettings {
   /// If not 0, the picked token also becomes the first Candidate. Its score is its log-probability
   /// under the logits as the model gave them.
   int reportsLogprob;
+  int alternatives; ///< So many more Candidates then follow it: the likeliest, by those logits.
+  /// If not 0, nothing is drawn or kept, and the pick is the token with this number less 1.
+  int forcedToken;
+  int biases, biasCount; ///< The word of SeenTokens at which that many TokenBias entries start.
 };
+
+/// Added to a token's logit, which a reported log-probability then includes. No token has two.
+struct TokenBias {
+  int token;
+  float bias;
+};
+
+/// The most that a request may give. Its penalties add one for each token of the answer.
+inline constexpr int kMaxLogitBiases = 1024;
 
 /// One continuation of a beam. A row of them is sorted by descending key, then by token.
 struct Candidate {

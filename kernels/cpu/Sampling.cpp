@@ -137,8 +137,25 @@ void sampleRow(const SamplingArguments &sampling, int64_t row, float *spare) {
 
   const LogSoftmax logSoftmax =
       beam || settings.reportsLogprob ? LogSoftmax::of(scores) : LogSoftmax();
+  Candidate *reported = sampling.candidates + row * kMaxCandidates;
+  if (settings.alternatives > 0) {
+    const std::span likeliest(reported + 1, std::min(settings.alternatives, kMaxCandidates - 1));
+    Leaders leaders(likeliest);
+    offerGreedily(scores, -FLT_MAX, leaders);
+    leaders.sort();
+    for (Candidate &candidate : likeliest)
+      candidate.score = logSoftmax(candidate.score);
+  }
+  if (const int token = settings.forcedToken - 1; token >= 0) {
+    sampling.picked[row] = std::isfinite(topOf(scores)) ? token : kNotFinite;
+    *reported = {token, logSoftmax(scores[token]), 0};
+    return;
+  }
   if (beam)
     std::ranges::transform(scores, scores.begin(), logSoftmax);
+  const auto *biases = reinterpret_cast<const TokenBias *>(sampling.seenTokens + settings.biases);
+  for (const auto [token, bias] : std::span(biases, settings.biasCount))
+    scores[token] += bias;
   if (seen)
     changeScores(scores, seen, [penalty = settings.repetitionPenalty](float score) {
       return score < 0 ? score * penalty : score / penalty;
@@ -149,7 +166,7 @@ void sampleRow(const SamplingArguments &sampling, int64_t row, float *spare) {
   const float top = topOf(scores);
 
   Candidate winner{};
-  Candidate *places = beam ? sampling.candidates + row * kMaxCandidates : &winner;
+  Candidate *places = beam ? reported : &winner;
   Leaders leaders(
       {places, static_cast<size_t>(std::clamp(settings.candidates, 1, kMaxCandidates))});
   if (std::isfinite(top) && settings.temperature > 0)
@@ -165,7 +182,7 @@ void sampleRow(const SamplingArguments &sampling, int64_t row, float *spare) {
     float logit = scores[token];
     if (seen && (seen[token / 32] >> (token % 32) & 1))
       logit = logit < 0 ? logit / settings.repetitionPenalty : logit * settings.repetitionPenalty;
-    sampling.candidates[row * kMaxCandidates] = {token, logSoftmax(logit), 0};
+    *reported = {token, logSoftmax(logit), 0};
   }
   if (!beam && settings.batchSlot >= 0)
     sampling.lastTokens[settings.batchSlot] = token;

@@ -157,6 +157,16 @@ LLMC_DEVICE void writeCandidates(ScoreRow row, float floor, const SamplingSettin
   }
 }
 
+/// The likeliest tokens of a row that is still as the model gave it.
+LLMC_DEVICE void writeAlternatives(ScoreRow row, LogSoftmax logSoftmax, int count,
+                                   Candidate *alternatives) {
+  SamplingSettings greedy = {};
+  greedy.candidates = min(count, kMaxCandidates - 1);
+  writeCandidates(row, -infinity(), greedy, alternatives);
+  for (int place = 0; threadIndex() == 0 && place < greedy.candidates; ++place)
+    alternatives[place].score = logSoftmax(alternatives[place].score);
+}
+
 /// Grid: rows.
 LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   followEarlierKernels();
@@ -175,10 +185,26 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
     const LogSoftmax logSoftmax = LogSoftmax::of(row);
     if (forBeams)
       row.forEach([&](int token, float score) { row.scores[token] = logSoftmax(score); });
+    if (settings.alternatives > 0)
+      writeAlternatives(row, logSoftmax, settings.alternatives, candidates + 1);
     if (threadIndex() == 0) {
       logTotals[0] = logSoftmax.best;
       logTotals[1] = logSoftmax.logTotal;
     }
+    __syncthreads();
+  }
+  if (const int token = settings.forcedToken - 1; token >= 0) {
+    const bool isFinite = fabsf(blockMax(Leader::of(row).score)) != infinity();
+    if (threadIndex() == 0) {
+      arguments.picked[blockIdx.x] = isFinite ? token : kNotFinite;
+      candidates[0] = {token, LogSoftmax{logTotals[0], logTotals[1]}(row.scores[token]), 0};
+    }
+    return;
+  }
+  if (settings.biasCount > 0) {
+    const auto *biases = reinterpret_cast<TokenBias *>(arguments.seenTokens + settings.biases);
+    for (int index = threadIndex(); index < settings.biasCount; index += kSamplerThreads)
+      row.scores[biases[index].token] += biases[index].bias;
     __syncthreads();
   }
   if (penalized)

@@ -49,7 +49,8 @@ class Call(Generic[Outcome]):
     def _on_piece(self, _: object, pointer: Any) -> int:
         piece = pointer.contents
         text = ctypes.string_at(piece.text, piece.text_size).decode()
-        self._pieces.put(Piece(piece.tokens[: piece.token_count], text))
+        tokens, logprobs = piece.tokens[: piece.token_count], piece.logprobs[: piece.logprob_count]
+        self._pieces.put(Piece(tokens, text, logprobs))
         return 0
 
     def _should_cancel(self, _: object) -> bool:

@@ -44,6 +44,9 @@ class LoadOptions(Sized):
         ("on_progress", c_void_p),
         ("user", c_void_p),
         ("chat_template", c_char_p),
+        ("adapter_names", POINTER(c_char_p)),
+        ("adapter_folders", POINTER(c_char_p)),
+        ("adapter_count", c_size_t),
     ]
 
 
@@ -89,6 +92,7 @@ class Request(Sized):
         ("message_count", c_size_t),
         ("settings", POINTER(Settings)),
         ("conversation", c_char_p),
+        ("completion", c_char_p),
     ]
 
 
@@ -99,6 +103,8 @@ class Piece(Sized):
         ("token_count", c_size_t),
         ("text", c_void_p),
         ("text_size", c_size_t),
+        ("logprobs", POINTER(c_float)),
+        ("logprob_count", c_size_t),
     ]
 
 
@@ -108,6 +114,10 @@ ShouldCancel = CFUNCTYPE(c_int, c_void_p)
 
 class Callbacks(Sized):
     _fields_ = [("on_piece", OnPiece), ("should_cancel", ShouldCancel), ("user", c_void_p)]
+
+
+class TokenLogprob(ctypes.Structure):
+    _fields_ = [("token", c_int32), ("logprob", c_float)]
 
 
 class Result(Sized):
@@ -122,12 +132,16 @@ class Result(Sized):
         ("logprobs", POINTER(c_float)),
         ("logprob_count", c_size_t),
         ("cached_count", c_size_t),
+        ("top_logprobs", POINTER(TokenLogprob)),
+        ("top_logprob_count", c_size_t),
+        ("message", c_char_p),
     ]
 
 
 _RUN = (c_void_p, c_void_p, POINTER(Request), c_size_t, POINTER(Callbacks), POINTER(c_void_p))
 # The result's type, then the arguments'.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "llmc_detokenize": (c_void_p, c_void_p, POINTER(c_int32), c_size_t, POINTER(c_void_p)),
     "llmc_error_free": (None, c_void_p),
     "llmc_error_kind_of": (c_int, c_void_p),
     "llmc_error_message": (c_char_p, c_void_p),
@@ -139,6 +153,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "llmc_results_free": (None, c_void_p),
     "llmc_score": _RUN,
     "llmc_settings_defaults": (c_void_p, c_void_p, POINTER(Settings)),
+    "llmc_tokenize": (c_void_p, c_void_p, POINTER(Request), POINTER(c_void_p)),
 }
 
 

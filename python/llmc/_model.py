@@ -1,6 +1,7 @@
 """A loaded artifact."""
 
 import ctypes
+import json
 import os
 import threading
 import warnings
@@ -30,12 +31,15 @@ class Model:
         *,
         weights: PathLike | None = None,
         adapter: PathLike | None = None,
+        adapters: Mapping[str, PathLike] | None = None,
         random_weights: bool = False,
         threads: int | None = None,
         cache_tokens: int | None = None,
         chat_template: PathLike | None = None,
     ) -> None:
         heard: list[bytes] = []
+        named = adapters or {}
+        strings = ctypes.c_char_p * len(named)
         options = c.LoadOptions(
             weights=_path(weights),
             adapter=_path(adapter),
@@ -44,6 +48,9 @@ class Model:
             cache_tokens=integer("cache_tokens", cache_tokens or 0),
             on_warning=c.OnWarning(lambda _, message: heard.append(message)),
             chat_template=_path(chat_template),
+            adapter_names=strings(*map(_path, named)),
+            adapter_folders=strings(*map(_path, named.values())),
+            adapter_count=len(named),
         )
         self._handle = ctypes.c_void_p()
         c.check(c.load().llmc_model_load(_path(path), options, self._handle))
@@ -97,12 +104,31 @@ class Model:
         call = self._start(c.load().llmc_generate, [prompt], settings, _completion, streams=True)
         yield from call.pieces()
 
-    def score(self, prompt: Prompt) -> Score:
+    def score(
+        self, prompt: Prompt, completion: str | None = None, **settings: Unpack[Settings]
+    ) -> Score:
+        """With a completion, only its tokens are scored. Of the settings, those of adapters and
+        prefixes count."""
         self._require_one_rank("score")
-        return self.score_batch([prompt])[0]
+        return self.score_batch([prompt], [completion], **settings)[0]
 
-    def score_batch(self, prompts: Iterable[Prompt]) -> list[Score]:
-        return self._start(c.load().llmc_score, prompts, {}, _score).outcome()
+    def score_batch(
+        self,
+        prompts: Iterable[Prompt],
+        completions: Iterable[str | None] | None = None,
+        **settings: Unpack[Settings],
+    ) -> list[Score]:
+        call = self._start(c.load().llmc_score, prompts, settings, _score, completions=completions)
+        return call.outcome()
+
+    def tokenize(self, prompt: Prompt) -> list[int]:
+        """The ids that `generate` would read."""
+        return self._ask(c.load().llmc_tokenize, request_of(prompt)).prompt_tokens
+
+    def detokenize(self, tokens: Iterable[int]) -> str:
+        """Special tokens are spelled out."""
+        request = request_of(list(tokens))
+        return self._ask(c.load().llmc_detokenize, request.tokens, request.token_count).text or ""
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -117,6 +143,20 @@ class Model:
                 self._calls -= 1
                 self._changed.notify_all()
 
+    def _require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise Error("a model does not survive fork; load it in the child")
+
+    def _ask(self, function: Callable[..., int | None], *given: Any) -> Completion:
+        self._require_own_process()
+        results = ctypes.c_void_p()
+        with self._in_use():
+            c.check(function(self._handle, *given, results))
+        try:
+            return _completion(c.load().llmc_results_at(results, 0).contents)
+        finally:
+            c.load().llmc_results_free(results)
+
     def _require_one_rank(self, method: str) -> None:
         if self.info.ranks > 1:
             raise Error(f"only rank 0 of a sharded model gets answers, so call {method}_batch")
@@ -128,12 +168,15 @@ class Model:
         changes: Settings,
         read: Callable[[c.Result], Answer],
         streams: bool = False,
+        completions: Iterable[str | None] | None = None,
     ) -> Call[list[Answer]]:
-        if self._process != os.getpid():
-            raise Error("a model does not survive fork; load it in the child")
+        self._require_own_process()
         if isinstance(prompts, str | Mapping):
             raise TypeError(f"expected a list of prompts, not one {type(prompts).__name__}")
-        requests = [request_of(prompt) for prompt in prompts]
+        if completions is None:
+            requests = [request_of(prompt) for prompt in prompts]
+        else:
+            requests = [request_of(*pair) for pair in zip(prompts, completions, strict=True)]
 
         def run(callbacks: c.Callbacks) -> list[Answer]:
             library, settings, results = c.load(), c.Settings(), ctypes.c_void_p()
@@ -164,6 +207,13 @@ def _path(path: PathLike | None) -> bytes | None:
     return None if path is None else c_string("the path", os.fsencode(path))
 
 
+def _top_logprobs(result: c.Result) -> list[dict[int, float]]:
+    listed = result.top_logprobs[: result.top_logprob_count]
+    width = len(listed) // max(result.logprob_count, 1)
+    rows = (listed[first : first + width] for first in range(0, len(listed), max(width, 1)))
+    return [{each.token: each.logprob for each in row if each.token >= 0} for row in rows]
+
+
 def _completion(result: c.Result) -> Completion:
     return Completion(
         prompt_tokens=result.prompt[: result.prompt_count],
@@ -172,6 +222,8 @@ def _completion(result: c.Result) -> Completion:
         finish_reason=_FINISH_REASONS[result.finish],
         logprobs=result.logprobs[: result.logprob_count],
         cached_tokens=result.cached_count,
+        top_logprobs=_top_logprobs(result),
+        message=json.loads(result.message) if result.message else None,
     )
 
 

@@ -50,6 +50,8 @@ def _ids(name: str, values: Iterable[Any]) -> tuple[Any, int]:
 
 def _as_lists(value: Any) -> Any:
     """Lets JSON take ranges, and the arrays and numbers of NumPy and PyTorch."""
+    if isinstance(value, Mapping):
+        return dict(value)
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
@@ -95,8 +97,10 @@ def _json(conversation: Mapping[str, Any]) -> bytes:
     return json.dumps(conversation, ensure_ascii=False, default=_plain).encode()
 
 
-def request_of(prompt: Any) -> c.Request:
+def request_of(prompt: Any, completion: str | None = None) -> c.Request:
     request = c.Request()
+    if completion is not None:
+        request.completion = _text("the completion", completion)
     if isinstance(prompt, str | bytes):
         request.text = _text("the prompt", prompt)
         return request

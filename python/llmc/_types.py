@@ -57,7 +57,17 @@ class Settings(TypedDict, total=False):
     bad_words_ids: Sequence[Sequence[int]] | None
     no_repeat_ngram_size: int | None
     logprobs: bool | None
+    top_logprobs: int | None
+    prompt_logprobs: bool | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    response_format: Mapping[str, Any] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    adapter: str | None
     reuse_prefix: bool | None
+    cache_salt: str | None
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,7 @@ class Piece:
 
     tokens: list[int]
     text: str
+    logprobs: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,12 +100,15 @@ class Completion:
     logprobs: list[float] = field(default_factory=list)  # Of each new token, if asked for.
     # Equal answers stay equal, whether or not their prompts were reused.
     cached_tokens: int = field(default=0, compare=False)
+    top_logprobs: list[dict[int, float]] = field(default_factory=list)  # For each of `logprobs`.
+    # The reply to a conversation, as its next turn: its content, reasoning and tool calls.
+    message: Message | None = None
 
 
 @dataclass(frozen=True)
 class Score:
     tokens: list[int]
-    logprobs: list[float]  # Of each token after the first.
+    logprobs: list[float]  # Of each token after the first, or of a completion's.
 
     @property
     def perplexity(self) -> float:

@@ -17,11 +17,13 @@ llmc_finish finishOf(FinishReason reason) {
 
 class Call final : public Client {
 public:
-  Call(std::vector<Request> requests, const llmc_callbacks &callbacks, bool hasTokenizer)
+  Call(std::vector<Request> requests, const llmc_callbacks &callbacks)
       : callbacks_(callbacks), requests_(std::move(requests)), answers_(requests_.size()) {
     for (size_t place = 0; place < requests_.size(); ++place) {
       answers_[place].prompt = requests_[place].prompt;
-      answers_[place].hasText = hasTokenizer && requests_[place].use == PromptUse::Generation;
+      answers_[place].hasText =
+          requests_[place].tokenizer && requests_[place].use == PromptUse::Generation;
+      answers_[place].syntax = requests_[place].reply;
     }
   }
 
@@ -47,7 +49,9 @@ public:
                            .tokens = more.tokens.data(),
                            .token_count = more.tokens.size(),
                            .text = more.text.c_str(),
-                           .text_size = more.text.size()};
+                           .text_size = more.text.size(),
+                           .logprobs = more.logprobs.data(),
+                           .logprob_count = more.logprobs.size()};
     stopped_ = callbacks_.on_piece(callbacks_.user, &piece) != 0;
   }
 
@@ -85,14 +89,18 @@ llmc_error *answerAll(llmc_model &model, PromptUse use, const llmc_request *requ
                       const llmc_callbacks *callbacks, llmc_results **results) {
   const bool leads = model.info.rank == 0;
   const Result<llmc_callbacks> hooks = readStruct(leads ? callbacks : nullptr);
-  const auto given = readRequests(model, requests, leads ? count : 0, use == PromptUse::Generation);
+  const auto given = readRequests(model, requests, leads ? count : 0, use);
   if (!hooks.ok() || !given.ok())
     return refuse(model, LLMC_ERROR_USAGE, hooks.ok() ? given.status() : hooks.status());
   Result<std::vector<Request>> prepared = prepareRequests(model, *given, use);
   if (!prepared.ok())
     return refuse(model, LLMC_ERROR_REQUEST, prepared.status());
+  for (size_t place = 0; place < prepared->size(); ++place)
+    if (const Status fits = checkPrompt((*prepared)[place].prompt, model.loaded->artifact());
+        !fits.ok())
+      return refuse(model, LLMC_ERROR_REQUEST, withinRequest(fits, place, count));
 
-  Call call(*std::move(prepared), *hooks, model.loaded->parser().tokenizer() != nullptr);
+  Call call(*std::move(prepared), *hooks);
   if (llmc_error *error = errorOf(LLMC_ERROR_RUN, answerInOrder(model.loaded->engine(), call)))
     return error;
   if (llmc_error *error = errorOf(LLMC_ERROR_REQUEST, call.refusal()))

@@ -17,6 +17,15 @@ Result<LoadOptions> readLoadOptions(const llmc_load_options &given) {
   LoadOptions options;
   options.weights = given.weights ? given.weights : "";
   options.adapter = given.adapter ? given.adapter : "";
+  LLMC_ASSIGN(const auto names,
+              readList("adapter_names", given.adapter_names, given.adapter_count));
+  LLMC_ASSIGN(const auto folders,
+              readList("adapter_folders", given.adapter_folders, given.adapter_count));
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (!names[index] || !folders[index])
+      return fail("an adapter's name or folder is NULL");
+    options.namedAdapters.push_back({names[index], folders[index]});
+  }
   options.randomWeights = given.random_weights != 0;
   options.threads = given.threads;
   options.cacheTokens = given.cache_tokens;

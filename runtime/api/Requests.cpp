@@ -35,9 +35,9 @@ llmc_settings defaultsOf(const llmc_model &model) {
 }
 
 Status applyJson(std::string_view text, GenerationSettings &settings) {
-  LLMC_ASSIGN(const Json object, parseJson(text).within("more"));
+  LLMC_ASSIGN(const OrderedJson object, parseOrderedJson(text).within("more"));
   if (!object.is_object())
-    return fail("more: expected an object, found {}", jsonExcerpt(object));
+    return fail("more: expected an object, found {}", orderedJsonExcerpt(object));
   for (const auto &[key, value] : object.items())
     LLMC_TRY(settings.set(key, value));
   return {};
@@ -71,7 +71,7 @@ Result<GenerationSettings> readSettings(const llmc_model &model, const llmc_sett
   return settings;
 }
 
-/// Without `defaults`, settings are not read.
+/// Without `defaults`, only `more` of the settings is read.
 Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &pointee,
                                  const llmc_settings *defaults) {
   LLMC_ASSIGN(const llmc_request given, readStruct(&pointee));
@@ -93,7 +93,12 @@ Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &po
   if (defaults) {
     LLMC_ASSIGN(request.settings,
                 readSettings(model, *(given.settings ? given.settings : defaults)));
+  } else {
+    LLMC_ASSIGN(const llmc_settings settings, readStruct(given.settings));
+    if (settings.more)
+      LLMC_TRY(applyJson(settings.more, request.settings));
   }
+  request.completion = given.completion;
   return request;
 }
 
@@ -101,10 +106,8 @@ Result<Request> parse(const RequestParser &parser, std::string_view text, Reques
   return parser.fromText(text, std::move(base));
 }
 
-Result<Request> parse(const RequestParser & /*parser*/, std::span<const int32_t> tokens,
-                      Request base) {
-  base.prompt.assign(tokens.begin(), tokens.end());
-  return base;
+Result<Request> parse(const RequestParser &parser, std::span<const int32_t> tokens, Request base) {
+  return parser.fromTokens({tokens.begin(), tokens.end()}, std::move(base));
 }
 
 Result<Request> parse(const RequestParser &parser, std::span<const llmc_message> messages,
@@ -120,13 +123,17 @@ Result<Request> parse(const RequestParser &parser, ConversationJson conversation
   return parser.fromConversation(std::move(object), std::move(base));
 }
 
-Result<Request> prepare(llmc_model &model, const GivenRequest &given, PromptUse use) {
+Result<Request> prepare(const llmc_model &model, const GivenRequest &given, PromptUse use) {
   LLMC_TRY(given.settings.check());
-  const auto parseOne = [&](auto prompt) {
-    return parse(model.loaded->parser(), prompt, {.settings = given.settings, .use = use});
-  };
-  LLMC_ASSIGN(Request request, std::visit(parseOne, given.prompt));
-  LLMC_TRY(checkPrompt(request.prompt, model.loaded->artifact()));
+  Request base{.settings = given.settings, .use = use};
+  LLMC_ASSIGN(const RequestParser *parser, model.loaded->parserFor(base));
+  LLMC_ASSIGN(Request request,
+              std::visit([&](auto prompt) { return parse(*parser, prompt, base); }, given.prompt));
+  if (given.completion) {
+    const auto *text = std::get_if<std::string_view>(&given.prompt);
+    LLMC_TRY(parser->appendCompletion(request, text ? *text : "", given.completion)
+                 .within("completion"));
+  }
   return request;
 }
 
@@ -136,9 +143,8 @@ Status withinRequest(const Status &status, size_t place, size_t count) {
   return count == 1 ? status : status.within(fmt::format("request {}", place));
 }
 
-Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
-                                               const llmc_request *requests, size_t count,
-                                               bool withSettings) {
+Result<std::vector<GivenRequest>>
+readRequests(const llmc_model &model, const llmc_request *requests, size_t count, PromptUse use) {
   LLMC_TRY(readList("requests", requests, count).status());
   const llmc_settings defaults = defaultsOf(model);
   std::vector<GivenRequest> all;
@@ -146,7 +152,8 @@ Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
   const char *next = reinterpret_cast<const char *>(requests);
   while (all.size() < count) {
     const auto &pointee = *reinterpret_cast<const llmc_request *>(next);
-    Result<GivenRequest> request = readRequest(model, pointee, withSettings ? &defaults : nullptr);
+    Result<GivenRequest> request =
+        readRequest(model, pointee, use == PromptUse::Generation ? &defaults : nullptr);
     LLMC_TRY(withinRequest(request.status(), all.size(), count));
     all.push_back(*std::move(request));
     next += pointee.size;
@@ -155,7 +162,7 @@ Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
 }
 
 Result<std::vector<Request>>
-prepareRequests(llmc_model &model, std::span<const GivenRequest> requests, PromptUse use) {
+prepareRequests(const llmc_model &model, std::span<const GivenRequest> requests, PromptUse use) {
   std::vector<Request> all;
   for (const GivenRequest &given : requests) {
     Result<Request> request = prepare(model, given, use);

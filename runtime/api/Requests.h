@@ -17,15 +17,15 @@ struct GivenRequest {
                ConversationJson>
       prompt;
   GenerationSettings settings;
+  const char *completion = nullptr;
 };
 
 /// Borrows the prompts. A failure is a mistake in the call.
-Result<std::vector<GivenRequest>> readRequests(const llmc_model &model,
-                                               const llmc_request *requests, size_t count,
-                                               bool withSettings);
+Result<std::vector<GivenRequest>>
+readRequests(const llmc_model &model, const llmc_request *requests, size_t count, PromptUse use);
 
-/// Tokenises and checks them all, so that a refusal comes before any work is spent.
-Result<std::vector<Request>> prepareRequests(llmc_model &model,
+/// Tokenises them all, so that a refusal comes before any work is spent.
+Result<std::vector<Request>> prepareRequests(const llmc_model &model,
                                              std::span<const GivenRequest> requests, PromptUse use);
 
 /// Names the request's place, if there are several.

@@ -16,6 +16,8 @@ struct Answer {
   Output output;
   bool hasText = false;
   int64_t cachedTokens = 0;
+  ReplySyntax syntax;
+  std::string message; ///< Made by publish().
 };
 
 /// The caller's to free.

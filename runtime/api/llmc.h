@@ -87,6 +87,9 @@ typedef struct llmc_load_options {
   void (*on_progress)(void *user, int64_t loaded_bytes, int64_t total_bytes);
   void *user;
   const char *chat_template; /* A file with a Jinja template, in place of the checkpoint's. */
+  /* More adapters, which a request picks with {"adapter": NAME} in its settings' `more`. */
+  const char *const *adapter_names, *const *adapter_folders;
+  size_t adapter_count;
 } llmc_load_options;
 
 /* An artifact is executable code: load only those that you trust. `options` may be NULL. */
@@ -142,7 +145,7 @@ typedef struct llmc_settings {
  * lists live as long as the model. */
 llmc_error *llmc_settings_defaults(const llmc_model *model, llmc_settings *settings);
 
-/* The one struct that never grows. */
+/* It never grows. */
 typedef struct llmc_message {
   const char *role, *content;
 } llmc_message;
@@ -155,10 +158,11 @@ typedef struct llmc_request {
   size_t token_count;
   const llmc_message *messages; /* Go through the checkpoint's chat template. */
   size_t message_count;
-  const llmc_settings *settings; /* NULL for the defaults. Scoring does not read them. */
+  const llmc_settings *settings; /* NULL for the defaults. Scoring reads only `more`. */
   /* A JSON object with "messages", which may have tool calls, reasoning and content parts, and
    * perhaps "tools" and "chat_template_kwargs". */
   const char *conversation;
+  const char *completion; /* NULL, or text after the prompt, which is then all that is scored. */
 } llmc_request;
 
 /* ---- Results ---- */
@@ -169,8 +173,10 @@ typedef struct llmc_piece {
   size_t request; /* Its place in the call. */
   const int32_t *tokens;
   size_t token_count;
-  const char *text; /* Whole characters, then a NUL. Empty without a tokenizer. */
-  size_t text_size; /* In bytes. A model can write a NUL of its own. */
+  const char *text;      /* Whole characters, then a NUL. Empty without a tokenizer. */
+  size_t text_size;      /* In bytes. A model can write a NUL of its own. */
+  const float *logprobs; /* More of the result's. */
+  size_t logprob_count;
 } llmc_piece;
 
 /* Either function may be NULL, and cancels the call by returning nonzero. */
@@ -192,6 +198,12 @@ typedef enum llmc_finish {
   LLMC_FINISH_CANCELLED = 5 /* The result holds the pieces so far, which may be none. */
 } llmc_finish;
 
+/* Like llmc_message, it never grows. */
+typedef struct llmc_token_logprob {
+  int32_t token;
+  float logprob;
+} llmc_token_logprob;
+
 typedef struct llmc_result {
   size_t size;
   llmc_finish finish;
@@ -206,6 +218,11 @@ typedef struct llmc_result {
   const float *logprobs;
   size_t logprob_count;
   size_t cached_count; /* The ids of the prompt whose state came from an earlier request. */
+  const llmc_token_logprob *top_logprobs; /* With {"top_logprobs": N}, N for each of `logprobs`. */
+  size_t top_logprob_count;
+  /* NULL, or the reply to a conversation as its next turn, in JSON: "content", and any "reasoning"
+   * and "tool_calls". */
+  const char *message;
 } llmc_result;
 
 /* One result for each request of a call. It may outlive the model. */
@@ -224,6 +241,15 @@ llmc_error *llmc_generate(llmc_model *model, const llmc_request *requests, size_
                           const llmc_callbacks *callbacks, llmc_results **results);
 llmc_error *llmc_score(llmc_model *model, const llmc_request *requests, size_t count,
                        const llmc_callbacks *callbacks, llmc_results **results);
+
+/* ---- The tokenizer ---- */
+
+/* Each gives one result, and runs no step. The first has only `prompt`: the ids that generating
+ * would read. The second has only `text`, with special tokens spelled out. */
+llmc_error *llmc_tokenize(const llmc_model *model, const llmc_request *request,
+                          llmc_results **results);
+llmc_error *llmc_detokenize(const llmc_model *model, const int32_t *tokens, size_t count,
+                            llmc_results **results);
 
 /* NOLINTEND */
 

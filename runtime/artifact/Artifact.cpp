@@ -53,6 +53,10 @@ RoutineCost Artifact::costOf(const Command &command) const {
 
 int64_t Artifact::pagesPerBatchSlot() const { return pagesFor(maxSequenceLength); }
 
+int64_t Artifact::biasesPerBatchSlot() const {
+  return std::min(vocabulary, maxSequenceLength + kMaxLogitBiases);
+}
+
 StepSizes Artifact::largestStep(Use use) const {
   StepSizes most{maxBatch, maxBatch, maxSequenceLength, maxBatch};
   for (const Program &program : programs)
@@ -78,6 +82,7 @@ int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
   case BatchSlots:
   case CacheIndices:
   case Targets:
+  case Adapters:
   case TokensBefore:
   case PreviousPages:
   case Logprobs:
@@ -100,7 +105,7 @@ int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
   case BlockTable:
     return maxBatch * pagesPerBatchSlot() * kWord;
   case SeenTokens:
-    return 2 * maxBatch * ceilDiv(vocabulary, 32) * kWord;
+    return 2 * maxBatch * (ceilDiv(vocabulary, 32) + biasesPerBatchSlot()) * kWord;
   case LoraScale:
     return kWord;
   case Coordinates:

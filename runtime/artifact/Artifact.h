@@ -91,6 +91,7 @@ struct Artifact {
   RoutineCost costOf(const Command &command) const;
   /// ceil(maxSequenceLength / kPageSize).
   int64_t pagesPerBatchSlot() const;
+  int64_t biasesPerBatchSlot() const;
   /// The sizes of any step of that use are at most these.
   StepSizes largestStep(Use use) const;
   /// Into `stepArrays`, or -1.

@@ -22,6 +22,7 @@ enum class StepRole : uint8_t {
   BatchSlots,    ///< [T]. Padding: -1.
   CacheIndices,  ///< [T], by state group: page * kPageSize + offset, where the token is kept.
   Targets,       ///< [T]: the token whose log-probability Score reports.
+  Adapters,      ///< [T]: the slot of its request's adapter. Slot 0 is none.
   TokensBefore,  ///< [T]: how many of its sequence's tokens come before it in this step.
   PreviousPages, ///< [T], by state group: the page with its sequence's state before the step.
   NextPages,     ///< [S], by state group: the page for the state after it. Padding: 1.
@@ -31,7 +32,7 @@ enum class StepRole : uint8_t {
   Settings,      ///< [P] SamplingSettings. Padding: greedy, with batch slot -1.
   BlockTable,    ///< [maxBatch, pagesPerBatchSlot], by state group, kept between steps.
   /// [2 * maxBatch, ceil(vocabulary / 32)] bit sets, kept between steps: what each batch slot has
-  /// seen, and then what each may not pick.
+  /// seen, and then what each may not pick. Then [maxBatch, biasesPerBatchSlot] TokenBias.
   SeenTokens,
   LastTokens,  ///< [maxBatch], kept between steps.
   Picked,      ///< Out: [P], or kNotFinite.
@@ -44,11 +45,11 @@ enum class StepRole : uint8_t {
   Coordinates, ///< [kMaxPrimeAxes]: this rank's place on each prime axis. Set when loading.
 };
 
-inline constexpr std::array<std::string_view, 23> kStepRoleNames = {
-    "tokens",         "positions",    "batch_slots", "cache_indices", "targets",    "tokens_before",
-    "previous_pages", "next_pages",   "starts",      "last_rows",     "pick_rows",  "settings",
-    "block_table",    "seen_tokens",  "last_tokens", "picked",        "candidates", "logprobs",
-    "loss_weights",   "tokens_after", "lora_scale",  "optimizer",     "coordinates"};
+inline constexpr std::array<std::string_view, 24> kStepRoleNames = {
+    "tokens",        "positions",      "batch_slots",  "cache_indices", "targets",   "adapters",
+    "tokens_before", "previous_pages", "next_pages",   "starts",        "last_rows", "pick_rows",
+    "settings",      "block_table",    "seen_tokens",  "last_tokens",   "picked",    "candidates",
+    "logprobs",      "loss_weights",   "tokens_after", "lora_scale",    "optimizer", "coordinates"};
 static_assert(kStepRoleNames.size() == static_cast<size_t>(StepRole::Coordinates) + 1);
 
 constexpr std::string_view nameOf(StepRole role) { return kStepRoleNames[static_cast<int>(role)]; }
@@ -62,7 +63,8 @@ constexpr bool isByStateGroup(StepRole role) {
 /// Whether the host counts on it, even if no program reads it.
 constexpr bool isRequired(StepRole role) {
   using enum StepRole;
-  return !isByStateGroup(role) && role != TokensBefore && role != LastRows && role != TokensAfter;
+  return !isByStateGroup(role) && role != TokensBefore && role != LastRows && role != TokensAfter &&
+         role != Adapters;
 }
 
 /// An entry of the artifact's table, which has the required arrays and those that programs use.

@@ -16,6 +16,8 @@ namespace llmc {
 enum class ErrorKind : uint8_t {
   Other,
   InvalidRequest, ///< A prompt or a setting was refused. The model is still good.
+  TooLong,        ///< The same for a prompt that leaves no room for an answer.
+  NoSuchModel,    ///< The same for a request that names what is not loaded.
   NotFinite,      ///< The model gave this request NaN or infinity. Others may succeed.
   Device,         ///< The model can run no more steps.
 };

@@ -130,12 +130,14 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
   auto parts = std::make_unique<PartSource>();
   std::vector<Weight> weights;
   std::vector<TensorDeclaration> declarations;
+  std::map<std::string, DataType> types;
   for (const auto &[name, tensor] : origins) {
     StoredTensor saved = *tensor;
     saved.name = name;
     for (const TensorPart &part : partsOf(saved)) {
       weights.push_back(wholeTensor(part.name, part.tensor.shape));
       parts->add(part.name, part.tensor);
+      types[part.name] = settings.type.value_or(*tensor->type);
     }
     declarations.push_back({name, tensor->shape, settings.type.value_or(*tensor->type)});
   }
@@ -149,7 +151,8 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
   };
   LLMC_ASSIGN(const auto source,
               makeMergedSource(std::move(parts), std::move(adapter),
-                               {weights, conventions.naming.optionalPrefix, isInputMajor}));
+                               {weights, conventions.naming.optionalPrefix, isInputMajor,
+                                [&](const std::string &name) { return types.at(name); }}));
 
   LLMC_TRY(
       writeCompanionFiles(settings.description, base.folder(), folder, {settings.type, untied}));

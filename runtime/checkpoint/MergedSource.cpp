@@ -2,6 +2,7 @@
 // is applied in the tensor's own coordinates, and needs to know nothing of merged or permuted rows.
 #include "runtime/checkpoint/MergedSource.h"
 
+#include "kernels/abi/Random.h"
 #include "models/ExpertNames.h"
 #include "runtime/checkpoint/Convert.h"
 
@@ -50,6 +51,32 @@ void addScaled(float *__restrict sums, const float *__restrict values, float fac
     sums[index] += factor * values[index];
 }
 
+/// A weight that is stored in 16 bits lies on their grid, so rounding to the nearest would undo
+/// every change of less than half a step: most of a light adapter. This goes up with a chance in
+/// proportion to the distance, which keeps the sum of the changes. An element's place decides its
+/// draw.
+void roundWithoutBias(const Tile &tile, DataType type, float *values) {
+  if (type != DataType::BF16 && type != DataType::F16)
+    return;
+  const int fractionBits = type == DataType::BF16 ? 7 : 10,
+            leastExponent = type == DataType::BF16 ? -126 : -14;
+  unsigned long long stream = 0;
+  for (const unsigned char each : tile.piece->tensor)
+    stream = scramble64(stream + each);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const unsigned long long key = noiseKey(stream, static_cast<int>(tile.firstRow + row));
+    for (int64_t column = 0; column < tile.columns; ++column) {
+      float &value = values[row * tile.columns + column];
+      if (!std::isfinite(value))
+        continue;
+      const double step =
+          std::ldexp(1.0, std::max(std::ilogb(value), leastExponent) - fractionBits);
+      const double draw = noiseBits(key, static_cast<int>(tile.firstColumn + column)) * 0x1p-32;
+      value = static_cast<float>(std::floor(value / step + draw) * step);
+    }
+  }
+}
+
 class MergedSource final : public WeightSource {
 public:
   MergedSource(std::unique_ptr<WeightSource> base, Adapter adapter)
@@ -63,6 +90,8 @@ public:
     if (found == changes_.end())
       return base_->fill(tile, scratch);
     LLMC_TRY(compute(found->second, tile, scratch));
+    roundWithoutBias(tile, savedType_ ? savedType_(tile.piece->tensor) : tile.type,
+                     scratch.wrapped);
     for (int64_t row = 0; row < tile.rows; ++row)
       LLMC_TRY(convertWeights(tile.piece->tensor, DataType::F32,
                               scratch.wrapped + row * tile.columns, tile.type,
@@ -87,6 +116,7 @@ private:
   Adapter adapter_;
   std::string context_; ///< For errors in a sum.
   std::map<View, Change> changes_;
+  std::function<DataType(const std::string &)> savedType_;
 };
 
 /// Leaves the tile in scratch.wrapped, dense and in f32.
@@ -182,6 +212,7 @@ Status MergedSource::rescaleOutputs(const WeightPiece &piece, const StoredTensor
 }
 
 Status MergedSource::bind(const MergeTarget &target) {
+  savedType_ = target.savedType;
   std::map<View, const WeightPiece *> views;
   for (const Weight &weight : target.weights)
     for (const WeightPiece &piece : weight.pieces)

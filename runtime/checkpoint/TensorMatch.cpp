@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/TensorMatch.h"
 
+#include "runtime/artifact/SlotFactor.h"
 #include "runtime/base/NearestName.h"
 #include "runtime/checkpoint/Convert.h"
 
@@ -117,7 +118,7 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
   std::vector<std::string_view> missing;
   for (const Weight &weight : weights)
     for (const WeightPiece &piece : weight.pieces) {
-      if (weight.role == WeightRole::Adapter)
+      if (weight.role == WeightRole::Adapter || piece.tensor.starts_with(kSlotPrefix))
         continue;
       const StoredTensor *tensor = findUnderAnyName(checkpoint, naming, piece.tensor);
       const bool isNew = match.tensors.emplace(piece.tensor, tensor).second;

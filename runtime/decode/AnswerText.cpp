@@ -4,9 +4,9 @@
 
 namespace llmc {
 
-void AnswerText::push(int32_t token) {
+void AnswerText::push(int32_t token, bool showsSpecial) {
   append(stream_->push(token), true);
-  append(tokenizer_.specialText(token), false);
+  append(tokenizer_.specialText(token), showsSpecial);
 }
 
 void AnswerText::append(std::string_view piece, bool shown) {

@@ -13,7 +13,8 @@ public:
              std::span<const std::string> stops)
       : tokenizer_(tokenizer), stream_(tokenizer.stream(context)), stops_(stops) {}
 
-  void push(int32_t token);
+  /// With `showsSpecial`, the answer keeps the text of a special token.
+  void push(int32_t token, bool showsSpecial = false);
   /// No more tokens will come.
   void finish();
 

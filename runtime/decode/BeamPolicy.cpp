@@ -8,8 +8,8 @@ namespace {
 
 class BeamPolicy final : public Generation {
 public:
-  BeamPolicy(Request request, const Artifact &artifact, const Tokenizer *tokenizer)
-      : Generation(std::move(request), artifact, tokenizer), search_(settings_, maxNewTokens()),
+  BeamPolicy(Request request, const Artifact &artifact)
+      : Generation(std::move(request), artifact), search_(settings_, maxNewTokens()),
         candidatesPerBeam_(std::min(BeamSearch::candidatesPerBeam(settings_), vocabulary_)),
         paths_(footprint_.sequences), candidates_(1) {}
 
@@ -20,13 +20,12 @@ public:
   bool needsSteps() const override { return true; }
   bool awaitsResults() const override { return true; }
 
-  void ask(int64_t sequence, PositionRange positions, std::vector<SamplingSettings> &picks,
-           std::vector<int32_t> &bans) override {
-    SamplingSettings &pick = picks.emplace_back(sampling(sequence, positions.end));
+  void ask(int64_t sequence, PositionRange positions, PickPlan &plan) override {
+    SamplingSettings &pick = plan.picks.emplace_back(sampling(sequence, positions.end));
     pick.candidates = candidatesPerBeam_;
     // The filters must leave a beam one way to go on that is not an EOS.
     pick.minKept = std::min(std::max<int64_t>(2, 1 + std::ssize(settings_.eosTokens)), vocabulary_);
-    listBans(sequence, positions.end, bans);
+    listBans(sequence, positions.end, plan.bans);
   }
 
   void accept(int64_t sequence, std::span<const Pick> picks, StateStore &store) override {
@@ -138,9 +137,8 @@ void BeamPolicy::makeCopyOf(const Sequence &original, Sequence &beam, StateStore
 
 } // namespace
 
-std::unique_ptr<DecodePolicy> makeBeamPolicy(Request request, const Artifact &artifact,
-                                             const Tokenizer *tokenizer) {
-  return std::make_unique<BeamPolicy>(std::move(request), artifact, tokenizer);
+std::unique_ptr<DecodePolicy> makeBeamPolicy(Request request, const Artifact &artifact) {
+  return std::make_unique<BeamPolicy>(std::move(request), artifact);
 }
 
 } // namespace llmc

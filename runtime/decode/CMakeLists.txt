@@ -1,1 +1,1 @@
-llmc_library(llmc_decode llmc_step llmc_text)
+llmc_library(llmc_decode llmc_step llmc_grammar llmc_text)

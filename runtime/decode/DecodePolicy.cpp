@@ -12,8 +12,10 @@ Status checkBeams(const GenerationSettings &settings, const Artifact &artifact) 
     return fail("num_beams is {}, over the limit of {} (compile's --max-batch{})",
                 settings.numBeams, artifact.maxBatch,
                 artifact.mesh.replicas() > 1 ? ", shared among the replicas" : "");
-  if (settings.numBeams > 1 && settings.logprobs)
+  if (settings.numBeams > 1 && settings.reportsLogprobs())
     return fail("logprobs is for one beam; score the answer of a beam search");
+  if (settings.numBeams > 1 && (settings.penalizesAnswer() || !settings.logitBias.empty()))
+    return fail("frequency_penalty, presence_penalty and logit_bias are for one beam");
   const int64_t candidates = std::min(BeamSearch::candidatesPerBeam(settings), artifact.vocabulary);
   if (settings.numBeams > 1 && candidates > kMaxCandidates)
     return fail("{} beams with {} EOS ids need {} candidates a beam, over the limit of {}",
@@ -22,20 +24,26 @@ Status checkBeams(const GenerationSettings &settings, const Artifact &artifact) 
 }
 
 /// A CUDA artifact has the sampler of the release that compiled it.
-Status checkSampler(const GenerationSettings &settings, const Artifact &artifact) {
+Status checkSampler(const Request &request, const Artifact &artifact) {
+  const GenerationSettings &settings = request.settings;
   const auto lacks = [&](size_t field) {
     return std::cmp_less_equal(artifact.samplingSettingsBytes, field);
   };
+  if (request.grammar && lacks(offsetof(SamplingSettings, bans)))
+    return fail(
+        "response_format and tool_choice need a newer CUDA artifact; compile the model again");
   if (bansTokens(settings) && lacks(offsetof(SamplingSettings, bans)))
     return fail("min_new_tokens, min_length, suppress_tokens, begin_suppress_tokens, bad_words_ids "
                 "and no_repeat_ngram_size need a newer CUDA artifact; compile the model again");
-  if (settings.logprobs && lacks(offsetof(SamplingSettings, reportsLogprob)))
-    return fail("logprobs needs a newer CUDA artifact; compile the model again");
+  if ((settings.reportsLogprobs() || settings.penalizesAnswer() || !settings.logitBias.empty()) &&
+      lacks(offsetof(SamplingSettings, biases)))
+    return fail("logprobs, frequency_penalty, presence_penalty and logit_bias need a newer CUDA "
+                "artifact; compile the model again");
   return {};
 }
 
-Status checkGeneration(const GenerationSettings &settings, const Artifact &artifact,
-                       const Tokenizer *tokenizer) {
+Status checkGeneration(const Request &request, const Artifact &artifact) {
+  const GenerationSettings &settings = request.settings;
   if (!artifact.program(Phase::Prefill) || !artifact.program(Phase::Decode))
     return fail("the artifact has no programs for generation");
   LLMC_TRY(settings.check());
@@ -44,13 +52,25 @@ Status checkGeneration(const GenerationSettings &settings, const Artifact &artif
   // not.
   for (const std::vector<int32_t> &word : settings.badWords)
     LLMC_TRY(checkTokenIds(word, artifact.vocabulary).within("bad_words_ids"));
-  LLMC_TRY(checkSampler(settings, artifact));
-  if (!settings.stop.empty() && !tokenizer)
+  if (!settings.logitBias.empty())
+    LLMC_TRY(checkTokenIds({&settings.logitBias.rbegin()->first, 1}, artifact.vocabulary)
+                 .within("logit_bias"));
+  if (request.grammar && settings.numBeams > 1)
+    return fail("response_format and tool_choice are for one beam");
+  LLMC_TRY(checkSampler(request, artifact));
+  if (!settings.stop.empty() && !request.tokenizer)
     return fail("stop strings need a tokenizer, and the model has none");
   return checkBeams(settings, artifact);
 }
 
 } // namespace
+
+DecodePolicy::DecodePolicy(Request &request)
+    : footprint_{std::ssize(request.prompt), std::ssize(request.prompt) - 1},
+      reusesPrefix_(request.settings.reusePrefix),
+      scope_{request.adapterSlot, std::hash<std::string>()(request.settings.cacheSalt)} {
+  sequences_.push_back({std::move(request.prompt)});
+}
 
 Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact &artifact,
                                                  const Tokenizer *tokenizer) {
@@ -62,9 +82,11 @@ Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact
   }
   if (request.settings.ignoreEos)
     request.settings.eosTokens.clear();
-  LLMC_TRY(checkGeneration(request.settings, artifact, tokenizer));
-  return (request.settings.numBeams > 1 ? makeBeamPolicy : makeSamplingPolicy)(std::move(request),
-                                                                               artifact, tokenizer);
+  if (!request.tokenizer)
+    request.tokenizer = tokenizer;
+  LLMC_TRY(checkGeneration(request, artifact));
+  const auto make = request.settings.numBeams > 1 ? makeBeamPolicy : makeSamplingPolicy;
+  return make(std::move(request), artifact);
 }
 
 } // namespace llmc

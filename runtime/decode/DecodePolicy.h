@@ -4,11 +4,11 @@
 #include "runtime/decode/Request.h"
 #include "runtime/step/StepBuilder.h"
 
+#include <chrono>
+
 #include <utility>
 
 namespace llmc {
-
-class Tokenizer;
 
 /// A request's only sequence, or one of its beams.
 struct Sequence {
@@ -44,6 +44,7 @@ public:
   /// The most that its sequences ever hold. Each takes a batch slot.
   const Footprint &footprint() const { return footprint_; }
   bool reusesPrefix() const { return reusesPrefix_; }
+  PrefixScope scope() const { return scope_; }
   /// Never empty. Several all start with the prompt.
   std::span<Sequence> sequences() { return sequences_; }
 
@@ -56,10 +57,12 @@ public:
   /// Whether its next step cannot be planned before this one's results have arrived.
   virtual bool awaitsResults() const { return false; }
 
-  /// The first of the wanted positions have joined a step. Unless it scores, it adds how to pick
-  /// after each, and the tokens that none of them may pick.
-  virtual void ask(int64_t sequence, PositionRange positions, std::vector<SamplingSettings> &picks,
-                   std::vector<int32_t> &bans) = 0;
+  /// False if it has work of its own to finish before its next step, even by that time.
+  virtual bool isReadyBy(std::chrono::steady_clock::time_point /*deadline*/) { return true; }
+
+  /// The first of the wanted positions have joined a step. Unless it scores, it fills in the empty
+  /// `plan`, whose lists it keeps until the next call of any function.
+  virtual void ask(int64_t sequence, PositionRange positions, PickPlan &plan) = 0;
   /// The results of one `ask`, all finite. It may fork, truncate and release its sequences.
   virtual void accept(int64_t sequence, std::span<const Pick> picks, StateStore &store) = 0;
   /// The results that it has asked for and not yet accepted will never come, so it wants them
@@ -74,20 +77,20 @@ public:
 
 protected:
   /// The footprint starts as that of one sequence that runs all but the prompt's last token.
-  DecodePolicy(std::vector<int32_t> prompt, bool reusesPrefix)
-      : footprint_{std::ssize(prompt), std::ssize(prompt) - 1}, reusesPrefix_(reusesPrefix) {
-    sequences_.push_back({std::move(prompt)});
-  }
+  /// Takes the prompt out of `request`.
+  explicit DecodePolicy(Request &request);
 
   Footprint footprint_;
   bool reusesPrefix_;
+  PrefixScope scope_;
   std::vector<Sequence> sequences_;
   Output output_;
   std::optional<FinishReason> reason_;
 };
 
 /// Sampling, beams or scoring, as the request says. Refuses one that the artifact cannot run.
-/// Without a `tokenizer`, which it borrows, answers have no text and stop strings are refused.
+/// Without a `tokenizer`, here or in the request, answers have no text and stop strings are
+/// refused.
 Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact &artifact,
                                                  const Tokenizer *tokenizer);
 

@@ -12,23 +12,23 @@ constexpr float kLeastTemperature = 1e-6F;
 
 } // namespace
 
-Generation::Generation(Request request, const Artifact &artifact, const Tokenizer *tokenizer)
-    : DecodePolicy(std::move(request.prompt), request.settings.reusePrefix),
-      settings_(std::move(request.settings)), vocabulary_(artifact.vocabulary),
-      tokenizer_(tokenizer), continuesPrompt_(request.continuesPrompt) {
+Generation::Generation(Request request, const Artifact &artifact)
+    : DecodePolicy(request), settings_(std::move(request.settings)),
+      vocabulary_(artifact.vocabulary), tokenizer_(request.tokenizer),
+      continuesPrompt_(request.continuesPrompt), shownSpecials_(std::move(request.shownSpecials)) {
   footprint_.length += std::min(settings_.newTokenLimit(promptLength()),
                                 artifact.maxSequenceLength - promptLength());
   footprint_.sequences = settings_.numBeams;
 
   Sequence &first = sequences_.front();
-  if (tokenizer)
-    text_.emplace(*tokenizer, std::span(first.tokens).first(continuesPrompt_ ? promptLength() : 0),
+  if (tokenizer_)
+    text_.emplace(*tokenizer_, std::span(first.tokens).first(continuesPrompt_ ? promptLength() : 0),
                   settings_.stop);
   if (settings_.repetitionPenalty != 1)
     first.seen.resize(ceilDiv(vocabulary_, 32));
   for (const int32_t token : first.tokens)
     first.see(token);
-  if (maxNewTokens() == 0)
+  if (maxNewTokens() == 0 && !(settings_.promptLogprobs && promptLength() > 1))
     finish(FinishReason::Length);
 }
 
@@ -43,7 +43,8 @@ SamplingSettings Generation::sampling(int64_t sequence, int64_t length) const {
                         .topP = 1,
                         .repetitionPenalty = settings_.repetitionPenalty,
                         .minKept = 1,
-                        .reportsLogprob = settings_.logprobs};
+                        .reportsLogprob = settings_.reportsLogprobs(),
+                        .alternatives = static_cast<int>(settings_.topLogprobs)};
   if (settings_.samples()) {
     pick.temperature = std::max(settings_.temperature, kLeastTemperature);
     pick.topK = settings_.topK < vocabulary_ ? settings_.topK : 0;
@@ -76,7 +77,7 @@ bool Generation::emit(int32_t token) {
   output_.tokens.push_back(token);
   if (!text_)
     return true;
-  text_->push(token);
+  text_->push(token, std::ranges::count(shownSpecials_, token) > 0);
   emitSettledText();
   return !text_->stopped();
 }

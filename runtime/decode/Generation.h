@@ -11,8 +11,7 @@ public:
   Status explainNoPick(int64_t sequence) const override;
 
 protected:
-  /// Borrows `tokenizer`, which may be null.
-  Generation(Request request, const Artifact &artifact, const Tokenizer *tokenizer);
+  Generation(Request request, const Artifact &artifact);
 
   int64_t promptLength() const { return footprint_.promptLength; }
   /// The last token is never run.
@@ -32,6 +31,7 @@ protected:
   int64_t vocabulary_;
   const Tokenizer *tokenizer_;
   bool continuesPrompt_;
+  std::vector<int32_t> shownSpecials_;
 
 private:
   void emitSettledText();

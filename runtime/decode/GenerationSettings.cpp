@@ -1,8 +1,10 @@
 #include "runtime/decode/GenerationSettings.h"
 
+#include "kernels/abi/Step.h"
 #include "runtime/base/Json.h"
 #include "runtime/text/Unicode.h"
 
+#include <charconv>
 #include <cmath>
 
 namespace llmc {
@@ -79,6 +81,62 @@ Status read(const Json &value, EarlyStopping &result) {
   return {};
 }
 
+Status read(const Json &value, std::optional<bool> &result) {
+  return read(value, result.emplace());
+}
+
+Status read(const Json &value, std::map<int32_t, float> &biases) {
+  if (!value.is_object())
+    return expected(R"(an object such as {"50256": -100})", value);
+  biases.clear();
+  for (const auto &[key, bias] : value.items()) {
+    int32_t token = -1;
+    if (std::from_chars(key.data(), key.data() + key.size(), token).ptr !=
+            key.data() + key.size() ||
+        token < 0)
+      return expected("a token id as each key", key);
+    LLMC_TRY(read(bias, biases[token]));
+  }
+  return {};
+}
+
+Status read(const Json &value, ToolChoice &choice) {
+  using enum ToolChoice::Kind;
+  const Json::json_pointer name("/function/name");
+  if (value == "auto" || value == "none" || value == "required")
+    choice = {value == "auto" ? Auto : value == "none" ? None : Required};
+  else if (value.is_object() && value.contains(name) && value[name].is_string() &&
+           value[name] != "")
+    choice = {Required, value[name]};
+  else
+    return expected(R"("auto", "none", "required" or {"function": {"name": ...}})", value);
+  return {};
+}
+
+/// A schema's properties keep their order, in which the model writes them.
+Status readFormat(const OrderedJson &value, OutputFormat &format) {
+  using enum OutputFormat::Kind;
+  const auto at = [&](const char *path) {
+    const OrderedJson::json_pointer pointer(path);
+    return value.is_object() && value.contains(pointer) ? value[pointer] : OrderedJson();
+  };
+  const OrderedJson type = at("/type"), regex = at("/regex");
+  const OrderedJson schema = at("/schema").is_null() ? at("/json_schema/schema") : at("/schema");
+  if (type == "text")
+    format = {};
+  else if ((type == "json_schema" || type == "json_object") && schema.is_object())
+    format = {JsonSchema, schema.dump()};
+  else if (type == "json_object" && schema.is_null())
+    format = {JsonSchema, R"({"type": "object", "additionalProperties": true})"};
+  else if (type == "regex" && regex.is_string())
+    format = {Regex, regex};
+  else
+    return fail(R"(expected a "type" of "text", "json_object", "json_schema" with "json_schema": )"
+                R"({{"schema": ...}}, or "regex" with "regex"; found {})",
+                orderedJsonExcerpt(value));
+  return {};
+}
+
 /// A lone value is a list of one.
 template <typename T>
 Status read(const Json &value, std::vector<T> &result) {
@@ -114,11 +172,20 @@ constexpr Field kFields[] = {
     {"min_p", "min_p", readMember<&GenerationSettings::minP>},
     {"repetition_penalty", "repetition_penalty",
      readMember<&GenerationSettings::repetitionPenalty>},
+    {"frequency_penalty", "", readMember<&GenerationSettings::frequencyPenalty>},
+    {"presence_penalty", "", readMember<&GenerationSettings::presencePenalty>},
+    {"logit_bias", "", readMember<&GenerationSettings::logitBias>},
     {"num_beams", "num_beams", readMember<&GenerationSettings::numBeams>},
     {"length_penalty", "length_penalty", readMember<&GenerationSettings::lengthPenalty>},
     {"early_stopping", "early_stopping", readMember<&GenerationSettings::earlyStopping>},
     {"seed", "", readOwnSeed},
     {"logprobs", "", readMember<&GenerationSettings::logprobs>},
+    {"top_logprobs", "", readMember<&GenerationSettings::topLogprobs>},
+    {"prompt_logprobs", "", readMember<&GenerationSettings::promptLogprobs>},
+    {"adapter", "", readMember<&GenerationSettings::adapter>},
+    {"tool_choice", "", readMember<&GenerationSettings::toolChoice>},
+    {"parallel_tool_calls", "", readMember<&GenerationSettings::parallelToolCalls>},
+    {"cache_salt", "", readMember<&GenerationSettings::cacheSalt>},
     {"reuse_prefix", "", readMember<&GenerationSettings::reusePrefix>},
     {"eos_token_id", "eos_token_id", readMember<&GenerationSettings::eosTokens>},
     {"ignore_eos", "", readMember<&GenerationSettings::ignoreEos>},
@@ -195,10 +262,10 @@ Status applyConfig(const Json &config, std::string_view file, GenerationSettings
 }
 
 std::string settingKeys() {
-  std::string keys;
+  std::string keys = "response_format";
   for (const Field &field : kFields)
     if (!field.requestKey.empty())
-      keys.append(keys.empty() ? "" : ", ").append(field.requestKey);
+      keys.append(", ").append(field.requestKey);
   return keys;
 }
 
@@ -219,7 +286,10 @@ int64_t GenerationSettings::newTokenLimit(int64_t promptLength) const {
                                                         : kDefaultNewTokens);
 }
 
-Status GenerationSettings::set(std::string_view key, const Json &value) {
+Status GenerationSettings::set(std::string_view key, const OrderedJson &given) {
+  if (key == "response_format")
+    return given.is_null() ? Status() : readFormat(given, format).within(key);
+  const Json value = given;
   for (const Field &field : kFields)
     if (!key.empty() && key == field.requestKey)
       return value.is_null() ? Status() : field.read(value, *this).within(key);
@@ -236,12 +306,20 @@ Status GenerationSettings::set(std::string_view key, const Json &value) {
 }
 
 Status GenerationSettings::check() const {
-  LLMC_TRY(requireAtLeast("max_new_tokens", maxNewTokens.value_or(1), 1));
+  LLMC_TRY(requireAtLeast("max_new_tokens", maxNewTokens.value_or(1), promptLogprobs ? 0 : 1));
   LLMC_TRY(requireBetween("temperature", temperature, 0, 1e6));
   LLMC_TRY(requireAtLeast("top_k", topK, 0));
   LLMC_TRY(requireBetween("top_p", topP, 0, 1));
   LLMC_TRY(requireBetween("min_p", minP, 0, 1));
   LLMC_TRY(requireBetween("repetition_penalty", repetitionPenalty, 1e-6, 1e6));
+  LLMC_TRY(requireBetween("frequency_penalty", frequencyPenalty, -2, 2));
+  LLMC_TRY(requireBetween("presence_penalty", presencePenalty, -2, 2));
+  LLMC_TRY(requireBetween("top_logprobs", topLogprobs, 0, kMaxTopLogprobs));
+  if (std::ssize(logitBias) > kMaxLogitBiases)
+    return fail("logit_bias has {} tokens, over the limit of {}", logitBias.size(),
+                kMaxLogitBiases);
+  for (const auto [token, bias] : logitBias)
+    LLMC_TRY(requireBetween("a value of logit_bias", bias, -100, 100));
   LLMC_TRY(requireAtLeast("num_beams", numBeams, 1));
   LLMC_TRY(requireBetween("length_penalty", lengthPenalty, -32, 32));
   LLMC_TRY(requireAtLeast("min_new_tokens", minNewTokens.value_or(0), 0));

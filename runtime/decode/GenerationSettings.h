@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <vector>
 
 namespace llmc {
@@ -29,6 +30,21 @@ struct UnappliedOption {
   std::string origin;          ///< Such as "generation_config.json: typical_p is 0.9".
 };
 
+/// What an answer's text must be.
+struct OutputFormat {
+  enum class Kind : uint8_t { Text, JsonSchema, Regex };
+  Kind kind = Kind::Text;
+  std::string source; ///< The schema or the expression.
+};
+
+struct ToolChoice {
+  enum class Kind : uint8_t { Auto, None, Required };
+  Kind kind = Kind::Auto;
+  std::string name; ///< Of the one that is required, or empty for any.
+};
+
+inline constexpr int64_t kMaxTopLogprobs = 20;
+
 struct GenerationSettings {
   std::optional<int64_t> maxNewTokens;
   int64_t maxLength = 0; ///< Prompt plus output. Counts only without maxNewTokens; 0 is off.
@@ -37,6 +53,9 @@ struct GenerationSettings {
   float topP = 1;
   float minP = 0;
   float repetitionPenalty = 1;
+  /// Taken off a token's logit for each time that the answer has it, and once if it has it at all.
+  float frequencyPenalty = 0, presencePenalty = 0;
+  std::map<int32_t, float> logitBias;
   int64_t numBeams = 1;
   float lengthPenalty = 1;
   EarlyStopping earlyStopping = EarlyStopping::Heuristic;
@@ -46,6 +65,13 @@ struct GenerationSettings {
   std::optional<int64_t> sample;
   bool logprobs = false;   ///< Report that of each new token.
   bool reusePrefix = true; ///< Whether it takes state from earlier requests, and leaves its own.
+  std::string cacheSalt;   ///< It shares prefixes only with requests that have the same.
+  int64_t topLogprobs = 0; ///< Also report so many of the likeliest tokens at each place.
+  bool promptLogprobs = false; ///< Those of the prompt, after its first token, come first.
+  std::string adapter;         ///< The name of one that was loaded, or empty for the default.
+  OutputFormat format;
+  ToolChoice toolChoice;
+  std::optional<bool> parallelToolCalls;
   std::vector<int32_t> eosTokens;
   bool ignoreEos = false;
   std::vector<std::string> stop;
@@ -57,12 +83,14 @@ struct GenerationSettings {
   int64_t noRepeatNgramSize = 0;              ///< 0 is off.
   std::vector<UnappliedOption> unapplied;
 
+  bool reportsLogprobs() const { return logprobs || promptLogprobs || topLogprobs > 0; }
+  bool penalizesAnswer() const { return frequencyPenalty != 0 || presencePenalty != 0; }
   bool samples() const { return temperature > 0; }
   /// The most tokens to add to a prompt, before the artifact's own limit.
   int64_t newTokenLimit(int64_t promptLength) const;
 
   /// Sets what a request line calls `key`. Checks the value's type; `check` does its range.
-  Status set(std::string_view key, const nlohmann::json &value);
+  Status set(std::string_view key, const nlohmann::ordered_json &value);
   /// Refuses a value outside its range.
   Status check() const;
   /// Refuses to generate if one of `unapplied` would change the answer.

@@ -6,10 +6,8 @@
 namespace llmc {
 
 /// Greedy search too.
-std::unique_ptr<DecodePolicy> makeSamplingPolicy(Request request, const Artifact &artifact,
-                                                 const Tokenizer *tokenizer);
-std::unique_ptr<DecodePolicy> makeBeamPolicy(Request request, const Artifact &artifact,
-                                             const Tokenizer *tokenizer);
+std::unique_ptr<DecodePolicy> makeSamplingPolicy(Request request, const Artifact &artifact);
+std::unique_ptr<DecodePolicy> makeBeamPolicy(Request request, const Artifact &artifact);
 std::unique_ptr<DecodePolicy> makeScoringPolicy(Request request);
 
 } // namespace llmc

@@ -52,6 +52,7 @@ void Output::append(const Output &more) {
   tokens.insert(tokens.end(), more.tokens.begin(), more.tokens.end());
   text += more.text;
   logprobs.insert(logprobs.end(), more.logprobs.begin(), more.logprobs.end());
+  alternatives.insert(alternatives.end(), more.alternatives.begin(), more.alternatives.end());
 }
 
 uint64_t randomStream(uint64_t seed, int64_t sample, int64_t beam) {

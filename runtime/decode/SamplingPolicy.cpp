@@ -1,54 +1,107 @@
 // One sequence that grows by one pick a step. The device feeds each pick forward itself, so the
 // next step can be queued before the host has seen it.
 #include "runtime/decode/Generation.h"
+#include "runtime/decode/LogitBiases.h"
 #include "runtime/decode/Policies.h"
 #include "runtime/decode/TokenBans.h"
+#include "runtime/grammar/Grammar.h"
 
 namespace llmc {
 namespace {
 
+/// The pick after position p is token p + 1. To report the log-probabilities of a prompt, it starts
+/// from position 0, and forces each pick that the prompt has made.
 class SamplingPolicy final : public Generation {
 public:
-  SamplingPolicy(Request request, const Artifact &artifact, const Tokenizer *tokenizer)
-      : Generation(std::move(request), artifact, tokenizer), length_(promptLength()),
-        awaitsResults_(bansFollowPicks(settings_)) {}
+  SamplingPolicy(Request request, const Artifact &artifact, std::shared_ptr<const Grammar> grammar)
+      : Generation(std::move(request), artifact),
+        asked_(settings_.promptLogprobs ? 0 : promptLength() - 1), accepted_(asked_),
+        biases_(settings_),
+        awaitsResults_(bansFollowPicks(settings_) || settings_.penalizesAnswer() || grammar) {
+    if (grammar)
+      matcher_.emplace(std::move(grammar), settings_.eosTokens);
+  }
 
-  PositionRange wanted(int64_t /*sequence*/) const override { return {length_ - 1, length_}; }
-  bool needsSteps() const override { return length_ <= footprint_.length; }
+  PositionRange wanted(int64_t /*sequence*/) const override {
+    return {asked_, std::min(std::max(asked_ + 1, promptLength()), footprint_.length)};
+  }
+  bool needsSteps() const override { return asked_ < footprint_.length; }
   bool awaitsResults() const override { return awaitsResults_; }
 
-  void ask(int64_t sequence, PositionRange /*positions*/, std::vector<SamplingSettings> &picks,
-           std::vector<int32_t> &bans) override {
-    picks.push_back(sampling(sequence, length_));
-    listBans(sequence, length_++, bans);
+  bool isReadyBy(std::chrono::steady_clock::time_point deadline) override {
+    return !matcher_ || matcher_->isReadyBy(deadline);
+  }
+
+  void ask(int64_t sequence, PositionRange positions, PickPlan &plan) override {
+    for (; asked_ < positions.end; ++asked_) {
+      SamplingSettings &pick = plan.picks.emplace_back(sampling(sequence, asked_ + 1));
+      if (asked_ + 1 < promptLength())
+        pick.forcedToken = 1 + sequences_[sequence].tokens[asked_ + 1];
+    }
+    if (asked_ < promptLength())
+      return;
+    listBans(sequence, asked_, plan.bans);
+    plan.biases = biases_.list();
+    if (matcher_)
+      plan.allowed = matcher_->allowed();
   }
 
   void accept(int64_t sequence, std::span<const Pick> picks, StateStore & /*store*/) override {
-    const int32_t token = picks.front().token;
-    sequences_[sequence].append(token);
-    if (settings_.logprobs)
-      output_.logprobs.push_back(picks.front().logprob);
-    const bool goesOn = emit(token);
-    if (isEos(token))
-      finish(FinishReason::Eos);
-    else if (!goesOn)
-      finish(FinishReason::Stop);
-    else if (std::ssize(sequences_[sequence].tokens) > footprint_.length)
+    for (const Pick &pick : picks) {
+      const bool isNew = ++accepted_ >= promptLength();
+      if (settings_.reportsLogprobs())
+        report(pick, isNew ? biases_.of(pick.token) : 0);
+      if (isNew)
+        extend(sequences_[sequence], pick.token);
+    }
+    if (!reason_ && accepted_ == footprint_.length)
       finish(FinishReason::Length);
   }
 
-  void askAgain() override { length_ = std::ssize(sequences_.front().tokens); }
+  void askAgain() override { asked_ = accepted_; }
+
+  Status explainNoPick(int64_t sequence) const override {
+    std::vector<int32_t> bans;
+    listBans(sequence, accepted_ + 1, bans);
+    if (matcher_ && !matcher_->allowsAnyBut(bans))
+      return fail("no token that the request's settings allow goes on in its format, after the "
+                  "first {} of its answer",
+                  accepted_ + 1 - promptLength());
+    return Generation::explainNoPick(sequence);
+  }
 
 private:
-  int64_t length_; ///< With the picks that are on their way.
+  void report(const Pick &pick, float bias) {
+    float logprob = pick.logprob - bias;
+    for (const Candidate &other : pick.candidates.subspan(1, settings_.topLogprobs)) {
+      output_.alternatives.push_back({other.token, other.score});
+      // Clients compare the two for equality, and undoing a penalty or a bias rounds.
+      logprob = other.token == pick.token ? other.score : logprob;
+    }
+    output_.logprobs.push_back(logprob);
+  }
+
+  void extend(Sequence &sequence, int32_t token) {
+    sequence.append(token);
+    biases_.count(token);
+    const bool goesOn = emit(token);
+    if (isEos(token))
+      finish(FinishReason::Eos);
+    else if (!goesOn || (matcher_ && !matcher_->advance(token)))
+      finish(FinishReason::Stop);
+  }
+
+  int64_t asked_, accepted_; ///< The next position of each kind.
+  LogitBiases biases_;
+  std::optional<GrammarMatcher> matcher_;
   bool awaitsResults_;
 };
 
 } // namespace
 
-std::unique_ptr<DecodePolicy> makeSamplingPolicy(Request request, const Artifact &artifact,
-                                                 const Tokenizer *tokenizer) {
-  return std::make_unique<SamplingPolicy>(std::move(request), artifact, tokenizer);
+std::unique_ptr<DecodePolicy> makeSamplingPolicy(Request request, const Artifact &artifact) {
+  std::shared_ptr<const Grammar> grammar = std::move(request.grammar);
+  return std::make_unique<SamplingPolicy>(std::move(request), artifact, std::move(grammar));
 }
 
 } // namespace llmc

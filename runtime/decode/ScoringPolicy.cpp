@@ -7,7 +7,9 @@ namespace {
 class ScoringPolicy final : public DecodePolicy {
 public:
   explicit ScoringPolicy(Request request)
-      : DecodePolicy(std::move(request.prompt), /*reusesPrefix=*/false) {
+      : DecodePolicy(request), requested_(request.contextLength - 1), scored_(requested_) {
+    // Without a context it could take no prefix, and would only push those of others out.
+    reusesPrefix_ &= request.contextLength > 1;
     finishIfScored();
   }
 
@@ -17,8 +19,7 @@ public:
   }
   bool needsSteps() const override { return requested_ < footprint_.length; }
 
-  void ask(int64_t /*sequence*/, PositionRange positions, std::vector<SamplingSettings> & /*picks*/,
-           std::vector<int32_t> & /*bans*/) override {
+  void ask(int64_t /*sequence*/, PositionRange positions, PickPlan & /*plan*/) override {
     requested_ = positions.end;
   }
 
@@ -37,7 +38,7 @@ private:
       reason_ = FinishReason::Scored;
   }
 
-  int64_t requested_ = 0, scored_ = 0;
+  int64_t requested_, scored_;
 };
 
 } // namespace

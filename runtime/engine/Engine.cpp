@@ -56,6 +56,7 @@ Result<RequestId> Engine::submit(std::unique_ptr<DecodePolicy> policy,
   LLMC_TRY(failure_);
   open_[nextId_] = inbox;
   submitted_.emplace_back(nextId_, std::move(policy));
+  opened_.notify_all();
   return nextId_++;
 }
 
@@ -77,6 +78,11 @@ std::vector<Event> Engine::wait(Inbox &inbox, const StepObserver &observe) {
   return std::exchange(inbox.events_, {});
 }
 
+bool Engine::awaitWork(const Inbox &inbox, const std::stop_token &stop) {
+  std::unique_lock lock(mutex_);
+  return opened_.wait(lock, stop, [&] { return !open_.empty() || !inbox.events_.empty(); });
+}
+
 void Engine::step(std::unique_lock<std::mutex> &lock, const StepObserver &observe) {
   auto submitted = std::exchange(submitted_, {});
   const std::vector<RequestId> cancelled = std::exchange(cancelled_, {});
@@ -94,6 +100,7 @@ void Engine::step(std::unique_lock<std::mutex> &lock, const StepObserver &observ
     failAll(fail("a step was left unfinished, so the model must be loaded again"));
     throw;
   }
+  load_ = loop_->load();
   for (Event &event : events)
     deliver(std::move(event));
   if (!outcome.ok())
@@ -130,10 +137,9 @@ void Engine::releaseFollowers() {
   queue_->release(outcome);
 }
 
-int64_t Engine::pagesInUse() {
-  std::unique_lock lock(mutex_);
-  const Turn turn(*this, lock);
-  return loop_->pagesInUse();
+EngineLoad Engine::load() {
+  const std::lock_guard lock(mutex_);
+  return load_;
 }
 
 } // namespace llmc

@@ -6,6 +6,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <stop_token>
 #include <unordered_map>
 
 namespace llmc {
@@ -49,14 +50,17 @@ public:
   /// runs.
   std::vector<Event> wait(Inbox &inbox, const StepObserver &observe = {});
 
+  /// Sleeps until a request is open or the inbox has events. False if `stop` came first.
+  bool awaitWork(const Inbox &inbox, const std::stop_token &stop);
+
   /// Runs rank 0's steps until it calls releaseFollowers(), and returns the device's failure, if
   /// any.
   Status follow();
   /// Ends one follow() on each other rank.
   void releaseFollowers();
 
-  /// Those that open requests hold.
-  int64_t pagesInUse();
+  /// As the latest step left it.
+  EngineLoad load();
 
 private:
   class Turn;
@@ -76,6 +80,7 @@ private:
 
   std::mutex mutex_; ///< For the rest, and for every inbox. Never held during a step.
   std::condition_variable turnEnded_;
+  std::condition_variable_any opened_;
   bool turnIsTaken_ = false;
   int64_t turns_ = 0, waitingForTurn_ = 0;
   RequestId nextId_ = 0;
@@ -83,6 +88,7 @@ private:
   std::vector<std::pair<RequestId, std::unique_ptr<DecodePolicy>>> submitted_;
   std::vector<RequestId> cancelled_;
   Status failure_;
+  EngineLoad load_;
 };
 
 } // namespace llmc

@@ -25,6 +25,13 @@ struct StepReport {
   int64_t endedRequests = 0;
 };
 
+/// How full the engine is, on all replicas.
+struct EngineLoad {
+  int64_t runningRequests = 0;
+  int64_t pagesInUse = 0, pages = 0; ///< Those that only hold prefixes are not in use.
+  int64_t evictions = 0;             ///< So far.
+};
+
 /// Hears of a step as soon as the device has finished it.
 using StepObserver = std::function<void(const StepReport &)>;
 

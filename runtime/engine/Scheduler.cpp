@@ -19,6 +19,8 @@ void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedSte
     return !job->policy->needsSteps();
   });
 
+  constexpr std::chrono::milliseconds kPatience{1};
+  deadline_ = std::chrono::steady_clock::now() + kPatience;
   for (size_t index = 0; builder_.room(phase) > 0; ++index) {
     if (index == members_.size()) {
       Job *job = freeBatchSlots_.empty() ? nullptr : pull();
@@ -37,6 +39,10 @@ void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedSte
   step.report.phase = phase == Phase::Prefill && builder_.decodes() ? Phase::Decode : phase;
   step.report.tokens = builder_.sizes().tokens;
   step.report.sequences = builder_.sizes().sequences;
+}
+
+int64_t Scheduler::runningJobs() const {
+  return std::ranges::count_if(members_, [](const Job *job) { return !job->batchSlots.empty(); });
 }
 
 void Scheduler::commit(Job &job) {
@@ -66,7 +72,7 @@ bool Scheduler::admit(Job &job) {
       spare += std::ssize(other->batchSlots);
   SequenceState &state = policy.sequences().front().state;
   if (policy.reusesPrefix() && !job.distrustsPrefixes)
-    store_.match(state, reusableTokens(policy));
+    store_.match(state, policy.scope(), reusableTokens(policy));
   now.length = policy.wanted(0).end;
   if (!store_.hasRoomFor(now, state, spare)) {
     store_.release(state);
@@ -103,6 +109,8 @@ void Scheduler::remove(Job &job) {
 
 bool Scheduler::scheduleJob(size_t index, PlannedStep &step) {
   DecodePolicy &policy = *members_[index]->policy;
+  if (!policy.isReadyBy(deadline_))
+    return true;
   const std::span sequences = policy.sequences();
   if (sequences.size() > 1 && sequences[1].state.length == 0) {
     // After an eviction, the first sequence computes the prompt for them all.
@@ -134,18 +142,22 @@ bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, 
   for (size_t victim = members_.size() - 1; !store_.canReserve(sequence.state, end); --victim) {
     if (victim == index)
       return false;
+    evictions_ += !members_[victim]->batchSlots.empty();
     evict(*members_[victim]);
   }
   store_.reserve(sequence.state, end, builder_.pageCopies());
 
-  picks_.clear();
-  bans_.clear();
+  PickPlan plan;
   const PositionRange asked{wanted.begin, end};
   if (asked.size() > 0)
-    policy.ask(number, asked, picks_, bans_);
-  StepRun run{
-      job.batchSlots[sequence.slotIndex], sequence.tokens, sequence.state, picks_, {}, bans_};
-  if (!picks_.empty() && !std::exchange(sequence.slotHasSeenTokens, true))
+    policy.ask(number, asked, plan);
+  StepRun run{job.batchSlots[sequence.slotIndex],
+              sequence.tokens,
+              sequence.state,
+              plan,
+              {},
+              policy.scope().adapter};
+  if (!plan.picks.empty() && !std::exchange(sequence.slotHasSeenTokens, true))
     run.seenTokens = sequence.seen;
   const ResultPlace place = builder_.add(run);
   if (asked.size() > 0) {

@@ -50,6 +50,9 @@ public:
   /// Takes back all that the job holds, if anything.
   void remove(Job &job);
 
+  int64_t runningJobs() const;
+  int64_t evictions() const { return evictions_; }
+
   /// The tokens of a job's first sequence whose state it could take from a prefix.
   static std::span<const int32_t> reusableTokens(DecodePolicy &policy);
 
@@ -66,9 +69,9 @@ private:
   StateStore store_;
   std::vector<int32_t> freeBatchSlots_;
   std::vector<Job *> members_; ///< In the order of arrival. Those with batch slots come first.
-  // Of the run being added.
-  std::vector<SamplingSettings> picks_;
-  std::vector<int32_t> bans_;
+  int64_t evictions_ = 0;
+  /// Of the step being planned. A policy that is not ready by then sits it out.
+  std::chrono::steady_clock::time_point deadline_;
 };
 
 } // namespace llmc

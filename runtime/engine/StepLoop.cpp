@@ -42,7 +42,6 @@ Status StepLoop::step(const StepObserver &observe) {
   else
     plan(lastPhase_);
   const bool hasWork = queue_.hasWork();
-  assert(hasWork || queue_.inFlight() > 0 || jobs_.empty());
   if (hasWork)
     LLMC_TRY(queue_.submit(lastPhase_));
 
@@ -89,9 +88,10 @@ Job *StepLoop::pullFor(size_t replica) {
       return nullptr;
     const auto rank = [&](size_t index) {
       StateStore &store = replicas_[index].scheduler.store();
-      return std::tuple(replicas_[index].load,
-                        -store.matchLength(Scheduler::reusableTokens(*job->policy)),
-                        index != replica);
+      return std::tuple(
+          replicas_[index].load,
+          -store.matchLength(job->policy->scope(), Scheduler::reusableTokens(*job->policy)),
+          index != replica);
     };
     size_t chosen = 0;
     for (size_t index = 1; index < replicas_.size(); ++index)
@@ -201,13 +201,18 @@ void StepLoop::end(Job &job, const Result<FinishReason> &reason) {
   jobs_.erase(event.id);
 }
 
-int64_t StepLoop::pagesInUse() const {
-  int64_t pages = 0;
-  for (const Replica &replica : replicas_)
-    for (size_t group = 0; group < replica.scheduler.store().groups(); ++group)
-      pages += replica.scheduler.store().pool(group).capacity() -
-               replica.scheduler.store().pool(group).available();
-  return pages;
+EngineLoad StepLoop::load() const {
+  EngineLoad load;
+  for (const Replica &replica : replicas_) {
+    load.runningRequests += replica.scheduler.runningJobs();
+    load.evictions += replica.scheduler.evictions();
+    for (size_t group = 0; group < replica.scheduler.store().groups(); ++group) {
+      const PagePool &pool = replica.scheduler.store().pool(group);
+      load.pages += pool.capacity();
+      load.pagesInUse += pool.capacity() - pool.available();
+    }
+  }
+  return load;
 }
 
 } // namespace llmc

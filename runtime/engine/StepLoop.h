@@ -26,8 +26,7 @@ public:
   Status step(const StepObserver &observe);
   std::vector<Event> takeEvents() { return std::exchange(events_, {}); }
 
-  /// On all replicas. Those that only hold prefixes do not count.
-  int64_t pagesInUse() const;
+  EngineLoad load() const;
 
 private:
   struct Replica {

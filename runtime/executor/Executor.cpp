@@ -4,6 +4,7 @@
 #include "runtime/checkpoint/LoadWeights.h"
 #include "runtime/checkpoint/ModelIdentity.h"
 #include "runtime/collectives/Channels.h"
+#include "runtime/executor/AddAdapters.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/executor/ProgramRunner.h"
 
@@ -83,13 +84,9 @@ public:
       return fail("{} has no train step; compile the model with --train lora or --train full",
                   artifactPath.string());
     LLMC_ASSIGN(WeightOrigin origin, openWeights(artifact_, artifactPath, options));
-    const bool trainsFactors = options.training && artifact_.training.kind == TrainingKind::Lora;
-    LLMC_TRY(checkModuleIn(options.adapter, artifact_.source));
-    if (!options.adapter.empty() && !trainsFactors) {
-      LLMC_ASSIGN(origin.source,
-                  makeMergedSource(std::move(origin.source), options.adapter, artifact_,
-                                   origin.checkpoint ? &*origin.checkpoint : nullptr));
-    }
+    LLMC_ASSIGN(origin.source,
+                addAdapters(std::move(origin.source), artifact_,
+                            origin.checkpoint ? &*origin.checkpoint : nullptr, options));
     checkpointFolder_ = origin.folder;
     const std::string name = artifactPath.string();
     LLMC_TRY(checkTriple(artifact_).within(name));

@@ -46,6 +46,11 @@ public:
   virtual void timeCommands(CommandTimer timer) = 0;
 };
 
+struct NamedAdapter {
+  std::string name;
+  std::filesystem::path folder;
+};
+
 struct LoadOptions {
   std::filesystem::path weights; ///< Replaces the folder that the artifact remembers.
   bool randomWeights = false;
@@ -57,8 +62,10 @@ struct LoadOptions {
   std::function<void(int64_t loadedBytes, int64_t totalBytes)> progress;
   /// Loads what the training programs need, in place of what the serving ones do.
   bool training = false;
-  /// A PEFT adapter, merged into the weights. Training LoRA factors leaves it to the caller.
+  /// A PEFT adapter for the requests that name none. It takes slot 0 if it fits there, and is else
+  /// merged into the weights. Training LoRA factors leaves it to the caller.
   std::filesystem::path adapter;
+  std::vector<NamedAdapter> namedAdapters; ///< For serving. They take the slots from 1 on.
 };
 
 Result<std::unique_ptr<Executor>> loadExecutor(const std::filesystem::path &artifactPath,

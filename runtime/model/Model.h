@@ -23,17 +23,27 @@ public:
   /// Only while no request is open may its device be used, or its commands be timed.
   Executor &executor() { return *executor_; }
   Engine &engine() { return *engine_; }
-  const RequestParser &parser() const { return *parser_; }
+  /// That of the requests which name no adapter.
+  const RequestParser &parser() const { return *parsers_.front(); }
+  /// Gives `base` the slot of the adapter that its settings name, and returns that one's parser.
+  Result<const RequestParser *> parserFor(Request &base) const;
+  /// `base`, with the prompt and the settings that `object` has.
+  Result<Request> parse(OrderedJson object, Request base) const;
+  const std::vector<std::string> &adapterNames() const { return adapterNames_; }
   /// The checkpoint's generation settings. Scoring does without, so a failure waits here.
   const Result<GenerationSettings> &defaults() const { return defaults_; }
 
 private:
   explicit Model(std::unique_ptr<Executor> executor);
 
+  Status addParser(const std::filesystem::path &adapter, const LoadOptions &options,
+                   const TextOptions &text);
+
   // Each member borrows from those above it.
   std::unique_ptr<Executor> executor_;
   Result<GenerationSettings> defaults_;
-  std::optional<RequestParser> parser_;
+  std::vector<std::string> adapterNames_;               ///< From slot 1 on.
+  std::vector<std::shared_ptr<RequestParser>> parsers_; ///< By slot.
   std::unique_ptr<Engine> engine_;
 };
 

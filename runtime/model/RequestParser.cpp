@@ -1,5 +1,6 @@
 #include "runtime/model/RequestParser.h"
 
+#include "runtime/model/ReplyRules.h"
 #include "runtime/text/Conversation.h"
 #include "runtime/text/Unicode.h"
 
@@ -44,7 +45,71 @@ Result<Request> RequestParser::fromPrompt(std::string_view text, OrderedJson cha
   }
   LLMC_TRY(tokenizer_.status());
   LLMC_ASSIGN(base.prompt, tokenizer()->encodePrompt(text));
-  return base;
+  return constrain(std::move(base), {});
+}
+
+Result<Request> RequestParser::fromTokens(std::vector<int32_t> tokens, Request base) const {
+  base.prompt = std::move(tokens);
+  return constrain(std::move(base), {});
+}
+
+const Result<RequestParser::Template> &RequestParser::loadTemplate() const {
+  const auto load = [this]() -> Result<Template> {
+    LLMC_TRY(tokenizer_.status());
+    LLMC_ASSIGN(auto chat, loadChatTemplate(source_));
+    const ReplyFormat &format = replyFormatOf(*chat);
+    std::vector<int32_t> marks = specialMarksOf(format, *tokenizer());
+    std::erase_if(marks, [&](int32_t mark) { return mark >= vocabulary_; });
+    return Template{std::move(chat), &format, std::move(marks)};
+  };
+  std::call_once(loadsTemplate_, [&] { template_.emplace(load()); });
+  return *template_;
+}
+
+Result<Request> RequestParser::constrain(Request request, const OrderedJson &tools) const {
+  request.tokenizer = tokenizer();
+  if (request.use == PromptUse::Scoring)
+    return request;
+  LLMC_ASSIGN(const std::optional<Pattern> pattern,
+              replyPatternOf(request.reply, tools, request.settings));
+  if (!pattern)
+    return request;
+  const bool mustCall = request.settings.toolChoice.kind == ToolChoice::Kind::Required;
+  const char *key = mustCall ? "tools" : "response_format";
+  LLMC_TRY(tokenizer_.status().within(key));
+  std::call_once(makesGrammars_, [this] {
+    const Result<Template> &chat = loadTemplate();
+    grammars_.emplace(*tokenizer(), vocabulary_, chat.ok() ? chat->marks : std::vector<int32_t>());
+  });
+  LLMC_ASSIGN(request.grammar, grammars_->compile(*pattern).within(key));
+  return request;
+}
+
+/// As in training, text is encoded in its context, unless a token would then span the seam.
+Status RequestParser::appendCompletion(Request &request, std::string_view prompt,
+                                       const OrderedJson &completion) const {
+  if (request.use != PromptUse::Scoring)
+    return fail("it is for scoring");
+  if (request.prompt.empty())
+    return fail("the prompt before it is empty");
+  request.contextLength = std::ssize(request.prompt);
+  if (!completion.is_string()) {
+    LLMC_ASSIGN(const auto tokens, readTokenIds(Json(completion), vocabulary_));
+    request.prompt.insert(request.prompt.end(), tokens.begin(), tokens.end());
+    return {};
+  }
+  LLMC_TRY(tokenizer_.status());
+  const auto &text = completion.get_ref<const std::string &>();
+  if (!prompt.empty()) {
+    LLMC_ASSIGN(auto whole, tokenizer()->encodePrompt(std::string(prompt).append(text)));
+    if (std::ranges::mismatch(request.prompt, whole).in1 == request.prompt.end()) {
+      request.prompt = std::move(whole);
+      return {};
+    }
+  }
+  LLMC_ASSIGN(const auto tokens, tokenizer()->encode(text, false));
+  request.prompt.insert(request.prompt.end(), tokens.begin(), tokens.end());
+  return {};
 }
 
 Result<Request> RequestParser::fromConversation(OrderedJson object, Request base) const {
@@ -55,53 +120,72 @@ Result<Request> RequestParser::fromConversation(OrderedJson object, Request base
       return fail(R"(unknown key {}; a conversation has "messages", "tools" and )"
                   R"("chat_template_kwargs")",
                   excerpt(field.key()));
-  LLMC_ASSIGN(const Conversation conversation, readConversation(std::move(object), chat_.system));
-
-  LLMC_TRY(tokenizer_.status());
-  std::call_once(loadsTemplate_, [this] { template_.emplace(loadChatTemplate(source_)); });
-  LLMC_TRY(template_->status());
+  LLMC_ASSIGN(Conversation conversation, readConversation(std::move(object), chat_.system));
+  const Result<Template> &loaded = loadTemplate();
+  LLMC_TRY(loaded.status());
+  escapeUsersText(conversation, *tokenizer());
   const bool addGenerationPrompt = base.use == PromptUse::Generation || !conversation.finished();
-  LLMC_ASSIGN(const std::string text, (**template_)->render(conversation, addGenerationPrompt));
-  LLMC_ASSIGN(base.prompt, tokenizer()->encode(text, false));
+  LLMC_ASSIGN(const std::string text, loaded->chat->render(conversation, addGenerationPrompt));
+  LLMC_ASSIGN(base.prompt, tokenizer()->encodeRendered(text));
   base.continuesPrompt = false;
-  return base;
+  base.reply = replySyntaxOf(*loaded->format, text, conversation.tools, base.settings);
+  const ReplyFormat &format = *loaded->format;
+  std::ranges::copy_if(loaded->marks, std::back_inserter(base.shownSpecials), [&](int32_t mark) {
+    const std::string_view shown = tokenizer()->specialText(mark);
+    return base.reply.mostCalls > 0 || shown == format.thoughtOpen || shown == format.thoughtClose;
+  });
+  return constrain(std::move(base), conversation.tools);
 }
 
-Result<Request> RequestParser::fromJson(std::string_view line, Request base) const {
-  LLMC_ASSIGN(OrderedJson object, parseOrderedJsonLine(line));
+Status RequestParser::readSettings(const OrderedJson &object, GenerationSettings &settings) {
   if (!object.is_object())
     return fail(R"(expected an object such as {{"prompt": "Hello"}}, found {})",
                 orderedJsonExcerpt(object));
+  for (const auto &[key, value] : object.items())
+    if (!givesPrompt(key) && !isConversationKey(key) && key != "completion")
+      LLMC_TRY(settings.set(key, value));
+  return {};
+}
 
-  std::string form;
-  OrderedJson chat = OrderedJson::object();
-  for (auto &[key, value] : object.get_ref<OrderedJson::object_t &>()) {
-    if (!givesPrompt(key) && !isConversationKey(key)) {
-      LLMC_TRY(base.settings.set(key, Json(value)));
-    } else if (!value.is_null()) {
-      if (givesPrompt(key) && !form.empty())
-        return fail(R"(the request has both "{}" and "{}"; give one)", form, key);
-      if (givesPrompt(key))
-        form = key;
-      if (isConversationKey(key))
-        chat[key] = std::move(value);
-    }
-  }
-  if (form.empty())
-    return fail(R"(the request has none of "prompt", "tokens" and "messages")");
+Result<Request> RequestParser::fromForm(const std::string &form, const OrderedJson &value,
+                                        OrderedJson chat, Request base) const {
   if (!chat.empty() && (form == "tokens" || (form == "prompt" && !chat_.wrapsPrompts)))
     return fail(R"("{}" is for a chat template, which needs "messages", or "prompt" and --chat)",
                 chat.begin().key());
-
-  const OrderedJson &value = object.at(form);
-  if (form == "prompt" && !value.is_string())
-    return fail("prompt: expected a string, found {}", orderedJsonExcerpt(value));
   if (form == "messages")
     return fromConversation(std::move(chat), std::move(base));
-  if (form == "prompt")
-    return fromPrompt(value.get_ref<const std::string &>(), std::move(chat), std::move(base));
-  LLMC_ASSIGN(base.prompt, readTokenIds(Json(value), vocabulary_));
-  return base;
+  if (form == "tokens") {
+    LLMC_ASSIGN(auto tokens, readTokenIds(Json(value), vocabulary_));
+    return fromTokens(std::move(tokens), std::move(base));
+  }
+  if (!value.is_string())
+    return fail("prompt: expected a string, found {}", orderedJsonExcerpt(value));
+  return fromPrompt(value.get_ref<const std::string &>(), std::move(chat), std::move(base));
+}
+
+Result<Request> RequestParser::fromObject(OrderedJson object, Request base) const {
+  std::string form;
+  OrderedJson chat = OrderedJson::object(), completion;
+  for (auto &[key, value] : object.get_ref<OrderedJson::object_t &>()) {
+    if (value.is_null())
+      continue;
+    if (givesPrompt(key) && !form.empty())
+      return fail(R"(the request has both "{}" and "{}"; give one)", form, key);
+    if (givesPrompt(key))
+      form = key;
+    if (isConversationKey(key))
+      chat[key] = std::move(value);
+    if (key == "completion")
+      completion = std::move(value);
+  }
+  if (form.empty())
+    return fail(R"(the request has none of "prompt", "tokens" and "messages")");
+  const OrderedJson &value = object.at(form);
+  LLMC_ASSIGN(Request request, fromForm(form, value, std::move(chat), std::move(base)));
+  const std::string prompt = form == "prompt" && request.continuesPrompt ? value : "";
+  if (!completion.is_null())
+    LLMC_TRY(appendCompletion(request, prompt, completion).within("completion"));
+  return request;
 }
 
 } // namespace llmc

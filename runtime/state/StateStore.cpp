@@ -9,6 +9,11 @@ namespace {
 
 constexpr size_t kBefore = SequenceState::kBefore, kAfter = SequenceState::kAfter;
 
+/// A scope's prefixes hang from a node of their own, which has no pages.
+std::array<int32_t, kPageSize> rootOf(PrefixScope scope) {
+  return {scope.adapter, static_cast<int32_t>(scope.salt), static_cast<int32_t>(scope.salt >> 32)};
+}
+
 PrefixTree::Tokens pageOfTokens(std::span<const int32_t> tokens, int64_t page) {
   return tokens.subspan(page * kPageSize).first<kPageSize>();
 }
@@ -48,11 +53,11 @@ bool StateStore::hasRoomFor(const Footprint &request, const SequenceState &state
   return true;
 }
 
-StateStore::Prefix StateStore::findPrefix(std::span<const int32_t> tokens) {
+StateStore::Prefix StateStore::findPrefix(PrefixScope scope, std::span<const int32_t> tokens) {
   Prefix prefix;
   std::vector<int64_t> gapEnds(groups()); // By group, one past the last page that it lacks.
-  PrefixTree::Node *node = nullptr;
-  for (int64_t pages = 1; pages * kPageSize <= std::ssize(tokens); ++pages) {
+  PrefixTree::Node *node = tree_.find(nullptr, rootOf(scope));
+  for (int64_t pages = 1; node && pages * kPageSize <= std::ssize(tokens); ++pages) {
     node = tree_.find(node, pageOfTokens(tokens, pages - 1));
     if (!node)
       break;
@@ -71,22 +76,23 @@ StateStore::Prefix StateStore::findPrefix(std::span<const int32_t> tokens) {
   return prefix;
 }
 
-void StateStore::match(SequenceState &state, std::span<const int32_t> tokens) {
+void StateStore::match(SequenceState &state, PrefixScope scope, std::span<const int32_t> tokens) {
   assert(state.pages.empty());
-  const Prefix prefix = findPrefix(tokens);
+  const Prefix prefix = findPrefix(scope, tokens);
   const int64_t pages = prefix.length / kPageSize;
   state = {.pages = std::vector<PageList>(groups()),
            .length = prefix.length,
            .committed = prefix.length,
            .sharesPrefixes = true,
-           .prefix = pages > 0 ? prefix.nodes[pages - 1] : nullptr};
-  PrefixTree::hold(state.prefix);
+           .prefix = pages > 0 ? prefix.nodes[pages - 1] : tree_.holdChild(nullptr, rootOf(scope))};
+  if (pages > 0)
+    PrefixTree::hold(state.prefix);
   state.checkpoints = {prefix.length, std::ssize(prefix.nodes) * kPageSize,
                        std::ssize(tokens) / kPageSize * kPageSize};
   for (size_t group = 0; group < groups(); ++group) {
     PageList &own = state.pages[group];
     if (isPerSequence(group)) {
-      own = {state.prefix ? state.prefix->pages[group] : 0, 0};
+      own = {state.prefix->pages[group], 0};
     } else {
       own.resize(pages);
       for (int64_t page = groups_[group].firstLivePage(prefix.length); page < pages; ++page)

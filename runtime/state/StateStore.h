@@ -11,6 +11,12 @@ struct PageCopy {
   int32_t group = 0, destination = 0, source = 0;
 };
 
+/// Equal tokens have equal state only under one adapter, and are shared only under one salt.
+struct PrefixScope {
+  int32_t adapter = 0;
+  uint64_t salt = 0;
+};
+
 /// What one sequence holds of a store. Only the store changes it. Empty, it holds nothing.
 struct SequenceState {
   static constexpr size_t kBefore = 0, kAfter = 1;
@@ -55,10 +61,12 @@ public:
   bool hasRoomFor(const Footprint &request, const SequenceState &state, int64_t spare) const;
 
   /// How many of `tokens` a new sequence would not have to compute.
-  int64_t matchLength(std::span<const int32_t> tokens) { return findPrefix(tokens).length; }
+  int64_t matchLength(PrefixScope scope, std::span<const int32_t> tokens) {
+    return findPrefix(scope, tokens).length;
+  }
   /// Starts an empty sequence from the longest prefix of `tokens` that the store still has. Only a
   /// sequence that starts so leaves prefixes of its own.
-  void match(SequenceState &state, std::span<const int32_t> tokens);
+  void match(SequenceState &state, PrefixScope scope, std::span<const int32_t> tokens);
 
   /// Where a step that would take the sequence to `end` should stop, to leave a checkpoint.
   int64_t nextStop(const SequenceState &state, int64_t end) const;
@@ -87,7 +95,7 @@ private:
     int64_t length = 0;                    ///< As far as all state does.
   };
 
-  Prefix findPrefix(std::span<const int32_t> tokens);
+  Prefix findPrefix(PrefixScope scope, std::span<const int32_t> tokens);
   bool isPerSequence(size_t group) const { return groups_[group].kind == StateKind::PerSequence; }
   bool mustCopyLastPage(const SequenceState &state, size_t group) const;
   void dropPages(size_t group, PageList &pages, int64_t begin, int64_t end);

@@ -67,7 +67,7 @@ ResultPlace StepBuilder::add(const StepRun &run) {
   using enum StepRole;
   const int64_t begin = run.state.committed, count = run.state.length - begin;
   const int64_t first = sizes_.tokens, known = std::ssize(run.tokens);
-  assert(count > 0 && begin + count <= known + 1 && std::ssize(run.picks) <= count);
+  assert(count > 0 && begin + count <= known + 1 && std::ssize(run.plan.picks) <= count);
   write(Tokens, 0, first, count, [&](int64_t at) {
     return begin + at < known ? run.tokens[begin + at] : -1 - run.batchSlot;
   });
@@ -75,6 +75,7 @@ ResultPlace StepBuilder::add(const StepRun &run) {
         [&](int64_t at) { return begin + at + 1 < known ? run.tokens[begin + at + 1] : 0; });
   write(Positions, 0, first, count, [&](int64_t at) { return begin + at; });
   write(TokensBefore, 0, first, count, [](int64_t at) { return at; });
+  write(Adapters, 0, first, count, [&](int64_t) { return run.adapter; });
   write(BatchSlots, 0, first, count, [&](int64_t) { return run.batchSlot; });
   write(Starts, 0, sizes_.sequences, 1, [&](int64_t) { return first; });
   write(LastRows, 0, sizes_.sequences, 1, [&](int64_t) { return first + count - 1; });
@@ -83,11 +84,14 @@ ResultPlace StepBuilder::add(const StepRun &run) {
 
   if (!run.seenTokens.empty())
     std::ranges::copy(run.seenTokens, changeTokenSet(run.batchSlot).begin());
-  const int32_t bans = run.bans.empty() ? 0 : writeBans(run);
-  auto row = static_cast<int32_t>(first + count - std::ssize(run.picks));
-  for (SamplingSettings settings : run.picks) {
+  const int32_t bans = run.plan.bans.empty() && run.plan.allowed.empty() ? 0 : writeBans(run);
+  const int32_t biases = run.plan.biases.empty() ? 0 : writeBiases(run);
+  auto row = static_cast<int32_t>(first + count - std::ssize(run.plan.picks));
+  for (SamplingSettings settings : run.plan.picks) {
     settings.batchSlot = row == first + count - 1 ? run.batchSlot : -1;
     settings.bans = bans;
+    settings.biases = biases;
+    settings.biasCount = static_cast<int>(run.plan.biases.size());
     picks_.push_back({row++, settings});
   }
 
@@ -133,14 +137,28 @@ std::span<uint32_t> StepBuilder::changeTokenSet(int64_t index) {
 
 int32_t StepBuilder::writeBans(const StepRun &run) {
   const auto index = static_cast<int32_t>(artifact_.maxBatch + run.batchSlot);
-  if (std::vector<int32_t> &sent = sentBans_[run.batchSlot]; !std::ranges::equal(sent, run.bans)) {
-    sent.assign(run.bans.begin(), run.bans.end());
-    const std::span banned = changeTokenSet(index);
-    std::ranges::fill(banned, 0);
-    for (const int32_t token : run.bans)
-      banned[token / 32] |= 1U << (token % 32);
-  }
+  const auto &[picks, bans, allowed, biases] = run.plan;
+  std::vector<int32_t> &sent = sentBans_[run.batchSlot];
+  if (allowed.empty() && sent == bans)
+    return index;
+  sent = allowed.empty() ? bans : std::vector<int32_t>();
+  const std::span banned = changeTokenSet(index);
+  std::ranges::fill(banned, 0);
+  std::ranges::transform(allowed, banned.begin(), std::bit_not());
+  for (const int32_t token : bans)
+    banned[token / 32] |= 1U << (token % 32);
   return index;
+}
+
+int32_t StepBuilder::writeBiases(const StepRun &run) {
+  assert(std::ssize(run.plan.biases) <= artifact_.biasesPerBatchSlot());
+  const int64_t first = 2 * (artifact_.maxBatch * ceilDiv(artifact_.vocabulary, 32) +
+                             run.batchSlot * artifact_.biasesPerBatchSlot());
+  std::memcpy(array(StepRole::SeenTokens) + first, run.plan.biases.data(),
+              run.plan.biases.size_bytes());
+  changedSeenTokens_.push_back(
+      layout_.rangeOf(StepRole::SeenTokens, 0, first, first + 2 * std::ssize(run.plan.biases)));
+  return static_cast<int32_t>(first);
 }
 
 void StepBuilder::pad(const StepSizes &padded) {
@@ -150,7 +168,7 @@ void StepBuilder::pad(const StepSizes &padded) {
     if (layout_.has(role, group))
       changedInputs_.push_back(layout_.rangeOf(role, group, 0, end));
   };
-  for (const StepRole role : {Tokens, Positions, Targets, TokensBefore})
+  for (const StepRole role : {Tokens, Positions, Targets, Adapters, TokensBefore})
     fill(role, 0, sizes_.tokens, padded.tokens, 0);
   fill(BatchSlots, 0, sizes_.tokens, padded.tokens, -1);
   fill(Starts, 0, sizes_.sequences, padded.sequences + 1, sizes_.tokens);

@@ -5,6 +5,17 @@
 
 namespace llmc {
 
+/// How to pick after the last positions of a run.
+struct PickPlan {
+  /// One for each. Only a pick after the run's very last position sees and changes what the batch
+  /// slot keeps.
+  std::vector<SamplingSettings> picks;
+  // These hold for all of them.
+  std::vector<int32_t> bans;         ///< Tokens that may not be picked.
+  std::span<const uint32_t> allowed; ///< Unless empty, a bit set of the only ones that may.
+  std::span<const TokenBias> biases;
+};
+
 /// One sequence's share of a step.
 struct StepRun {
   int32_t batchSlot = 0;
@@ -13,11 +24,9 @@ struct StepRun {
   std::span<const int32_t> tokens;
   const SequenceState &state; ///< The run is its reserved positions.
 
-  /// One for each of the run's last positions. Only a pick after its very last one sees and
-  /// changes what the batch slot keeps.
-  std::span<const SamplingSettings> picks;
+  const PickPlan &plan;
   std::span<const uint32_t> seenTokens; ///< Unless empty, replaces the slot's row of SeenTokens.
-  std::span<const int32_t> bans;        ///< The tokens that it may not pick.
+  int32_t adapter = 0;
 };
 
 /// Where a run's results will be.
@@ -30,7 +39,8 @@ struct ResultPlace {
 struct Pick {
   int32_t token = 0; ///< Or kNotFinite. Scoring picks none.
   float logprob = 0; ///< Of that token if it was asked for, or in scoring of the prompt's next.
-  std::span<const Candidate> candidates; ///< All kMaxCandidates, of which it asked for the first.
+  std::span<const Candidate>
+      candidates; ///< All kMaxCandidates, of which it asked for the first few.
 };
 
 /// A finished step's outputs. They are valid until the next step's are read.
@@ -87,6 +97,8 @@ private:
   std::span<uint32_t> changeTokenSet(int64_t index);
   /// Returns the row of SeenTokens that holds them.
   int32_t writeBans(const StepRun &run);
+  /// Returns the word of SeenTokens at which they start.
+  int32_t writeBiases(const StepRun &run);
   /// Also marks the per-step arrays as changed.
   void pad(const StepSizes &padded);
   /// Returns the outputs that they ask for.

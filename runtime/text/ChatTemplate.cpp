@@ -82,9 +82,10 @@ public:
   }
 
   bool mentions(std::string_view word) const override {
-    return source_.find(fmt::format("'{}'", word)) != std::string::npos ||
-           source_.find(fmt::format("\"{}\"", word)) != std::string::npos;
+    return contains(fmt::format("'{}'", word)) || contains(fmt::format("\"{}\"", word));
   }
+
+  bool contains(std::string_view text) const override { return source_.find(text) != source_.npos; }
 
 private:
   Result<std::string> run(const Conversation &conversation, bool addGenerationPrompt) const {
@@ -152,6 +153,11 @@ public:
   bool mentions(std::string_view word) const override {
     return (standard_.ok() && (*standard_)->mentions(word)) ||
            (toolUse_.ok() && (*toolUse_)->mentions(word));
+  }
+
+  bool contains(std::string_view text) const override {
+    return (standard_.ok() && (*standard_)->contains(text)) ||
+           (toolUse_.ok() && (*toolUse_)->contains(text));
   }
 
 private:

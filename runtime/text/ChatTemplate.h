@@ -22,6 +22,8 @@ public:
                                      bool addGenerationPrompt) const = 0;
   /// Whether the template's source has `word` in quotes, as it has any role of its own.
   virtual bool mentions(std::string_view word) const = 0;
+  /// Whether it has `text` anywhere.
+  virtual bool contains(std::string_view text) const = 0;
 };
 
 /// `specialTokens` is an object of strings, such as "bos_token", which the template sees.

@@ -1,5 +1,7 @@
 #include "runtime/text/Conversation.h"
 
+#include "runtime/text/Tokenizer.h"
+#include "runtime/text/Unicode.h"
 namespace llmc {
 namespace {
 
@@ -90,7 +92,33 @@ Status checkVariables(const OrderedJson &variables) {
   return {};
 }
 
+void escapeStrings(OrderedJson &value, const Tokenizer &tokenizer) {
+  // Rendering reports what is not UTF-8.
+  const auto escape = [&](const std::string &text) {
+    return checkUtf8(text).ok() ? tokenizer.escapeSpecials(text) : text;
+  };
+  if (value.is_string())
+    value = escape(value.get_ref<const std::string &>());
+  if (value.is_array())
+    for (OrderedJson &item : value)
+      escapeStrings(item, tokenizer);
+  if (!value.is_object())
+    return;
+  OrderedJson::object_t escaped;
+  for (auto &[key, member] : value.get_ref<OrderedJson::object_t &>()) {
+    escapeStrings(member, tokenizer);
+    escaped.emplace_back(escape(key), std::move(member));
+  }
+  value = std::move(escaped);
+}
+
 } // namespace
+
+void escapeUsersText(Conversation &conversation, const Tokenizer &tokenizer) {
+  for (OrderedJson &message : conversation.messages)
+    if (!isAmong(textAt(message, "role"), {"system", "developer", "assistant"}))
+      escapeStrings(message, tokenizer);
+}
 
 bool isConversationKey(std::string_view key) {
   return isAmong(key, {"messages", "tools", kVariablesKey});

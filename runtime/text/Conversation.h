@@ -5,6 +5,8 @@
 
 namespace llmc {
 
+class Tokenizer;
+
 /// Keys keep their written order, which templates print.
 struct Conversation {
   /// One object or more. Each has a "role" and no null member.
@@ -23,6 +25,10 @@ bool isConversationKey(std::string_view key);
 /// opens a conversation that has no system message.
 Result<Conversation> readConversation(OrderedJson object,
                                       const std::optional<std::string> &system = std::nullopt);
+
+/// Keeps the text of users and tools from becoming special tokens. What the template then renders
+/// is for Tokenizer::encodeRendered().
+void escapeUsersText(Conversation &conversation, const Tokenizer &tokenizer);
 
 OrderedJson chatMessage(std::string_view role, std::string_view content);
 

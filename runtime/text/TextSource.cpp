@@ -118,6 +118,13 @@ Result<TemplateTexts> readTemplateTexts(const TextSource &source) {
   return readFolderTemplates(source.checkpoint);
 }
 
+bool readsSameFiles(const TextSource &first, const TextSource &second) {
+  const Result<TemplateTexts> ours = readTemplateTexts(first), theirs = readTemplateTexts(second);
+  return first.tokenizerFolder() == second.tokenizerFolder() &&
+         first.settingsFolder() == second.settingsFolder() && ours.ok() && theirs.ok() &&
+         ours->standard == theirs->standard && ours->toolUse == theirs->toolUse;
+}
+
 Status writeOwnTextFiles(const TextSource &source, const fs::path &folder) {
   if (holds(source.adapter, kTokenizerFile))
     LLMC_TRY(mirror(source.adapter, {kTokenizerFile, "tokenizer.model", "vocab.json", "merges.txt"},

@@ -27,6 +27,9 @@ Result<TextSource> openTextSource(const std::filesystem::path &checkpoint,
                                   const std::filesystem::path &adapter,
                                   const std::filesystem::path &templateFile);
 
+/// For two sources with one checkpoint and one `chatTemplate`.
+bool readsSameFiles(const TextSource &first, const TextSource &second);
+
 /// The named templates that transformers picks from without being told a name.
 struct TemplateTexts {
   std::optional<std::string> standard, toolUse;

@@ -96,6 +96,14 @@ Result<std::vector<int32_t>> Tokenizer::encodePrompt(std::string_view text) cons
   return ids;
 }
 
+std::string Tokenizer::spell(std::span<const int32_t> ids) const {
+  const std::unique_ptr<TextStream> pieces = stream({});
+  std::string text;
+  for (const int32_t id : ids)
+    text.append(pieces->push(id)).append(specialText(id));
+  return text + pieces->finish();
+}
+
 Result<std::unique_ptr<Tokenizer>> parseTokenizer(std::string_view json) {
   return tokenizer::build(json, {});
 }

@@ -112,7 +112,7 @@ Result<EncodedRow> RowEncoder::fromText(std::string_view text) {
 Result<EncodedRow> RowEncoder::join(const std::string &prompt, std::string_view completion,
                                     bool addBos) {
   const auto encode = [&](std::string_view text) {
-    return addBos ? tokenizer_->encodePrompt(text) : tokenizer_->encode(text, false);
+    return addBos ? tokenizer_->encodePrompt(text) : tokenizer_->encodeRendered(text);
   };
   LLMC_ASSIGN(auto start, encode(prompt));
   LLMC_ASSIGN(auto whole, encode(std::string(prompt).append(completion)));
@@ -128,8 +128,8 @@ Result<EncodedRow> RowEncoder::encodeTurn(const TurnText &text, std::string_view
   if (text.promptIsWhole)
     return join(text.prompt, turn, false);
   // The cut may lie inside a token, which then belongs to the turn.
-  LLMC_ASSIGN(const auto start, tokenizer_->encode(text.prompt, false));
-  LLMC_ASSIGN(auto whole, tokenizer_->encode(std::string(text.prompt).append(turn), false));
+  LLMC_ASSIGN(const auto start, tokenizer_->encodeRendered(text.prompt));
+  LLMC_ASSIGN(auto whole, tokenizer_->encodeRendered(std::string(text.prompt).append(turn)));
   const int64_t promptLength = std::ranges::mismatch(start, whole).in1 - start.begin();
   return EncodedRow{std::move(whole), promptLength};
 }
@@ -175,6 +175,7 @@ Status RowEncoder::checkRole(const std::string &role) const {
 Result<Rows> RowEncoder::fromConversation(OrderedJson row) {
   LLMC_ASSIGN(Conversation conversation, readConversation(std::move(row), options_.system));
   LLMC_TRY(loadTokenizerOnce());
+  escapeUsersText(conversation, *tokenizer_);
   if (!template_) {
     LLMC_ASSIGN(template_, loadChatTemplate(options_.text, options_.clock));
   }

@@ -5,7 +5,12 @@ find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 file(GLOB_RECURSE scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 foreach(script IN LISTS scripts)
   string(REGEX REPLACE "test_([^/]*)\\.py$" "\\1" name e2e/${script})
-  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest -v ${script}
+  # The server's clients are in the environment that tools/setup makes.
+  set(python ${PROJECT_SOURCE_DIR}/.deps/venv/bin/python)
+  if(NOT name MATCHES "serving/" OR NOT EXISTS ${python})
+    set(python Python3::Interpreter)
+  endif()
+  add_test(NAME ${name} COMMAND ${python} -B -m unittest -v ${script}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(
     ${name} PROPERTIES LABELS e2e TIMEOUT 1800 SKIP_REGULAR_EXPRESSION "\nOK \\(skipped="

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from harness import ROOT, Fixture, LlmcTest, for_each
+from harness import ROOT, TOLERANCE, Fixture, LlmcTest, Word, for_each
 
 ADAPTERS = {
     path.name: Fixture(f"adapters/{path.name}")
@@ -34,7 +34,9 @@ class AdapterTest(LlmcTest):
 class Untied(AdapterTest):
     def check_loading_and_merging(self, adapter: Fixture) -> None:
         artifact = self.compile(base_of(adapter))
-        self.assert_scores(artifact, adapter, "--adapter", adapter.folder)
+        # The compiler makes room for it to run unmerged, if it can. The runtime alone merges it.
+        for program in ("llmc", "llmc-run"):
+            self.assert_scores(artifact, adapter, "--adapter", adapter.folder, program=program)
         self.assert_scores(artifact, adapter, "--weights", self.merge(artifact, adapter))
 
 
@@ -60,6 +62,59 @@ class Commands(AdapterTest):
         self.assert_refused(["whole model", "--weights"], *run, "--adapter", base_of(LLAMA).folder)
         other = ADAPTERS["gpt2-plain"].folder
         self.assert_refused(["c_attn", "matches nothing"], "bench", artifact, "--adapter", other)
+
+    def test_a_light_adapter_keeps_its_effect_in_bf16(self) -> None:
+        """Its changes are far below half of bf16's step, so the nearest value drops them."""
+        base, adapter = base_of(LLAMA), self.copy(LLAMA, "light")
+        alpha = json.loads((adapter / "adapter_config.json").read_text())["lora_alpha"]
+        self.edit_json(adapter / "adapter_config.json", lora_alpha=alpha / 1000)
+        path = self.requests(row["tokens"] for row in base.expected["score"])
+
+        def scores(artifact: Path, *flags: Word, program: str = "llmc-run") -> list[float]:
+            lines = self.lines("score", artifact, "--input", path, *flags, program=program)
+            return [logprob for line in lines for logprob in line["logprobs"]]
+
+        exact, rounded = self.compile(base), self.compile(base, dtype="bf16", name="bf16.llmc")
+        effect = [
+            a - b for a, b in zip(scores(exact, "--adapter", adapter), scores(exact), strict=True)
+        ]
+        self.llmc("merge", base.folder, "--adapter", adapter, "-o", "merged")
+        for way, before, after in (
+            ("unmerged", rounded, scores(rounded, "--adapter", adapter, program="llmc")),
+            ("merged on loading", rounded, scores(rounded, "--adapter", adapter)),
+            ("merged", exact, scores(exact, "--weights", "merged")),
+        ):
+            changes = [a - b for a, b in zip(after, scores(before), strict=True)]
+            kept = sum(a * b for a, b in zip(changes, effect, strict=True)) / sum(
+                b * b for b in effect
+            )
+            self.assertAlmostEqual(kept, 1, delta=0.3, msg=way)
+
+    def test_requests_of_one_batch_name_their_adapters(self) -> None:
+        other = ADAPTERS["llama-other"]
+        flags = ("--adapters", 2, "--lora-rank", 16, "--lora-targets", "all-linear")
+        artifact = self.compile(base_of(LLAMA), *flags)
+        named = ("--adapter", f"a={LLAMA.folder}", "--adapter", f"b={other.folder}")
+        rows = [
+            (name, each.expected["score"][-1])
+            for name, each in (("a", LLAMA), (None, base_of(LLAMA)), ("b", other))
+        ]
+        path = self.requests({"tokens": row["tokens"], "adapter": name} for name, row in rows)
+        lines = self.lines("score", artifact, "--input", path, *named, program="llmc-run")
+        for line, (_, row) in zip(lines, rows, strict=True):
+            for got, wanted in zip(line["logprobs"], row["logprobs"], strict=True):
+                self.assertAlmostEqual(got, wanted, delta=TOLERANCE)
+        self.assert_refused(['"b"', "loaded"], "score", artifact, "--input", path, *named[:2])
+        dora = ADAPTERS["dora"]
+        self.assert_refused(
+            ["DoRA"],
+            "score",
+            base_of(dora).folder,
+            "--prompt",
+            "a",
+            "--adapter",
+            f"a={dora.folder}",
+        )
 
     def test_merging_keeps_the_other_files_and_the_type(self) -> None:
         base, merged = base_of(LLAMA).folder, self.scratch / "new/merged"

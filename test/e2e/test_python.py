@@ -15,6 +15,7 @@ from pathlib import Path
 
 import python_package
 from harness import NEW_TOKENS, ROOT, TOLERANCE, Fixture, LlmcTest
+from serving.server import teach_to_chat
 
 LLAMA = Fixture("llama")
 TEXT = LLAMA.expected["text"]
@@ -146,6 +147,53 @@ class Package(LlmcTest):
         self.assertEqual(answer.cached_tokens, 32)
         streamed += [token for piece in stream for token in piece.tokens]
         self.assertEqual(streamed, first["greedy"])
+
+    def test_the_tokenizer_and_a_completions_score(self) -> None:
+        tokens = self.model.tokenize("the cat sat")
+        self.assertEqual(self.model.detokenize(tokens), "the cat sat")
+        whole, end = self.model.score(tokens), self.model.score("the cat", " sat")
+        self.assertEqual((end.tokens, len(end.logprobs)), (tokens, 3))
+        self.assertAlmostEqual(sum(end.logprobs), sum(whole.logprobs[-3:]), delta=TOLERANCE)
+
+    def test_formats_biases_and_alternatives(self) -> None:
+        settings = {
+            "response_format": {"type": "regex", "regex": "[0-9]{4}"},
+            "logit_bias": {7: 100},
+            "top_logprobs": 2,
+        }
+        answer = self.model.generate("the cat", **settings)
+        self.assertEqual((answer.text, answer.finish_reason), ("7777", "stop"))
+        self.assertEqual([len(top) for top in answer.top_logprobs], [2] * 4)
+        streamed = [
+            each for piece in self.model.stream("the cat", **settings) for each in piece.logprobs
+        ]
+        self.assertEqual(streamed, answer.logprobs)
+
+    def test_tools_and_named_adapters(self) -> None:
+        folder = self.copy(LLAMA)
+        teach_to_chat(folder)
+        artifact = llmc.compile(
+            folder,
+            self.scratch / "model.llmc",
+            dtype="f32",
+            adapters=1,
+            lora_targets="all-linear",
+            target="cpu",
+        )
+        adapter = Fixture("adapters/llama-plain")
+        with llmc.Model(artifact, adapters={"own": adapter.folder}) as model:
+            row = adapter.expected["score"][-1]
+            self.assertAlmostEqual(
+                model.score(row["tokens"], adapter="own").logprobs[-1],
+                row["logprobs"][-1],
+                delta=TOLERANCE,
+            )
+            chat = {
+                "messages": [{"role": "user", "content": "hi"}],
+                "tools": [{"function": {"name": "f"}}],
+            }
+            [call] = model.generate(chat, tool_choice="required").message["tool_calls"]
+        self.assertEqual(call["function"], {"name": "f", "arguments": {}})
 
     def test_a_forked_child_is_refused_and_may_drop_the_model(self) -> None:
         printed = self.script(f"""

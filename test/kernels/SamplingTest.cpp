@@ -25,6 +25,7 @@ struct Row {
   Numbers logits;
   SamplingSettings settings;
   std::set<int> seen, banned;
+  std::vector<TokenBias> biases;
 };
 
 Numbers probabilities(const Numbers &scores) {
@@ -47,6 +48,8 @@ Numbers filteredScores(const Row &row) {
     for (double &score : scores)
       score = std::log(score);
   }
+  for (const auto [token, bias] : row.biases)
+    scores[token] += bias;
   for (const int token : row.seen)
     scores[token] *=
         scores[token] < 0 ? settings.repetitionPenalty : 1.0 / settings.repetitionPenalty;
@@ -104,7 +107,7 @@ std::vector<Ranked> ranking(const Row &row) {
 }
 
 /// Tokens whose keys differ by no more than rounding may change places.
-void expectCandidates(const Row &row, const Candidate *actual) {
+void expectCandidates(const Row &row, const Candidate *actual, bool hasKeys = true) {
   const std::vector<Ranked> ranked = ranking(row);
   const double temperature = row.settings.temperature == 0 ? 1 : row.settings.temperature;
   for (int place = 0; place < row.settings.candidates; ++place) {
@@ -121,7 +124,8 @@ void expectCandidates(const Row &row, const Candidate *actual) {
     const double tolerance = 2 * summationError(std::ssize(row.logits)) / temperature +
                              16 * roundingError(DataType::F32) * (std::abs(same->score) + 8);
     ASSERT_NEAR(candidate.score, same->score, tolerance);
-    ASSERT_NEAR(candidate.key, same->key, tolerance);
+    if (hasKeys)
+      ASSERT_NEAR(candidate.key, same->key, tolerance);
     ASSERT_NEAR(same->key, ranked[place].key, 2 * tolerance);
     if (same->key == ranked[place].key)
       ASSERT_EQ(candidate.token, ranked[place].token);
@@ -169,9 +173,13 @@ public:
     const int64_t rows = std::ssize(rows_);
     Numbers logits;
     std::vector<SamplingSettings> settings;
+    int biasWord = static_cast<int>(2 * batchSlots_ * ceilDiv(vocabulary_, 32));
     for (const Row &row : rows_) {
       logits.insert(logits.end(), row.logits.begin(), row.logits.end());
       settings.push_back(row.settings);
+      settings.back().biases = biasWord;
+      settings.back().biasCount = static_cast<int>(row.biases.size());
+      biasWord += 2 * settings.back().biasCount;
     }
     operands_ = {Operand::updated(Operand::input(logits, DataType::F32)),
                  Operand::input(settings),
@@ -203,7 +211,12 @@ public:
         expectCandidates(row, &candidates[index * kMaxCandidates]);
         continue;
       }
-      const int token = ranking(row)[0].token;
+      const bool isForced = row.settings.forcedToken > 0;
+      const int token = isForced ? row.settings.forcedToken - 1 : ranking(row)[0].token;
+      // They are what a greedy beam with no penalty or ban would report.
+      expectCandidates(
+          {row.logits, {.repetitionPenalty = 1, .candidates = row.settings.alternatives}},
+          &candidates[index * kMaxCandidates + 1], /*hasKeys=*/false);
       EXPECT_EQ(picked()[index], token);
       if (row.settings.reportsLogprob) {
         const double logprob = std::log(probabilities(row.logits)[token]);
@@ -212,6 +225,8 @@ public:
                     2 * summationError(vocabulary_) +
                         16 * roundingError(DataType::F32) * (8 - logprob));
       }
+      if (isForced)
+        continue;
       if (row.settings.batchSlot >= 0)
         lastTokens[row.settings.batchSlot] = token;
       if (row.settings.repetitionPenalty != 1)
@@ -233,6 +248,8 @@ private:
       if (row.settings.batchSlot >= 0)
         add(row.settings.batchSlot, row.seen);
       add(row.settings.bans, row.banned);
+      for (const auto [token, bias] : row.biases)
+        bits.insert(bits.end(), {static_cast<uint32_t>(token), std::bit_cast<uint32_t>(bias)});
     }
     return bits;
   }
@@ -292,6 +309,30 @@ TEST_P(KernelTest, APicksLogprobIsTheModelsOwnWhateverTheFilters) {
   sampler.ban();
   for (const Filters &filters : kFilters)
     sampler.add(filters).settings.reportsLogprob = 1;
+  sampler.check();
+}
+
+TEST_P(KernelTest, AlternativesAndForcedPicksSeeTheModelsOwnLogits) {
+  Sampler sampler(*this, kVocabulary);
+  for (const int forced : {0, 1, int{kVocabulary}})
+    for (const int alternatives : {0, 1, 20}) {
+      SamplingSettings &settings = sampler.add({.topK = 5, .penalty = 1.5}).settings;
+      settings.reportsLogprob = 1;
+      settings.alternatives = alternatives;
+      settings.forcedToken = forced;
+      sampler.ban();
+    }
+  sampler.check();
+}
+
+TEST_P(KernelTest, BiasesComeBeforeThePenaltyAndTheFilters) {
+  Sampler sampler(*this, kVocabulary);
+  for (const Filters &filters : {Filters{.temperature = 0}, kFilters[1], kFilters[10]})
+    for (const int stride : {1, 400}) {
+      Row &row = sampler.add(filters);
+      for (int token = 0; token < kVocabulary; token += stride)
+        row.biases.push_back({token, static_cast<float>(15 - token % 29)});
+    }
   sampler.check();
 }
 

@@ -1,11 +1,13 @@
 // The flags of the commands that llmc and llmc-run share.
 #include "tools/cli/Bench.h"
+#include "tools/cli/Chat.h"
 #include "tools/cli/CommandLine.h"
 #include "tools/cli/Flags.h"
 #include "tools/cli/Merge.h"
 #include "tools/cli/RankProcess.h"
 #include "tools/cli/Run.h"
 #include "tools/cli/Score.h"
+#include "tools/cli/Serve.h"
 #include "tools/cli/Train.h"
 #include "tools/cli/Tune.h"
 #include "tools/report/Inspect.h"
@@ -39,14 +41,18 @@ void addThreads(CLI::App &command, int &threads) {
   addCount(command, "--threads", threads, "CPU threads (default: every core)");
 }
 
+void addTemplateFlag(CLI::App &command, std::string &file) {
+  addName(command, "--chat-template", file, "FILE",
+          "A Jinja chat template, in place of the checkpoint's");
+}
+
 void addChatFlags(CLI::App &command, ChatOptions &chat, std::string &templateFile,
                   const std::string &help) {
   command.add_flag("--chat", chat.wrapsPrompts, help);
   command.add_option_function<std::string>(
       "--system", [&chat](const std::string &text) { chat = {true, text}; },
       "A system message; implies --chat");
-  addName(command, "--chat-template", templateFile, "FILE",
-          "A Jinja chat template, in place of the checkpoint's");
+  addTemplateFlag(command, templateFile);
 }
 
 void addLoadingFlags(CLI::App &command, ModelOptions &model) {
@@ -55,12 +61,26 @@ void addLoadingFlags(CLI::App &command, ModelOptions &model) {
       addName(command, "--weights", model.weights, "DIR", "The checkpoint, if it has moved");
   command.add_flag("--random-weights", model.randomWeights, "Use seeded random weights")
       ->excludes(weights);
-  addName(command, "--adapter", model.adapter, "DIR", "A PEFT LoRA adapter to apply");
   addThreads(command, model.threads);
 }
 
 void addModelFlags(CLI::App &command, ModelOptions &model) {
   addLoadingFlags(command, model);
+  const auto takeAdapters = [&model](const std::vector<std::string> &values) {
+    for (const std::string &value : values) {
+      const size_t equals = value.find('=');
+      if (std::error_code ignored;
+          equals != std::string::npos && !std::filesystem::exists(value, ignored))
+        model.namedAdapters.push_back({value.substr(0, equals), value.substr(equals + 1)});
+      else if (value.empty() || !std::exchange(model.adapter, value).empty())
+        throw CLI::ValidationError("--adapter", value.empty() ? "expected a name, found ''"
+                                                              : "give several as NAME=DIR");
+    }
+  };
+  addRepeated(command, "--adapter",
+              "A PEFT LoRA adapter to apply; with NAME=, only to the requests that name it",
+              takeAdapters)
+      ->type_name("[NAME=]DIR");
   addCount(command, "--cache-tokens", model.cacheTokens,
            "Positions in the KV cache (default: from free memory)");
 }
@@ -87,6 +107,10 @@ void addSamplingFlags(CLI::App &command, SettingFlags &flags) {
                     "Drop tokens less than X times as likely as the best; 0 is off");
   addSetting<float>(command, flags, "--repetition-penalty", &Settings::repetitionPenalty,
                     "Above 1, discourages tokens that already occur");
+  addSetting<float>(command, flags, "--frequency-penalty", &Settings::frequencyPenalty,
+                    "Taken off a logit for each time that the answer has its token");
+  addSetting<float>(command, flags, "--presence-penalty", &Settings::presencePenalty,
+                    "Taken off it once, if the answer has it");
   addSetting<int64_t>(command, flags, "--no-repeat-ngram-size", &Settings::noRepeatNgramSize,
                       "Let no run of N tokens occur twice; 0 is off");
   addSetting<int64_t>(command, flags, "--num-beams", &Settings::numBeams, "Search with N beams");
@@ -137,20 +161,71 @@ Options &runsWith(CLI::App &command, Status (*action)(const Options &), Status &
   return *options;
 }
 
-void addRun(CLI::App &app, Status &outcome) {
+/// The same for a command that serves a model, which may then be any source. It adds the model's
+/// flags.
+template <typename Options>
+Options &servesWith(CLI::App &command, Status (*action)(const Options &), Status &outcome,
+                    const SourceSupport &sources) {
+  const auto options = std::make_shared<Options>();
+  addModelFlags(command, options->model);
+  command.callback([options, action, &outcome, compile = sources ? sources(command) : nullptr] {
+    outcome = compile ? compile(options->model) : Status();
+    if (outcome.ok())
+      outcome = runOnRanks(action, *options);
+  });
+  return *options;
+}
+
+void addChat(CLI::App &app, Status &outcome, const SourceSupport &sources) {
+  CLI::App &command = *app.add_subcommand("chat", "Talk with a model in the terminal");
+  ChatCommandOptions &options = servesWith(command, chat, outcome, sources);
+  command.add_option("--system", options.system, "A system message");
+  addTemplateFlag(command, options.templateFile);
+  addEndingFlags(command, options.settings);
+  command.get_option("--max-new-tokens")
+      ->description("The longest answer (default: all that fits)");
+  addSamplingFlags(command, options.settings);
+}
+
+void addServe(CLI::App &app, Status &outcome, const SourceSupport &sources) {
+  CLI::App &command = *app.add_subcommand("serve", "Answer over HTTP, with OpenAI's API");
+  ServeOptions &options = servesWith(command, serve, outcome, sources);
+  addName(command, "--host", options.host, "ADDRESS",
+          "Any but loopback needs a key (default: 127.0.0.1)");
+  addInRange(command, "--port", options.port, 0, 65535, "0 takes any that is free (default: 8000)");
+  addName(command, "--api-key-file", options.keyFile, "FILE",
+          "The key that clients must send (default: $LLMC_API_KEY, or none)");
+  addName(command, "--name", options.name, "TEXT",
+          "The model's name in the API (default: its source)");
+  addRepeated(command, "--allow-host", "Another name by which clients reach the server",
+              [&options](const auto &names) { options.hosts = names; });
+  addRepeated(command, "--allow-origin",
+              "A web page that may call it, such as http://localhost:3000",
+              [&options](const auto &names) { options.origins = names; });
+  addCount(command, "--max-queue", options.maxQueue,
+           "Sequences that may run or wait (default: 1024)");
+  addTemplateFlag(command, options.templateFile);
+  addEndingFlags(command, options.settings);
+  command.get_option("--max-new-tokens")
+      ->description(
+          "The longest answer (default: all that fits in a chat, and 16 in a completion)");
+  addSamplingFlags(command, options.settings);
+  for (const char *ofEachRequest : {"--seed", "--num-beams", "--length-penalty"})
+    command.remove_option(command.get_option(ofEachRequest));
+}
+
+void addRun(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("run", "Generate text or tokens");
-  RunOptions &options = runsWith(command, run, outcome);
+  RunOptions &options = servesWith(command, run, outcome, sources);
   addInputFlags(command, options.input);
   addEndingFlags(command, options.settings);
   addSamplingFlags(command, options.settings);
-  addModelFlags(command, options.model);
 }
 
-void addScore(CLI::App &app, Status &outcome) {
+void addScore(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("score", "Report log-probabilities and perplexity");
-  ScoreOptions &options = runsWith(command, score, outcome);
+  ScoreOptions &options = servesWith(command, score, outcome, sources);
   addInputFlags(command, options.input);
-  addModelFlags(command, options.model);
 }
 
 void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
@@ -212,12 +287,12 @@ void addTrain(CLI::App &app, Status &outcome) {
       ->excludes("--resume");
   command.add_flag("--json", options.json, "Print a line of JSON for each step");
   addLoadingFlags(command, options.model);
-  command.get_option("--adapter")->description("A PEFT LoRA adapter to start from");
+  addName(command, "--adapter", options.model.adapter, "DIR", "A PEFT LoRA adapter to start from");
 }
 
-void addBench(CLI::App &app, Status &outcome) {
+void addBench(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("bench", "Measure speed and memory on this device");
-  BenchOptions &options = runsWith(command, bench, outcome);
+  BenchOptions &options = servesWith(command, bench, outcome, sources);
   addCount(command, "--batch", options.batch,
            "Requests run together (default: 1), or rows in a train step (default: --max-batch)");
   addCount(command, "--prompt-len", options.promptLength,
@@ -232,7 +307,6 @@ void addBench(CLI::App &app, Status &outcome) {
   command.add_flag("--profile", options.profile,
                    "Also time each layer and kernel, beside its roofline time");
   addSamplingFlags(command, options.settings);
-  addModelFlags(command, options.model);
 }
 
 void addTune(CLI::App &app, Status &outcome) {
@@ -275,11 +349,13 @@ void addInspect(CLI::App &app, Status &outcome) {
 
 } // namespace
 
-void addArtifactCommands(CLI::App &app, Status &outcome) {
-  addRun(app, outcome);
-  addScore(app, outcome);
+void addArtifactCommands(CLI::App &app, Status &outcome, const SourceSupport &sources) {
+  addChat(app, outcome, sources);
+  addServe(app, outcome, sources);
+  addRun(app, outcome, sources);
+  addScore(app, outcome, sources);
   addTrain(app, outcome);
-  addBench(app, outcome);
+  addBench(app, outcome, sources);
   addTune(app, outcome);
   addMerge(app, outcome);
   addInspect(app, outcome);

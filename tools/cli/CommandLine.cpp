@@ -1,10 +1,12 @@
 #include "tools/cli/CommandLine.h"
 
 #include "runtime/artifact/Artifact.h"
+#include "runtime/base/NearestName.h"
 #include "tools/cli/RankProcess.h"
 #include "tools/cli/terminal/Output.h"
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>
@@ -42,9 +44,30 @@ std::vector<std::string> wordsToParse(const CLI::App &app, std::span<char *> arg
   return words;
 }
 
+/// Nothing unless `word` stands where a command should, and is none.
+std::optional<std::string> explainUnknownCommand(CLI::App &app, const std::string &word) {
+  std::vector<std::string_view> names;
+  for (const CLI::App *command : app.get_subcommands({}))
+    names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::count(names, word) > 0)
+    return std::nullopt;
+  // Two letters that are swapped are two edits, which is too many for a short name.
+  const auto swapped = std::ranges::find_if(
+      names, [&](std::string_view name) { return std::ranges::is_permutation(name, word); });
+  const std::optional<std::string_view> nearest =
+      swapped != names.end() ? *swapped : nearestName(word, names);
+  return fmt::format("{} has no command '{}'; {}", app.get_name(), word,
+                     nearest ? fmt::format("did you mean '{}'?", *nearest)
+                             : fmt::format("it has {}", fmt::join(names, ", ")));
+}
+
 /// Returns an exit code.
 Result<int> parseAndRun(CLI::App &app, int argc, char **argv) {
   LLMC_TRY(beginProcess(argc, argv));
+  if (const auto mistake = argc > 1 ? explainUnknownCommand(app, argv[1]) : std::nullopt) {
+    printError(*mistake);
+    return kBadArguments;
+  }
   try {
     app.parse(wordsToParse(app, std::span(argv, argc).subspan(1)));
     if (!app.get_subcommands().empty())

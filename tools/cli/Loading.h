@@ -1,4 +1,4 @@
-// What run, score and bench all start with: a loaded artifact and its generation settings.
+// What the commands that run a model start with: a loaded artifact and its generation settings.
 #pragma once
 
 #include "runtime/executor/Executor.h"
@@ -8,8 +8,10 @@ namespace llmc {
 
 struct ModelOptions {
   std::string artifact;
+  std::string source; ///< What was named in its place, if it has been compiled on the way.
   std::string weights;
   std::string adapter;
+  std::vector<NamedAdapter> namedAdapters;
   bool randomWeights = false;
   int threads = 0;
   int64_t cacheTokens = 0;
@@ -20,7 +22,7 @@ Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options);
 /// The same for serving. Without `text`, requests are token ids.
 Result<std::unique_ptr<Model>> loadModel(const ModelOptions &options,
                                          const std::optional<TextOptions> &text = {});
-/// All that a rank other than the first does for run or score.
+/// All that a rank other than the first does for a command that only answers requests.
 Status followFirstRank(const ModelOptions &options);
 
 /// NaN for a GPU that has no datasheet here.

@@ -1,5 +1,6 @@
 #include "tools/cli/RequestInput.h"
 
+#include "runtime/base/Printable.h"
 #include "tools/cli/terminal/Output.h"
 
 #include <unistd.h>
@@ -44,28 +45,42 @@ TextOptions RequestInput::textOptions() const {
   return text;
 }
 
-std::optional<Result<Request>> RequestInput::next(const RequestParser &parser,
-                                                  const Request &base) {
+std::optional<Result<Request>> RequestInput::next(const Model &model, const Request &base) {
   if (!lines_) {
     const int64_t place = answered_ + std::ssize(open_);
     if (place == std::ssize(options_.prompts))
       return std::nullopt;
-    open_.push_back(place + 1);
-    return parser.fromText(options_.prompts[place], base);
+    open_.push_back({place + 1});
+    return model.parser().fromText(options_.prompts[place], base);
   }
   if (!lines_->ready())
     progress_.clear(); // Someone may be typing.
   const std::optional<LineReader::Line> line = lines_->next();
   if (!line)
     return std::nullopt;
-  open_.push_back(line->number);
-  return line->text.ok() ? parser.fromJson(*line->text, base) : line->text.status();
+  open_.push_back({line->number});
+  return line->text.ok() ? parseLine(model, *line->text, base) : line->text.status();
+}
+
+Result<Request> RequestInput::parseLine(const Model &model, std::string_view line,
+                                        const Request &base) {
+  LLMC_ASSIGN(OrderedJson object, parseOrderedJsonLine(line));
+  if (object.contains("id")) {
+    open_.back().id = printableJson(object["id"].dump());
+    object.erase("id");
+  }
+  return model.parse(std::move(object), base);
+}
+
+std::string RequestInput::startOfLine() const {
+  return open_.front().id.empty() ? "{" : fmt::format(R"({{"id": {}, )", open_.front().id);
 }
 
 std::string RequestInput::current() const {
   if (lines_)
-    return fmt::format("{}: line {}", lines_->name(), open_.front());
-  return options_.prompts.size() == 1 ? "--prompt" : fmt::format("--prompt {}", open_.front());
+    return fmt::format("{}: line {}", lines_->name(), open_.front().number);
+  return options_.prompts.size() == 1 ? "--prompt"
+                                      : fmt::format("--prompt {}", open_.front().number);
 }
 
 void RequestInput::answered() {
@@ -78,7 +93,7 @@ void RequestInput::refused(const Status &failure) {
   progress_.clear();
   printError(message);
   if (options_.json)
-    printResult(fmt::format("{{\"error\": {}}}\n", jsonString(message)));
+    printResult(fmt::format("{}\"error\": {}}}\n", startOfLine(), jsonString(message)));
   ++refused_;
   answered();
 }

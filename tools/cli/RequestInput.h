@@ -24,11 +24,13 @@ public:
 
   TextOptions textOptions() const;
   /// `base`, with the next prompt and any settings of its own.
-  std::optional<Result<Request>> next(const RequestParser &parser, const Request &base);
+  std::optional<Result<Request>> next(const Model &model, const Request &base);
   bool ready() { return !lines_ || lines_->ready(); }
 
   /// Names the earliest request that is not yet answered, such as "in.jsonl: line 3".
   std::string current() const;
+  /// What opens its line of JSON: a brace, and its "id" if it has one.
+  std::string startOfLine() const;
   /// Moves on from that request.
   void answered();
   /// Reports its error, and moves on.
@@ -45,9 +47,17 @@ public:
 private:
   RequestInput(const InputOptions &options, std::unique_ptr<LineReader> lines);
 
+  /// A request that is not yet answered.
+  struct Open {
+    int64_t number = 0; ///< Of its line or prompt.
+    std::string id;     ///< As JSON, or empty.
+  };
+
+  Result<Request> parseLine(const Model &model, std::string_view line, const Request &base);
+
   const InputOptions &options_;
   std::unique_ptr<LineReader> lines_;
-  std::deque<int64_t> open_; ///< The line or prompt number of each unanswered request.
+  std::deque<Open> open_;
   int64_t answered_ = 0, refused_ = 0;
   int64_t total_ = 0; ///< 0 if unknown.
   bool printsToTerminal_, midLine_ = false;

@@ -14,4 +14,7 @@ struct RunOptions {
 
 Status run(const RunOptions &options);
 
+/// For an answer that ended by its length.
+std::string explainCut(const Completion &answer, const Artifact &artifact);
+
 } // namespace llmc

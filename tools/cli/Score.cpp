@@ -33,17 +33,17 @@ std::string jsonLine(std::span<const float> logprobs, const Likelihood &likeliho
   std::string list;
   for (const float logprob : logprobs)
     list.append(list.empty() ? "" : ", ").append(jsonNumber(logprob));
-  return fmt::format("{{\"logprobs\": [{}], \"perplexity\": {}}}\n", list,
+  return fmt::format("\"logprobs\": [{}], \"perplexity\": {}}}\n", list,
                      jsonNumber(likelihood.perplexity()));
 }
 
 class ScorePrinter : public Client {
 public:
-  ScorePrinter(RequestInput &input, const RequestParser &parser, bool json)
-      : input_(input), parser_(parser), json_(json) {}
+  ScorePrinter(RequestInput &input, const Model &model, bool json)
+      : input_(input), model_(model), json_(json) {}
 
   std::optional<Result<Request>> next() override {
-    return input_.next(parser_, {.use = PromptUse::Scoring});
+    return input_.next(model_, {.use = PromptUse::Scoring});
   }
   bool ready() override { return input_.ready(); }
   bool cancelled() override { return outputIsLost(); }
@@ -57,7 +57,8 @@ public:
     total_.tokens += own.tokens;
     total_.logprob += own.logprob;
     ++scored_;
-    input_.print(json_ ? jsonLine(logprobs, own) : own.describe(input_.current()));
+    input_.print(json_ ? input_.startOfLine() + jsonLine(logprobs, own)
+                       : own.describe(input_.current()));
     input_.answered();
     input_.showProgress();
   }
@@ -69,7 +70,7 @@ public:
 
 private:
   RequestInput &input_;
-  const RequestParser &parser_;
+  const Model &model_;
   bool json_;
   Likelihood total_;
   int64_t scored_ = 0;
@@ -82,7 +83,7 @@ Status score(const ScoreOptions &options) {
     return followFirstRank(options.model);
   LLMC_ASSIGN(const auto input, RequestInput::open(options.input));
   LLMC_ASSIGN(const auto model, loadModel(options.model, input->textOptions()));
-  ScorePrinter printer(*input, model->parser(), options.input.json);
+  ScorePrinter printer(*input, *model, options.input.json);
   LLMC_TRY(answerInOrder(model->engine(), printer));
   printer.printTotal();
   return input->outcome();

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from gpu_check import shapes
 from gpu_check.gtest import GoogleTests
+from gpu_check.mixed_requests import MixedRequests
 from gpu_check.model import HOPPER, USUAL_ARCHITECTURES, CannotCheck, Check, Part
 from gpu_check.parity import Case, Parity
 from gpu_check.placement import Offloaded, OffloadedModelTrains, OffloadedStep
@@ -118,6 +119,7 @@ def tiny_models() -> list[Check]:
         ),
         Parity("parity in 16 bits, sm_80", "sm_80", HALF_PRECISION),
         Parity("parity in fp8, sm_90", "sm_90", FP8),
+        MixedRequests("mixed requests, sm_90", "sm_90"),
         *(TrainingParity(f"training, {each}", each, TRAINING) for each in USUAL_ARCHITECTURES),
         TrainingParity(f"training, {HOPPER}", HOPPER, HALF_PRECISION_TRAINING),
         TrainingParity("offloaded training", "sm_90", OFFLOADED_TRAINING),

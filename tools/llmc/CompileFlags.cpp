@@ -186,4 +186,21 @@ void addCompileFlags(CLI::App &command, CompileCommand &compile) {
   addPlacementFlags(command, compile);
 }
 
+void addArtifactFlags(CLI::App &command, CompileCommand &compile) {
+  addName(command, "-o,--output", compile.output, "FILE", "The artifact (default: model.llmc)");
+  addCompileFlags(command, compile);
+  addInRange<int64_t>(command, "--adapters", compile.adapters, 0, 255,
+                      "Make room to serve N adapters unmerged, of --lora-rank and --lora-targets");
+  addDeviceFlags(command, compile.device, "this machine's");
+  addName(command, "--tuning", compile.tuningFile, "FILE",
+          "Kernel choices from `llmc tune`, or none (default: those in the cache)");
+  addName(command, "--compile-to", compile.compileTo, "STAGE",
+          "Print the IR after input, raise, derive, shard, fuse, schedule, bucket or codegen, or "
+          "the code as llvm or ptx");
+  addName(command, "--reproducer", compile.reproducer, "FILE",
+          "If a pass fails or crashes, write what `llmc-opt --run-reproducer` needs to repeat it");
+  command.get_option("input")->description(
+      "A .mlir file, any source that import takes, or an artifact, whose flags stay unless given");
+}
+
 } // namespace llmc

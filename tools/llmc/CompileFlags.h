@@ -11,6 +11,9 @@ namespace llmc {
 
 void addCompileFlags(CLI::App &command, CompileCommand &compile);
 
+/// All that `compile` itself has.
+void addArtifactFlags(CLI::App &command, CompileCommand &compile);
+
 /// `otherwise` tells the help which device is meant when none is named.
 void addDeviceFlags(CLI::App &command, StatedDevice &device, const std::string &otherwise);
 

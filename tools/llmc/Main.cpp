@@ -7,6 +7,7 @@
 #include "tools/cli/Flags.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/llmc/CompileFlags.h"
+#include "tools/llmc/Sources.h"
 #include "tools/llmc/StoredFlags.h"
 #include "tools/llmc/doctor/Doctor.h"
 
@@ -26,18 +27,7 @@ void addImport(CLI::App &app, ImportCommand &import, Status &outcome) {
 
 void addCompile(CLI::App &app, CompileCommand &compile, Status &outcome) {
   CLI::App &command = *app.add_subcommand("compile", "Compile a model into an artifact");
-  addName(command, "-o,--output", compile.output, "FILE", "The artifact (default: model.llmc)");
-  addCompileFlags(command, compile);
-  addDeviceFlags(command, compile.device, "this machine's");
-  addName(command, "--tuning", compile.tuningFile, "FILE",
-          "Kernel choices from `llmc tune`, or none (default: those in the cache)");
-  addName(command, "--compile-to", compile.compileTo, "STAGE",
-          "Print the IR after input, raise, derive, shard, fuse, schedule, bucket or codegen, or "
-          "the code as llvm or ptx");
-  addName(command, "--reproducer", compile.reproducer, "FILE",
-          "If a pass fails or crashes, write what `llmc-opt --run-reproducer` needs to repeat it");
-  command.get_option("input")->description(
-      "A .mlir file, any source that import takes, or an artifact, whose flags stay unless given");
+  addArtifactFlags(command, compile);
   command.callback([&] {
     outcome = resolveFlags(command, compile);
     if (outcome.ok())
@@ -134,7 +124,7 @@ int main(int argc, char **argv) {
   llmc::addCompile(app, compile, outcome);
   llmc::addFlops(app, flops, outcome);
   llmc::addPlan(app, plan, outcome);
-  llmc::addArtifactCommands(app, outcome);
+  llmc::addArtifactCommands(app, outcome, llmc::acceptSources);
   llmc::DoctorCommand doctor;
   llmc::addDoctor(app, doctor, outcome);
   app.add_subcommand("models", "List the preset model shapes")->callback([] {

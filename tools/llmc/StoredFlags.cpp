@@ -21,14 +21,15 @@ const Names kNotCarried = {"input",          "--output",      "--compile-to",
                            "--buckets-from", "--max-buckets", "--chat-template"};
 
 /// The stored flags that contradict those given, or that those leave without meaning.
-Names findReplaced(const CLI::App &command, const CompileCommand &compile, Target stored) {
+Names findReplaced(const CLI::App &command, const CompileCommand &compile,
+                   const Artifact &artifact) {
   Names replaced;
   const auto replaceIf = [&](bool condition, Names names) {
     if (condition)
       replaced.merge(names);
   };
   const auto given = [&](const char *flag) { return command.count(flag) > 0; };
-  const bool wasCuda = stored == Target::Cuda;
+  const bool wasCuda = artifact.target == Target::Cuda;
   replaceIf(given("--arch"), {"--target"});
   replaceIf(given("--target") ? wasCuda != (compile.target == "cuda")
                               : given("--device") && wasCuda,
@@ -39,7 +40,11 @@ Names findReplaced(const CLI::App &command, const CompileCommand &compile, Targe
   replaceIf(given("--bucket-size") || given("--buckets-from") || given("--length-buckets"),
             {"--bucket-size", "--length-buckets"});
   replaceIf(given("--weights"), {"--random-weights"});
-  replaceIf(given("--train") && compile.train != "lora", {"--lora-rank", "--lora-targets"});
+  const bool hasLora =
+      given("--train") ? compile.train == "lora" : artifact.training.kind == TrainingKind::Lora;
+  const bool hasSlots =
+      given("--adapters") ? compile.adapters > 0 : artifact.findStepArray(StepRole::Adapters) >= 0;
+  replaceIf(!hasLora && !hasSlots, {"--lora-rank", "--lora-targets"});
   replaceIf(given("--train") && compile.train.empty(),
             {"--recompute", "--offloaded-update", "--host-bandwidth"});
   return replaced;
@@ -47,7 +52,7 @@ Names findReplaced(const CLI::App &command, const CompileCommand &compile, Targe
 
 Status applyStoredFlags(CLI::App &command, CompileCommand &compile) {
   LLMC_ASSIGN(const Artifact artifact, readArtifact(compile.input));
-  const Names replaced = findReplaced(command, compile, artifact.target);
+  const Names replaced = findReplaced(command, compile, artifact);
   for (const std::string &flag : artifact.flags) {
     const std::string name = flag.substr(0, flag.find('='));
     CLI::Option *option = command.get_option_no_throw(name);

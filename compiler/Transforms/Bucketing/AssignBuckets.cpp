@@ -18,6 +18,8 @@ constexpr int64_t kMaxScoreTokens = 512;
 
 /// Beside one pick for each sequence, so that any one of them can check 15 drafted tokens.
 constexpr int64_t kExtraPicks = 15;
+/// For the log-probabilities of a prompt, which take a pick for each token.
+constexpr int64_t kManyPicks = 128;
 /// Of a step's buffers together. Below it, no sum of their sizes overflows.
 constexpr double kMaxActivationBytes = 0x1p60;
 
@@ -70,8 +72,9 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
     program.setSequenceBuckets(doublingBuckets(1, tokens, std::min<int64_t>(maxBatch, tokens)));
     if (program.getSymName() == kPrefill) {
       std::vector<int64_t> picks = *program.getSequenceBuckets();
-      if (const int64_t most = std::min(picks.back() + kExtraPicks, tokens); most > picks.back())
-        picks.push_back(most);
+      for (const int64_t most : {picks.back() + kExtraPicks, savesMemory ? 0 : kManyPicks})
+        if (std::min(most, tokens) > picks.back())
+          picks.push_back(std::min(most, tokens));
       program.setPickBuckets(picks);
     }
     // Only decode's grids follow the context. Elsewhere more buckets would be equal graphs.

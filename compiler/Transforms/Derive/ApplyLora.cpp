@@ -4,6 +4,7 @@
 #include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
 #include "dialects/Transformer/Formula.h"
+#include "runtime/artifact/SlotFactor.h"
 
 #include <set>
 
@@ -45,11 +46,11 @@ struct Module {
   }
 };
 
-SmallVector<Module> findModules(ModuleOp root) {
+SmallVector<Module> findModules(ModuleOp root, bool ofTraining) {
   SmallVector<Module> modules;
   for (auto function : root.getOps<func::FuncOp>())
     for (Operation &op : function.getOps())
-      if (WeightOp weight = storedMatrixOf(&op); weight && isTraining(function)) {
+      if (WeightOp weight = storedMatrixOf(&op); weight && isTraining(function) == ofTraining) {
         StringRef path = weight.getName();
         path.consume_back(kWeightSuffix);
         modules.push_back({&op, weight, path});
@@ -60,14 +61,14 @@ SmallVector<Module> findModules(ModuleOp root) {
 /// By weight op, all those that read one of its stored tensors, itself included.
 using Ties = DenseMap<Operation *, SetVector<Operation *>>;
 
-Ties findTies(func::FuncOp train) {
+Ties findTies(func::FuncOp entry) {
   llvm::StringMap<SetVector<Operation *>> readers;
-  for (const TensorRead &read : tensorsReadBy(train))
+  for (const TensorRead &read : tensorsReadBy(entry))
     readers[read.storedName].insert(read.weight);
   Ties ties;
-  for (const auto &entry : readers)
-    for (Operation *weight : entry.second)
-      ties[weight].insert_range(entry.second);
+  for (const auto &tensor : readers)
+    for (Operation *weight : tensor.second)
+      ties[weight].insert_range(tensor.second);
   return ties;
 }
 
@@ -111,6 +112,33 @@ void adapt(Module module, int64_t rank) {
   linear.getResult().replaceAllUsesExcept(sum, sum.getDefiningOp());
 }
 
+/// y = W x + B[slot] (A[slot] x). `slots` holds each token's.
+void adaptBySlot(Module module, int64_t rank, int64_t count, Value slots) {
+  auto linear = cast<LinearOp>(module.matmul);
+  ImplicitLocOpBuilder builder(linear.getLoc(), linear->getNextNode());
+  const auto matmul = [&](Value input, int64_t outputs, char factor) -> Value {
+    const Value stack =
+        WeightOp::create(builder, ArrayRef<int64_t>{count, outputs, lastSize(input)},
+                         fmt::format("{}{}.{}.{}", kSlotPrefix, kExpertPlaceholder.str(), factor,
+                                     module.path.str()));
+    return ExpertLinearOp::create(builder, input, stack, slots);
+  };
+  // The tuned kernels take such inner sizes on every target.
+  const Value narrow = matmul(linear.getInput(), roundUp(rank, 8), 'A');
+  const Value change =
+      ReshapeOp::create(builder, linear.getType(), matmul(narrow, lastSize(linear), 'B'));
+  const Value sum = Term(builder, linear) + change;
+  linear.getResult().replaceAllUsesExcept(sum, sum.getDefiningOp());
+}
+
+Value slotsIn(func::FuncOp function) {
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
+  constexpr int64_t kDynamic = ShapedType::kDynamic;
+  return StepArrayOp::create(builder,
+                             RankedTensorType::get({kDynamic, kDynamic, 1}, builder.getI32Type()),
+                             StepArray::Adapters);
+}
+
 struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
   using Base::Base;
 
@@ -126,11 +154,11 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
   }
 
   LogicalResult run(ModuleOp root) {
-    auto train = root.lookupSymbol<func::FuncOp>(kTrain);
-    if (!train)
+    auto entry = root.lookupSymbol<func::FuncOp>(slots > 0 ? kForward : kTrain);
+    if (!entry)
       return emitError(root.getLoc()) << "run -transformer-copy-for-training first";
-    const Ties ties = findTies(train);
-    const SmallVector<Module> modules = findModules(root);
+    const Ties ties = findTies(entry);
+    const SmallVector<Module> modules = findModules(root, slots == 0);
     const SmallVector<std::string> chosen = chooseTargets(modules);
     std::set<StringRef> known, adapted;
     for (const Module &module : modules)
@@ -158,9 +186,20 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
       weights.insert_range(ties.lookup(module.weight));
       adapted.insert(*target == kAllLinear ? module.lastPart() : StringRef(*target));
     }
+    DenseMap<Operation *, Value> slotsByFunction;
     for (const Module &module : modules) {
       if (!weights.contains(module.weight))
         continue;
+      // An adapter that needs a module which is passed over here is merged, or refused, on loading.
+      if (slots > 0) {
+        if (!obstacle(module, ties).empty() || isHead(module.matmul))
+          continue;
+        auto function = module.matmul->getParentOfType<func::FuncOp>();
+        Value &ids = slotsByFunction[function];
+        ids = ids ? ids : slotsIn(function);
+        adaptBySlot(module, rank, 1 + slots, ids);
+        continue;
+      }
       if (const StringRef reason = obstacle(module, ties); !reason.empty())
         return refuse("cannot adapt " + module.path + ": " + reason);
       adapt(module, rank);

@@ -83,7 +83,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
     getOperation().walk([&](WeightOp weight) { byName[weight.getNameAttr()].push_back(weight); });
     for (auto &[name, weights] : byName) {
       if (!llvm::all_of(weights, [](WeightOp weight) {
-            return llvm::all_of(weight->getUses(), allowsEightBits);
+            return !isAdapterFactor(weight) && llvm::all_of(weight->getUses(), allowsEightBits);
           }))
         continue;
       const bool isVocabulary = llvm::all_of(weights, hasRowForEachToken);

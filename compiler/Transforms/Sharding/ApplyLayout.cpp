@@ -169,7 +169,7 @@ private:
     for (const auto &[value, outer] : alignment.reached) {
       auto weight = value.getDefiningOp<WeightOp>();
       if (!weight || requests_.contains(value) ||
-          !(weight.getType().getRank() == 1 || weight.getRole() == Role::Adapter ||
+          !(weight.getType().getRank() == 1 || isAdapterFactor(weight) ||
             source_.spreadsToMatrices()))
         continue;
       Sharding sharding = Sharding::of(value, mesh_);

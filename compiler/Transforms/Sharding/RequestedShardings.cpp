@@ -131,7 +131,7 @@ RequestedSharding RequestedShardings::fromStructure(WeightOp weight) const {
 
 Result<RequestedSharding> RequestedShardings::of(WeightOp weight, std::optional<int64_t> layer) {
   // An adapter is no part of the checkpoint that a layout describes.
-  if (weight.getRole() == Role::Adapter)
+  if (isAdapterFactor(weight))
     return RequestedSharding();
   const std::string name = layer ? substitute(weight.getName().str(), kLayerPlaceholder, *layer)
                                  : weight.getName().str();

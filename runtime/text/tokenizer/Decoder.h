@@ -30,10 +30,10 @@ public:
       : decoder_(decoder), leftToStrip_(decoder.stripCount) {}
 
   std::string push(std::string_view token);
+  std::string bytesOf(std::string_view token) const;
   std::string finish() { return release(/*atEnd=*/true); }
 
 private:
-  std::string bytesOf(std::string_view token) const;
   std::string release(bool atEnd);
 
   const Decoder &decoder_;

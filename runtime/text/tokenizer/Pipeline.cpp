@@ -1,6 +1,7 @@
 #include "runtime/text/tokenizer/Pipeline.h"
 
 #include "runtime/text/Unicode.h"
+#include "runtime/text/tokenizer/Escapes.h"
 
 namespace llmc::tokenizer {
 namespace {
@@ -28,6 +29,11 @@ public:
   Status indexAddedTokens();
 
   Result<std::vector<int32_t>> encode(std::string_view text, bool addSpecialTokens) const override;
+  Result<std::vector<int32_t>> encodeRendered(std::string_view text) const override {
+    return encodeAll(text, {}, /*unescapes=*/true);
+  }
+  std::string escapeSpecials(std::string_view text) const override { return escaper_.escape(text); }
+  std::string bytesOf(int32_t id) const override;
   std::span<const int32_t> leadingTokens() const override { return stages_.frame.before; }
   std::span<const int32_t> trailingTokens() const override { return stages_.frame.after; }
   std::string decode(std::span<const int32_t> ids) const override;
@@ -36,18 +42,26 @@ public:
 
 private:
   class Stream;
+  struct Encoding {
+    BpeEncoder words;
+    bool unescapes = false;
+  };
+
+  Result<std::vector<int32_t>> encodeAll(std::string_view text, const Frame &frame,
+                                         bool unescapes) const;
 
   /// Encodes the start of `text`, and returns how many bytes that was.
-  Result<size_t> encodeToCut(std::string_view text, TextStart start, BpeEncoder &encoder,
+  Result<size_t> encodeToCut(std::string_view text, TextStart start, Encoding &encoder,
                              std::vector<int32_t> &ids) const;
-  Status encodeWindow(std::string_view text, TextStart start, BpeEncoder &encoder,
+  Status encodeWindow(std::string_view text, TextStart start, Encoding &encoder,
                       std::vector<int32_t> &ids) const;
-  Status encodeNormalized(std::string_view text, TextStart start, BpeEncoder &encoder,
+  Status encodeNormalized(std::string_view text, TextStart start, Encoding &encoder,
                           std::vector<int32_t> &ids) const;
   /// Empty for a special token and for an id that no token has.
   std::string_view visibleToken(int32_t id) const;
 
   Stages stages_;
+  Escaper escaper_;
   AddedTokenMatcher rawTokens_;
   AddedTokenMatcher normalizedTokens_;
   std::unordered_map<int32_t, const AddedToken *> addedById_;
@@ -71,6 +85,8 @@ private:
 
 Status Pipeline::indexAddedTokens() {
   for (AddedToken &token : stages_.addedTokens) {
+    if (token.special && !token.content.empty())
+      escaper_.add(token.content);
     if (token.normalized) {
       LLMC_ASSIGN(token.content, stages_.normalizer.apply(token.content, TextStart::First));
     }
@@ -82,24 +98,25 @@ Status Pipeline::indexAddedTokens() {
 }
 
 Result<std::vector<int32_t>> Pipeline::encode(std::string_view text, bool addSpecialTokens) const {
-  LLMC_TRY(checkUtf8(text));
+  return encodeAll(text, addSpecialTokens ? stages_.frame : Frame(), /*unescapes=*/false);
+}
 
-  std::vector<int32_t> ids;
-  if (addSpecialTokens)
-    ids = stages_.frame.before;
-  BpeEncoder encoder(stages_.model);
+Result<std::vector<int32_t>> Pipeline::encodeAll(std::string_view text, const Frame &frame,
+                                                 bool unescapes) const {
+  LLMC_TRY(checkUtf8(text));
+  std::vector<int32_t> ids = frame.before;
+  Encoding encoder{BpeEncoder(stages_.model), unescapes};
   for (TextStart start = TextStart::First; !text.empty(); start = TextStart::Continued) {
     LLMC_ASSIGN(const size_t done, encodeToCut(text, start, encoder, ids));
     text.remove_prefix(done);
   }
-  if (addSpecialTokens)
-    ids.insert(ids.end(), stages_.frame.after.begin(), stages_.frame.after.end());
+  ids.insert(ids.end(), frame.after.begin(), frame.after.end());
   return ids;
 }
 
 // A window runs on past its cut. A place will do as the cut if the rest of the window, encoded on
 // its own, gives the ids that the window ends in: then no token, word or added token spans it.
-Result<size_t> Pipeline::encodeToCut(std::string_view text, TextStart start, BpeEncoder &encoder,
+Result<size_t> Pipeline::encodeToCut(std::string_view text, TextStart start, Encoding &encoder,
                                      std::vector<int32_t> &ids) const {
   const size_t before = ids.size();
   std::vector<int32_t> tail;
@@ -123,7 +140,7 @@ Result<size_t> Pipeline::encodeToCut(std::string_view text, TextStart start, Bpe
   return fail("the tokenizer finds no place to cut in {} bytes of the text", kMaxWindowBytes);
 }
 
-Status Pipeline::encodeWindow(std::string_view text, TextStart start, BpeEncoder &encoder,
+Status Pipeline::encodeWindow(std::string_view text, TextStart start, Encoding &encoder,
                               std::vector<int32_t> &ids) const {
   for (const auto &[plain, id] : rawTokens_.split(text)) {
     LLMC_ASSIGN(const std::string normalized, stages_.normalizer.apply(plain, start));
@@ -134,12 +151,13 @@ Status Pipeline::encodeWindow(std::string_view text, TextStart start, BpeEncoder
   return {};
 }
 
-Status Pipeline::encodeNormalized(std::string_view text, TextStart start, BpeEncoder &encoder,
+Status Pipeline::encodeNormalized(std::string_view text, TextStart start, Encoding &encoder,
                                   std::vector<int32_t> &ids) const {
   for (const auto &[plain, id] : normalizedTokens_.split(text)) {
     LLMC_TRY(stages_.preTokenizer.forEachWord(
-        plain, std::exchange(start, TextStart::Piece),
-        [&](std::string_view word) { encoder.encode(word, ids); }));
+        encoder.unescapes ? std::string_view(unescape(plain)) : plain,
+        std::exchange(start, TextStart::Piece),
+        [&](std::string_view word) { encoder.words.encode(word, ids); }));
     if (id)
       ids.push_back(*id);
   }
@@ -157,6 +175,13 @@ std::string_view Pipeline::specialText(int32_t id) const {
   const auto added = addedById_.find(id);
   return added != addedById_.end() && added->second->special ? added->second->content
                                                              : std::string_view();
+}
+
+std::string Pipeline::bytesOf(int32_t id) const {
+  DecoderState state(stages_.decoder);
+  state.push("");
+  const std::string_view token = visibleToken(id);
+  return token.empty() ? "" : stages_.decoder.separator + state.bytesOf(token);
 }
 
 std::string Pipeline::decode(std::span<const int32_t> ids) const {

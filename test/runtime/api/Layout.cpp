@@ -18,6 +18,9 @@ FIELD(llmc_load_options, on_warning, 40, void (*)(void *, const char *));
 FIELD(llmc_load_options, on_progress, 48, void (*)(void *, int64_t, int64_t));
 FIELD(llmc_load_options, user, 56, void *);
 FIELD(llmc_load_options, chat_template, 64, const char *);
+FIELD(llmc_load_options, adapter_names, 72, const char *const *);
+FIELD(llmc_load_options, adapter_folders, 80, const char *const *);
+FIELD(llmc_load_options, adapter_count, 88, size_t);
 
 FIELD(llmc_model_info, size, 0, size_t);
 FIELD(llmc_model_info, name, 8, const char *);
@@ -57,6 +60,7 @@ FIELD(llmc_request, messages, 32, const llmc_message *);
 FIELD(llmc_request, message_count, 40, size_t);
 FIELD(llmc_request, settings, 48, const llmc_settings *);
 FIELD(llmc_request, conversation, 56, const char *);
+FIELD(llmc_request, completion, 64, const char *);
 
 FIELD(llmc_piece, size, 0, size_t);
 FIELD(llmc_piece, request, 8, size_t);
@@ -64,6 +68,8 @@ FIELD(llmc_piece, tokens, 16, const int32_t *);
 FIELD(llmc_piece, token_count, 24, size_t);
 FIELD(llmc_piece, text, 32, const char *);
 FIELD(llmc_piece, text_size, 40, size_t);
+FIELD(llmc_piece, logprobs, 48, const float *);
+FIELD(llmc_piece, logprob_count, 56, size_t);
 
 FIELD(llmc_callbacks, size, 0, size_t);
 FIELD(llmc_callbacks, on_piece, 8, int (*)(void *, const llmc_piece *));
@@ -81,8 +87,11 @@ FIELD(llmc_result, text_size, 56, size_t);
 FIELD(llmc_result, logprobs, 64, const float *);
 FIELD(llmc_result, logprob_count, 72, size_t);
 FIELD(llmc_result, cached_count, 80, size_t);
+FIELD(llmc_result, top_logprobs, 88, const llmc_token_logprob *);
+FIELD(llmc_result, top_logprob_count, 96, size_t);
+FIELD(llmc_result, message, 104, const char *);
 
-static_assert(sizeof(llmc_message) == 16);
+static_assert(sizeof(llmc_message) == 16 && sizeof(llmc_token_logprob) == 8);
 
 static_assert(LLMC_ERROR_USAGE == 1 && LLMC_ERROR_LOAD == 2 && LLMC_ERROR_REQUEST == 3 &&
               LLMC_ERROR_RUN == 4 && LLMC_ERROR_MEMORY == 5);
@@ -107,3 +116,6 @@ FUNCTION(llmc_generate, llmc_error *(llmc_model *, const llmc_request *, size_t,
                                      const llmc_callbacks *, llmc_results **));
 FUNCTION(llmc_score, llmc_error *(llmc_model *, const llmc_request *, size_t,
                                   const llmc_callbacks *, llmc_results **));
+FUNCTION(llmc_tokenize, llmc_error *(const llmc_model *, const llmc_request *, llmc_results **));
+FUNCTION(llmc_detokenize,
+         llmc_error *(const llmc_model *, const int32_t *, size_t, llmc_results **));

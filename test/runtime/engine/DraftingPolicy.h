@@ -12,8 +12,8 @@ namespace llmc::test {
 class DraftingPolicy final : public DecodePolicy {
 public:
   /// It guesses from `answer`, with mistakes, and gives as many tokens with their logprobs.
-  DraftingPolicy(std::vector<int32_t> prompt, std::vector<int32_t> answer, uint32_t seed)
-      : DecodePolicy(std::move(prompt), true), answer_(std::move(answer)), random_(seed),
+  DraftingPolicy(Request request, std::vector<int32_t> answer, uint32_t seed)
+      : DecodePolicy(request), answer_(std::move(answer)), random_(seed),
         known_(footprint_.promptLength) {
     footprint_.length += std::ssize(answer_);
   }
@@ -24,14 +24,13 @@ public:
   bool needsSteps() const override { return true; }
   bool awaitsResults() const override { return true; }
 
-  void ask(int64_t /*sequence*/, PositionRange positions, std::vector<SamplingSettings> &picks,
-           std::vector<int32_t> & /*bans*/) override {
+  void ask(int64_t /*sequence*/, PositionRange positions, PickPlan &plan) override {
     for (int64_t position = known_; position < positions.end; ++position) {
       const int32_t right = answer_[position - footprint_.promptLength];
       tokens().push_back(random_() % 4 > 0 ? right : right == 0);
     }
-    picks.resize(positions.size(),
-                 {.topP = 1, .repetitionPenalty = 1, .minKept = 1, .reportsLogprob = 1});
+    plan.picks.resize(positions.size(),
+                      {.topP = 1, .repetitionPenalty = 1, .minKept = 1, .reportsLogprob = 1});
     waits_ = true;
   }
 

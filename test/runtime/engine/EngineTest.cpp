@@ -211,7 +211,7 @@ TEST(Endings, AShortRequestEndsWhileAnEarlierOneGoesOn) {
   caller.waitForAll();
   EXPECT_EQ(caller.answers[slow].reason, FinishReason::Cancelled);
   EXPECT_EQ(caller.answers[quick].reason, FinishReason::Length);
-  EXPECT_EQ(engine->pagesInUse(), 0);
+  EXPECT_EQ(engine->load().pagesInUse, 0);
 }
 
 TEST(Batching, SeveralCallersShareEachStep) {
@@ -287,7 +287,7 @@ TEST(Interruptions, AnEngineRunsAgainAfterACancellation) {
   EXPECT_EQ(impatient.streamed.tokens.size(), 3U);
   EXPECT_TRUE(impatient.answers.empty());
   EXPECT_TRUE(executor.device().idle());
-  EXPECT_EQ(engine->pagesInUse(), 0);
+  EXPECT_EQ(engine->load().pagesInUse, 0);
 
   Recorder patient(copiesOf(toyRequest(17, 30, 3), 5));
   ASSERT_OK(answerInOrder(*engine, patient));

@@ -161,7 +161,7 @@ TEST_P(Property, SubmitsAndCancelsFromAnyThreadsChangeNoAnswerAndLeakNoPage) {
                            std::span(requests).subspan(threads.size() * share, share),
                            dice.between(0, 1 << 30));
     threads.clear();
-    EXPECT_EQ(engine->pagesInUse(), 0);
+    EXPECT_EQ(engine->load().pagesInUse, 0);
   }
 }
 
@@ -180,13 +180,13 @@ TEST_P(Property, DraftsThatAreTakenBackLeaveNoTrace) {
       continue;
     }
     answer.text.clear();
-    expected[caller.submit(
-        std::make_unique<DraftingPolicy>(request.prompt, answer.tokens, place + 1))] = answer;
+    expected[caller.submit(std::make_unique<DraftingPolicy>(request, answer.tokens, place + 1))] =
+        answer;
   }
   caller.waitForAll();
   for (const auto &[id, answer] : expected)
     expectSame(caller.answers[id], answer);
-  EXPECT_EQ(engine->pagesInUse(), 0);
+  EXPECT_EQ(engine->load().pagesInUse, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Property, testing::Range(0U, 24U));

@@ -97,8 +97,14 @@ protected:
   RequestParser parser(ChatOptions chat = {}) const {
     return {{folder.path()}, 4, std::move(chat), {}};
   }
+  Result<Request> read(const RequestParser &parser, std::string_view line) const {
+    LLMC_ASSIGN(const OrderedJson object, parseOrderedJsonLine(line));
+    Request request = base;
+    LLMC_TRY(RequestParser::readSettings(object, request.settings));
+    return parser.fromObject(object, request);
+  }
   std::vector<int32_t> promptOf(std::string_view line, ChatOptions chat = {}) const {
-    const Result<Request> request = parser(std::move(chat)).fromJson(line, base);
+    const Result<Request> request = read(parser(std::move(chat)), line);
     EXPECT_OK(request);
     return request.ok() ? request->prompt : std::vector<int32_t>();
   }
@@ -123,34 +129,32 @@ TEST_F(Parser, AddsASystemMessageOnlyWhereThereIsNone) {
 TEST_F(Parser, LaysALinesSettingsOverTheDefaults) {
   const RequestParser lines = parser();
   ASSERT_OK_AND_ASSIGN(const Request request,
-                       lines.fromJson(R"({"tokens": [1], "temperature": 2, "stop": "ab",
-                         "seed": 18446744073709551615, "top_k": null, "max_new_tokens": 8.0})",
-                                      base));
+                       read(lines, R"({"tokens": [1], "temperature": 2, "stop": "ab",
+                         "seed": 18446744073709551615, "top_k": null, "max_new_tokens": 8.0})"));
   EXPECT_EQ(request.settings.temperature, 2);
   EXPECT_THAT(request.settings.stop, ElementsAre("ab"));
   EXPECT_EQ(request.settings.seed, UINT64_MAX);
   EXPECT_EQ(request.settings.topK, 7);
   EXPECT_EQ(request.settings.maxNewTokens, 8);
-  EXPECT_EQ(lines.fromJson(R"({"tokens": [1]})", base)->settings.temperature, 0);
+  EXPECT_EQ(read(lines, R"({"tokens": [1]})")->settings.temperature, 0);
 }
 
 TEST_F(Parser, NamesTheValueThatItRefuses) {
   const RequestParser lines = parser();
-  EXPECT_FAILURE(lines.fromJson(R"({"tokens": [1)", base), "invalid JSON", "at column");
-  EXPECT_FAILURE(lines.fromJson("[1, 2]", base), "expected an object", "[1,2]");
-  EXPECT_FAILURE(lines.fromJson("{}", base), "none of");
-  EXPECT_FAILURE(lines.fromJson(R"({"tokens": [1], "prompt": "a"})", base), "both");
-  EXPECT_FAILURE(lines.fromJson(R"({"tokens": [4294967297]})", base), "4294967297", "0 to 3");
-  EXPECT_FAILURE(lines.fromJson(R"({"tokens": [-1]})", base), "-1", "0 to 3");
-  EXPECT_FAILURE(lines.fromJson(R"({"tokens": [1.5]})", base), "1.5");
-  EXPECT_FAILURE(lines.fromJson(R"({"prompt": ""})", base), "empty");
-  EXPECT_FAILURE(lines.fromJson(R"({"prompt": 5})", base), "prompt", "string", "5");
-  EXPECT_FAILURE(lines.fromJson(R"({"messages": ["a"]})", base), "role", R"("a")");
-  EXPECT_FAILURE(lines.fromJson(R"({"prompt": "a", "top_k": "5"})", base), "top_k", "integer",
-                 R"("5")");
-  EXPECT_FAILURE(lines.fromJson(R"({"prompt": "a", "seed": -1})", base), "seed", "-1");
-  EXPECT_FAILURE(lines.fromJson(R"({"prompt": "a", "max\ntokens": 5})", base),
-                 R"(key "max\ntokens")", "max_new_tokens");
+  EXPECT_FAILURE(read(lines, R"({"tokens": [1)"), "invalid JSON", "at column");
+  EXPECT_FAILURE(read(lines, "[1, 2]"), "expected an object", "[1,2]");
+  EXPECT_FAILURE(read(lines, "{}"), "none of");
+  EXPECT_FAILURE(read(lines, R"({"tokens": [1], "prompt": "a"})"), "both");
+  EXPECT_FAILURE(read(lines, R"({"tokens": [4294967297]})"), "4294967297", "0 to 3");
+  EXPECT_FAILURE(read(lines, R"({"tokens": [-1]})"), "-1", "0 to 3");
+  EXPECT_FAILURE(read(lines, R"({"tokens": [1.5]})"), "1.5");
+  EXPECT_FAILURE(read(lines, R"({"prompt": ""})"), "empty");
+  EXPECT_FAILURE(read(lines, R"({"prompt": 5})"), "prompt", "string", "5");
+  EXPECT_FAILURE(read(lines, R"({"messages": ["a"]})"), "role", R"("a")");
+  EXPECT_FAILURE(read(lines, R"({"prompt": "a", "top_k": "5"})"), "top_k", "integer", R"("5")");
+  EXPECT_FAILURE(read(lines, R"({"prompt": "a", "seed": -1})"), "seed", "-1");
+  EXPECT_FAILURE(read(lines, R"({"prompt": "a", "max\ntokens": 5})"), R"(key "max\ntokens")",
+                 "max_new_tokens");
 }
 
 TEST_F(Parser, NeedsAWorkingTokenizerOnlyForText) {
@@ -159,7 +163,7 @@ TEST_F(Parser, NeedsAWorkingTokenizerOnlyForText) {
   const RequestParser lines({folder.path()}, 4, {},
                             [&](const std::string &text) { warning = text; });
   EXPECT_THAT(warning, HasSubstr("tokenizer.json"));
-  EXPECT_OK(lines.fromJson(R"({"tokens": [1]})", base));
+  EXPECT_OK(read(lines, R"({"tokens": [1]})"));
   EXPECT_FAILURE(lines.fromText("a", {}), "needs a tokenizer", "tokenizer.json");
 }
 

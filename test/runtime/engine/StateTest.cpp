@@ -19,7 +19,7 @@ protected:
     expectSame(last, referenceAnswer(request, 0, executor->artifact().maxSequenceLength));
     EXPECT_EQ(executor->tokensRun - before,
               last.promptLength + std::ssize(last.tokens) - 1 - last.cachedTokens);
-    EXPECT_EQ(engine->pagesInUse(), 0);
+    EXPECT_EQ(engine->load().pagesInUse, 0);
     return last.cachedTokens;
   }
 
@@ -124,7 +124,7 @@ TEST_F(Prefixes, ThatANanHasSpoiltFailNoOtherRequest) {
       ASSERT_EQ(events.size(), 1U);
       if (!isCancelled)
         EXPECT_EQ(events[0].end->status().kind(), ErrorKind::NotFinite);
-      EXPECT_EQ(engine->pagesInUse(), 0);
+      EXPECT_EQ(engine->load().pagesInUse, 0);
     }
 }
 

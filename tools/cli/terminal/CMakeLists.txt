@@ -1,1 +1,3 @@
-llmc_library(llmc_terminal llmc_base)
+pkg_check_modules(Libedit REQUIRED IMPORTED_TARGET GLOBAL libedit)
+
+llmc_library(llmc_terminal llmc_base PkgConfig::Libedit)

@@ -35,7 +35,7 @@ struct CompileCommand {
   bool noRopeFusion = false, noBiasActivationFusion = false, noProjectionMerging = false;
   bool noResidualNormFusion = false, noFusion = false, noTunedMatmuls = false;
   std::string train, recompute;
-  int64_t loraRank = 0;
+  int64_t loraRank = 0, adapters = 0;
   std::vector<std::string> loraTargets;
   StatedDevice device; ///< Only `flops` and `plan` have flags for its rates.
   std::string placement, offloadedUpdate;
@@ -52,6 +52,8 @@ struct CompileCommand {
   }
 
   Status run() const;
+  /// Gives the path of the artifact in the cache, and compiles only if that lacks it.
+  Result<std::string> runCached() const;
 };
 
 struct FlopsCommand {

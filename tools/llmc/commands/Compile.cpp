@@ -1,7 +1,11 @@
 #include "compiler/Driver/Driver.h"
 #include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Target/Llvm.h"
+#include "runtime/base/Files.h"
+#include "runtime/base/Json.h"
+#include "runtime/base/ResolvePath.h"
 #include "tools/cli/terminal/Output.h"
+#include "tools/llmc/commands/ArtifactCache.h"
 #include "tools/llmc/commands/MeasuredChoices.h"
 #include "tools/llmc/commands/Options.h"
 #include "tools/llmc/commands/OutputFile.h"
@@ -20,10 +24,8 @@ Status checkFiles(const CompileCommand &command, const std::string &output) {
   LLMC_TRY(checkOutput(output, command.input));
   LLMC_TRY(checkOutput(command.reproducer, command.input));
   std::error_code ignored;
-  const auto placeOf = [&](const std::string &name) {
-    return weakly_canonical(std::filesystem::absolute(fileOf(name), ignored), ignored);
-  };
-  if (!fileOf(command.reproducer).empty() && placeOf(command.reproducer) == placeOf(output))
+  if (!fileOf(command.reproducer).empty() &&
+      resolvePath(fileOf(command.reproducer)) == resolvePath(fileOf(output)))
     return fail("--reproducer {} is the output; choose another name", command.reproducer);
   if (!command.weights.empty() && !std::filesystem::exists(command.weights, ignored))
     return fail("--weights {} does not exist", command.weights);
@@ -79,6 +81,41 @@ Result<std::string> textOf(std::string_view stage, mlir::ModuleOp model, const C
   return printModel(*module, file);
 }
 
+/// Without an `output`, it knows its checkpoint only by the absolute path.
+Result<std::string> bytesOfArtifact(mlir::ModuleOp model, const CompileJob &job,
+                                    const CompileCommand &command, const std::string &output) {
+  LLMC_ASSIGN(Artifact artifact, compileModel(model, job));
+  noteMeasuredChoices(command.tuningFile, job.options.tuning, artifact);
+  artifact.flags = command.flags;
+  if (!command.bucketsFrom.empty())
+    artifact.flags.push_back(fmt::format(
+        "--length-buckets={}", fmt::join(artifact.program(Phase::Decode)->contextBuckets, ",")));
+  if (!output.empty())
+    artifact.checkpoint.relativePath =
+        relativeCheckpointPath(artifact.checkpoint.absolutePath, output);
+  std::string bytes = serializeArtifact(artifact);
+  // The format has limits of its own. It is better to hear of them now than when loading.
+  LLMC_TRY(parseArtifact(bytes).status().within("the model does not fit an artifact"));
+  return bytes;
+}
+
+Result<std::string> compileCached(Session &session, const CompileCommand &command) {
+  LLMC_TRY(checkFiles(command, ""));
+  LLMC_ASSIGN(const CompileJob job, jobFor(command));
+  LLMC_ASSIGN(const auto model,
+              session.load(command.input, command.randomWeights || !command.weights.empty()));
+  const Result<std::string> tuning =
+      readFile(command.tuningFile.empty() ? defaultTuningFile().string() : command.tuningFile,
+               kMaxJsonFileBytes);
+  // What the flags leave to this machine counts too.
+  std::vector<std::string> inputs = {
+      printModel(*model, {}), job.options.target.name,
+      std::to_string(job.options.placement.budgetBytes), tuning.ok() ? *tuning : "",
+      command.weights.empty() ? "" : resolvePath(command.weights).string()};
+  inputs.insert(inputs.end(), command.flags.begin(), command.flags.end());
+  return findOrCompile(inputs, [&] { return bytesOfArtifact(*model, job, command, ""); });
+}
+
 /// `reproducer` gets that of the last attempt that failed, which may not be the last one.
 Status compile(Session &session, const CompileCommand &command, std::string &reproducer) {
   const std::string output =
@@ -94,21 +131,18 @@ Status compile(Session &session, const CompileCommand &command, std::string &rep
     return writeOutput(output, text);
   }
 
-  LLMC_ASSIGN(Artifact artifact, compileModel(*model, job));
-  noteMeasuredChoices(command.tuningFile, job.options.tuning, artifact);
-  artifact.flags = command.flags;
-  if (!command.bucketsFrom.empty())
-    artifact.flags.push_back(fmt::format(
-        "--length-buckets={}", fmt::join(artifact.program(Phase::Decode)->contextBuckets, ",")));
-  artifact.checkpoint.relativePath =
-      relativeCheckpointPath(artifact.checkpoint.absolutePath, output);
-  const std::string bytes = serializeArtifact(artifact);
-  // The format has limits of its own. It is better to hear of them now than when loading.
-  LLMC_TRY(parseArtifact(bytes).status().within("the model does not fit an artifact"));
+  LLMC_ASSIGN(const std::string bytes, bytesOfArtifact(*model, job, command, output));
   return writeOutput(output, bytes);
 }
 
 } // namespace
+
+Result<std::string> CompileCommand::runCached() const {
+  Session session;
+  Result<std::string> path = compileCached(session, *this);
+  LLMC_TRY(session.explain(path.status()));
+  return path;
+}
 
 Status CompileCommand::run() const {
   Session session;

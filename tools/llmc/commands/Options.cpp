@@ -79,8 +79,9 @@ Result<PlacementOptions> placementFor(const CompileCommand &command, const Archi
 }
 
 Status checkTrainingFlags(const CompileCommand &command) {
-  if (command.train != "lora" && (command.loraRank > 0 || !command.loraTargets.empty()))
-    return fail("--lora-rank and --lora-targets need --train lora");
+  if (command.train != "lora" && command.adapters == 0 &&
+      (command.loraRank > 0 || !command.loraTargets.empty()))
+    return fail("--lora-rank and --lora-targets need --train lora or --adapters");
   if (!command.train.empty())
     return {};
   if (command.recomputes())
@@ -124,6 +125,7 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   if (!command.train.empty())
     options.training = command.train == "full" ? TrainingKind::Full : TrainingKind::Lora;
   options.loraRank = command.loraRank > 0 ? command.loraRank : options.loraRank;
+  options.adapterSlots = command.adapters;
   options.loraTargets = command.loraTargets;
   if (command.recompute == "full")
     options.recomputedLayers = kAllLayers;

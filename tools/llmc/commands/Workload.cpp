@@ -7,6 +7,18 @@
 #include <numeric>
 
 namespace llmc {
+namespace {
+
+Result<Request> parseLine(const RequestParser &parser, std::string_view line,
+                          GenerationSettings settings) {
+  LLMC_ASSIGN(OrderedJson object, parseOrderedJsonLine(line));
+  if (object.is_object())
+    object.erase("id");
+  LLMC_TRY(RequestParser::readSettings(object, settings));
+  return parser.fromObject(std::move(object), {.settings = std::move(settings)});
+}
+
+} // namespace
 
 Result<std::vector<int64_t>> countDecodeSteps(const std::string &requests,
                                               const std::string &templateFile,
@@ -22,8 +34,7 @@ Result<std::vector<int64_t>> countDecodeSteps(const std::string &requests,
   while (const std::optional<LineReader::Line> line = lines->next()) {
     const std::string place = fmt::format("{}: line {}", lines->name(), line->number);
     LLMC_TRY(line->text.status().within(place));
-    LLMC_ASSIGN(const Request request,
-                parser.fromJson(*line->text, {.settings = defaults}).within(place));
+    LLMC_ASSIGN(const Request request, parseLine(parser, *line->text, defaults).within(place));
     LLMC_TRY(request.settings.check().within(place));
     const int64_t prompt = std::ssize(request.prompt);
     if (prompt > maxLength)

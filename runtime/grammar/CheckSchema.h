@@ -1,0 +1,11 @@
+// XGrammar passes over some keywords of a JSON Schema without a warning. An answer could then break
+// them, so such a schema is refused.
+#pragma once
+
+#include "runtime/base/Json.h"
+
+namespace llmc {
+
+Status checkSchema(const Json &schema);
+
+} // namespace llmc

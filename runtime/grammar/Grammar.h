@@ -1,0 +1,72 @@
+// Holds an answer to a JSON Schema, a regular expression or a tool's call, through XGrammar.
+#pragma once
+
+#include "runtime/text/Tokenizer.h"
+
+#include <chrono>
+#include <future>
+
+namespace llmc {
+
+/// Of all schemas and expressions of one request together.
+inline constexpr size_t kMaxGrammarBytes = 128 << 10;
+
+/// The texts that an answer may be.
+struct Pattern {
+  enum class Kind : uint8_t {
+    Literal,
+    Json,          ///< On one line, by the schema in `text`.
+    XmlParameters, ///< The same as <parameter=NAME> elements.
+    Regex,
+    Until, ///< Anything, and then `text`.
+    Sequence,
+    Choice,
+  };
+
+  Kind kind = Kind::Literal;
+  std::string text;
+  std::vector<Pattern> parts; ///< Of a sequence or a choice.
+};
+
+/// A pattern, compiled for one vocabulary.
+class Grammar;
+
+/// Any thread may use it. It keeps the grammars that it made last.
+class GrammarCompiler {
+public:
+  /// Of the special tokens, an answer can have only the `marks`, and only where its pattern spells
+  /// one.
+  GrammarCompiler(const Tokenizer &tokenizer, int64_t vocabulary, std::span<const int32_t> marks);
+  ~GrammarCompiler();
+
+  /// Refuses a schema with a keyword that it could not hold an answer to.
+  Result<std::shared_ptr<const Grammar>> compile(const Pattern &pattern) const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Follows one answer. Finding what may come next can take long, so another thread does it.
+class GrammarMatcher {
+public:
+  /// The `ends` are allowed wherever the answer is whole, and nowhere else.
+  GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::vector<int32_t> ends);
+  ~GrammarMatcher();
+
+  /// Takes an allowed token. False if nothing can follow it.
+  bool advance(int32_t token);
+  bool isReadyBy(std::chrono::steady_clock::time_point deadline) const;
+
+  // These two need it to be ready.
+  /// A bit for each token.
+  std::span<const uint32_t> allowed() const;
+  bool allowsAnyBut(std::span<const int32_t> bans) const;
+
+private:
+  struct State;
+  std::shared_ptr<State> state_;
+  std::future<void> ready_;
+};
+
+} // namespace llmc

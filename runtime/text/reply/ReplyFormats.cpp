@@ -1,0 +1,25 @@
+#include "runtime/text/reply/ReplySyntax.h"
+
+namespace llmc {
+
+std::span<const ReplyFormat> replyFormats() {
+  using enum CallNotation;
+  static constexpr ReplyFormat kFormats[] = {
+      // Qwen3-Coder and Qwen3.5.
+      {"<parameter=", Xml, "<tool_call>", "</tool_call>", "\n"},
+      // LFM2.
+      {"<|tool_list_start|>", Python, "<|tool_call_start|>", "<|tool_call_end|>"},
+      {"<|tool_call_start|>", Python, "<|tool_call_start|>", "<|tool_call_end|>"},
+      // Mistral's later models, and its earlier ones.
+      {"[ARGS]", NameJson, "[TOOL_CALLS]", "", "", "[ARGS]", false, "[THINK]", "[/THINK]"},
+      {"[TOOL_CALLS]", Json, "[TOOL_CALLS]"},
+      // Hermes, Qwen2.5 and Qwen3. Some of their relatives also have Llama's marks.
+      {"<tool_call>", Json, "<tool_call>", "</tool_call>", "\n"},
+      // Llama 3.
+      {"<|start_header_id|>", Json, "<|python_tag|>", "", "", "parameters", true},
+      {"", Json, "<tool_call>", "</tool_call>", "\n"},
+  };
+  return kFormats;
+}
+
+} // namespace llmc

@@ -1,0 +1,44 @@
+// How a model marks the reasoning and the tool calls in its replies.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace llmc {
+
+/// How the name and the arguments of a call are written.
+enum class CallNotation : uint8_t {
+  Json,     ///< {"name": "f", "arguments": {"a": 1}}, or a list of such objects.
+  NameJson, ///< f[ARGS]{"a": 1}
+  Xml,      ///< <function=f><parameter=a>1</parameter></function>
+  Python,   ///< [f(a=1)], or as Json.
+};
+
+struct ReplyFormat {
+  std::string_view signature; ///< What only the chat templates of this format have in them.
+  CallNotation notation = CallNotation::Json;
+  std::string_view callOpen, callClose; ///< Without a close, the call ends where its JSON does.
+  std::string_view padding;             ///< What the model writes just inside those two.
+  std::string_view argumentsKey = "arguments"; ///< For NameJson, the mark after the name.
+  bool opensAreOptional = false; ///< A reply that starts as a call's JSON does is that call.
+  std::string_view thoughtOpen = "<think>", thoughtClose = "</think>";
+};
+
+/// A template has the first whose signature it holds. The last has none.
+std::span<const ReplyFormat> replyFormats();
+
+/// What the parser must know of one request.
+struct ReplySyntax {
+  /// By tool and parameter, whether its value is text. Xml does not say so itself.
+  using TextParameters = std::map<std::pair<std::string, std::string>, bool>;
+
+  const ReplyFormat *format = nullptr; ///< Null for a plain prompt, whose answer is all content.
+  bool startsInThought = false;        ///< The prompt has opened one.
+  bool isVerbatim = false;             ///< A grammar decides the content, which may hold any mark.
+  int64_t mostCalls = 0; ///< With 0, the marks of a call are content. Later ones are dropped.
+  std::shared_ptr<const TextParameters> textParameters;
+};
+
+} // namespace llmc

@@ -1,0 +1,107 @@
+#include "runtime/text/reply/ToolCalls.h"
+
+#include "runtime/base/Json.h"
+
+namespace llmc {
+namespace {
+
+using Calls = std::optional<std::vector<ToolCall>>;
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
+/// Some models write the arguments as a string of JSON.
+std::optional<std::string> argumentsOf(const OrderedJson &value) {
+  const Result<OrderedJson> object =
+      value.is_string() ? parseOrderedJson(value.get_ref<const std::string &>()) : value;
+  return object.ok() && object->is_object() ? std::optional(object->dump()) : std::nullopt;
+}
+
+Calls readJson(std::string_view body) {
+  Result<OrderedJson> parsed = parseOrderedJson(body);
+  if (!parsed.ok() || parsed->empty())
+    return std::nullopt;
+  std::vector<ToolCall> calls;
+  for (const OrderedJson &call : parsed->is_array() ? *parsed : OrderedJson::array({*parsed})) {
+    if (!call.contains("name") || !call["name"].is_string())
+      return std::nullopt;
+    const char *key = call.contains("parameters") ? "parameters" : "arguments";
+    const auto arguments =
+        argumentsOf(call.value(key, call.size() == 1 ? OrderedJson::object() : OrderedJson()));
+    if (!arguments)
+      return std::nullopt;
+    calls.push_back({call["name"], *arguments});
+  }
+  return calls;
+}
+
+Calls readNameAndJson(std::string_view body, std::string_view mark) {
+  const size_t start = body.find(mark);
+  if (start == body.npos)
+    return std::nullopt;
+  const auto arguments = argumentsOf(body.substr(start + mark.size()));
+  // An id may follow the name, behind a mark of its own.
+  const std::string name(trimmed(body.substr(0, body.find('['))));
+  return arguments && !name.empty() ? Calls({{name, *arguments}}) : std::nullopt;
+}
+
+/// Takes `<TAG=name>content</TAG>` off the front of `rest`.
+std::optional<std::pair<std::string, std::string_view>> takeElement(std::string_view &rest,
+                                                                    const std::string &tag) {
+  const std::string open = "<" + tag + "=", close = "</" + tag + ">";
+  const size_t nameEnd = rest.find('>');
+  const size_t end = tag == "function" ? rest.rfind(close) : rest.find(close, nameEnd);
+  if (!rest.starts_with(open) || end == rest.npos || end < nameEnd)
+    return std::nullopt;
+  const std::pair element(std::string(rest.substr(open.size(), nameEnd - open.size())),
+                          rest.substr(nameEnd + 1, end - nameEnd - 1));
+  rest = trimmed(rest.substr(end + close.size()));
+  return element;
+}
+
+Calls readXml(std::string_view body, const ReplySyntax &syntax) {
+  const auto function = takeElement(body, "function");
+  if (!function || !body.empty())
+    return std::nullopt;
+  OrderedJson arguments = OrderedJson::object();
+  for (std::string_view rest = trimmed(function->second); !rest.empty();) {
+    const auto parameter = takeElement(rest, "parameter");
+    if (!parameter)
+      return std::nullopt;
+    // A value stands on lines of its own.
+    auto [name, text] = *parameter;
+    text.remove_prefix(text.starts_with('\n'));
+    text.remove_suffix(text.ends_with('\n'));
+    const auto known = syntax.textParameters->find({function->first, name});
+    const bool isText = known != syntax.textParameters->end() && known->second;
+    // Templates print Python's spelling of a truth value.
+    const Result<OrderedJson> value = parseOrderedJson(text == "True"    ? "true"
+                                                       : text == "False" ? "false"
+                                                                         : text);
+    arguments[name] = isText || !value.ok() ? OrderedJson(text) : *value;
+  }
+  return Calls({{function->first, arguments.dump()}});
+}
+
+} // namespace
+
+Calls readToolCalls(std::string_view body, const ReplySyntax &syntax) {
+  body = trimmed(body);
+  switch (syntax.format->notation) {
+  case CallNotation::NameJson:
+    return readNameAndJson(body, syntax.format->argumentsKey);
+  case CallNotation::Xml:
+    return readXml(body, syntax);
+  case CallNotation::Python:
+    if (Calls calls = readPythonCalls(body))
+      return calls;
+    break;
+  case CallNotation::Json:
+    break;
+  }
+  return readJson(body);
+}
+
+} // namespace llmc

@@ -1,0 +1,25 @@
+// Reads what a person types, with editing and history.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace llmc {
+
+/// For a terminal on stdin. It prompts on stderr, and its history is never stored.
+class LineEditor {
+public:
+  LineEditor();
+  ~LineEditor();
+
+  /// Nothing after Ctrl-D, or after Ctrl-C, which wasDropped() then tells.
+  std::optional<std::string> read(std::string prompt);
+  bool wasDropped() const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+} // namespace llmc

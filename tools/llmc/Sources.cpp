@@ -1,0 +1,139 @@
+#include "tools/llmc/Sources.h"
+
+#include "runtime/checkpoint/AdapterSlots.h"
+#include "tools/cli/Loading.h"
+#include "tools/llmc/CompileFlags.h"
+#include "tools/llmc/StoredFlags.h"
+
+#include <CLI/CLI.hpp>
+
+#include <set>
+
+namespace llmc {
+namespace {
+
+namespace fs = std::filesystem;
+using Flags = std::vector<std::string>; ///< Each as "--name=value".
+
+/// A supervisor's ranks run its command line again, and must all get the artifact that it did.
+constexpr char kCompiledVariable[] = "LLMC_COMPILED_ARTIFACT";
+
+const std::set<std::string> kNotForServing = {
+    "--help",        "--output",        "--compile-to", "--reproducer",       "--buckets-from",
+    "--max-buckets", "--chat-template", "--recompute",  "--offloaded-update", "--host-bandwidth"};
+
+/// An artifact may have any name, and may come through a pipe.
+bool isSource(const std::string &name) {
+  std::error_code ignored;
+  const fs::path extension = fs::path(name).extension();
+  return !namesArtifact(name) && (!fs::exists(name, ignored) || fs::is_directory(name, ignored) ||
+                                  extension == ".mlir" || extension == ".json");
+}
+
+bool has(const Flags &flags, const std::string &name) {
+  return std::ranges::any_of(flags,
+                             [&](const std::string &flag) { return flag.starts_with(name + "="); });
+}
+
+Result<std::string> compile(const ModelOptions &model, Flags words) {
+  if (!model.weights.empty())
+    words.push_back("--weights=" + model.weights);
+  if (model.randomWeights)
+    words.emplace_back("--random-weights");
+  words.insert(words.end(), {"--", model.artifact});
+  CLI::App command;
+  CompileCommand compile;
+  addArtifactFlags(command, compile);
+  command.parse(Flags(words.rbegin(), words.rend()));
+  LLMC_TRY(resolveFlags(command, compile));
+  return compile.runCached();
+}
+
+/// The flags that let the adapters run unmerged. None if they already do, or cannot. Loading
+/// reports whatever is wrong with one.
+Flags findSlotFlags(const ModelOptions &model, const Artifact *artifact) {
+  std::vector<Adapter> adapters;
+  std::vector<NamedAdapter> all = model.namedAdapters;
+  if (!model.adapter.empty())
+    all.push_back({"", model.adapter});
+  const int64_t slots = std::max<int64_t>(std::ssize(model.namedAdapters), 1);
+  bool allFit = artifact && adapterSlotsOf(*artifact) >= slots;
+  for (const auto &[name, folder] : all) {
+    Result<Adapter> adapter = Adapter::open(folder);
+    if (!adapter.ok() || !checkIsPlainLora(*adapter).ok())
+      return {};
+    allFit = allFit && checkFitsSlots(*adapter, *artifact).ok();
+    adapters.push_back(*std::move(adapter));
+  }
+  return adapters.empty() || allFit ? Flags() : slotFlagsFor(adapters, slots);
+}
+
+/// What an artifact left to the defaults stays as it was, though its train step is dropped.
+Flags flagsThatKeep(const Artifact &artifact) {
+  return {"--arch=" + artifact.architecture, "--train=none",
+          fmt::format("--max-batch={}", artifact.maxBatch * artifact.mesh.replicas()),
+          fmt::format("--max-seq-len={}", artifact.maxSequenceLength)};
+}
+
+/// `servesOnly` is false for a command that would use a train step.
+Result<std::string> findArtifact(const ModelOptions &model, Flags flags, bool servesOnly) {
+  const bool mustCompile = isSource(model.artifact) || !flags.empty();
+  if (has(flags, "--adapters") || has(flags, "--train") ||
+      (model.adapter.empty() && model.namedAdapters.empty()))
+    return mustCompile ? compile(model, flags) : model.artifact;
+
+  std::optional<Artifact> artifact;
+  if (std::error_code ignored; !mustCompile) {
+    if (!namesArtifact(model.artifact) || !fs::is_regular_file(model.artifact, ignored))
+      return model.artifact;
+    LLMC_ASSIGN(artifact, readArtifact(model.artifact));
+    if (artifact->source.empty() || (!servesOnly && artifact->training.kind != TrainingKind::None))
+      return model.artifact;
+  }
+  if (Flags more = findSlotFlags(model, artifact ? &*artifact : nullptr); !more.empty()) {
+    std::ranges::copy(artifact ? flagsThatKeep(*artifact) : flags, std::back_inserter(more));
+    // A lone adapter can still be merged, as on a machine that lacks the CUDA Toolkit.
+    if (Result<std::string> compiled = compile(model, more);
+        compiled.ok() || !model.namedAdapters.empty())
+      return compiled;
+  }
+  return mustCompile ? compile(model, flags) : model.artifact;
+}
+
+} // namespace
+
+std::function<Status(ModelOptions &)> acceptSources(CLI::App &command) {
+  command.get_option("artifact")
+      ->type_name("MODEL")
+      ->description("An artifact, or any source that compile takes. With compile's flags, such as "
+                    "--dtype, --quantize, --max-seq-len and --mesh, either is compiled and cached");
+  CLI::App compileCommand;
+  CompileCommand unused;
+  addArtifactFlags(compileCommand, unused);
+  std::vector<const CLI::Option *> options;
+  for (const CLI::Option *own : compileCommand.get_options()) {
+    const std::string name = own->get_name();
+    if (own->nonpositional() && !kNotForServing.contains(name) &&
+        !command.get_option_no_throw(name))
+      options.push_back(
+          (own->get_items_expected_min() > 0 ? command.add_option(name) : command.add_flag(name))
+              ->group(""));
+  }
+  return [options, servesOnly = command.get_name() != "bench"](ModelOptions &model) {
+    Flags flags;
+    for (const CLI::Option *option : options)
+      if (option->count() > 0)
+        flags.push_back(
+            fmt::format("--{}={}", option->get_lnames().front(), option->results().back()));
+    const char *compiled = std::getenv(kCompiledVariable);
+    LLMC_ASSIGN(const std::string artifact,
+                compiled ? std::string(compiled) : findArtifact(model, flags, servesOnly));
+    setenv(kCompiledVariable, artifact.c_str(), 1);
+    if (isSource(model.artifact))
+      model.source = model.artifact;
+    model.artifact = artifact;
+    return Status();
+  };
+}
+
+} // namespace llmc
