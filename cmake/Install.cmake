@@ -41,7 +41,7 @@ function(llmc_install_licences component)
             COMPONENT ${component} OPTIONAL)
   endforeach()
 endfunction()
-llmc_install_licences(runtime libboost1.81-dev libbsd0 libcli11-dev libedit-dev libflatbuffers-dev
+llmc_install_licences(runtime libbsd0 libcli11-dev libedit-dev libflatbuffers-dev
                       libfmt-dev libhwy-dev libmd0 libonig-dev libtinfo6 libutf8proc-dev
                       libxxhash-dev nlohmann-json3-dev)
 install(FILES ${LLMC_XGRAMMAR}/LICENSE ${LLMC_XGRAMMAR}/NOTICE

@@ -9,7 +9,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${LLMC_XGRAMMAR}/cpp/*.cc)
 list(FILTER sources EXCLUDE REGEX "/tvm_ffi/")
 add_library(xgrammar STATIC ${sources})
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 EXPORT_COMPILE_COMMANDS OFF)
-target_compile_options(xgrammar PRIVATE -w)
+target_compile_options(xgrammar PRIVATE -w -O2 -DNDEBUG -ffunction-sections -fvisibility=hidden)
 # runtime/grammar hears its warnings, and nothing is printed.
 target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 target_include_directories(

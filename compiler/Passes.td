@@ -238,7 +238,6 @@ def AssignBuckets : ExecPass<"exec-assign-buckets"> {
     Option<"maxLength", "max-seq-len", "int64_t", "1", "Prompt plus output">,
     Option<"bucketSize", "bucket-size", "int64_t", "0", "Step between context buckets; 0 is one">,
     Option<"prefillChunk", "prefill-chunk", "int64_t", "512", "Most tokens in one step">,
-    Option<"savesMemory", "saves-memory", "bool", "false", "Gives a prefill step few picks">,
     ListOption<"contextBuckets", "context-buckets", "int64_t", "Replaces the evenly spaced ones">
   ];
 }

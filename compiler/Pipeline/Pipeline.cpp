@@ -164,10 +164,10 @@ void enableReproducers(PassManager &passes, const CompileOptions &options) {
 void addBucketing(OpPassManager &passes, const CompileOptions &options) {
   // A GPU needs more rows than a CPU to reach its matrix rate.
   const int64_t chunk = options.target.name.starts_with("sm_") ? 2048 : 512;
-  passes.addPass(createAssignBuckets(
-      {batchSlotsOf(options), options.maxSequenceLength, options.bucketSize,
-       options.prefillChunk > 0 ? options.prefillChunk : chunk, options.placement.mayOffload(),
-       llvm::to_vector(options.contextBuckets)}));
+  passes.addPass(
+      createAssignBuckets({batchSlotsOf(options), options.maxSequenceLength, options.bucketSize,
+                           options.prefillChunk > 0 ? options.prefillChunk : chunk,
+                           llvm::to_vector(options.contextBuckets)}));
 }
 
 void addStage(OpPassManager &passes, Stage stage, const CompileOptions &options) {

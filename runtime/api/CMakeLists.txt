@@ -4,7 +4,7 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_library(llmc_runtime SHARED ${sources})
 target_link_libraries(llmc_runtime PRIVATE llmc_model)
 target_include_directories(llmc_runtime INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
-target_link_options(llmc_runtime PRIVATE LINKER:--version-script=${exports},--gc-sections)
+target_link_options(llmc_runtime PRIVATE LINKER:--version-script=${exports},--gc-sections,--icf=all)
 # Sanitizers leave their own symbols for the program to define.
 if(NOT LLMC_SANITIZE)
   target_link_options(llmc_runtime PRIVATE LINKER:--no-undefined)

@@ -6,6 +6,7 @@
 #include "models/ExpertNames.h"
 #include "runtime/checkpoint/Convert.h"
 
+#include <bit>
 #include <cmath>
 
 namespace llmc {
@@ -53,22 +54,20 @@ void addScaled(float *__restrict sums, const float *__restrict values, float fac
 
 /// A weight that is stored in 16 bits lies on their grid, so rounding to the nearest would undo
 /// every change of less than half a step: most of a light adapter. This goes up with a chance in
-/// proportion to the distance, which keeps the sum of the changes. An element's place decides its
-/// draw.
+/// proportion to the distance, which keeps the sum of the changes. An element's place and value
+/// decide its draw.
 void roundWithoutBias(const Tile &tile, DataType type, float *values) {
   if (type != DataType::BF16 && type != DataType::F16)
     return;
   const int fractionBits = type == DataType::BF16 ? 7 : 10,
             leastExponent = type == DataType::BF16 ? -126 : -14;
-  unsigned long long stream = 0;
-  for (const unsigned char each : tile.piece->tensor)
-    stream = scramble64(stream + each);
   for (int64_t row = 0; row < tile.rows; ++row) {
-    const unsigned long long key = noiseKey(stream, static_cast<int>(tile.firstRow + row));
     for (int64_t column = 0; column < tile.columns; ++column) {
       float &value = values[row * tile.columns + column];
       if (!std::isfinite(value))
         continue;
+      const unsigned long long key =
+          noiseKey(std::bit_cast<uint32_t>(value), static_cast<int>(tile.firstRow + row));
       const double step =
           std::ldexp(1.0, std::max(std::ilogb(value), leastExponent) - fractionBits);
       const double draw = noiseBits(key, static_cast<int>(tile.firstColumn + column)) * 0x1p-32;

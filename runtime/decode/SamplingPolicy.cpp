@@ -42,13 +42,16 @@ public:
       return;
     listBans(sequence, asked_, plan.bans);
     plan.biases = biases_.list();
-    if (matcher_)
+    if (matcher_ && !matcher_->isOver())
       plan.allowed = matcher_->allowed();
   }
 
   void accept(int64_t sequence, std::span<const Pick> picks, StateStore & /*store*/) override {
     for (const Pick &pick : picks) {
       const bool isNew = ++accepted_ >= promptLength();
+      // Where an end token would be forced, the pick is dropped: a request may have none.
+      if (isNew && matcher_ && matcher_->isOver())
+        return finish(FinishReason::Stop);
       if (settings_.reportsLogprobs())
         report(pick, isNew ? biases_.of(pick.token) : 0);
       if (isNew)
@@ -87,8 +90,10 @@ private:
     const bool goesOn = emit(token);
     if (isEos(token))
       finish(FinishReason::Eos);
-    else if (!goesOn || (matcher_ && !matcher_->advance(token)))
+    else if (!goesOn)
       finish(FinishReason::Stop);
+    else if (matcher_)
+      matcher_->advance(token);
   }
 
   int64_t asked_, accepted_; ///< The next position of each kind.

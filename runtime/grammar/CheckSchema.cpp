@@ -50,23 +50,39 @@ Status checkKeywords(const Json &schema) {
   return {};
 }
 
+Status charge(const Json &schema, GrammarBudget &budget) {
+  const auto sizeOf = [&](const char *keyword) {
+    return schema.contains(keyword) ? std::ssize(schema[keyword]) : 0;
+  };
+  for (const char *path : {"/pattern", "/propertyNames/pattern"})
+    if (const Json::json_pointer pointer(path);
+        schema.contains(pointer) && schema[pointer].is_string())
+      LLMC_TRY(budget.takeRegex(schema[pointer].get_ref<const std::string &>()));
+  if (schema.contains("patternProperties"))
+    for (const auto &each : schema["patternProperties"].items())
+      LLMC_TRY(budget.takeRegex(each.key()));
+  return budget.takeObject(std::max<int64_t>(sizeOf("properties") - sizeOf("required"), 0),
+                           findAny(schema, {"minProperties", "maxProperties"}));
+}
+
 } // namespace
 
-Status checkSchema(const Json &schema) {
+Status checkSchema(const Json &schema, GrammarBudget &budget) {
   if (schema.is_array())
     for (const Json &each : schema)
-      LLMC_TRY(checkSchema(each));
+      LLMC_TRY(checkSchema(each, budget));
   if (!schema.is_object())
     return {};
   LLMC_TRY(checkKeywords(schema));
+  LLMC_TRY(charge(schema, budget));
   for (const char *keyword : {"items", "prefixItems", "additionalProperties", "unevaluatedItems",
                               "unevaluatedProperties", "anyOf", "oneOf", "allOf"})
     if (schema.contains(keyword))
-      LLMC_TRY(checkSchema(schema[keyword]).within(keyword));
+      LLMC_TRY(checkSchema(schema[keyword], budget).within(keyword));
   for (const char *keyword : {"properties", "patternProperties", "$defs", "definitions"})
     if (schema.contains(keyword))
       for (const auto &[name, each] : schema[keyword].items())
-        LLMC_TRY(checkSchema(each).within(jsonExcerpt(name)));
+        LLMC_TRY(checkSchema(each, budget).within(jsonExcerpt(name)));
   return {};
 }
 

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "runtime/base/Json.h"
+#include "runtime/grammar/GrammarBudget.h"
 
 namespace llmc {
 
-Status checkSchema(const Json &schema);
+Status checkSchema(const Json &schema, GrammarBudget &budget);
 
 } // namespace llmc

@@ -83,16 +83,16 @@ xgrammar::Grammar translate(const Pattern &pattern) {
   return xgrammar::Grammar::Union(parts);
 }
 
-Status check(const Pattern &pattern, size_t &bytes) {
-  bytes += pattern.text.size();
-  if (bytes > kMaxGrammarBytes)
-    return fail("the schemas are longer than the limit of {} bytes", kMaxGrammarBytes);
+Status check(const Pattern &pattern, GrammarBudget &budget) {
+  LLMC_TRY(budget.takeText(pattern.text));
   for (const Pattern &part : pattern.parts)
-    LLMC_TRY(check(part, bytes));
+    LLMC_TRY(check(part, budget));
+  if (pattern.kind == Kind::Regex)
+    return budget.takeRegex(pattern.text);
   if (pattern.kind != Kind::Json && pattern.kind != Kind::XmlParameters)
     return {};
   LLMC_ASSIGN(const Json schema, parseJson(pattern.text));
-  return checkSchema(schema);
+  return checkSchema(schema, budget);
 }
 
 bool spells(const Pattern &pattern, std::string_view mark) {
@@ -128,8 +128,8 @@ GrammarCompiler::GrammarCompiler(const Tokenizer &tokenizer, int64_t vocabulary,
 GrammarCompiler::~GrammarCompiler() = default;
 
 Result<std::shared_ptr<const Grammar>> GrammarCompiler::compile(const Pattern &pattern) const {
-  size_t bytes = 0;
-  LLMC_TRY(check(pattern, bytes));
+  GrammarBudget budget;
+  LLMC_TRY(check(pattern, budget));
   firstWarning.clear();
   try {
     const xgrammar::Grammar rules = translate(pattern);
@@ -150,7 +150,7 @@ struct GrammarMatcher::State {
   xgrammar::GrammarMatcher matcher;
   std::vector<int32_t> ends;
   std::vector<uint32_t> allowed;
-  bool canGoOn = true;
+  bool isOver = false;
 
   void allow(int32_t token, bool isAllowed) {
     if (const size_t word = token / 32; word < allowed.size())
@@ -165,7 +165,7 @@ struct GrammarMatcher::State {
       allow(token, false);
     for (const int32_t token : ends)
       allow(token, false);
-    canGoOn = !matcher.IsCompleted() || std::ranges::any_of(allowed, std::identity());
+    isOver = matcher.IsCompleted() && std::ranges::none_of(allowed, std::identity());
     for (const int32_t token : ends)
       allow(token, matcher.IsCompleted());
   }
@@ -181,24 +181,22 @@ GrammarMatcher::GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::vect
 
 GrammarMatcher::~GrammarMatcher() = default;
 
-bool GrammarMatcher::advance(int32_t token) {
-  const bool isAccepted = state_->matcher.AcceptToken(token);
-  assert(isAccepted);
-  // Little can follow a whole answer, so this is quick.
-  if (state_->matcher.IsCompleted()) {
-    state_->findAllowed();
-    return state_->canGoOn;
-  }
+void GrammarMatcher::advance(int32_t token) {
   // It owns the state too, so that a cancelled request need not wait for it.
-  std::packaged_task<void()> task([state = state_] { state->findAllowed(); });
+  std::packaged_task<void()> task([state = state_, token] {
+    const bool isAccepted = state->matcher.AcceptToken(token);
+    assert(isAccepted);
+    state->findAllowed();
+  });
   ready_ = task.get_future();
   std::thread(std::move(task)).detach();
-  return true;
 }
 
 bool GrammarMatcher::isReadyBy(std::chrono::steady_clock::time_point deadline) const {
   return !ready_.valid() || ready_.wait_until(deadline) == std::future_status::ready;
 }
+
+bool GrammarMatcher::isOver() const { return state_->isOver; }
 
 std::span<const uint32_t> GrammarMatcher::allowed() const { return state_->allowed; }
 

@@ -8,9 +8,6 @@
 
 namespace llmc {
 
-/// Of all schemas and expressions of one request together.
-inline constexpr size_t kMaxGrammarBytes = 128 << 10;
-
 /// The texts that an answer may be.
 struct Pattern {
   enum class Kind : uint8_t {
@@ -54,11 +51,13 @@ public:
   GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::vector<int32_t> ends);
   ~GrammarMatcher();
 
-  /// Takes an allowed token. False if nothing can follow it.
-  bool advance(int32_t token);
+  /// Takes an allowed token.
+  void advance(int32_t token);
   bool isReadyBy(std::chrono::steady_clock::time_point deadline) const;
 
-  // These two need it to be ready.
+  // These need it to be ready.
+  /// Whether the answer is whole, and nothing can follow.
+  bool isOver() const;
   /// A bit for each token.
   std::span<const uint32_t> allowed() const;
   bool allowsAnyBut(std::span<const int32_t> bans) const;

@@ -1,6 +1,7 @@
 """--adapter and `llmc merge` give the answers that PEFT gives with the adapter unmerged."""
 
 import json
+import random
 from pathlib import Path
 
 from harness import ROOT, TOLERANCE, Fixture, LlmcTest, Word, for_each
@@ -68,7 +69,8 @@ class Commands(AdapterTest):
         base, adapter = base_of(LLAMA), self.copy(LLAMA, "light")
         alpha = json.loads((adapter / "adapter_config.json").read_text())["lora_alpha"]
         self.edit_json(adapter / "adapter_config.json", lora_alpha=alpha / 1000)
-        path = self.requests(row["tokens"] for row in base.expected["score"])
+        dice = random.Random(1)
+        path = self.requests([dice.randrange(100) for _ in range(64)] for _ in range(200))
 
         def scores(artifact: Path, *flags: Word, program: str = "llmc-run") -> list[float]:
             lines = self.lines("score", artifact, "--input", path, *flags, program=program)
@@ -88,7 +90,7 @@ class Commands(AdapterTest):
             kept = sum(a * b for a, b in zip(changes, effect, strict=True)) / sum(
                 b * b for b in effect
             )
-            self.assertAlmostEqual(kept, 1, delta=0.3, msg=way)
+            self.assertAlmostEqual(kept, 1, delta=0.2, msg=way)
 
     def test_requests_of_one_batch_name_their_adapters(self) -> None:
         other = ADAPTERS["llama-other"]

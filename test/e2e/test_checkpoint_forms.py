@@ -99,8 +99,10 @@ class Forms(TrainingTest):
         for name in (EMBEDDING, "lm_head.weight"):
             set_first_value(adapter / FACTORS, f"base_model.model.{name}", 3)
         score = ("score", self.compile(LLAMA), "--input", self.requests([[0, 1, 2, 0]]))
-        wanted = self.lines(*score, "--weights", changed, "--adapter", PLAIN.folder)
-        self.assertEqual(self.lines(*score, "--adapter", adapter), wanted)
+        wanted = self.lines(
+            *score, "--weights", changed, "--adapter", PLAIN.folder, program="llmc-run"
+        )
+        self.assertEqual(self.lines(*score, "--adapter", adapter, program="llmc-run"), wanted)
         self.llmc("merge", LLAMA.folder, "--adapter", adapter, "-o", "merged", "--dtype", "f32")
         self.assertEqual(self.lines(*score, "--weights", "merged"), wanted)
 
@@ -183,4 +185,4 @@ class Overflow(TrainingTest):
                 name = f"base_model.model.{QUERY}.lora_{factor}.weight"
                 set_first_value(adapter / FACTORS, name, value)
             causes = [QUERY, "adapter", f"too large for {dtype}"]
-            self.assert_refused(causes, "bench", artifact, "--adapter", adapter)
+            self.assert_refused(causes, "bench", artifact, "--adapter", adapter, program="llmc-run")

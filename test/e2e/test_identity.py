@@ -120,7 +120,7 @@ class Saving(IdentityTest):
     def test_an_adapter_of_an_edited_model_brings_it_along(self) -> None:
         base, artifact = self.silu_from_relu("--train", "lora")
         self.llmc(*self.command(artifact, "--steps", 2, "--lr", 0.01))
-        trained = self.scores(artifact, "--adapter", self.output)
+        trained = self.lines(*self.scoring(artifact, "--adapter", self.output), program="llmc-run")
         self.llmc("merge", base, "--adapter", self.output, "-o", "merged", "--dtype", "f32")
         self.assertEqual(self.scores(self.compile("merged")), trained)
         words = self.scoring(self.compile(base), "--adapter", self.output)

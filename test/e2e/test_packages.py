@@ -13,7 +13,7 @@ from markdown_links import broken_links
 LLAMA = Fixture("llama")
 # What a bare Debian has.
 SYSTEM_LIBRARIES = re.compile(r"ld-linux.*|lib(c|gcc_s|m|stdc\+\+|z|zstd)\.so\.\d+")
-MAX_RUNTIME_BYTES = 10_000_000
+MAX_RUNTIME_ARCHIVE_BYTES, MAX_RUNTIME_BYTES = 10_000_000, 15_000_000
 
 
 def output_of(*words: Word, **how: object) -> str:
@@ -74,6 +74,8 @@ class Packages(LlmcTest):
     def test_the_runtime_is_small(self) -> None:
         files = [path for path in self.runtime.rglob("*") if not path.is_symlink()]
         self.assertLess(sum(path.stat().st_size for path in files), MAX_RUNTIME_BYTES)
+        [archive] = self.folder.glob("llmc-runtime-*.tar.gz")
+        self.assertLess(archive.stat().st_size, MAX_RUNTIME_ARCHIVE_BYTES)
 
     def test_the_debs_hold_what_the_archive_does(self) -> None:
         for package in self.folder.glob("*.deb"):

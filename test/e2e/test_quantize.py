@@ -55,11 +55,11 @@ class Combinations(QuantizeTest):
         artifact = self.compile(model, "--weights", weights.parent, *INT8)
         self.assert_scores(artifact, rounded("parallel-block"))
 
-    def test_an_adapter_is_merged_before_rounding(self) -> None:
+    def test_a_merged_adapter_is_added_before_rounding(self) -> None:
         for base, adapter in (("llama", "llama-plain"), ("mistral", "saved-modules")):
             artifact = self.compile(Fixture(base), *INT8)
             folder = ROOT / "test/fixtures/adapters" / adapter
-            self.assert_scores(artifact, rounded(adapter), "--adapter", folder)
+            self.assert_scores(artifact, rounded(adapter), "--adapter", folder, program="llmc-run")
 
     def test_tensor_parallel(self) -> None:
         self.assert_parity("qwen2", "--mesh", "model=2")

@@ -23,10 +23,10 @@ constexpr char kHelp[] = "/clear starts again, and /exit or Ctrl-D ends. Ctrl-C 
 
 std::atomic<bool> isInterrupted = false;
 
-/// Without SA_RESTART, so that it also ends the wait for a line.
 void catchInterrupts() {
   struct sigaction action{};
   action.sa_handler = [](int) { isInterrupted = true; };
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
 }
 
@@ -41,11 +41,12 @@ public:
   Status run() {
     // A model that cannot chat says so before anything is typed.
     LLMC_TRY(requestFor(OrderedJson::array({chatMessage("user", "Hello")})).status());
-    if (editor_)
+    if (editor_) {
       printNote(kHelp);
-    else
-      LLMC_TRY(openInput());
-    catchInterrupts();
+      catchInterrupts();
+    } else {
+      LLMC_ASSIGN(lines_, LineReader::open("-"));
+    }
     while (!outputIsLost()) {
       LLMC_ASSIGN(const std::optional<std::string> text, readTurn());
       if (!text || text == "/exit")
@@ -61,11 +62,6 @@ public:
   }
 
 private:
-  Status openInput() {
-    LLMC_ASSIGN(lines_, LineReader::open("-"));
-    return {};
-  }
-
   Result<std::optional<std::string>> readLine(bool goesOn) {
     if (editor_)
       return editor_->read(goesOn ? "... " : ">>> ");

@@ -72,7 +72,7 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
     program.setSequenceBuckets(doublingBuckets(1, tokens, std::min<int64_t>(maxBatch, tokens)));
     if (program.getSymName() == kPrefill) {
       std::vector<int64_t> picks = *program.getSequenceBuckets();
-      for (const int64_t most : {picks.back() + kExtraPicks, savesMemory ? 0 : kManyPicks})
+      for (const int64_t most : {picks.back() + kExtraPicks, kManyPicks})
         if (std::min(most, tokens) > picks.back())
           picks.push_back(std::min(most, tokens));
       program.setPickBuckets(picks);

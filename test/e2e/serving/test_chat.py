@@ -5,10 +5,12 @@ import os
 import pty
 import select
 import signal
+import termios
+import tty
 
 from harness import BIN
 
-from serving.server import END, ServerTest
+from serving.server import END, ServerTest, wait_until
 
 
 class Terminal:
@@ -22,7 +24,13 @@ class Terminal:
         seen = b""
         while until.encode() not in seen:
             assert select.select([self.descriptor], [], [], 60)[0], seen
-            seen += os.read(self.descriptor, 1 << 16)
+            try:
+                seen += os.read(self.descriptor, 1 << 16)
+            except OSError as error:
+                raise AssertionError(f"it ended after {seen[-999:]!r}") from error
+        # The prompt comes just before the editor takes over the keys.
+        if until.endswith(">>> "):
+            wait_until(lambda: not termios.tcgetattr(self.descriptor)[tty.LFLAG] & termios.ICANON)
         return seen.decode(errors="replace")
 
 
@@ -78,6 +86,7 @@ class Chat(ServerTest):
         (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": [END]}))
         artifact = self.compile(folder, "--max-seq-len", 1 << 16, "--bucket-size", 0)
         start = self.reply(artifact, "hello")[:4]
+        self.assertEqual(len(start), 4)
         terminal = Terminal([BIN / "llmc-run", "chat", artifact], self.environment)
         self.addCleanup(os.close, terminal.descriptor)
         self.addCleanup(os.kill, terminal.child, signal.SIGKILL)

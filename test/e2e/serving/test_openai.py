@@ -43,6 +43,8 @@ class Api(ClientTest):
             (PERSON | {"anyOf": [{"required": ["name"]}]}, "anyOf"),
             ({"$ref": "http://example.invalid/schema"}, "URI"),
             ({"enum": ["x" * 200_000]}, "limit"),
+            ({"type": "string", "pattern": ".*" * 3000}, "regular expressions"),
+            ({"properties": {f"p{each}": {} for each in range(4000)}}, "optional properties"),
         ):
             with self.subTest(cause), self.assertRaisesRegex(openai.BadRequestError, cause):
                 client.chat.completions.create(

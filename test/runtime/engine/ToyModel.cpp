@@ -8,7 +8,7 @@
 namespace llmc::test {
 namespace {
 
-std::string spell(int32_t id) {
+std::string textOf(int32_t id) {
   std::string text(1, static_cast<char>('a' + id % 3));
   if (id % 4 == 3)
     text += static_cast<char>('a' + id / 4 % 3);
@@ -16,7 +16,7 @@ std::string spell(int32_t id) {
 }
 
 class ToyStream : public TextStream {
-  std::string push(int32_t id) override { return spell(id); }
+  std::string push(int32_t id) override { return textOf(id); }
   std::string finish() override { return ""; }
 };
 
@@ -96,7 +96,7 @@ std::vector<Candidate> toySample(std::vector<float> logits, const SamplingSettin
 std::string ToyTokenizer::decode(std::span<const int32_t> ids) const {
   std::string text;
   for (const int32_t id : ids)
-    text += spell(id);
+    text += textOf(id);
   return text;
 }
 

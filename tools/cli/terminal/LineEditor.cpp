@@ -57,6 +57,7 @@ std::optional<std::string> LineEditor::read(std::string prompt) {
   state_->wasDropped = false;
   const char *typed = el_gets(state_->editor, &count);
   if (!typed) {
+    state_->wasDropped |= count < 0 && errno == EINTR;
     std::fputc('\n', stderr);
     return std::nullopt;
   }
