@@ -44,7 +44,11 @@ endfunction()
 llmc_install_licences(runtime libbsd0 libcli11-dev libedit-dev libflatbuffers-dev
                       libfmt-dev libhwy-dev libmd0 libonig-dev libtinfo6 libutf8proc-dev
                       libxxhash-dev nlohmann-json3-dev)
-install(FILES ${LLMC_XGRAMMAR}/LICENSE ${LLMC_XGRAMMAR}/NOTICE
+# The terms of the JSON parser inside XGrammar are the first comment of its header.
+file(READ ${LLMC_XGRAMMAR}/3rdparty/picojson/picojson.h terms LIMIT 4096)
+string(REGEX REPLACE "\\*/.*" "*/\n" terms "${terms}")
+file(WRITE ${PROJECT_BINARY_DIR}/picojson "${terms}")
+install(FILES ${LLMC_XGRAMMAR}/LICENSE ${LLMC_XGRAMMAR}/NOTICE ${PROJECT_BINARY_DIR}/picojson
         DESTINATION ${documents}/licences/xgrammar COMPONENT runtime)
 
 if(LLMC_COMPILER)

@@ -173,6 +173,8 @@ class Model:
         self._require_own_process()
         if isinstance(prompts, str | Mapping):
             raise TypeError(f"expected a list of prompts, not one {type(prompts).__name__}")
+        if isinstance(completions, str):
+            raise TypeError("expected a list of completions, not one str")
         if completions is None:
             requests = [request_of(prompt) for prompt in prompts]
         else:

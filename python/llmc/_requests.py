@@ -76,6 +76,8 @@ def apply_settings(settings: c.Settings, changes: Settings) -> None:
             if value not in _EARLY_STOPPING:
                 raise Error(f'early_stopping is {value!r}; it must be True, False or "never"')
             settings.early_stopping = _EARLY_STOPPING[value]
+        elif name == "logit_bias":
+            more[name] = {str(token): bias for token, bias in value.items()}
         elif name in _INTEGERS:
             setattr(settings, name, integer(name, value, _INTEGERS[name]))
         elif name in _FLOATS:

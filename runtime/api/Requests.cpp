@@ -93,7 +93,8 @@ Result<GivenRequest> readRequest(const llmc_model &model, const llmc_request &po
   if (defaults) {
     LLMC_ASSIGN(request.settings,
                 readSettings(model, *(given.settings ? given.settings : defaults)));
-  } else {
+  } else if (pointee.size > offsetof(llmc_request, completion)) {
+    // A program that is older than that field may point them anywhere.
     LLMC_ASSIGN(const llmc_settings settings, readStruct(given.settings));
     if (settings.more)
       LLMC_TRY(applyJson(settings.more, request.settings));

@@ -315,6 +315,8 @@ Status GenerationSettings::check() const {
   LLMC_TRY(requireBetween("frequency_penalty", frequencyPenalty, -2, 2));
   LLMC_TRY(requireBetween("presence_penalty", presencePenalty, -2, 2));
   LLMC_TRY(requireBetween("top_logprobs", topLogprobs, 0, kMaxTopLogprobs));
+  if (constexpr size_t kMaxSaltBytes = 256; cacheSalt.size() > kMaxSaltBytes)
+    return fail("cache_salt is over the limit of {} bytes", kMaxSaltBytes);
   if (std::ssize(logitBias) > kMaxLogitBiases)
     return fail("logit_bias has {} tokens, over the limit of {}", logitBias.size(),
                 kMaxLogitBiases);

@@ -38,7 +38,8 @@ namespace llmc {
 class Grammar {
 public:
   xgrammar::CompiledGrammar compiled;
-  std::vector<int32_t> bans; ///< The marks that its pattern does not spell.
+  std::vector<int32_t>
+      bans; ///< Tokens that it would wrongly allow, such as marks that its pattern does not spell.
 };
 
 namespace {
@@ -53,6 +54,21 @@ xgrammar::Grammar fromTag(const OrderedJson &format) {
   return std::get<xgrammar::Grammar>(made);
 }
 
+/// Of the two, XGrammar would read only the "format", which a validator may ignore.
+void preferPatterns(OrderedJson &schema) {
+  if (schema.contains("pattern") && schema["pattern"].is_string())
+    schema.erase("format");
+  if (schema.is_structured())
+    for (OrderedJson &part : schema)
+      preferPatterns(part);
+}
+
+OrderedJson schemaOf(const Pattern &pattern) {
+  OrderedJson schema = OrderedJson::parse(pattern.text);
+  preferPatterns(schema);
+  return schema;
+}
+
 /// Throws as XGrammar does.
 xgrammar::Grammar translate(const Pattern &pattern) {
   std::vector<xgrammar::Grammar> parts;
@@ -62,12 +78,12 @@ xgrammar::Grammar translate(const Pattern &pattern) {
     return fromTag({{"type", "const_string"}, {"value", pattern.text}});
   case Kind::Json:
     // A model that is free to write blanks may never write anything else.
-    return xgrammar::Grammar::FromJSONSchema(pattern.text, /*any_whitespace=*/false);
+    return xgrammar::Grammar::FromJSONSchema(schemaOf(pattern).dump(), /*any_whitespace=*/false);
   case Kind::XmlParameters:
     return fromTag({{"type", "json_schema"},
                     {"style", "qwen_xml"},
                     {"max_whitespace_cnt", 1},
-                    {"json_schema", OrderedJson::parse(pattern.text)}});
+                    {"json_schema", schemaOf(pattern)}});
   case Kind::Regex:
     return xgrammar::Grammar::FromRegex(pattern.text);
   case Kind::Until:
@@ -95,6 +111,11 @@ Status check(const Pattern &pattern, GrammarBudget &budget) {
   return checkSchema(schema, budget);
 }
 
+bool hasBareText(const Pattern &pattern) {
+  return pattern.kind == Kind::Regex || pattern.kind == Kind::XmlParameters ||
+         std::ranges::any_of(pattern.parts, hasBareText);
+}
+
 bool spells(const Pattern &pattern, std::string_view mark) {
   const bool isFixed = pattern.kind == Kind::Literal || pattern.kind == Kind::Until;
   return (isFixed && pattern.text.find(mark) != std::string::npos) ||
@@ -107,6 +128,8 @@ bool spells(const Pattern &pattern, std::string_view mark) {
 struct GrammarCompiler::State {
   xgrammar::GrammarCompiler compiler;
   std::map<int32_t, std::string> marks;
+  /// XGrammar lets these into a string of bounded length, where JSON has no such characters.
+  std::vector<int32_t> controls;
 };
 
 GrammarCompiler::GrammarCompiler(const Tokenizer &tokenizer, int64_t vocabulary,
@@ -115,6 +138,10 @@ GrammarCompiler::GrammarCompiler(const Tokenizer &tokenizer, int64_t vocabulary,
   std::vector<std::string> texts(vocabulary);
   for (int32_t token = 0; token < vocabulary; ++token)
     texts[token] = tokenizer.bytesOf(token);
+  std::vector<int32_t> controls;
+  for (int32_t token = 0; token < vocabulary; ++token)
+    if (std::ranges::any_of(texts[token], [](uint8_t byte) { return byte < ' ' && byte != '\n'; }))
+      controls.push_back(token);
   std::map<int32_t, std::string> named;
   for (const int32_t mark : marks)
     named[mark] = texts[mark] = tokenizer.specialText(mark);
@@ -122,7 +149,7 @@ GrammarCompiler::GrammarCompiler(const Tokenizer &tokenizer, int64_t vocabulary,
   const xgrammar::TokenizerInfo tokens(texts, xgrammar::VocabType::RAW, vocabulary,
                                        std::vector<int32_t>());
   state_ = std::make_unique<State>(
-      State{{tokens, /*max_threads=*/1, true, kCacheBytes}, std::move(named)});
+      State{{tokens, /*max_threads=*/1, true, kCacheBytes}, std::move(named), std::move(controls)});
 }
 
 GrammarCompiler::~GrammarCompiler() = default;
@@ -136,6 +163,8 @@ Result<std::shared_ptr<const Grammar>> GrammarCompiler::compile(const Pattern &p
     if (!firstWarning.empty())
       return fail("an answer could not be held to it: {:.300}", firstWarning);
     Grammar grammar{state_->compiler.CompileGrammar(rules)};
+    if (!hasBareText(pattern))
+      grammar.bans = state_->controls;
     for (const auto &[mark, text] : state_->marks)
       if (!spells(pattern, text))
         grammar.bans.push_back(mark);
@@ -182,11 +211,17 @@ GrammarMatcher::GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::vect
 GrammarMatcher::~GrammarMatcher() = default;
 
 void GrammarMatcher::advance(int32_t token) {
-  // It owns the state too, so that a cancelled request need not wait for it.
+  // A thread of its own costs microseconds, and no slow mask then queues before a quick one. It
+  // owns the state too, so that a cancelled request need not wait for it.
   std::packaged_task<void()> task([state = state_, token] {
-    const bool isAccepted = state->matcher.AcceptToken(token);
-    assert(isAccepted);
-    state->findAllowed();
+    try {
+      const bool isAccepted = state->matcher.AcceptToken(token);
+      assert(isAccepted);
+      state->findAllowed();
+    } catch (const std::exception &) {
+      // With nothing to pick, its request fails.
+      std::ranges::fill(state->allowed, 0);
+    }
   });
   ready_ = task.get_future();
   std::thread(std::move(task)).detach();

@@ -37,12 +37,19 @@ public:
     return {};
   }
 
+  /// A chain of them takes cubic time.
+  Status takeReference() {
+    if (++references_ > kMaxReferences)
+      return fail(R"(there are more than {} "$ref"s)", kMaxReferences);
+    return {};
+  }
+
 private:
   static constexpr size_t kMaxBytes = 128 << 10;
-  static constexpr int64_t kMaxOperators = 512, kMaxOptional = 512;
+  static constexpr int64_t kMaxOperators = 512, kMaxOptional = 512, kMaxReferences = 512;
 
   size_t bytes_ = 0;
-  int64_t operators_ = 0, pairs_ = 0;
+  int64_t operators_ = 0, pairs_ = 0, references_ = 0;
 };
 
 } // namespace llmc

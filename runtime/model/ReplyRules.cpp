@@ -34,18 +34,6 @@ std::vector<Tool> listTools(const OrderedJson &tools) {
   return listed;
 }
 
-bool takesText(const OrderedJson &schema) {
-  if (!schema.is_object())
-    return false;
-  const auto any = [&](const char *keyword, auto test) {
-    const OrderedJson values = schema.value(keyword, OrderedJson());
-    return std::any_of(values.begin(), values.end(), test);
-  };
-  return any("type", [](const OrderedJson &type) { return type == "string"; }) ||
-         any("enum", [](const OrderedJson &value) { return value.is_string(); }) ||
-         any("anyOf", takesText);
-}
-
 Pattern callOf(const Tool &tool, const ReplyFormat &format) {
   std::string before = fmt::format("{}{}", format.opensAreOptional ? "" : format.callOpen,
                                    format.padding),
@@ -86,20 +74,34 @@ Result<Pattern> anyCallOf(const OrderedJson &tools, const std::string &name,
   return calls;
 }
 
+std::optional<int32_t> specialTokenOf(std::string_view mark, const Tokenizer &tokenizer) {
+  if (const auto ids = tokenizer.encode(mark, false); ids.ok())
+    for (const int32_t id : *ids)
+      if (tokenizer.specialText(id) == mark)
+        return id;
+  return std::nullopt;
+}
+
 } // namespace
 
-const ReplyFormat &replyFormatOf(const ChatTemplate &chat) {
-  return *std::ranges::find_if(
-      replyFormats(), [&](const ReplyFormat &format) { return chat.contains(format.signature); });
+const ReplyFormat &replyFormatOf(const ChatTemplate &chat, const Tokenizer &tokenizer) {
+  const std::span known = replyFormats().first(replyFormats().size() - 1);
+  for (const ReplyFormat &format : known)
+    if (chat.contains(format.signature))
+      return format;
+  // A template may leave calls to the content of its messages.
+  for (const ReplyFormat &format : known)
+    if (format.signature == format.callOpen && specialTokenOf(format.callOpen, tokenizer))
+      return format;
+  return replyFormats().back();
 }
 
 std::vector<int32_t> specialMarksOf(const ReplyFormat &format, const Tokenizer &tokenizer) {
   std::vector<int32_t> marks;
   for (const std::string_view mark : {format.callOpen, format.callClose, format.argumentsKey,
                                       format.thoughtOpen, format.thoughtClose})
-    if (const auto ids = tokenizer.encode(mark, false); ids.ok())
-      std::ranges::copy_if(*ids, std::back_inserter(marks),
-                           [&](int32_t id) { return tokenizer.specialText(id) == mark; });
+    if (const std::optional<int32_t> token = specialTokenOf(mark, tokenizer))
+      marks.push_back(*token);
   return marks;
 }
 
@@ -112,12 +114,10 @@ ReplySyntax replySyntaxOf(const ReplyFormat &format, std::string_view prompt,
     return syntax;
   }
   syntax.mostCalls = settings.parallelToolCalls.value_or(true) ? INT64_MAX : 1;
-  ReplySyntax::TextParameters texts;
-  for (const auto &[name, parameters] : listTools(tools))
-    if (parameters.contains("properties"))
-      for (const auto &[key, schema] : parameters["properties"].items())
-        texts[{name, key}] = takesText(schema);
-  syntax.textParameters = std::make_shared<ReplySyntax::TextParameters>(std::move(texts));
+  OrderedJson::object_t schemas;
+  for (auto &[name, parameters] : listTools(tools))
+    schemas.emplace_back(name, std::move(parameters));
+  syntax.tools = std::make_shared<OrderedJson>(std::move(schemas));
   return syntax;
 }
 
@@ -139,8 +139,10 @@ Result<std::optional<Pattern>> replyPatternOf(const ReplySyntax &syntax, const O
   }
   if (!syntax.startsInThought)
     return pattern;
-  return Pattern{
-      Sequence, "", {{Until, std::string(syntax.format->thoughtClose)}, std::move(pattern)}};
+  const std::string close(syntax.format->thoughtClose);
+  const Pattern thought =
+      mustCall ? Pattern{Literal, "\n" + close + "\n\n"} : Pattern{Until, close};
+  return Pattern{Sequence, "", {thought, std::move(pattern)}};
 }
 
 } // namespace llmc

@@ -9,7 +9,7 @@
 
 namespace llmc {
 
-const ReplyFormat &replyFormatOf(const ChatTemplate &chat);
+const ReplyFormat &replyFormatOf(const ChatTemplate &chat, const Tokenizer &tokenizer);
 
 /// Those of the format's marks that are special tokens, which decoding would leave out.
 std::vector<int32_t> specialMarksOf(const ReplyFormat &format, const Tokenizer &tokenizer);

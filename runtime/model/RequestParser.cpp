@@ -57,7 +57,7 @@ const Result<RequestParser::Template> &RequestParser::loadTemplate() const {
   const auto load = [this]() -> Result<Template> {
     LLMC_TRY(tokenizer_.status());
     LLMC_ASSIGN(auto chat, loadChatTemplate(source_));
-    const ReplyFormat &format = replyFormatOf(*chat);
+    const ReplyFormat &format = replyFormatOf(*chat, *tokenizer());
     std::vector<int32_t> marks = specialMarksOf(format, *tokenizer());
     std::erase_if(marks, [&](int32_t mark) { return mark >= vocabulary_; });
     return Template{std::move(chat), &format, std::move(marks)};
@@ -82,6 +82,8 @@ Result<Request> RequestParser::constrain(Request request, const OrderedJson &too
     grammars_.emplace(*tokenizer(), vocabulary_, chat.ok() ? chat->marks : std::vector<int32_t>());
   });
   LLMC_ASSIGN(request.grammar, grammars_->compile(*pattern).within(key));
+  // Each sample would keep a copy.
+  request.settings.format.source = {};
   return request;
 }
 
@@ -92,6 +94,8 @@ Status RequestParser::appendCompletion(Request &request, std::string_view prompt
     return fail("it is for scoring");
   if (request.prompt.empty())
     return fail("the prompt before it is empty");
+  if (completion.empty() || completion == "")
+    return fail("it is empty");
   request.contextLength = std::ssize(request.prompt);
   if (!completion.is_string()) {
     LLMC_ASSIGN(const auto tokens, readTokenIds(Json(completion), vocabulary_));
@@ -123,7 +127,7 @@ Result<Request> RequestParser::fromConversation(OrderedJson object, Request base
   LLMC_ASSIGN(Conversation conversation, readConversation(std::move(object), chat_.system));
   const Result<Template> &loaded = loadTemplate();
   LLMC_TRY(loaded.status());
-  escapeUsersText(conversation, *tokenizer());
+  escapeUsersText(conversation, *tokenizer(), loaded->chat->deletesText());
   const bool addGenerationPrompt = base.use == PromptUse::Generation || !conversation.finished();
   LLMC_ASSIGN(const std::string text, loaded->chat->render(conversation, addGenerationPrompt));
   LLMC_ASSIGN(base.prompt, tokenizer()->encodeRendered(text));

@@ -74,7 +74,7 @@ void Calls::answerAside(std::string body,
 }
 
 void Calls::start(std::string body, bool isChat, const std::shared_ptr<Responder> &responder) {
-  if (!holdBody(body.size(), *responder))
+  if (!hasRoom(1, *responder) || !holdBody(body.size(), *responder))
     return;
   const auto call = std::make_shared<OpenCall>();
   call->responder = responder;
@@ -108,6 +108,7 @@ Status Calls::prepare(Call given, OpenCall &call) const {
   Request base{.settings = std::move(given.settings)};
   LLMC_ASSIGN(const RequestParser *parser, model_.parserFor(base));
   std::vector<Request> requests;
+  int64_t echoed = 0;
   for (OrderedJson &prompt : given.prompts) {
     LLMC_ASSIGN(Request request, parser->fromObject(std::move(prompt), base));
     // A prompt that is only scored may fill the model's length.
@@ -117,6 +118,10 @@ Status Calls::prepare(Call given, OpenCall &call) const {
                   "its answer",
                   request.prompt.size(), artifact.maxSequenceLength)
           .as(ErrorKind::TooLong);
+    echoed += std::ssize(request.prompt) * given.samples * (1 + base.settings.topLogprobs);
+    if (given.reply.echoes && echoed > kMaxEchoedLogprobs)
+      return fail("echo would give more than {} log-probabilities; send fewer prompts at once",
+                  kMaxEchoedLogprobs);
     for (int64_t sample = 0; sample < given.samples; ++sample) {
       request.settings.sample = sample;
       requests.push_back(request);
@@ -129,16 +134,25 @@ Status Calls::prepare(Call given, OpenCall &call) const {
   return {};
 }
 
+bool Calls::hasRoom(int64_t count, Responder &responder) const {
+  if (openSequences_ + count <= mostOpen_)
+    return true;
+  responder.send(
+      count > mostOpen_
+          ? errorReply(400, fmt::format("it has {} sequences, over the limit of {} (--max-queue)",
+                                        count, mostOpen_))
+          : errorReply(503,
+                       fmt::format("the queue is full: {} of {} sequences are open (--max-queue)",
+                                   openSequences_, mostOpen_)));
+  return false;
+}
+
 void Calls::admit(const std::shared_ptr<OpenCall> &call) {
   if (call->isAbandoned)
     return;
   const int64_t count = std::ssize(call->policies);
-  if (openSequences_ + count > mostOpen_) {
-    const std::string message = fmt::format("the queue is full: {} sequences are open, this "
-                                            "request has {}, and the limit is {} (--max-queue)",
-                                            openSequences_, count, mostOpen_);
-    return call->responder->send(errorReply(count > mostOpen_ ? 400 : 503, message));
-  }
+  if (!hasRoom(count, *call->responder))
+    return;
   openSequences_ += count;
   call->unfinished = count;
   // A prompt's other samples follow once the first has computed it for them.

@@ -41,6 +41,8 @@ private:
   /// many.
   bool holdBody(size_t bytes, Responder &responder);
   void releaseBody(size_t bytes);
+  /// False, after a refusal, if so many more sequences cannot be open.
+  bool hasRoom(int64_t count, Responder &responder) const;
   Status prepare(Call given, OpenCall &call) const;
   void admit(const std::shared_ptr<OpenCall> &call);
   /// Submits those of the choices from `first` to `end` that have not been.

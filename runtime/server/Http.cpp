@@ -75,6 +75,8 @@ public:
     shared_.onClosed();
   }
 
+  bool isReadingBody() const { return isReadingBody_; }
+
 private:
   class Answer;
 
@@ -104,6 +106,7 @@ private:
   void stopWaiting() {
     if (place_)
       shared_.waiting.erase(*std::exchange(place_, std::nullopt));
+    isReadingBody_ = false;
     shared_.bodyBytes -= std::exchange(bodyBytes_, 0);
     stopTimer();
   }
@@ -135,9 +138,12 @@ private:
       return failToRead(error);
     const HttpRequest request = head();
     hasBody_ = request.method != "HEAD";
-    if (const std::optional<HttpReply> refusal = shared_.handler->screen(request))
+    const std::optional<HttpReply> refusal = shared_.handler->screen(request);
+    if (!refusal || refusal->status != 403)
+      origin_ = request.origin;
+    if (refusal)
       return refuse(*refusal);
-    origin_ = request.origin;
+    isReadingBody_ = true;
     closeAfter(kClientTimeout);
     if (boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
       error_code ignored;
@@ -168,12 +174,15 @@ private:
         tcp::socket::wait_read, [self = shared_from_this(), answer](error_code error) {
           if (answer.expired() || answer.lock() != self->answer_.lock())
             return;
-          if (char next = 0; !error)
-            self->socket_.receive(asio::buffer(&next, 1), tcp::socket::message_peek, error);
-          if (error == asio::error::would_block)
-            self->watch(answer);
-          else if (error)
+          // What it sends meanwhile is its next request. Past that buffer, it is not watched.
+          auto &buffer = self->buffer_;
+          const size_t room = std::min(buffer.max_size() - buffer.size(), kMaxHeaderBytes);
+          if (!error && room > 0)
+            buffer.commit(self->socket_.read_some(buffer.prepare(room), error));
+          if (error && error != asio::error::would_block)
             self->close();
+          else if (room > 0)
+            self->watch(answer);
         });
   }
 
@@ -258,6 +267,7 @@ private:
   boost::beast::flat_buffer buffer_{kMaxHeaderBytes + kSmallBodyBytes};
   std::optional<http::request_parser<http::string_body>> parser_;
   size_t bodyBytes_ = 0;
+  bool isReadingBody_ = false;
 
   // Of the request that is being answered.
   std::weak_ptr<Responder> answer_;
@@ -351,6 +361,8 @@ public:
     accept();
     const auto guard = asio::make_work_guard(context_);
     context_.run();
+    // A worker cannot be interrupted, so another signal now ends the process.
+    signals.clear();
     for (asio::thread_pool *pool : {&workers_, &slowWorkers_}) {
       pool->stop();
       pool->join();
@@ -361,8 +373,9 @@ public:
     shared_.isDraining = true;
     error_code ignored;
     acceptor_.close(ignored);
-    while (!shared_.waiting.empty())
-      shared_.waiting.front()->close();
+    for (Connection *connection : std::list(shared_.waiting))
+      if (!connection->isReadingBody())
+        connection->close();
     stopIfDrained();
   }
 

@@ -39,7 +39,7 @@ class HttpHandler {
 public:
   virtual ~HttpHandler() = default;
 
-  /// May refuse a request before its body is read. The Origin of one that passes is allowed.
+  /// May refuse a request before its body is read. Its Origin is allowed unless that is a 403.
   virtual std::optional<HttpReply> screen(const HttpRequest &request) = 0;
   virtual void handle(HttpRequest request, std::shared_ptr<Responder> responder) = 0;
   /// The reply to a request that is malformed or past a limit.

@@ -69,13 +69,15 @@ std::string ReplyWriter::push(size_t index, const Output &more,
 }
 
 std::string ReplyWriter::finish() {
-  OrderedJson choices = OrderedJson::array();
+  std::string whole = textOf(envelope(OrderedJson::array(), true));
   if (options_.streams)
-    return (options_.endsWithUsage ? eventOf(textOf(envelope(choices, true))) : "") +
-           eventOf("[DONE]");
+    return (options_.endsWithUsage ? eventOf(whole) : "") + eventOf("[DONE]");
+  // One choice at a time, since JSON values take ten times the memory of their text.
+  std::string choices;
   for (size_t index = 0; index < choices_.size(); ++index)
-    choices.push_back(write(index));
-  return textOf(envelope(std::move(choices), true));
+    choices.append(index > 0 ? "," : "").append(textOf(write(index)));
+  constexpr std::string_view kList = R"("choices":[)";
+  return whole.insert(whole.find(kList) + kList.size(), choices);
 }
 
 OrderedJson ReplyWriter::write(size_t index) {

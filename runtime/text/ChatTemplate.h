@@ -24,6 +24,7 @@ public:
   virtual bool mentions(std::string_view word) const = 0;
   /// Whether it has `text` anywhere.
   virtual bool contains(std::string_view text) const = 0;
+  bool deletesText() const { return contains("replace("); }
 };
 
 /// `specialTokens` is an object of strings, such as "bos_token", which the template sees.

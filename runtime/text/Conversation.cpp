@@ -92,21 +92,21 @@ Status checkVariables(const OrderedJson &variables) {
   return {};
 }
 
-void escapeStrings(OrderedJson &value, const Tokenizer &tokenizer) {
+void escapeStrings(OrderedJson &value, const Tokenizer &tokenizer, bool everywhere) {
   // Rendering reports what is not UTF-8.
   const auto escape = [&](const std::string &text) {
-    return checkUtf8(text).ok() ? tokenizer.escapeSpecials(text) : text;
+    return checkUtf8(text).ok() ? tokenizer.escapeSpecials(text, everywhere) : text;
   };
   if (value.is_string())
     value = escape(value.get_ref<const std::string &>());
   if (value.is_array())
     for (OrderedJson &item : value)
-      escapeStrings(item, tokenizer);
+      escapeStrings(item, tokenizer, everywhere);
   if (!value.is_object())
     return;
   OrderedJson::object_t escaped;
   for (auto &[key, member] : value.get_ref<OrderedJson::object_t &>()) {
-    escapeStrings(member, tokenizer);
+    escapeStrings(member, tokenizer, everywhere);
     escaped.emplace_back(escape(key), std::move(member));
   }
   value = std::move(escaped);
@@ -114,10 +114,13 @@ void escapeStrings(OrderedJson &value, const Tokenizer &tokenizer) {
 
 } // namespace
 
-void escapeUsersText(Conversation &conversation, const Tokenizer &tokenizer) {
+void escapeUsersText(Conversation &conversation, const Tokenizer &tokenizer, bool everywhere) {
+  escapeStrings(conversation.tools, tokenizer, false);
   for (OrderedJson &message : conversation.messages)
     if (!isAmong(textAt(message, "role"), {"system", "developer", "assistant"}))
-      escapeStrings(message, tokenizer);
+      escapeStrings(message, tokenizer, everywhere);
+    else if (message.contains("tool_calls"))
+      escapeStrings(message["tool_calls"], tokenizer, false);
 }
 
 bool isConversationKey(std::string_view key) {

@@ -27,8 +27,9 @@ Result<Conversation> readConversation(OrderedJson object,
                                       const std::optional<std::string> &system = std::nullopt);
 
 /// Keeps the text of users and tools from becoming special tokens. What the template then renders
-/// is for Tokenizer::encodeRendered().
-void escapeUsersText(Conversation &conversation, const Tokenizer &tokenizer);
+/// is for Tokenizer::encodeRendered(). A template that deletes text can join the parts of a token,
+/// and needs `everywhere`.
+void escapeUsersText(Conversation &conversation, const Tokenizer &tokenizer, bool everywhere);
 
 OrderedJson chatMessage(std::string_view role, std::string_view content);
 

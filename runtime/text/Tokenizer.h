@@ -33,7 +33,9 @@ public:
     return encode(text, false);
   }
   /// `text` in a form of which encodeRendered() makes no special token, whatever comes after it.
-  virtual std::string escapeSpecials(std::string_view text) const { return std::string(text); }
+  virtual std::string escapeSpecials(std::string_view text, bool /*everywhere*/) const {
+    return std::string(text);
+  }
   /// What the post-processor puts before a text, and after it.
   virtual std::span<const int32_t> leadingTokens() const { return {}; }
   virtual std::span<const int32_t> trailingTokens() const { return {}; }

@@ -175,10 +175,10 @@ Status RowEncoder::checkRole(const std::string &role) const {
 Result<Rows> RowEncoder::fromConversation(OrderedJson row) {
   LLMC_ASSIGN(Conversation conversation, readConversation(std::move(row), options_.system));
   LLMC_TRY(loadTokenizerOnce());
-  escapeUsersText(conversation, *tokenizer_);
   if (!template_) {
     LLMC_ASSIGN(template_, loadChatTemplate(options_.text, options_.clock));
   }
+  escapeUsersText(conversation, *tokenizer_, template_->deletesText());
 
   Rows rows;
   bool hasAnswer = false;

@@ -7,7 +7,7 @@ foreach(script IN LISTS scripts)
   string(REGEX REPLACE "test_([^/]*)\\.py$" "\\1" name e2e/${script})
   # The server's clients are in the environment that tools/setup makes.
   set(python ${PROJECT_SOURCE_DIR}/.deps/venv/bin/python)
-  if(NOT name MATCHES "serving/" OR NOT EXISTS ${python})
+  if(NOT name MATCHES "serving/")
     set(python Python3::Interpreter)
   endif()
   add_test(NAME ${name} COMMAND ${python} -B -m unittest -v ${script}

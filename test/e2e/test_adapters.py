@@ -92,6 +92,25 @@ class Commands(AdapterTest):
             )
             self.assertAlmostEqual(kept, 1, delta=0.2, msg=way)
 
+    def test_room_is_made_for_an_adapter(self) -> None:
+        self.environment["LLMC_CACHE"] = str(self.scratch / "cache")
+        artifact, named = self.compile(base_of(LLAMA)), ("--adapter", f"a={LLAMA.folder}")
+        self.assert_scores(artifact, LLAMA, "--adapter", LLAMA.folder)
+        # The runtime takes a named adapter only where it can run unmerged.
+        [copy] = self.scratch.glob("cache/models/*.llmc")
+        self.assert_scores(copy, base_of(LLAMA), *named, program="llmc-run")
+        flags = (
+            "--lora-rank",
+            16,
+            "--lora-targets",
+            "q_proj",
+            "--lora-targets",
+            "k_proj,gate_proj,up_proj",
+        )
+        self.assert_scores(artifact, base_of(LLAMA), *named, *flags)
+        for words in ("chat", artifact), ("run", artifact, "--prompt", "a"):
+            self.assert_refused(["can name an adapter"], *words, *named)
+
     def test_requests_of_one_batch_name_their_adapters(self) -> None:
         other = ADAPTERS["llama-other"]
         flags = ("--adapters", 2, "--lora-rank", 16, "--lora-targets", "all-linear")
@@ -112,8 +131,8 @@ class Commands(AdapterTest):
             ["DoRA"],
             "score",
             base_of(dora).folder,
-            "--prompt",
-            "a",
+            "--input",
+            path,
             "--adapter",
             f"a={dora.folder}",
         )

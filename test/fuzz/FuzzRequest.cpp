@@ -27,7 +27,7 @@ void fuzzCall(std::string_view body, bool isChat) {
 void fuzzReply(std::string_view text, const ReplyFormat &format) {
   const ReplySyntax syntax{.format = &format,
                            .mostCalls = 2,
-                           .textParameters = std::make_shared<ReplySyntax::TextParameters>()};
+                           .tools = std::make_shared<OrderedJson>(OrderedJson{{"f", {}}})};
   ReplyParser parser(syntax);
   Reply joined;
   for (size_t at = 0; at < text.size(); at += 3)

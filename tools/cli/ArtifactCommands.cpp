@@ -70,7 +70,7 @@ void addModelFlags(CLI::App &command, ModelOptions &model) {
     for (const std::string &value : values) {
       const size_t equals = value.find('=');
       if (std::error_code ignored;
-          equals != std::string::npos && !std::filesystem::exists(value, ignored))
+          equals < value.size() - 1 && !value.empty() && !std::filesystem::exists(value, ignored))
         model.namedAdapters.push_back({value.substr(0, equals), value.substr(equals + 1)});
       else if (value.empty() || !std::exchange(model.adapter, value).empty())
         throw CLI::ValidationError("--adapter", value.empty() ? "expected a name, found ''"
@@ -168,7 +168,14 @@ Options &servesWith(CLI::App &command, Status (*action)(const Options &), Status
                     const SourceSupport &sources) {
   const auto options = std::make_shared<Options>();
   addModelFlags(command, options->model);
-  command.callback([options, action, &outcome, compile = sources ? sources(command) : nullptr] {
+  command.callback([options, action, &outcome, &command,
+                    compile = sources ? sources(command) : nullptr] {
+    const CLI::Option *input = command.get_option_no_throw("--input");
+    if (!options->model.namedAdapters.empty() && command.get_name() != "serve" &&
+        !(input && *input))
+      throw CLI::ValidationError(
+          "--adapter",
+          "only the requests of serve and of --input can name an adapter; give just its folder");
     outcome = compile ? compile(options->model) : Status();
     if (outcome.ok())
       outcome = runOnRanks(action, *options);

@@ -80,7 +80,9 @@ private:
       if (!line)
         return text.empty() ? std::nullopt : std::optional(text);
       text += *line;
-      if (!text.ends_with('\\'))
+      if (editor_ && LineEditor::hasMore())
+        text += '\n';
+      else if (!text.ends_with('\\'))
         return text;
     }
   }

@@ -87,6 +87,8 @@ Result<std::optional<int>> startRanks(const std::string &artifact) {
   return std::optional<int>();
 }
 
+bool isSupervised() { return supervisor != nullptr; }
+
 bool speaksForJob() { return !follows; }
 
 void endProcess(const Status &outcome) {

@@ -14,6 +14,9 @@ Status beginProcess(int argc, char **argv);
 /// gives their exit code.
 Result<std::optional<int>> startRanks(const std::string &artifact);
 
+/// Whether llmc itself started this process as a rank.
+bool isSupervised();
+
 /// False on all ranks but the first.
 bool speaksForJob();
 

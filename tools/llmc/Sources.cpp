@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/AdapterSlots.h"
 #include "tools/cli/Loading.h"
+#include "tools/cli/RankProcess.h"
 #include "tools/llmc/CompileFlags.h"
 #include "tools/llmc/StoredFlags.h"
 
@@ -26,8 +27,9 @@ const std::set<std::string> kNotForServing = {
 bool isSource(const std::string &name) {
   std::error_code ignored;
   const fs::path extension = fs::path(name).extension();
-  return !namesArtifact(name) && (!fs::exists(name, ignored) || fs::is_directory(name, ignored) ||
-                                  extension == ".mlir" || extension == ".json");
+  return !namesArtifact(name) &&
+         (!fs::exists(name, ignored) || fs::is_directory(name, ignored) || extension == ".mlir" ||
+          extension == ".json" || extension == ".safetensors");
 }
 
 bool has(const Flags &flags, const std::string &name) {
@@ -91,11 +93,14 @@ Result<std::string> findArtifact(const ModelOptions &model, Flags flags, bool se
       return model.artifact;
   }
   if (Flags more = findSlotFlags(model, artifact ? &*artifact : nullptr); !more.empty()) {
+    std::erase_if(
+        more, [&](const std::string &flag) { return has(flags, flag.substr(0, flag.find('='))); });
     std::ranges::copy(artifact ? flagsThatKeep(*artifact) : flags, std::back_inserter(more));
     // A lone adapter can still be merged, as on a machine that lacks the CUDA Toolkit.
     if (Result<std::string> compiled = compile(model, more);
         compiled.ok() || !model.namedAdapters.empty())
-      return compiled;
+      return std::move(compiled).within(
+          "making room for the adapters, which must be of this model");
   }
   return mustCompile ? compile(model, flags) : model.artifact;
 }
@@ -117,15 +122,15 @@ std::function<Status(ModelOptions &)> acceptSources(CLI::App &command) {
         !command.get_option_no_throw(name))
       options.push_back(
           (own->get_items_expected_min() > 0 ? command.add_option(name) : command.add_flag(name))
+              ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
               ->group(""));
   }
   return [options, servesOnly = command.get_name() != "bench"](ModelOptions &model) {
     Flags flags;
     for (const CLI::Option *option : options)
-      if (option->count() > 0)
-        flags.push_back(
-            fmt::format("--{}={}", option->get_lnames().front(), option->results().back()));
-    const char *compiled = std::getenv(kCompiledVariable);
+      for (const std::string &value : option->results())
+        flags.push_back(fmt::format("--{}={}", option->get_lnames().front(), value));
+    const char *compiled = isSupervised() ? std::getenv(kCompiledVariable) : nullptr;
     LLMC_ASSIGN(const std::string artifact,
                 compiled ? std::string(compiled) : findArtifact(model, flags, servesOnly));
     setenv(kCompiledVariable, artifact.c_str(), 1);

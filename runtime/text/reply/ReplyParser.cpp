@@ -15,6 +15,10 @@ size_t findStartOf(std::string_view mark, std::string_view text) {
   return at;
 }
 
+bool mayCallUnmarked(const ReplySyntax &syntax) {
+  return syntax.format->opensAreOptional && syntax.mostCalls > 0;
+}
+
 } // namespace
 
 void Reply::append(const Reply &more) {
@@ -42,12 +46,13 @@ bool ReplyParser::readStart() {
   const ReplyFormat &format = *syntax_.format;
   const size_t blanks = std::min(pending_.find_first_not_of(kBlanks), pending_.size());
   const std::string_view text = std::string_view(pending_).substr(blanks);
-  const bool mayCall = format.opensAreOptional && syntax_.mostCalls > 0;
+  const bool mayCall = mayCallUnmarked(syntax_);
   if (text.starts_with(format.thoughtOpen)) {
     pending_.erase(0, blanks + format.thoughtOpen.size());
     followsMark_ = true;
     part_ = Part::Thought;
   } else if (mayCall && text.starts_with(kStartOfJsonCall)) {
+    scan_ = {};
     part_ = Part::Call;
   } else if (ended_ || !(format.thoughtOpen.starts_with(text) ||
                          (mayCall && kStartOfJsonCall.starts_with(text)))) {
@@ -108,7 +113,10 @@ bool ReplyParser::readCall() {
   if (!end)
     return false;
   const size_t after = std::min(*end + syntax_.format->callClose.size(), pending_.size());
-  const auto calls = readToolCalls(std::string_view(pending_).substr(0, *end), syntax_);
+  auto calls = readToolCalls(std::string_view(pending_).substr(0, *end), syntax_);
+  // Without a mark, it may be an answer that has a "name".
+  if (calls && scan_.opening.empty() && !syntax_.tools->contains(calls->front().name))
+    calls.reset();
   if (!calls)
     reply_.content += scan_.opening + pending_.substr(0, after);
   for (const ToolCall &call : calls.value_or(std::vector<ToolCall>()))
@@ -127,7 +135,8 @@ Reply ReplyParser::read() {
       goesOn = readStart();
       break;
     case Part::Thought:
-      goesOn = readText(syntax_.format->thoughtClose, reply_.reasoning, Part::Content);
+      goesOn = readText(syntax_.format->thoughtClose, reply_.reasoning,
+                        mayCallUnmarked(syntax_) ? Part::Start : Part::Content);
       break;
     case Part::Content:
       goesOn = readText(syntax_.mostCalls > 0 ? syntax_.format->callOpen : "", reply_.content,

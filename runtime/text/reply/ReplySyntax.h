@@ -1,7 +1,8 @@
 // How a model marks the reasoning and the tool calls in its replies.
 #pragma once
 
-#include <map>
+#include "runtime/base/Json.h"
+
 #include <memory>
 #include <span>
 #include <string>
@@ -31,14 +32,12 @@ std::span<const ReplyFormat> replyFormats();
 
 /// What the parser must know of one request.
 struct ReplySyntax {
-  /// By tool and parameter, whether its value is text. Xml does not say so itself.
-  using TextParameters = std::map<std::pair<std::string, std::string>, bool>;
-
   const ReplyFormat *format = nullptr; ///< Null for a plain prompt, whose answer is all content.
   bool startsInThought = false;        ///< The prompt has opened one.
   bool isVerbatim = false;             ///< A grammar decides the content, which may hold any mark.
   int64_t mostCalls = 0; ///< With 0, the marks of a call are content. Later ones are dropped.
-  std::shared_ptr<const TextParameters> textParameters;
+  /// Each tool's schema, by its name. It is there if `mostCalls` is not 0.
+  std::shared_ptr<const OrderedJson> tools;
 };
 
 } // namespace llmc

@@ -1,16 +1,11 @@
 #include "runtime/text/reply/ToolCalls.h"
 
-#include "runtime/base/Json.h"
+#include "runtime/text/reply/BareValue.h"
 
 namespace llmc {
 namespace {
 
 using Calls = std::optional<std::vector<ToolCall>>;
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
-}
 
 /// Some models write the arguments as a string of JSON.
 std::optional<std::string> argumentsOf(const OrderedJson &value) {
@@ -43,7 +38,7 @@ Calls readNameAndJson(std::string_view body, std::string_view mark) {
     return std::nullopt;
   const auto arguments = argumentsOf(body.substr(start + mark.size()));
   // An id may follow the name, behind a mark of its own.
-  const std::string name(trimmed(body.substr(0, body.find('['))));
+  const std::string name(withoutBlanks(body.substr(0, body.find('['))));
   return arguments && !name.empty() ? Calls({{name, *arguments}}) : std::nullopt;
 }
 
@@ -57,7 +52,7 @@ std::optional<std::pair<std::string, std::string_view>> takeElement(std::string_
     return std::nullopt;
   const std::pair element(std::string(rest.substr(open.size(), nameEnd - open.size())),
                           rest.substr(nameEnd + 1, end - nameEnd - 1));
-  rest = trimmed(rest.substr(end + close.size()));
+  rest = withoutBlanks(rest.substr(end + close.size()));
   return element;
 }
 
@@ -65,22 +60,13 @@ Calls readXml(std::string_view body, const ReplySyntax &syntax) {
   const auto function = takeElement(body, "function");
   if (!function || !body.empty())
     return std::nullopt;
+  const OrderedJson schema = syntax.tools->value(function->first, OrderedJson());
   OrderedJson arguments = OrderedJson::object();
-  for (std::string_view rest = trimmed(function->second); !rest.empty();) {
+  for (std::string_view rest = withoutBlanks(function->second); !rest.empty();) {
     const auto parameter = takeElement(rest, "parameter");
     if (!parameter)
       return std::nullopt;
-    // A value stands on lines of its own.
-    auto [name, text] = *parameter;
-    text.remove_prefix(text.starts_with('\n'));
-    text.remove_suffix(text.ends_with('\n'));
-    const auto known = syntax.textParameters->find({function->first, name});
-    const bool isText = known != syntax.textParameters->end() && known->second;
-    // Templates print Python's spelling of a truth value.
-    const Result<OrderedJson> value = parseOrderedJson(text == "True"    ? "true"
-                                                       : text == "False" ? "false"
-                                                                         : text);
-    arguments[name] = isText || !value.ok() ? OrderedJson(text) : *value;
+    arguments[parameter->first] = readBareValue(parameter->second, parameter->first, schema);
   }
   return Calls({{function->first, arguments.dump()}});
 }
@@ -88,7 +74,7 @@ Calls readXml(std::string_view body, const ReplySyntax &syntax) {
 } // namespace
 
 Calls readToolCalls(std::string_view body, const ReplySyntax &syntax) {
-  body = trimmed(body);
+  body = withoutBlanks(body);
   switch (syntax.format->notation) {
   case CallNotation::NameJson:
     return readNameAndJson(body, syntax.format->argumentsKey);

@@ -30,7 +30,7 @@ bool Escaper::startsSpecial(std::string_view text, size_t beforeBlanks) const {
       lengths_, [&](size_t length) { return specials_.contains(text.substr(0, length)); });
 }
 
-std::string Escaper::escape(std::string_view text) const {
+std::string Escaper::escape(std::string_view text, bool everywhere) const {
   std::string_view trimmed = text;
   while (!trimmed.empty() && isWhiteSpace(lastCharacter(trimmed).code))
     trimmed.remove_suffix(lastCharacter(trimmed).length);
@@ -38,7 +38,9 @@ std::string Escaper::escape(std::string_view text) const {
   std::string escaped;
   while (!text.empty()) {
     const Utf8Character first = firstCharacter(text);
-    if (text.starts_with(kOpen) || startsSpecial(text, text.size() - std::min(blanks, text.size())))
+    if (text.starts_with(kOpen) ||
+        (everywhere && firstBytes_[static_cast<uint8_t>(text.front())]) ||
+        startsSpecial(text, text.size() - std::min(blanks, text.size())))
       escaped.append(kOpen).append(std::to_string(first.code)).append(kClose);
     else
       escaped.append(text.substr(0, first.length));

@@ -32,7 +32,9 @@ public:
   Result<std::vector<int32_t>> encodeRendered(std::string_view text) const override {
     return encodeAll(text, {}, /*unescapes=*/true);
   }
-  std::string escapeSpecials(std::string_view text) const override { return escaper_.escape(text); }
+  std::string escapeSpecials(std::string_view text, bool everywhere) const override {
+    return escaper_.escape(text, everywhere);
+  }
   std::string bytesOf(int32_t id) const override;
   std::span<const int32_t> leadingTokens() const override { return stages_.frame.before; }
   std::span<const int32_t> trailingTokens() const override { return stages_.frame.after; }

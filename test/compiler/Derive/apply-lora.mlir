@@ -1,6 +1,7 @@
 // RUN: llmc-opt %s -transformer-copy-for-training -transformer-apply-lora='rank=2 targets=up' | FileCheck %s
 // RUN: llmc-opt %s -transformer-copy-for-training -transformer-apply-lora=targets=all-linear | FileCheck %s --check-prefix=ALL
 // RUN: not llmc-opt %s -transformer-copy-for-training -transformer-apply-lora=targets=gate 2>&1 | FileCheck %s --check-prefix=NONE
+// RUN: llmc-opt %s -transformer-apply-lora='rank=2 slots=2 targets=up' | FileCheck %s --check-prefix=SLOTS
 
 // Only the copy for training gets the branch, W x + B (scale A x), under PEFT's names.
 // CHECK: transformer.lora_targets = ["up"]
@@ -21,6 +22,14 @@
 
 // The head is left out.
 // ALL: transformer.lora_targets = ["down", "up"]
+
+// In serving, each token picks its factors from a stack.
+// SLOTS-LABEL: func.func @forward
+// SLOTS-DAG: transformer.step_array adapters
+// SLOTS-DAG: "llmc.slot.{expert}.A.mlp.up" : tensor<3x8x8xf32>
+// SLOTS: %[[LOW:.*]] = transformer.expert_linear
+// SLOTS: transformer.expert_linear %[[LOW]]
+// SLOTS: arith.addf
 
 // NONE: matches the LoRA target 'gate'; --lora-targets can name down, up
 

@@ -1,22 +1,14 @@
 """What OpenAI's own client gets from the server, on any target and mesh."""
 
 import json
-import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jsonschema
+import openai
 from harness import NEW_TOKENS, TOLERANCE, Fixture, Word
 
 from serving.server import END, LLAMA, Server, ServerTest
-
-try:
-    import jsonschema
-    import openai
-    from prometheus_client import parser as metrics
-except ImportError as error:
-    raise unittest.SkipTest(f"{error}; tools/setup installs it in .deps/venv") from error
-
-__all__ = ["jsonschema", "metrics", "openai"]
 
 HELLO = [{"role": "user", "content": "hello there, and good day"}]
 IDS = {"return_token_ids": True, "ignore_eos": True}

@@ -28,8 +28,9 @@ TEMPLATE = (
 
 
 def teach_to_chat(folder: Path, template: str = TEMPLATE) -> None:
-    """Gives a copy of a fixture a token for each character of ASCII, and a chat's marks."""
-    pieces = [*string.digits, *string.ascii_letters, *string.punctuation, "Ġ", "Ċ"]
+    """Gives a copy of a fixture a token for most characters of ASCII, and a chat's marks."""
+    punctuation = string.punctuation.replace("`", "ĉ")  # A tab, which no JSON string may hold.
+    pieces = [*string.digits, *string.ascii_letters, *punctuation, "Ġ", "Ċ"]
     marks = ["<|im_start|>", "<|im_end|>", "<tool_call>", "</tool_call>", "<think>"]
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}

@@ -98,5 +98,8 @@ class Chat(ServerTest):
         terminal.type("/clear\r", "\n>>> ")
         terminal.type("\x1b[A\x1b[A\r", start)
         terminal.type("\x03", "\n>>> ")
+        terminal.type("/clear\r", "\n>>> ")
+        terminal.type("a\r\tb\r\rc\r", self.reply(artifact, "a\n\tb\n\nc")[:4])
+        terminal.type("\x03", "\n>>> ")
         os.write(terminal.descriptor, b"\x04")
         self.assertEqual(os.waitid(os.P_PID, terminal.child, os.WEXITED | os.WNOWAIT).si_status, 0)

@@ -69,6 +69,8 @@ class Guards(ServerTest):
             (SHORT | {"max_tokens": 0}, "at least 1"),
             (SHORT | {"stop": list("abcdefghijklmnopq")}, "16"),
             (SHORT | {"stop": "x" * 2000}, "1024"),
+            (SHORT | {"cache_salt": "x" * 300}, "cache_salt"),
+            ({"prompt": [1] * 9000, "echo": True, "logprobs": 20, "n": 99}, "log-probabilities"),
             (SHORT | {"logprobs": 21}, "20"),
             (SHORT | {"logit_bias": {"101": 1}}, "logit_bias"),
             (SHORT | {"suffix": "x"}, "suffix"),
@@ -111,6 +113,7 @@ class Guards(ServerTest):
                 )
             )
             self.assert_error(server.ask("/v1/completions", SHORT), 503, "--max-queue")
+            clients[0].sendall(b"\r\n")  # Input that is unread must not hide its leaving.
             for client in clients:
                 client.close()
             wait_until(lambda: server.ask("/v1/completions", SHORT)[0] == 200)
@@ -131,9 +134,13 @@ class Guards(ServerTest):
     def test_sigterm_lets_running_requests_finish(self) -> None:
         server = self.start()
         idle, client = server.connect(), server.connect(ENDLESS | {"max_tokens": 6000})
-        wait_until(lambda: server.metric("num_requests_running"))
+        late, sent = server.connect(), request_bytes(json.dumps(SHORT).encode())
+        late.sendall(sent[:-1])
+        wait_until(lambda: server.metric("generation_tokens_total") > 100)
         server.process.send_signal(signal.SIGTERM)
         self.assertEqual(read_all(idle), b"")
+        late.sendall(sent[-1:])
+        self.assertIn(b"200 OK", read_all(late))
         self.assertIn(b'"completion_tokens":6000', read_all(client))
         self.assertEqual(server.process.wait(60), 0)
 

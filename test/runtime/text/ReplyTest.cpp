@@ -9,11 +9,13 @@ namespace llmc::test {
 namespace {
 
 ReplySyntax syntaxWith(std::string_view signature) {
-  const auto texts = std::make_shared<ReplySyntax::TextParameters>();
-  (*texts)[{"f", "zip"}] = true;
+  const auto tools = std::make_shared<OrderedJson>(OrderedJson::parse(R"({"g": {}, "f": {
+      "$defs": {"Zip": {"type": "string"}},
+      "properties": {"zip": {"$ref": "#/$defs/Zip"}, "code": {"enum": ["7", 8]},
+                     "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}})"));
   return {.format = &*std::ranges::find(replyFormats(), signature, &ReplyFormat::signature),
           .mostCalls = INT64_MAX,
-          .textParameters = texts};
+          .tools = tools};
 }
 
 /// Whole, and in pieces of every size.
@@ -45,7 +47,8 @@ TEST(Replies, Llama) {
   for (const char *mark : {"", "<|python_tag|>"})
     expectReply(syntax, fmt::format(R"({}{{"name": "f", "parameters": {}}})", mark, kArguments),
                 {.calls = {kFirst}});
-  for (const char *text : {R"({"name": "Ada", "age": 3})", R"(See {"name": "g"})", "{"})
+  for (const char *text :
+       {R"({"name": "Ada", "age": 3})", R"({"name": "Ada"})", R"(See {"name": "g"})", "{"})
     expectReply(syntax, text, {.content = text});
 }
 
@@ -69,6 +72,10 @@ TEST(Replies, XmlTakesItsTypesFromTheSchema) {
               "<parameter=on>\nTrue\n</parameter>\n<parameter=say>\nit's\n\"so\n</parameter>\n</"
               "function>\n</tool_call>",
               {.calls = {{"f", R"({"zip":"123","n":123,"on":true,"say":"it's\n\"so"})"}}});
+  expectReply(syntaxWith("<parameter="),
+              "<tool_call><function=f><parameter=code> "
+              "7\t</parameter><parameter=maybe>null</parameter></function></tool_call>",
+              {.calls = {{"f", R"({"code":"7","maybe":null})"}}});
 }
 
 TEST(Replies, Python) {
@@ -114,7 +121,7 @@ TEST(Escapes, HideEverySpecialTokenEvenAcrossTextsAndLoseNothing) {
       std::string own;
       for (int count = random() % 5; count > 0; --count)
         own += parts[random() % parts.size()];
-      std::string escaped = escaper.escape(own);
+      std::string escaped = escaper.escape(own, /*everywhere=*/trial % 3 == 0);
       // As a template that trims each message would.
       for (; trial % 2 && own.ends_with(' '); own.pop_back())
         escaped.pop_back();

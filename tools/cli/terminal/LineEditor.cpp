@@ -2,6 +2,8 @@
 
 #include <histedit.h>
 #include <langinfo.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <clocale>
 
@@ -43,6 +45,7 @@ LineEditor::LineEditor() : state_(std::make_unique<State>()) {
         State::of(editor).wasDropped = true;
         return CC_EOF;
       });
+  el_set(state_->editor, EL_BIND, "^I", "ed-insert", nullptr);
   el_set(state_->editor, EL_BIND, "^C", "drop-line", nullptr);
 }
 
@@ -66,6 +69,11 @@ std::optional<std::string> LineEditor::read(std::string prompt) {
   if (HistEvent ignored; !line.empty())
     history(state_->lines, &ignored, H_ENTER, line.c_str());
   return line;
+}
+
+bool LineEditor::hasMore() {
+  int bytes = 0;
+  return ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes > 0;
 }
 
 bool LineEditor::wasDropped() const { return state_->wasDropped; }

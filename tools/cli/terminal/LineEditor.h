@@ -16,6 +16,8 @@ public:
   /// Nothing after Ctrl-D, or after Ctrl-C, which wasDropped() then tells.
   std::optional<std::string> read(std::string prompt);
   bool wasDropped() const;
+  /// Whether more came at once with that line, as when text is pasted.
+  static bool hasMore();
 
 private:
   struct State;
