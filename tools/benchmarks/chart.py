@@ -61,7 +61,7 @@ def draw_machine(hardware: str, rows: Sequence[Row], top: int) -> tuple[list[str
 def draw(rows: Sequence[Row]) -> str:
     title = "llmc (blue) and its fastest peer (grey), as shares of the read or the matrix rate"
     shapes, height = [text(16, 22, title)], 34
-    for hardware in dict.fromkeys(row.hardware for row in rows):
+    for hardware in dict.fromkeys(row.hardware for row in rows if row.limit):
         own = [row for row in rows if row.hardware == hardware and row.limit]
         drawn, height = draw_machine(hardware, own, height)
         shapes += drawn
