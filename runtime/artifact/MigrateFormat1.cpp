@@ -80,14 +80,14 @@ std::optional<KernelProblem> kernelProblemOf(const Launch &launch, Call &call) {
                                       .sizeK = call[1],
                                       .weightType = call.type(2),
                                       .epilogue = call.epilogue(3, 2)}};
-  const GroupedMatmulProblem grouped{1,
-                                     call[0],
-                                     call[1],
-                                     call[2],
-                                     call[3],
-                                     call[4] == 1,
-                                     call.type(5),
-                                     call.epilogue(6, GroupedMatmulProblem::kFirstEpilogueOperand)};
+  GroupedMatmulProblem grouped{1,
+                               call[0],
+                               call[1],
+                               call[2],
+                               call[3],
+                               call[4] == 1,
+                               call.type(5),
+                               call.epilogue(6, GroupedMatmulProblem::kFirstEpilogueOperand)};
   if (name == "cpu.grouped_product")
     return grouped;
   if (name == "cpu.grouped_transposed_product")

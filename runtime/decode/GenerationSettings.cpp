@@ -106,7 +106,7 @@ Status read(const Json &value, ToolChoice &choice) {
   if (value == "auto" || value == "none" || value == "required")
     choice = {value == "auto" ? Auto : value == "none" ? None : Required};
   else if (value.is_object() && value.contains(name) && value[name].is_string() &&
-           value[name] != "")
+           !value[name].get_ref<const std::string &>().empty())
     choice = {Required, value[name]};
   else
     return expected(R"("auto", "none", "required" or {"function": {"name": ...}})", value);

@@ -11,7 +11,8 @@ namespace llmc {
 class GrammarBudget {
 public:
   Status takeText(std::string_view text) {
-    if ((bytes_ += text.size()) > kMaxBytes)
+    bytes_ += text.size();
+    if (bytes_ > kMaxBytes)
       return fail("the schemas are longer than the limit of {} bytes", kMaxBytes);
     return {};
   }
@@ -30,7 +31,8 @@ public:
   /// Any optional property may follow any earlier one, and a bound on their number repeats that for
   /// each count.
   Status takeObject(int64_t optional, bool isCounted) {
-    if ((pairs_ += optional * optional * (isCounted ? optional : 1)) > kMaxOptional * kMaxOptional)
+    pairs_ += optional * optional * (isCounted ? optional : 1);
+    if (pairs_ > kMaxOptional * kMaxOptional)
       return fail("the optional properties are over the limit, which is {} in a lone object, and "
                   "64 with a bound on their number",
                   kMaxOptional);

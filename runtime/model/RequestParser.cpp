@@ -94,7 +94,7 @@ Status RequestParser::appendCompletion(Request &request, std::string_view prompt
     return fail("it is for scoring");
   if (request.prompt.empty())
     return fail("the prompt before it is empty");
-  if (completion.empty() || completion == "")
+  if (completion.empty() || completion == OrderedJson(""))
     return fail("it is empty");
   request.contextLength = std::ssize(request.prompt);
   if (!completion.is_string()) {
@@ -179,7 +179,7 @@ Result<Request> RequestParser::fromObject(OrderedJson object, Request base) cons
       form = key;
     if (isConversationKey(key))
       chat[key] = std::move(value);
-    if (key == "completion")
+    else if (key == "completion")
       completion = std::move(value);
   }
   if (form.empty())

@@ -56,7 +56,8 @@ Status checkNothingIsLacked(const OrderedJson &body) {
   if (!at(body, "chat_template").is_null())
     return fail("a request cannot bring a chat_template; start the server with --chat-template");
   for (const char *key : kLacked)
-    if (const OrderedJson &value = at(body, key); !value.empty() && value != false && value != "")
+    if (const OrderedJson &value = at(body, key);
+        !value.empty() && value != false && value != OrderedJson(""))
       return fail("{} is not supported", key);
   if (at(body, "add_generation_prompt") == false)
     return fail("add_generation_prompt cannot be false");

@@ -58,19 +58,20 @@ void Calls::answerAside(std::string body,
                         const std::shared_ptr<Responder> &responder) {
   if (!holdBody(body.size(), *responder))
     return;
-  http_.work([this, body = std::move(body), answer = std::move(answer), responder]() mutable {
-    HttpReply reply;
-    const Status outcome = guarded([&] {
-      LLMC_ASSIGN(const OrderedJson value, answer(body));
-      reply.body = textOf(value);
-      return Status();
-    });
-    http_.post([this, bytes = body.size(), reply = outcome.ok() ? reply : errorReply(outcome),
-                responder = std::move(responder)] {
-      releaseBody(bytes);
-      responder->send(reply);
-    });
-  });
+  http_.work(
+      [this, body = std::move(body), answer = std::move(answer), responder = responder]() mutable {
+        HttpReply reply;
+        const Status outcome = guarded([&] {
+          LLMC_ASSIGN(const OrderedJson value, answer(body));
+          reply.body = textOf(value);
+          return Status();
+        });
+        http_.post([this, bytes = body.size(), reply = outcome.ok() ? reply : errorReply(outcome),
+                    responder = std::move(responder)] {
+          releaseBody(bytes);
+          responder->send(reply);
+        });
+      });
 }
 
 void Calls::start(std::string body, bool isChat, const std::shared_ptr<Responder> &responder) {

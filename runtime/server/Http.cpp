@@ -42,8 +42,8 @@ public:
   Connection(tcp::socket socket, Connections &shared)
       : socket_(std::move(socket)), timer_(socket_.get_executor()), shared_(shared) {
     error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
-    socket_.non_blocking(true, ignored);
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.non_blocking(true, ignored);
     shared_.all.insert(this);
   }
 
@@ -69,7 +69,7 @@ public:
     const std::shared_ptr self = shared_from_this();
     stopWaiting();
     error_code ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     if (const std::shared_ptr answer = std::exchange(answer_, {}).lock(); answer && answer->onGone)
       std::exchange(answer->onGone, {})();
     shared_.onClosed();
@@ -248,7 +248,7 @@ private:
   /// Closing with input unread would reset the connection, and the client might lose its reply.
   void linger() {
     error_code ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
     startWaiting(std::chrono::seconds(2));
     discard({});
   }
@@ -372,7 +372,7 @@ public:
   void drain() override {
     shared_.isDraining = true;
     error_code ignored;
-    acceptor_.close(ignored);
+    std::ignore = acceptor_.close(ignored);
     for (Connection *connection : std::list(shared_.waiting))
       if (!connection->isReadingBody())
         connection->close();

@@ -17,8 +17,11 @@ std::string single(std::string_view name, std::string_view help, auto value) {
 } // namespace
 
 Histogram::Histogram(double least, double most) {
-  for (double power = least; power < most / 2; power *= 10)
+  double power = least;
+  while (power < most / 2) {
     bounds_.insert(bounds_.end(), {power, 2.5 * power, 5 * power});
+    power *= 10;
+  }
   counts_.resize(bounds_.size() + 1);
 }
 

@@ -89,8 +89,8 @@ OrderedJson ReplyWriter::write(size_t index) {
                                ? writeMessage(choice, piece)
                                : OrderedJson(std::exchange(choice.prompt, {}) + piece.text);
   const bool hasIds = options_.hasTokenIds || !tokenizer_;
-  if (std::exchange(choice.hasBegun, true) && (said.empty() || said == "") && !choice.ending &&
-      !hasLogprobs_ && !hasIds)
+  if (std::exchange(choice.hasBegun, true) && (said.empty() || said == OrderedJson("")) &&
+      !choice.ending && !hasLogprobs_ && !hasIds)
     return nullptr;
   written[!options_.isChat ? "text" : options_.streams ? "delta" : "message"] = said;
   if (hasIds)

@@ -50,8 +50,8 @@ std::optional<std::pair<std::string, std::string_view>> takeElement(std::string_
   const size_t end = tag == "function" ? rest.rfind(close) : rest.find(close, nameEnd);
   if (!rest.starts_with(open) || end == rest.npos || end < nameEnd)
     return std::nullopt;
-  const std::pair element(std::string(rest.substr(open.size(), nameEnd - open.size())),
-                          rest.substr(nameEnd + 1, end - nameEnd - 1));
+  std::pair element(std::string(rest.substr(open.size(), nameEnd - open.size())),
+                    rest.substr(nameEnd + 1, end - nameEnd - 1));
   rest = withoutBlanks(rest.substr(end + close.size()));
   return element;
 }

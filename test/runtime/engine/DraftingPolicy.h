@@ -38,7 +38,8 @@ public:
     for (const Pick &pick : picks) {
       output_.tokens.push_back(pick.token);
       output_.logprobs.push_back(pick.logprob);
-      if (++known_ > std::ssize(tokens()) || tokens()[known_ - 1] != pick.token)
+      ++known_;
+      if (known_ > std::ssize(tokens()) || tokens()[known_ - 1] != pick.token)
         break;
     }
     tokens().resize(known_);
