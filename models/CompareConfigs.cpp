@@ -21,20 +21,9 @@ Result<Json> readObject(std::string_view text) {
   return config;
 }
 
-/// As the IR will have it.
-void roundToFloat(double &value) { value = float(value); }
-
-/// The decoder without what leaves its results as they are.
-Result<Decoder> mathsOf(const Json &config) {
-  LLMC_ASSIGN(ParsedConfig parsed, parseConfig(formatJson(config)));
-  Decoder &decoder = parsed.decoder;
-  decoder.family.clear();
-  if (decoder.positionEmbedding.empty())
-    decoder.maxPositions = 0;
-  roundToFloat(decoder.norm.epsilon);
-  if (decoder.rope)
-    roundToFloat(decoder.rope->magnitude);
-  return std::move(decoder);
+Result<Graph> mathsOf(const Json &config) {
+  LLMC_ASSIGN(const ParsedConfig parsed, parseConfig(formatJson(config)));
+  return graphOf(parsed.decoder);
 }
 
 std::string valueOf(const Json &config, const std::string &key) {
@@ -52,7 +41,7 @@ std::set<std::string> differingKeys(const Json &original, const Json &other) {
 
 /// Those of the differing keys that cannot take their original values without changing `maths`,
 /// which is that of `other`.
-std::set<std::string> decisiveKeys(const Json &original, Json other, const Decoder &maths) {
+std::set<std::string> decisiveKeys(const Json &original, Json other, const Graph &maths) {
   std::set<std::string> keys = differingKeys(original, other);
   const auto restores = [&](const std::string &key) {
     Json trial = other;
@@ -60,7 +49,7 @@ std::set<std::string> decisiveKeys(const Json &original, Json other, const Decod
       trial[key] = original[key];
     else
       trial.erase(key);
-    if (const Result<Decoder> tried = mathsOf(trial); !tried.ok() || *tried != maths)
+    if (const Result<Graph> tried = mathsOf(trial); !tried.ok() || *tried != maths)
       return false;
     other = std::move(trial);
     return true;
@@ -95,7 +84,7 @@ Status checkSameMaths(std::string_view originalText, std::string_view otherText)
   if (!other.contains("model_type"))
     other.insert(original.begin(), original.end());
 
-  const Result<Decoder> wanted = mathsOf(original);
+  const Result<Graph> wanted = mathsOf(original);
   if (!wanted.ok()) {
     std::set<std::string> keys = differingKeys(original, other);
     std::erase_if(keys, [&](const std::string &key) {
@@ -103,7 +92,7 @@ Status checkSameMaths(std::string_view originalText, std::string_view otherText)
     });
     return keys.empty() ? Status() : describe(keys, original, other);
   }
-  LLMC_ASSIGN(const Decoder found, mathsOf(other));
+  LLMC_ASSIGN(const Graph found, mathsOf(other));
   return found == *wanted ? Status()
                           : describe(decisiveKeys(original, other, found), original, other);
 }

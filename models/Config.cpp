@@ -17,6 +17,11 @@ bool holdsSomething(const Json &value) {
   return !value.empty() && value != false;
 }
 
+bool isPositive(const Json &value) {
+  const double number = value.is_number() ? value.get<double>() : 0;
+  return number >= std::numeric_limits<float>::min() && number <= std::numeric_limits<float>::max();
+}
+
 } // namespace
 
 Config::Config(const Json &object, Findings &findings, std::string path)
@@ -69,9 +74,8 @@ double Config::positive(std::string_view key, std::optional<double> fallback) {
   const Json *value = find(key);
   if (!value && fallback)
     return *fallback;
-  const double number = value && value->is_number() ? value->get<double>() : 0;
-  if (number >= std::numeric_limits<float>::min() && number <= std::numeric_limits<float>::max())
-    return number;
+  if (value && isPositive(*value))
+    return value->get<double>();
   refuse(key, "expected a number above 0, within the range of f32");
   return 1;
 }
@@ -82,6 +86,16 @@ std::optional<double> Config::optionalPositive(std::string_view key,
   if (!value)
     return fallback;
   return value->is_null() ? std::nullopt : std::optional(positive(key, std::nullopt));
+}
+
+std::vector<double> Config::positives(std::string_view key, size_t count) {
+  const Json *list = find(key);
+  if (list && list->is_array() && list->size() == count &&
+      std::all_of(list->begin(), list->end(), isPositive))
+    return list->get<std::vector<double>>();
+  refuse(key, fmt::format("expected a list of {} numbers above 0", count));
+  std::vector<double> harmless(count, 1);
+  return harmless;
 }
 
 bool Config::flag(std::string_view key, bool fallback) {

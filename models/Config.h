@@ -18,6 +18,7 @@ inline constexpr int64_t kMaxHidden = 1 << 17;
 inline constexpr int64_t kMaxMlpWidth = 1 << 20;
 inline constexpr int64_t kMaxHeads = 1024;
 inline constexpr int64_t kMaxHeadSize = 4096;
+inline constexpr int64_t kMaxTaps = 64;
 inline constexpr int64_t kMaxExperts = 1024;
 inline constexpr int64_t kMaxVocabulary = 1 << 22;
 inline constexpr int64_t kMaxPositions = 1 << 24; ///< f32 holds every position up to here.
@@ -51,6 +52,9 @@ public:
   std::optional<double> optionalPositive(std::string_view key,
                                          std::optional<double> fallback = std::nullopt);
 
+  /// A list of exactly `count` such numbers.
+  std::vector<double> positives(std::string_view key, size_t count);
+
   /// Null is false, as it is to Python.
   bool flag(std::string_view key, bool fallback);
   std::optional<std::string> optionalText(std::string_view key);
@@ -60,6 +64,8 @@ public:
 
   /// Whether the key holds something other than null, false, 0 or an empty value.
   bool isSet(std::string_view key);
+  /// Whether it is there at all.
+  bool has(std::string_view key) { return find(key); }
   /// Whether it holds anything but null.
   bool isGiven(std::string_view key);
   /// Whichever of two spellings the file uses. If it has both they must agree.

@@ -1,59 +1,65 @@
 #include "models/Decoder.h"
 
+#include "models/graph/Blocks.h"
+
 namespace llmc::models {
 namespace {
 
-int64_t count(const Projection &projection, int64_t inputs, int64_t outputs) {
-  return (inputs + projection.bias) * outputs;
+Value embed(Builder &builder, const Decoder &decoder) {
+  builder.enter("embedding");
+  const Value positions = builder.positions();
+  const Value table =
+      builder.weight("token_table", decoder.embedding, {decoder.vocabulary, decoder.hidden});
+  Value state = builder.embed("embedded", builder.tokens(), table, decoder.embeddingScale);
+  if (decoder.positionEmbedding.empty())
+    return state;
+  const Value places = builder.weight("position_table", decoder.positionEmbedding,
+                                      {decoder.maxPositions, decoder.hidden});
+  return builder.add("x", state, builder.embed("placed", positions, places, std::nullopt));
 }
 
-int64_t countNorm(const Decoder &decoder, const std::string &name, int64_t width) {
-  if (name.empty())
-    return 0;
-  return decoder.norm.kind == Norm::Kind::Layer ? 2 * width : width;
-}
-
-int64_t count(const Decoder &decoder, const Attention &attention) {
-  const int64_t queries = attention.heads * attention.headSize;
-  const int64_t keys = attention.keyValueHeads * attention.headSize;
-  int64_t total = count(attention.output, queries, decoder.hidden);
-  total += count(attention.inputs.front(), decoder.hidden, queries);
-  total += count(attention.inputs[attention.inputs.size() / 2], decoder.hidden, keys);
-  total += count(attention.inputs.back(), decoder.hidden, keys);
-  return total + countNorm(decoder, attention.queryNorm, attention.headSize) +
-         countNorm(decoder, attention.keyNorm, attention.headSize);
-}
-
-int64_t count(const Decoder &decoder, const GatedConvolution &convolution) {
-  return count(convolution.input, decoder.hidden, 3 * decoder.hidden) +
-         count(convolution.filter, convolution.taps, decoder.hidden) +
-         count(convolution.output, decoder.hidden, decoder.hidden);
-}
-
-int64_t count(const Decoder &decoder, const Layer &layer) {
-  const Mlp &mlp = layer.mlp;
-  int64_t total =
-      count(mlp.up, decoder.hidden, mlp.width) + count(mlp.down, mlp.width, decoder.hidden);
-  if (mlp.gate)
-    total += count(*mlp.gate, decoder.hidden, mlp.width);
-  if (layer.experts)
-    total = layer.experts->count * (total + decoder.hidden);
-  for (const std::string &norm :
-       {layer.attentionNorm, layer.mlpNorm, layer.attentionOutputNorm, layer.mlpOutputNorm})
-    total += countNorm(decoder, norm, decoder.hidden);
-  return total +
-         (layer.convolution ? count(decoder, *layer.convolution) : count(decoder, layer.attention));
+Value head(Builder &builder, const Decoder &decoder, const Value &state) {
+  builder.enter("head");
+  const Value normed = builder.norm("normed", decoder.finalNorm, state);
+  // Scaling its input leaves the head a bare matmul, which training fuses with the loss.
+  const Value scaled = builder.scale("scaled", normed, decoder.logitScale);
+  Value logits =
+      builder.linear("logits", scaled,
+                     builder.weight("head", decoder.tiedHead ? decoder.embedding : decoder.head,
+                                    {decoder.vocabulary, decoder.hidden}));
+  if (!decoder.logitSoftCap)
+    return logits;
+  const Value cap = builder.splat("cap", *decoder.logitSoftCap, logits);
+  return builder.multiply(
+      "capped", builder.apply("math.tanh", "squashed", {builder.divide("ratio", logits, cap)}),
+      cap);
 }
 
 } // namespace
 
-int64_t countParameters(const Decoder &decoder) {
-  int64_t total = (decoder.tiedHead ? 1 : 2) * decoder.vocabulary * decoder.hidden;
-  if (!decoder.positionEmbedding.empty())
-    total += decoder.maxPositions * decoder.hidden;
-  for (const Layer &layer : decoder.layers)
-    total += count(decoder, layer);
-  return total + countNorm(decoder, decoder.finalNorm, decoder.hidden);
+std::string Decoder::pathOf(const std::string &name) const {
+  constexpr std::string_view kBody = "model.";
+  return isWrapped && name.starts_with(kBody)
+             ? std::string(name).insert(kBody.size(), "language_model.")
+             : name;
+}
+
+Graph graphOf(const Decoder &decoder) {
+  Graph graph;
+  Builder forward(decoder);
+  Value state = forward.once(kEmbedded, [&](Builder &builder) { return embed(builder, decoder); });
+  for (int64_t number = 0; const Layer &layer : decoder.layers) {
+    Builder builder(forward, number++);
+    const Value input = builder.capture(state, "x");
+    const Value result = layer.compute
+                             ? layer.compute(builder, layer, input)
+                             : addMlp(builder, layer, addAttention(builder, layer, input));
+    const std::string name = std::string(layer.attention.window ? "sliding_" : "") +
+                             (layer.experts ? "expert_" : "") + layer.name;
+    state = forward.call(builder, result, name, graph.layers);
+  }
+  graph.forward = forward.finish({head(forward, decoder, state)});
+  return graph;
 }
 
 } // namespace llmc::models

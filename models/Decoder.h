@@ -1,14 +1,19 @@
-// A decoder-only transformer in plain data: what a family makes of a config, and all that the
-// importer needs to build the IR.
+// What a family makes of a config: a decoder-only transformer, by the options that many share. What
+// only one has, it computes itself, in Layer::compute.
 #pragma once
 
 #include "kernels/abi/DataType.h"
+#include "models/graph/Graph.h"
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace llmc::models {
+
+class Builder;
+struct Value;
 
 enum class Activation : uint8_t { Silu, GeluTanh, GeluErf, Relu, ReluSquared };
 
@@ -21,7 +26,6 @@ struct Norm {
   };
   Kind kind = Kind::Rms;
   double epsilon = 0;
-  bool operator==(const Norm &) const = default;
 };
 
 /// The weights "name.weight" and, with a bias, "name.bias".
@@ -35,6 +39,9 @@ struct Projection {
 struct Rope {
   std::vector<float> frequencies; ///< Radians a position.
   double magnitude = 1;           ///< Multiplies the sines and cosines.
+  /// If there are any, they serve a model that is compiled for more than `shortLength` positions.
+  std::vector<float> longFrequencies;
+  int64_t shortLength = 0;
   bool operator==(const Rope &) const = default;
 };
 
@@ -44,27 +51,18 @@ struct Attention {
   std::vector<Projection> inputs;
   Projection output;
   std::string queryNorm, keyNorm; ///< Over each head, before RoPE. Empty for none.
+  std::optional<Rope> rope;
   double scale = 1;
   std::optional<int64_t> window; ///< Counts the current token.
   std::optional<double> softCap;
-  bool operator==(const Attention &) const = default;
-};
-
-/// output(C * conv(B * x)), where `input` gives B, C and x side by side.
-struct GatedConvolution {
-  Projection input, filter, output;
-  int64_t taps = 0;
-
-  bool operator==(const GatedConvolution &) const = default;
 };
 
 /// down(activation(gate(x)) * up(x)), or without a gate down(activation(up(x))).
 struct Mlp {
   int64_t width = 0;
   Activation activation = Activation::Silu;
-  std::optional<Projection> gate;
+  std::optional<Projection> gate; ///< If it is `up` too, that gives the two side by side.
   Projection up, down;
-  bool operator==(const Mlp &) const = default;
 };
 
 /// Each token goes to the `chosen` likeliest of `count` MLPs under the router's softmax.
@@ -73,7 +71,6 @@ struct Experts {
   bool renormalize = false; ///< The chosen probabilities are scaled to sum to 1.
   std::string router;
   std::string list; ///< Expert E's projections are called "list.E.name".
-  bool operator==(const Experts &) const = default;
 };
 
 /// x += attention(norm(x)); x += mlp(norm(x)). Names are relative to the layer.
@@ -81,10 +78,11 @@ struct Layer {
   std::string attentionNorm, mlpNorm;
   std::string attentionOutputNorm, mlpOutputNorm; ///< Before the residual sum. Empty for none.
   Attention attention;
-  std::optional<GatedConvolution> convolution; ///< In place of the attention.
   Mlp mlp;
   std::optional<Experts> experts;
-  bool operator==(const Layer &) const = default;
+  /// From the layer's input to its output, in place of the above.
+  std::function<Value(Builder &, const Layer &, const Value &)> compute;
+  std::string name = "block"; ///< Of its function.
 };
 
 struct Decoder {
@@ -92,7 +90,6 @@ struct Decoder {
   DataType dataType = DataType::F32; ///< Of the checkpoint.
   int64_t vocabulary = 0, hidden = 0, maxPositions = 0;
   Norm norm;
-  std::optional<Rope> rope;
 
   std::string embedding;
   std::string positionEmbedding;        ///< Empty for none.
@@ -102,16 +99,22 @@ struct Decoder {
   std::string finalNorm;
   std::string head;
   bool tiedHead = false;
+  double logitScale = 1;
   std::optional<double> logitSoftCap;
 
   bool inputMajorMatrices = false; ///< The layers' matrices are stored [in, out].
   std::string optionalPrefix;      ///< Stored names may have or lack this start.
-  /// Stored tensors whose names end in these whole dotted parts are no weights.
+  /// Stored tensors that are no weights, as in the `ignored` of transformer.checkpoint.
   std::vector<std::string> ignoredSuffixes;
-  bool operator==(const Decoder &) const = default;
+  bool isWrapped = false; ///< It is the text model of a multimodal one.
+
+  /// The path of one of its modules or tensors in the whole model, under which adapters know it.
+  std::string pathOf(const std::string &name) const;
 };
 
-/// A tied matrix counts once.
-int64_t countParameters(const Decoder &decoder);
+/// The key under which Builder::shared() has the first layer's input.
+inline constexpr char kEmbedded[] = "embedded";
+
+Graph graphOf(const Decoder &decoder);
 
 } // namespace llmc::models

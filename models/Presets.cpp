@@ -46,6 +46,15 @@ constexpr Preset kPresets[] = {
      R"("rms_norm_eps": 1e-5,)" LLAMA3_ROPE(8)},
     {"llama-3.2-1b",    "llama",     "bfloat16", 16, 2048, 32,  8,  8192, 128256, 131072,
      R"("rms_norm_eps": 1e-5, "tie_word_embeddings": true,)" LLAMA3_ROPE(32)},
+    {"llama-3.3-70b",   "llama",     "bfloat16", 80, 8192, 64,  8, 28672, 128256, 131072,
+     R"("rms_norm_eps": 1e-5,)" LLAMA3_ROPE(8)},
+    {"smollm3-3b",      "smollm3",   "bfloat16", 36, 2048, 16,  4, 11008, 128256,  65536,
+     R"("rope_theta": 5e6)"},
+    {"olmo-3-7b",       "olmo3",     "bfloat16", 32, 4096, 32, 32, 11008, 100278,  65536,
+     R"("rms_norm_eps": 1e-6, "rope_scaling": {"rope_type": "yarn", "factor": 8,
+        "original_max_position_embeddings": 8192})"},
+    {"phi-4",           "phi3",      "bfloat16", 40, 5120, 40, 10, 17920, 100352,  16384,
+     R"("rope_theta": 2.5e5)"},
     {"mistral-7b-v0.1", "mistral",   "bfloat16", 32, 4096, 32,  8, 14336,  32000,  32768,
      R"("rms_norm_eps": 1e-5)"},
     {"mixtral-8x7b",    "mixtral",   "bfloat16", 32, 4096, 32,  8, 14336,  32000,  32768},
@@ -58,6 +67,17 @@ constexpr Preset kPresets[] = {
     {"gemma-2b",        "gemma",     "bfloat16", 18, 2048,  8,  1, 16384, 256000,   8192},
     {"gemma-7b",        "gemma",     "bfloat16", 28, 3072, 16, 16, 24576, 256000,   8192},
     {"gemma-2-2b",      "gemma2",    "float32",  26, 2304,  8,  4,  9216, 256000,   8192},
+    {"gemma-3-1b",    "gemma3_text", "bfloat16", 26, 1152,  4,  1,  6912, 262144,  32768,
+     R"("sliding_window": 512)"},
+    {"gemma-3-27b",   "gemma3_text", "bfloat16", 62, 5376, 32, 16, 21504, 262208, 131072,
+     R"("sliding_window": 1024, "head_dim": 128, "query_pre_attn_scalar": 168,
+        "rope_scaling": {"rope_type": "linear", "factor": 8})"},
+    {"gemma-4-26b-a4b", "gemma4_text", "bfloat16", 30, 2816, 16, 8, 2112, 262144, 262144,
+     R"("sliding_window": 1024, "attention_k_eq_v": true, "num_global_key_value_heads": 2,
+        "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30, "enable_moe_block": true,
+        "num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704)"},
+    {"glm-4.5-air",     "glm4_moe",  "bfloat16", 46, 4096, 96,  8, 10944, 151552, 131072,
+     R"("head_dim": 128, "attention_bias": true, "rope_theta": 1e6)"},
 };
 // clang-format on
 
@@ -94,14 +114,15 @@ std::optional<ParsedConfig> findPreset(std::string_view name) {
 } // namespace models
 
 std::string describePresets() {
-  constexpr std::string_view kRow = "{:<16} {:<10} {:>14} {:>7} {:>7} {:>6} {:>9} {:>10}  {}\n";
+  constexpr std::string_view kRow = "{:<16} {:<11} {:>15} {:>7} {:>7} {:>6} {:>9} {:>10}  {}\n";
   std::string table = fmt::format(kRow, "preset", "family", "parameters", "layers", "hidden",
                                   "heads", "kv heads", "positions", "dtype");
   for (const models::Preset &preset : models::kPresets) {
     const models::Decoder decoder = models::expand(preset).decoder;
-    table += fmt::format(kRow, preset.name, preset.family, withCommas(countParameters(decoder)),
-                         preset.layers, preset.hidden, preset.heads, preset.keyValueHeads,
-                         preset.positions, nameOf(decoder.dataType));
+    table +=
+        fmt::format(kRow, preset.name, preset.family, withCommas(countParameters(graphOf(decoder))),
+                    preset.layers, preset.hidden, preset.heads, preset.keyValueHeads,
+                    preset.positions, nameOf(decoder.dataType));
   }
   return table;
 }

@@ -12,14 +12,39 @@ namespace {
 struct Family {
   std::string_view modelType;
   Decoder (*read)(Config &);
+  std::string_view defaults = "{}"; ///< For the absent keys whose defaults are no single value.
 };
 
+// clang-format off
 constexpr Family kFamilies[] = {
-    {"gpt2", readGpt2},          {"llama", readLlama}, {"mistral", readMistral},
-    {"mixtral", readMixtral},    {"qwen2", readQwen2}, {"qwen3", readQwen3},
-    {"qwen3_moe", readQwen3Moe}, {"gemma", readGemma}, {"gemma2", readGemma2},
+    {"gpt2", readGpt2},
+    {"llama", readLlama},
+    {"mistral", readMistral},
+    {"mixtral", readMixtral},
+    {"qwen2", readQwen2},
+    {"qwen3", readQwen3},
+    {"qwen3_moe", readQwen3Moe},
+    {"gemma", readGemma},
+    {"gemma2", readGemma2},
+    {"gemma3_text", readGemma3},
+    {"gemma4_text", readGemma4, R"({"rope_parameters": {"full_attention":
+        {"rope_type": "proportional", "partial_rotary_factor": 0.25}}})"},
+    {"glm4_moe", readGlm4Moe},
+    {"granite", readGranite},
+    {"granitemoehybrid", readGraniteHybrid},
     {"lfm2", readLfm2},
+    {"ministral3", readMinistral3, R"({"rope_parameters": {"type": "yarn", "rope_theta": 1e6,
+        "factor": 16, "original_max_position_embeddings": 16384, "mscale": 1, "mscale_all_dim": 1,
+        "llama_4_scaling_beta": 0.1}})"},
+    {"olmo3", readOlmo3},
+    {"phi3", readPhi3, R"({"original_max_position_embeddings": 4096})"},
+    {"smollm3", readSmolLm3},
 };
+// clang-format on
+
+/// Multimodal types, each with the type that its text_config has by default.
+constexpr std::pair<std::string_view, std::string_view> kWrappers[] = {
+    {"gemma3", "gemma3_text"}, {"gemma4", "gemma4_text"}, {"mistral3", "mistral"}};
 
 constexpr std::string_view kQuantised =
     "quantised checkpoints cannot be read: use the model's original f32, f16 or bf16 safetensors";
@@ -31,14 +56,18 @@ constexpr std::pair<std::string_view, std::string_view> kUnsupported[] = {
     {"compression_config", kQuantised},
     {"is_encoder_decoder", "only decoders are supported"},
     {"add_cross_attention", "cross-attention is not supported"},
-    {"use_bidirectional_attention", "only causal attention is supported"},
     {"attention_chunk_size", "chunked attention is not supported"},
     {"dual_chunk_attention_config", "dual chunk attention is not supported"},
     {"pruned_heads", "pruned heads are not supported"},
-    {"per_layer_config", "settings by layer are not supported"},
     {"rope_interleaved", "this family's checkpoints must use half-split RoPE"},
     {"use_mrope", "multimodal RoPE is not supported"},
     {"transformers_weights", "the weights must be model.safetensors, or shards with their index"},
+};
+
+/// The same, unless the family has read them.
+constexpr std::pair<std::string_view, std::string_view> kRarelySupported[] = {
+    {"use_bidirectional_attention", "only causal attention is supported"},
+    {"per_layer_config", "settings by layer are not supported"},
 };
 
 /// A key that holds one of these is about bookkeeping, training, generation or another head.
@@ -50,7 +79,7 @@ constexpr std::string_view kNoBearing[] = {
     "dropout", "pdrop", "initializer", "router_aux", "router_jitter", "pretraining_tp",
     "checkpointing", "chunk_size_feed", "tie_encoder", "summary_", "label",
     "max_length", "num_beam", "num_return", "_penalty", "do_sample", "temperature", "top_k",
-    "top_p", "typical_p",
+    "top_p", "typical_p", "cache_implementation",
 };
 // clang-format on
 
@@ -62,13 +91,16 @@ const Family *findFamily(Config &config) {
       return &family;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.modelType);
   }
+  for (const auto &[wrapper, text] : kWrappers)
+    known += fmt::format(", {}", wrapper);
   if (config.isSet("peft_type"))
     config.refuse("peft_type", "this is an adapter, not a model: merge it into its base model");
   config.refuse("model_type", "the families are " + known);
   return nullptr;
 }
 
-void refuseUnsupported(Config &config) {
+/// `ending` is that of the classes that generate.
+void refuseUnsupported(Config &config, std::string_view ending) {
   for (const auto &[key, reason] : kUnsupported)
     if (config.isSet(key))
       config.refuse(key, reason);
@@ -76,7 +108,7 @@ void refuseUnsupported(Config &config) {
     config.refuse("is_causal", "only causal attention is supported");
   if (const auto classes = config.optionalTexts("architectures"))
     for (const std::string &name : *classes)
-      if (name.find("For") != std::string::npos && !name.ends_with("ForCausalLM"))
+      if (name.find("For") != std::string::npos && !name.ends_with(ending))
         config.refuse("architectures", "only causal language models are supported");
 }
 
@@ -97,7 +129,7 @@ DataType readDataType(Config &config) {
 /// cache to it when it generates. The two agree up to that length.
 void limitToStrayWindow(Config &config, Decoder &decoder) {
   constexpr std::string_view kKey = "sliding_window";
-  if (!decoder.rope || std::ranges::count(config.unreadKeys(), kKey) == 0)
+  if (!decoder.positionEmbedding.empty() || std::ranges::count(config.unreadKeys(), kKey) == 0)
     return;
   const int64_t window = config.size(kKey, 1, kMaxPositions);
   if (window >= decoder.maxPositions)
@@ -117,6 +149,55 @@ void warnOfUnreadKeys(Config &config, std::string_view family) {
   }
 }
 
+/// `path` comes before key names in messages.
+Result<ParsedConfig> readTextModel(Json json, const std::string &path) {
+  Findings findings;
+  Config config(json, findings, path);
+  const Family *family = findFamily(config);
+  refuseUnsupported(config, "ForCausalLM");
+  LLMC_TRY(findings.status);
+  const Json defaults = Json::parse(family->defaults);
+  for (const auto &[key, value] : defaults.items())
+    if (json[key].is_null())
+      json[key] = value;
+
+  Decoder decoder = family->read(config);
+  decoder.family = family->modelType;
+  decoder.dataType = readDataType(config);
+  limitToStrayWindow(config, decoder);
+  for (const auto &[key, reason] : kRarelySupported)
+    if (std::ranges::count(config.unreadKeys(), key) > 0)
+      config.refuse(key, reason);
+  LLMC_TRY(findings.status);
+  warnOfUnreadKeys(config, decoder.family);
+  return ParsedConfig{std::move(decoder), std::move(findings.warnings),
+                      config.isSet("dtype") || config.isSet("torch_dtype")};
+}
+
+/// Its other keys are of its other modalities.
+Result<ParsedConfig> readWrapper(const Json &json, std::string_view textType) {
+  Findings findings;
+  Config config(json, findings);
+  refuseUnsupported(config, "ForConditionalGeneration");
+  if (!config.optionalObject("text_config"))
+    config.refuse("text_config", "it must describe the text model");
+  const DataType type = readDataType(config);
+  const bool ties = config.flag("tie_word_embeddings", true);
+  LLMC_TRY(findings.status);
+
+  Json text = json["text_config"];
+  text.emplace("model_type", textType);
+  LLMC_ASSIGN(ParsedConfig parsed, readTextModel(std::move(text), "text_config."));
+  if (config.isSet("dtype") || config.isSet("torch_dtype")) {
+    parsed.decoder.dataType = type;
+    parsed.statesDataType = true;
+  }
+  if (config.isGiven("tie_word_embeddings"))
+    parsed.decoder.tiedHead = ties;
+  parsed.decoder.isWrapped = true;
+  return parsed;
+}
+
 } // namespace
 
 bool isBookkeeping(std::string_view key) {
@@ -128,21 +209,14 @@ Result<ParsedConfig> parseConfig(std::string_view text) {
   LLMC_ASSIGN(const Json json, parseJson(text));
   if (!json.is_object())
     return fail("expected a JSON object, found {}", json.type_name());
-
-  Findings findings;
-  Config config(json, findings);
-  const Family *family = findFamily(config);
-  refuseUnsupported(config);
-  LLMC_TRY(findings.status);
-
-  Decoder decoder = family->read(config);
-  decoder.family = family->modelType;
-  decoder.dataType = readDataType(config);
-  limitToStrayWindow(config, decoder);
-  LLMC_TRY(findings.status);
-  warnOfUnreadKeys(config, decoder.family);
-  return ParsedConfig{std::move(decoder), std::move(findings.warnings),
-                      config.isSet("dtype") || config.isSet("torch_dtype"), formatJson(json)};
+  const Json type = json.value("model_type", Json());
+  const auto *wrapper =
+      std::ranges::find_if(kWrappers, [&](const auto &each) { return type == each.first; });
+  LLMC_ASSIGN(ParsedConfig parsed, wrapper == std::end(kWrappers)
+                                       ? readTextModel(json, "")
+                                       : readWrapper(json, wrapper->second));
+  parsed.json = formatJson(json);
+  return parsed;
 }
 
 Result<ParsedConfig> readConfig(const std::filesystem::path &path) {

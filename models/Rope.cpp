@@ -93,86 +93,157 @@ Rope yarn(Config &scaling, double theta, int64_t columns, double context, double
   return rope;
 }
 
+/// Only the first `share` of the pairs turn, each as it would in a whole head.
+Rope proportional(double theta, int64_t columns, double share, double factor) {
+  Rope rope = linear(theta, columns, factor);
+  std::fill(rope.frequencies.begin() + int64_t(share * double(columns) / 2), rope.frequencies.end(),
+            0);
+  return rope;
+}
+
+/// Slows each pair by a factor of its own, from one list up to the original context and from
+/// another beyond.
+Rope longRope(Config &scaling, double theta, int64_t columns, double context, double factor) {
+  const auto slowedBy = [&](std::string_view key) {
+    std::vector<float> frequencies = timescales(theta, columns);
+    const std::vector<double> factors = scaling.positives(key, frequencies.size());
+    for (size_t pair = 0; pair < frequencies.size(); ++pair)
+      frequencies[pair] = 1 / (float(factors[pair]) * frequencies[pair]);
+    return frequencies;
+  };
+  const double magnitude = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(context));
+  return {slowedBy("short_factor"),
+          scaling.optionalPositive("attention_factor").value_or(magnitude), slowedBy("long_factor"),
+          int64_t(context)};
+}
+
 constexpr std::string_view kPartial = "partial_rotary_factor";
 
-/// transformers rotates whole heads in these families. It ignores another share with the default
+/// Of each head. Where transformers rotates whole ones, it ignores another share with the default
 /// kind, and fails with the rest. `owner` is the object that holds the share, if any does.
-void checkRotatedShare(Config &owner, bool isScaled) {
-  if (owner.optionalPositive(kPartial).value_or(1) == 1)
-    return;
-  if (isScaled)
+double readShare(Config &owner, std::optional<double> fallback, bool isScaled) {
+  const double share = owner.optionalPositive(kPartial).value_or(fallback.value_or(1));
+  if (share == 1 || (fallback && share < 1))
+    return share;
+  if (fallback)
+    owner.refuse(kPartial, "it must be at most 1");
+  else if (isScaled)
     owner.refuse(kPartial, "this family rotates whole heads, and transformers cannot run it");
   else
     owner.warn(kPartial, "ignored, as this family rotates whole heads");
+  return 1;
+}
+
+int64_t rotatedColumns(Config &owner, int64_t headSize, double share) {
+  const auto columns = int64_t(double(headSize) * share);
+  if (columns % 2 || columns == 0)
+    owner.refuse(share == 1 ? "head_dim" : kPartial,
+                 fmt::format("RoPE needs an even {}, not {}",
+                             share == 1 ? "head size" : "number of channels", columns));
+  return std::max<int64_t>(columns, 2);
 }
 
 /// Model cards have their readers add a scaling and leave max_position_embeddings as it was.
-void extendTo(double positions, Decoder &decoder) {
-  decoder.maxPositions =
-      std::max(decoder.maxPositions, int64_t(std::min(positions, double(kMaxPositions))));
+void extendTo(double positions, int64_t &maxPositions) {
+  maxPositions = std::max(maxPositions, int64_t(std::min(positions, double(kMaxPositions))));
 }
 
-Rope scaled(Config &config, Config &scaling, double theta, int64_t columns, Decoder &decoder) {
+Rope scaled(Config &config, Config &scaling, int64_t headSize, const RopeRules &rules,
+            int64_t &maxPositions) {
   // Files that transformers has rewritten keep the older key beside the newer, which wins.
   scaling.ignore("type");
   const std::string_view kindKey = scaling.isSet("rope_type") ? "rope_type" : "type";
   const std::string kind = scaling.optionalText(kindKey).value_or("default");
+  const double theta = rules.theta;
   config.ignore(kPartial);
-  checkRotatedShare(scaling.isSet(kPartial) ? scaling : config, kind != "default");
+  Config &owner = scaling.isSet(kPartial) ? scaling : config;
+  if (kind == "proportional")
+    return proportional(theta, rotatedColumns(config, headSize, 1), readShare(owner, 1, true),
+                        scaling.positive("factor", 1));
+  const double share = readShare(owner, rules.share, kind != "default");
+  const int64_t columns = rotatedColumns(share == 1 ? config : owner, headSize, share);
 
   constexpr std::string_view kContext = "original_max_position_embeddings";
   const auto inner = scaling.optionalSize(kContext, std::nullopt, kMaxPositions);
   const auto context =
-      double(config.optionalSize(kContext, inner, kMaxPositions).value_or(decoder.maxPositions));
+      double(config.optionalSize(kContext, inner, kMaxPositions).value_or(maxPositions));
+  const auto anyFactor = [&] {
+    return scaling.optionalPositive("factor").value_or(double(maxPositions) / context);
+  };
 
+  if (kind == "longrope" || (rules.scalesAsLongRope && (kind == "su" || kind == "yarn")))
+    return longRope(scaling, theta, columns, context, anyFactor());
   if (kind == "linear") {
     const double factor = scaling.positive("factor", std::nullopt);
-    extendTo(context * factor, decoder);
+    extendTo(context * factor, maxPositions);
     return linear(theta, columns, factor);
   }
   if (kind == "llama3")
     return llama3(scaling, theta, columns, context);
   if (kind == "yarn") {
-    const double factor =
-        scaling.optionalPositive("factor").value_or(double(decoder.maxPositions) / context);
-    extendTo(context * factor, decoder);
+    const double factor = anyFactor();
+    extendTo(context * factor, maxPositions);
     return yarn(scaling, theta, columns, context, factor);
   }
   if (kind != "default")
-    scaling.refuse(kindKey, "the kinds of RoPE are default, linear, llama3 and yarn");
+    scaling.refuse(
+        kindKey, "the kinds of RoPE are default, linear, proportional, longrope, llama3 and yarn");
   return linear(theta, columns, 1);
+}
+
+/// `older` holds over `newer`, and either may be absent.
+Rope fromObjects(Config &config, std::optional<Config> older, std::optional<Config> newer,
+                 int64_t headSize, RopeRules rules, int64_t &maxPositions) {
+  if (!older && !newer)
+    return linear(rules.theta,
+                  rotatedColumns(config, headSize, readShare(config, rules.share, false)), 1);
+
+  Config &scaling = older ? *older : *newer;
+  rules.theta = scaling.optionalPositive("rope_theta").value_or(rules.theta);
+  Rope rope = scaled(config, scaling, headSize, rules, maxPositions);
+  if (older && newer && newer->optionalPositive("rope_theta").value_or(rules.theta) != rules.theta)
+    newer->refuse("rope_theta",
+                  fmt::format("transformers lets rope_scaling replace all of rope_parameters, and "
+                              "would use {}; put the scaling into rope_parameters",
+                              rules.theta));
+
+  for (const std::string &key : scaling.unreadKeys())
+    if (std::ranges::count(rules.ownKeys, key) == 0)
+      scaling.refuse(key, "this kind of RoPE has no such setting");
+  const auto fitsFloat = [](double value) {
+    return std::abs(value) <= std::numeric_limits<float>::max();
+  };
+  if (!std::ranges::all_of(rope.frequencies, fitsFloat) ||
+      !std::ranges::all_of(rope.longFrequencies, fitsFloat) || !fitsFloat(rope.magnitude))
+    config.refuse(older ? "rope_scaling" : "rope_parameters", "it gives no finite rotation");
+  return rope;
 }
 
 } // namespace
 
-void readRope(Config &config, int64_t headSize, double defaultTheta, Decoder &decoder) {
-  if (headSize % 2)
-    config.refuse("head_dim", fmt::format("RoPE needs an even head size, not {}", headSize));
-  std::optional<Config> newer = config.optionalObject("rope_parameters");
-  std::optional<Config> older = config.optionalObject("rope_scaling");
-  double theta = config.optionalPositive("rope_theta").value_or(defaultTheta);
-  if (!older && !newer) {
-    checkRotatedShare(config, false);
-    decoder.rope = linear(theta, headSize, 1);
-    return;
+Rope readRope(Config &config, int64_t headSize, const RopeRules &rules, int64_t &maxPositions) {
+  RopeRules stated = rules;
+  stated.theta = config.optionalPositive("rope_theta").value_or(rules.theta);
+  const std::optional<Config> newer = config.optionalObject("rope_parameters");
+  return fromObjects(config, config.optionalObject("rope_scaling"), newer, headSize, stated,
+                     maxPositions);
+}
+
+Rope readRopeOfLayers(Config &config, bool slides, int64_t headSize, std::string_view thetaKey,
+                      double defaultTheta, int64_t maxPositions) {
+  RopeRules rules{config.optionalPositive(thetaKey).value_or(defaultTheta)};
+  std::optional<Config> byType = config.optionalObject("rope_parameters"), own;
+  if (byType) {
+    own = byType->optionalObject(slides ? "sliding_attention" : "full_attention");
+    byType->ignore(slides ? "full_attention" : "sliding_attention");
+    for (const std::string &key : byType->unreadKeys())
+      byType->refuse(key,
+                     "this family has an entry for full_attention, and one for sliding_attention");
   }
-
-  Config &scaling = older ? *older : *newer;
-  theta = scaling.optionalPositive("rope_theta").value_or(theta);
-  const Rope &rope = decoder.rope.emplace(scaled(config, scaling, theta, headSize, decoder));
-  if (older && newer && newer->optionalPositive("rope_theta").value_or(theta) != theta)
-    newer->refuse("rope_theta",
-                  fmt::format("transformers lets rope_scaling replace all of rope_parameters, and "
-                              "would use {}; put the scaling into rope_parameters",
-                              theta));
-
-  for (const std::string &key : scaling.unreadKeys())
-    scaling.refuse(key, "this kind of RoPE has no such setting");
-  const auto fitsFloat = [](double value) {
-    return std::abs(value) <= std::numeric_limits<float>::max();
-  };
-  if (!std::ranges::all_of(rope.frequencies, fitsFloat) || !fitsFloat(rope.magnitude))
-    config.refuse(older ? "rope_scaling" : "rope_parameters", "it gives no finite rotation");
+  if (own)
+    rules.theta = own->optionalPositive("rope_theta").value_or(rules.theta);
+  const std::optional<Config> older = config.optionalObject("rope_scaling");
+  return fromObjects(config, slides ? std::nullopt : older, own, headSize, rules, maxPositions);
 }
 
 } // namespace llmc::models

@@ -52,7 +52,7 @@ private:
       name = substitute(name, kLayerPlaceholder, layer_.getNumber());
     if (!weights_.insert(fmt::format("{} {}", weight.getFirstRow().value_or(0), name)).second)
       return;
-    const int64_t elements = weight.getType().getNumElements();
+    const int64_t elements = weight.getBuffer() ? 0 : weight.getType().getNumElements();
     // A weight seldom has a scope of its own, so it goes with its first user.
     Operation *first = weight;
     for (Operation *user : weight->getUsers())

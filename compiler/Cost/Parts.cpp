@@ -11,7 +11,7 @@ namespace {
 
 /// The ops that give a model its structure.
 bool isLandmark(Operation *op) {
-  return isMatmul(op) || isa<SequenceOpInterface, RouteOp, LayerOp, func::ReturnOp>(op);
+  return isMatmul(op) || isa<SequenceOpInterface, RouteOp, TakeOp, LayerOp, func::ReturnOp>(op);
 }
 
 SmallVector<Operation *> usersOf(Operation *op) { return llvm::to_vector(op->getUsers()); }
@@ -69,7 +69,7 @@ private:
       return Part::Embedding;
     if (isa<SequenceOpInterface>(op))
       return Part::Attention;
-    if (isa<RouteOp>(op))
+    if (isa<RouteOp, TakeOp>(op))
       return Part::Router;
     if (isa<ExpertLinearOp, MixExpertsOp>(op))
       return Part::Experts;
@@ -86,7 +86,7 @@ private:
     if (SymbolTable::getSymbolName(function_) == kForward &&
         llvm::all_of(next, llvm::IsaPred<func::ReturnOp>))
       return Part::Head;
-    if (llvm::all_of(next, llvm::IsaPred<RouteOp>))
+    if (llvm::all_of(next, llvm::IsaPred<RouteOp, TakeOp>))
       return Part::Router;
     const auto leadsToAttention = [&](Operation *user) {
       return isa<SequenceOpInterface>(user) || known(user) == Part::Projections;

@@ -27,6 +27,23 @@ Status checkQuantization(const CompileOptions &options) {
   return {};
 }
 
+/// The most positions for which every rotation keeps its first frequencies.
+int64_t shortLengthOf(ModuleOp module) {
+  int64_t least = INT64_MAX;
+  module.walk([&](transformer::RotaryAnglesOp angles) {
+    least = std::min<int64_t>(least, angles.getShortLength().value_or(least));
+  });
+  return least;
+}
+
+/// A sequence cannot change them as it grows, since its cached keys are already rotated.
+void chooseFrequencies(ModuleOp module, int64_t length) {
+  module.walk([&](transformer::RotaryAnglesOp angles) {
+    if (std::cmp_greater(length, angles.getShortLength().value_or(length)))
+      angles.setFrequenciesAttr(angles.getLongFrequenciesAttr());
+  });
+}
+
 /// Needs the derived steps.
 Training describeTraining(ModuleOp module, const CompileOptions &options) {
   Training training{.kind = options.training, .recompute = options.recomputedLayers > 0};
@@ -93,8 +110,9 @@ Status prepareModel(ModuleOp module, CompileOptions &options) {
   if (options.maxBatch == 0)
     options.maxBatch = (trains ? kDefaultTrainingBatch : kDefaultBatch) * options.mesh.replicas();
   if (options.maxSequenceLength == 0)
-    options.maxSequenceLength =
-        std::min(positions, trains ? kDefaultTrainingLength : kDefaultLength);
+    options.maxSequenceLength = std::min(
+        {positions, shortLengthOf(module), trains ? kDefaultTrainingLength : kDefaultLength});
+  chooseFrequencies(module, options.maxSequenceLength);
   if (options.maxSequenceLength > positions)
     return fail("--max-seq-len is {}, but the model has {} positions", options.maxSequenceLength,
                 positions);

@@ -13,12 +13,15 @@ namespace {
 /// sqrt(2 / pi), and the cubic coefficient of the tanh form of GELU.
 constexpr double kGeluScale = 0.7978845608028654, kGeluCubic = 0.044715;
 
-/// Each function but ReLU is `x * gate(x)`.
+Term sigmoid(Term x) {
+  const Term denominator = (-x).apply<math::ExpOp>().plus(1);
+  return x.constant(1) / denominator;
+}
+
+/// SiLU and the GELUs are `x * gate(x)`.
 Term gateOf(Nonlinearity function, Term x) {
-  if (function == Nonlinearity::Silu) {
-    const Term denominator = (-x).apply<math::ExpOp>().plus(1);
-    return x.constant(1) / denominator;
-  }
+  if (function == Nonlinearity::Silu)
+    return sigmoid(x);
   const Term odd =
       function == Nonlinearity::GeluErf
           ? x.times(1 / std::numbers::sqrt2).apply<math::ErfOp>()
@@ -51,6 +54,8 @@ SmallVector<Value> ActivationOp::decompose(Builder &builder) {
                             const Term x(inner, at[0]);
                             if (getFunction() == Nonlinearity::Relu)
                               return x.apply<arith::MaximumFOp>(x.constant(0));
+                            if (getFunction() == Nonlinearity::Sigmoid)
+                              return sigmoid(x);
                             return x * gateOf(getFunction(), x);
                           })};
 }
@@ -66,6 +71,8 @@ SmallVector<Value> ActivationGradientOp::decompose(Builder &builder) {
                             const Term gradient(inner, at[0]), x(inner, at[1]);
                             if (getFunction() == Nonlinearity::Relu)
                               return gradient.where(x, arith::CmpFPredicate::OGT, x.constant(0));
+                            if (getFunction() == Nonlinearity::Sigmoid)
+                              return gradient * slopeOfGate(Nonlinearity::Silu, x, sigmoid(x));
                             const Term gate = gateOf(getFunction(), x);
                             return gradient * (gate + x * slopeOfGate(getFunction(), x, gate));
                           })};

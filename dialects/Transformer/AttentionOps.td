@@ -10,13 +10,18 @@ def Transformer_RotaryAnglesOp
   let description = [{
     `cos[i] = cos(position * frequencies[i]) * scale`, and likewise `sin`, always in f32. Every kind
     of RoPE scaling is a choice of the frequencies and the scale.
+
+    With `beyond N`, as in LongRoPE, the second list serves a model that is compiled for more than N
+    positions, at every position. By default it is then compiled for N.
   }];
   let arguments = (ins Transformer_TokenIntegers:$positions, DenseF32ArrayAttr:$frequencies,
-                       OptionalAttr<F32Attr>:$scale);
+                       OptionalAttr<F32Attr>:$scale,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$short_length,
+                       OptionalAttr<DenseF32ArrayAttr>:$long_frequencies);
   let results = (outs Transformer_Hidden:$cos, Transformer_Hidden:$sin);
   let assemblyFormat = [{
     $positions (`scale` custom<Float>($scale)^)? `frequencies` custom<Floats>($frequencies)
-    attr-dict `:` type($positions)
+    (`beyond` $short_length^ custom<Floats>($long_frequencies))? attr-dict `:` type($positions)
   }];
 }
 

@@ -61,6 +61,15 @@ SmallVector<Value> ExpertLinearOp::decompose(Builder &builder) {
                     })};
 }
 
+SmallVector<Value> TakeOp::decompose(Builder &builder) {
+  return {parallel(
+      builder, getType(), leading(getExperts()), [&](Builder &inner, ValueRange at) -> Value {
+        const Value column = boundedIndex(inner, at[0], lastSize(getInput()));
+        return tensor::ExtractOp::create(
+            inner, getInput(), ValueRange{loopIndex(inner, 0), loopIndex(inner, 1), column});
+      })};
+}
+
 SmallVector<Value> MixExpertsOp::decompose(Builder &builder) {
   return {reduction(builder, Reduction::Sum, getType(),
                     {{getInput(), {0, 1, 3, 2}}, {getWeights(), {0, 1, 3}}}, product)};

@@ -81,10 +81,17 @@ def Transformer_ActivationOp
   let summary = "Applies an activation function to each element";
   let description = [{
     `silu` is `x / (1 + exp(-x))`, `gelu_erf` is `x/2 * (1 + erf(x / sqrt(2)))`, `gelu_tanh` is
-    `x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))` and `relu` is `max(x, 0)`.
+    `x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))`, `relu` is `max(x, 0)`
+    and `sigmoid` is `1 / (1 + exp(-x))`.
   }];
   let arguments = (ins Transformer_Nonlinearity:$function, Transformer_Activation:$input);
   let assemblyFormat = "$function $input attr-dict `:` type($input)";
+}
+
+def Transformer_SoftmaxOp : Transformer_RowOp<"softmax", [RowReduction]> {
+  let summary = "`exp(input) / sum(exp(input))` over the last axis, in f32";
+  let arguments = (ins Transformer_Activation:$input);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
 def Transformer_BiasGeluOp

@@ -12,7 +12,8 @@ def Transformer_Nonlinearity : Transformer_Enum<"Nonlinearity", "an activation f
   I32EnumAttrCase<"Silu", 0, "silu">,
   I32EnumAttrCase<"GeluErf", 1, "gelu_erf">,
   I32EnumAttrCase<"GeluTanh", 2, "gelu_tanh">,
-  I32EnumAttrCase<"Relu", 3, "relu">
+  I32EnumAttrCase<"Relu", 3, "relu">,
+  I32EnumAttrCase<"Sigmoid", 4, "sigmoid">
 ]>;
 
 def Transformer_Reduction : Transformer_Enum<"Reduction", "a reduction", [

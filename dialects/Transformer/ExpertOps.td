@@ -20,6 +20,18 @@ def Transformer_RouteOp : Transformer_MathOp<"route", [
   let hasVerifier = 1;
 }
 
+def Transformer_TakeOp
+    : Transformer_MathOp<"take", [Decomposes, Differentiable, Elemental, InferTypeOpAdaptor]> {
+  let summary = "Gives each assignment its expert's column";
+  let description = [{
+    `result[k] = input[experts[k]]`. With it, a router may choose by one score and weight by another,
+    each of which the model computes as it likes.
+  }];
+  let arguments = (ins Transformer_Hidden:$input, Transformer_ExpertIds:$experts);
+  let results = (outs Transformer_Hidden:$result);
+  let assemblyFormat = "$input `at` $experts attr-dict `:` type($input) `,` type($experts)";
+}
+
 def Transformer_ExpertLinearOp
     : Transformer_MathOp<"expert_linear", [Decomposes, Differentiable, InferTypeOpAdaptor]> {
   let summary = "Multiplies each assignment by its own expert's matrix";

@@ -44,6 +44,7 @@ FactorRule LinearOp::getFactorRule() {
 FactorRule BiasOp::getFactorRule() { return columnwise(*this); }
 FactorRule RmsNormOp::getFactorRule() { return columnwise(*this, "o"); }
 FactorRule LayerNormOp::getFactorRule() { return columnwise(*this, "o"); }
+FactorRule SoftmaxOp::getFactorRule() { return columnwise(*this, "o"); }
 FactorRule ActivationOp::getFactorRule() { return columnwise(*this); }
 FactorRule BiasGeluOp::getFactorRule() { return columnwise(*this); }
 FactorRule GluOp::getFactorRule() { return columnwise(*this); }
@@ -61,6 +62,7 @@ FactorRule RopeOp::getFactorRule() { return {"bthd,btp,btp->bthd", "dp", "0"}; }
 FactorRule AttentionOp::getFactorRule() { return {"bt(kg)d,btkd,btkd->bt(kg)d", "td"}; }
 
 FactorRule RouteOp::getFactorRule() { return {"bte->btk,btk", "ek"}; }
+FactorRule TakeOp::getFactorRule() { return {"bte,btk->btk", "ek", "0"}; }
 FactorRule ExpertLinearOp::getFactorRule() {
   const char *einsum = getTransposed()                       ? "btki,eio,btk->btko"
                        : getInput().getType().getRank() == 4 ? "btki,eoi,btk->btko"

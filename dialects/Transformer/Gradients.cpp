@@ -108,6 +108,17 @@ SmallVector<Value> ReduceOp::buildGradients(Builder &builder, Value gradient) {
   return {share * isPeak / peaks};
 }
 
+SmallVector<Value> SoftmaxOp::buildGradients(Builder &builder, Value gradient) {
+  const Term shares(builder, getResult()), weighted = shares * gradient;
+  const Term pull = shares * overRow(builder, Reduction::Sum, weighted, weighted);
+  return {weighted - pull};
+}
+
+SmallVector<Value> TakeOp::buildGradients(Builder &builder, Value gradient) {
+  return {SpreadAssignmentsOp::create(builder, getInput().getType(), gradient, getExperts()),
+          Value()};
+}
+
 /// The chosen weights are a softmax: over the chosen logits if renormalised, else over all.
 SmallVector<Value> RouteOp::buildGradients(Builder &builder, Value gradient) {
   const auto toColumns = [&](Value assignments) {

@@ -25,7 +25,7 @@ def Transformer_CheckpointOp : Transformer_Op<"checkpoint", [HasParent<"::mlir::
   let description = [{
     `relative_path` is taken from the folder of the `.mlir` file and is tried before `path`.
     A stored name may have or lack `optional_prefix`. Stored tensors whose names end in one of
-    `ignored` are no weights. `ties` maps a weight's name to another under which it may be stored.
+    `ignored`, or hold one that ends in a dot, are no weights. `ties` maps a weight's name to another under which it may be stored.
     `config` is the text of the config.json that was imported, to which weights are held.
 
     ```mlir
@@ -47,6 +47,7 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
     `transposed` says that the matrix is stored with its two axes swapped. With `rows F of N`, the
     stored tensor has N entries along the result's first axis, and the result takes those from F on.
     `depthwise` says that an [N, K] matrix is stored as [N, 1, K], as a `Conv1d` keeps its filters.
+    A `buffer`, as in PyTorch, is a vector that training leaves as it is, and counts as no parameter.
     `sharded` gives the mesh axes of each of the result's dimensions, as `transformer.shard` does.
 
     The rest is set by the compiler, and a model cannot state it. `is` gives the role in training.
@@ -63,7 +64,8 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
                        DefaultValuedAttr<Transformer_Role, "Role::Frozen">:$role,
                        DefaultValuedAttr<Transformer_Quantization, "Quantization::None">:$quantized,
                        DefaultValuedAttr<Transformer_Reading, "WeightReading::Values">:$reading,
-                       DefaultValuedAttr<I64Attr, "0">:$units_of, UnitAttr:$depthwise);
+                       DefaultValuedAttr<I64Attr, "0">:$units_of, UnitAttr:$depthwise,
+                       UnitAttr:$buffer);
   let results = (outs Transformer_Parameter:$result);
   let builders = [
     OpBuilder<(ins "::llvm::ArrayRef<int64_t>":$shape, "::llvm::StringRef":$name,
@@ -73,7 +75,7 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
     }]>
   ];
   let assemblyFormat = [{
-    $name (`transposed` $transposed^)? (`depthwise` $depthwise^)?
+    $name (`transposed` $transposed^)? (`depthwise` $depthwise^)? (`buffer` $buffer^)?
     (`rows` $first_row^ `of` $stored_rows)? (`is` $role^)?
     (`as` $quantized^)? (`reads` $reading^)? (`sharded` $axes^)?
     attr-dict `:` type($result)

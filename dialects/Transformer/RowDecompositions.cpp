@@ -110,6 +110,14 @@ SmallVector<Value> NormalizeGradientOp::decompose(Builder &builder) {
   })};
 }
 
+SmallVector<Value> SoftmaxOp::decompose(Builder &builder) {
+  const auto [peak, mass] = softmaxStatistics(builder, leading(getInput()));
+  return {parallel(builder, getType(), {leading(getInput()), peak, mass},
+                   [](Builder &inner, ValueRange at) {
+                     return Value((Term(inner, at[0]) - at[1]).apply<math::ExpOp>() / at[2]);
+                   })};
+}
+
 SmallVector<Value> ReduceOp::decompose(Builder &builder) {
   const Input reduced = statistic(builder, getKind(), leading(getInput()), first);
   return {parallel(builder, getType(), reduced, first)};

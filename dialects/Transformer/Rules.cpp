@@ -20,6 +20,8 @@ int64_t flopsOf(Nonlinearity function) {
   switch (function) {
   case Nonlinearity::Relu:
     return 1;
+  case Nonlinearity::Sigmoid:
+    return 3;
   case Nonlinearity::Silu:
     return 4;
   case Nonlinearity::GeluErf:
@@ -42,6 +44,8 @@ TokenCost RmsNormOp::getTokenCost() { return perElement(getResult(), 4); }
 
 TokenCost LayerNormOp::getTokenCost() { return perElement(getResult(), 7); }
 
+TokenCost SoftmaxOp::getTokenCost() { return perElement(getResult(), 5); }
+
 TokenCost ActivationOp::getTokenCost() { return perElement(getResult(), flopsOf(getFunction())); }
 
 TokenCost BiasGeluOp::getTokenCost() { return perElement(getResult(), 1 + flopsOf(getFunction())); }
@@ -55,6 +59,8 @@ FusionSwitch GluOp::getFusionSwitch() { return FusionSwitch::BiasActivation; }
 StringRef GluOp::getFusionName() {
   if (getFunction() == Nonlinearity::Relu)
     return "reglu";
+  if (getFunction() == Nonlinearity::Sigmoid)
+    return "glu";
   return getFunction() == Nonlinearity::Silu ? "swiglu" : "geglu";
 }
 
@@ -72,6 +78,8 @@ ColumnPairing RopeOp::getColumnPairing() {
 TokenCost AttentionOp::getTokenCost() { return attentionCost(*this); }
 
 TokenCost RouteOp::getTokenCost() { return perElement(getLogits(), 4); }
+
+TokenCost TakeOp::getTokenCost() { return {}; }
 
 TokenCost ExpertLinearOp::getTokenCost() {
   return {2 * tokenWidth(getType()) * lastSize(getInput())};

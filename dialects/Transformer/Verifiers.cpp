@@ -79,6 +79,8 @@ LogicalResult WeightOp::verify() {
     return emitOpError() << "can only transpose a stored matrix, not a tensor of rank " << rank;
   if (getDepthwise() && (rank != 2 || getTransposed()))
     return emitOpError() << "is depthwise, so it must be a matrix that is not transposed";
+  if (getBuffer() && rank != 1)
+    return emitOpError() << "is a buffer, so it must be a vector";
   if (getAxes() && std::cmp_not_equal(getAxes()->size(), rank))
     return emitOpError() << "has rank " << rank << ", but names mesh axes for " << getAxes()->size()
                          << " dimensions";
@@ -145,6 +147,11 @@ LogicalResult infer(MixExpertsOp::Adaptor op, Place, Types &types) {
   return giveRows(types, op.getInput(), lastSize(op.getInput()));
 }
 
+LogicalResult infer(TakeOp::Adaptor op, Place, Types &types) {
+  types.push_back(withLastSize(op.getInput().getType(), lastSize(op.getExperts())));
+  return success();
+}
+
 LogicalResult infer(ReduceOp::Adaptor op, Place, Types &types) {
   types.push_back(withLastSize(op.getInput().getType(), 1));
   return success();
@@ -154,6 +161,10 @@ LogicalResult infer(RotaryAnglesOp::Adaptor op, Place location, Types &types) {
   const int64_t pairs = std::ssize(op.getFrequencies());
   if (failed(requireSize(location, "the number of frequencies", pairs)))
     return failure();
+  const auto longer = op.getLongFrequencies();
+  if (longer.has_value() != op.getShortLength().has_value() ||
+      (longer && std::ssize(*longer) != pairs))
+    return emitOptionalError(location, "needs a length and ", pairs, " frequencies after `beyond`");
   types.assign(2, withTokenShape(op.getPositions().getType(), pairs));
   return success();
 }
@@ -192,6 +203,7 @@ LLMC_INFER(RotaryAnglesOp, Ids)
 LLMC_INFER(LinearOp, Activation)
 LLMC_INFER(ExpertLinearOp, Activation)
 LLMC_INFER(MixExpertsOp, Activation)
+LLMC_INFER(TakeOp, Activation)
 LLMC_INFER(ReduceOp, Activation)
 LLMC_INFER(RouteOp, Activation)
 LLMC_INFER(SliceOp, Activation)

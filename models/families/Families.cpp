@@ -1,7 +1,5 @@
 #include "models/families/Families.h"
 
-#include "models/Rope.h"
-
 #include <cmath>
 
 namespace llmc::models {
@@ -47,7 +45,7 @@ Decoder readLlamaLike(Config &config, const Defaults &defaults) {
       .optionalPrefix = "model.",
       .ignoredSuffixes = {"rotary_emb.inv_freq"},
   };
-  const Layer layer{
+  Layer layer{
       .attentionNorm = "input_layernorm",
       .mlpNorm = "post_attention_layernorm",
       .attention = readAttention(config, defaults, decoder.hidden),
@@ -57,8 +55,11 @@ Decoder readLlamaLike(Config &config, const Defaults &defaults) {
               .up = {"mlp.up_proj"},
               .down = {"mlp.down_proj"}},
   };
-  decoder.layers.assign(config.size("num_hidden_layers", defaults.layers, kMaxLayers), layer);
-  readRope(config, layer.attention.headSize, defaults.theta, decoder);
+  const int64_t count = config.size("num_hidden_layers", defaults.layers, kMaxLayers);
+  if (defaults.rope)
+    layer.attention.rope =
+        readRope(config, layer.attention.headSize, *defaults.rope, decoder.maxPositions);
+  decoder.layers.assign(count, layer);
   return decoder;
 }
 
@@ -95,6 +96,12 @@ void readAttentionBias(Config &config, Decoder &decoder) {
   }
 }
 
+void readMlpBias(Config &config, Decoder &decoder) {
+  const bool bias = config.flag("mlp_bias", false);
+  for (Layer &layer : decoder.layers)
+    layer.mlp.gate->bias = layer.mlp.up.bias = layer.mlp.down.bias = bias;
+}
+
 void readWindows(Config &config, Decoder &decoder, std::optional<int64_t> window,
                  const std::function<bool(int64_t)> &slides) {
   constexpr std::string_view kKey = "layer_types";
@@ -111,6 +118,22 @@ void readWindows(Config &config, Decoder &decoder, std::optional<int64_t> window
       config.refuse(kKey, fmt::format("layer {} slides, but no sliding_window is in use", index));
     if (sliding)
       decoder.layers[index].attention.window = window;
+  }
+}
+
+void readRopeByWindow(Config &config, Decoder &decoder, ThetaOfLayers full, ThetaOfLayers sliding) {
+  config.ignore(full.key);
+  config.ignore(sliding.key);
+  std::map<std::pair<bool, int64_t>, Rope> known;
+  for (Layer &layer : decoder.layers) {
+    Attention &attention = layer.attention;
+    const auto [key, fallback] = attention.window ? sliding : full;
+    const auto [entry, isNew] =
+        known.try_emplace({attention.window.has_value(), attention.headSize});
+    if (isNew)
+      entry->second = readRopeOfLayers(config, attention.window.has_value(), attention.headSize,
+                                       key, fallback, decoder.maxPositions);
+    attention.rope = entry->second;
   }
 }
 

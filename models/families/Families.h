@@ -1,8 +1,8 @@
 // The families, and what several of them share. Defaults are those of transformers' config classes.
 #pragma once
 
-#include "models/Config.h"
-#include "models/Decoder.h"
+#include "models/Rope.h"
+#include "models/graph/Blocks.h"
 
 namespace llmc::models {
 
@@ -15,7 +15,16 @@ Decoder readQwen3(Config &config);
 Decoder readQwen3Moe(Config &config);
 Decoder readGemma(Config &config);
 Decoder readGemma2(Config &config);
+Decoder readGemma3(Config &config);
+Decoder readGemma4(Config &config);
+Decoder readGlm4Moe(Config &config);
+Decoder readGranite(Config &config);
+Decoder readGraniteHybrid(Config &config);
 Decoder readLfm2(Config &config);
+Decoder readMinistral3(Config &config);
+Decoder readOlmo3(Config &config);
+Decoder readPhi3(Config &config);
+Decoder readSmolLm3(Config &config);
 
 /// What a family takes an absent key to mean.
 struct Defaults {
@@ -25,7 +34,7 @@ struct Defaults {
   int64_t maxPositions;
   std::string_view epsilonKey = "rms_norm_eps";
   double epsilon = 1e-6;
-  double theta = 10000;
+  std::optional<RopeRules> rope = RopeRules(); ///< None: the family gives each layer its own.
   bool tiedHead = false;
   std::string_view activationKey = "hidden_act";
   Activation activation = Activation::Silu;
@@ -40,9 +49,18 @@ Activation readActivation(Config &config, std::string_view key, Activation fallb
 /// attention_bias: on the query, key, value and output projections.
 void readAttentionBias(Config &config, Decoder &decoder);
 
+void readMlpBias(Config &config, Decoder &decoder);
+
 /// Gives `window` to the layers that layer_types says slide, or without it to those that `slides`.
 void readWindows(Config &config, Decoder &decoder, std::optional<int64_t> window,
                  const std::function<bool(int64_t layer)> &slides);
+
+/// After readWindows(), one RoPE for the layers that slide and another for the rest.
+struct ThetaOfLayers {
+  std::string_view key; ///< In older files.
+  double fallback;
+};
+void readRopeByWindow(Config &config, Decoder &decoder, ThetaOfLayers full, ThetaOfLayers sliding);
 
 /// The number of experts and num_experts_per_tok.
 Experts readExperts(Config &config, int64_t defaultCount, int64_t defaultChosen);
@@ -55,5 +73,7 @@ void addQwenHeadNorms(Decoder &decoder);
 
 /// The (1 + weight) norms and the scaled embedding.
 void addGemmaScaling(Decoder &decoder);
+/// A norm after each block too.
+void addGemmaOutputNorms(Decoder &decoder);
 
 } // namespace llmc::models

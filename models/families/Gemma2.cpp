@@ -4,6 +4,14 @@
 
 namespace llmc::models {
 
+void addGemmaOutputNorms(Decoder &decoder) {
+  for (Layer &layer : decoder.layers) {
+    layer.attentionOutputNorm = "post_attention_layernorm";
+    layer.mlpNorm = "pre_feedforward_layernorm";
+    layer.mlpOutputNorm = "post_feedforward_layernorm";
+  }
+}
+
 Decoder readGemma2(Config &config) {
   config.ignore("hidden_act");
   Decoder decoder = readLlamaLike(config, {.vocabulary = 256000,
@@ -19,6 +27,7 @@ Decoder readGemma2(Config &config) {
                                            .activation = Activation::GeluTanh});
   readAttentionBias(config, decoder);
   addGemmaScaling(decoder);
+  addGemmaOutputNorms(decoder);
   readWindows(config, decoder, config.optionalSize("sliding_window", 4096, kMaxPositions),
               [](int64_t layer) { return layer % 2 == 0; });
   config.ignore("sliding_window_size");
@@ -29,9 +38,6 @@ Decoder readGemma2(Config &config) {
   for (Layer &layer : decoder.layers) {
     layer.attention.softCap = softCap;
     layer.attention.scale = scale;
-    layer.attentionOutputNorm = "post_attention_layernorm";
-    layer.mlpNorm = "pre_feedforward_layernorm";
-    layer.mlpOutputNorm = "post_feedforward_layernorm";
   }
   return decoder;
 }

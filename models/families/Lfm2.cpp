@@ -41,6 +41,23 @@ std::vector<bool> readLayerKinds(Config &config, size_t count) {
   return attends;
 }
 
+/// out_proj(C * conv(B * x)), where in_proj gives B, C and x side by side.
+Value convolve(Builder &builder, const Value &input, int64_t taps, bool bias) {
+  const int64_t width = input.width();
+  const Value all = builder.project("in", {"conv.in_proj", bias}, input, 3 * width);
+  const Value inputGate = builder.slice("input_gate", all, 0, width);
+  const Value outputGate = builder.slice("output_gate", all, width, 2 * width);
+  const Value gated =
+      builder.multiply("gated_in", inputGate, builder.slice("signal", all, 2 * width, 3 * width));
+  const Value filter = builder.weight("filter", "conv.conv", {width, taps}, {{"depthwise", true}});
+  Value mixed = builder.apply("transformer.causal_conv", "convolved", {gated, filter});
+  if (bias)
+    mixed = builder.apply("transformer.bias", "convolved_biased",
+                          {mixed, builder.tensor("filter_bias", "conv.conv.bias", {width})});
+  return builder.project("output", {"conv.out_proj", bias},
+                         builder.multiply("gated_out", outputGate, mixed), width);
+}
+
 } // namespace
 
 Decoder readLfm2(Config &config) {
@@ -53,7 +70,7 @@ Decoder readLfm2(Config &config) {
                                            .maxPositions = 128000,
                                            .epsilonKey = "norm_eps",
                                            .epsilon = 1e-5,
-                                           .theta = 1e6,
+                                           .rope = RopeRules{1e6},
                                            .tiedHead = true,
                                            .activationKey = {}});
   decoder.finalNorm = "model.embedding_norm";
@@ -65,12 +82,15 @@ Decoder readLfm2(Config &config) {
         "conv_use_xavier_init", "num_heads", "use_pos_enc"})
     config.ignore(key);
 
-  constexpr int64_t kMaxTaps = 64;
   const bool bias = config.flag("conv_bias", false);
-  const GatedConvolution convolution{{"conv.in_proj", bias},
-                                     {"conv.conv", bias},
-                                     {"conv.out_proj", bias},
-                                     config.size("conv_L_cache", 3, kMaxTaps)};
+  const int64_t taps = config.size("conv_L_cache", 3, kMaxTaps);
+  const auto computeWithConvolution = [=](Builder &builder, const Layer &layer,
+                                          const Value &state) {
+    builder.enter("convolution");
+    const Value input = builder.norm("convolution_in", layer.attentionNorm, state);
+    return addMlp(builder, layer,
+                  builder.add("convolved", state, convolve(builder, input, taps, bias)));
+  };
   const Mlp mlp{.width = readMlpWidth(config, decoder.layers[0].mlp.width),
                 .gate = Projection{"feed_forward.w1"},
                 .up = {"feed_forward.w3"},
@@ -84,8 +104,10 @@ Decoder readLfm2(Config &config) {
     layer.attention.queryNorm = "self_attn.q_layernorm";
     layer.attention.keyNorm = "self_attn.k_layernorm";
     layer.mlp = mlp;
-    if (!attends[index])
-      layer.convolution = convolution;
+    if (!attends[index]) {
+      layer.compute = computeWithConvolution;
+      layer.name = "conv_block";
+    }
   }
   return decoder;
 }

@@ -10,9 +10,7 @@ Decoder readLlama(Config &config) {
                                            .heads = 32,
                                            .maxPositions = 2048});
   readAttentionBias(config, decoder);
-  const bool bias = config.flag("mlp_bias", false);
-  for (Layer &layer : decoder.layers)
-    layer.mlp.gate->bias = layer.mlp.up.bias = layer.mlp.down.bias = bias;
+  readMlpBias(config, decoder);
   return decoder;
 }
 

@@ -11,7 +11,7 @@ Decoder readMixtral(Config &config) {
                                            .keyValueHeads = 8,
                                            .maxPositions = 131072,
                                            .epsilon = 1e-5,
-                                           .theta = 1e6});
+                                           .rope = RopeRules{1e6}});
   Experts experts = readExperts(config, 8, 2);
   experts.renormalize = true;
   experts.router = "block_sparse_moe.gate";

@@ -1,6 +1,6 @@
 #include "runtime/checkpoint/Checkpoint.h"
 
-#include "models/ExpertNames.h"
+#include "models/TensorNames.h"
 #include "runtime/base/Json.h"
 
 #include <algorithm>
@@ -193,6 +193,9 @@ Status Checkpoint::addShards(const fs::path &indexPath) {
   LLMC_ASSIGN(const ShardContents shards, readIndex(indexPath));
   for (const auto &[shard, names] : shards) {
     const fs::path path = folder_ / shard;
+    // The hub's client leaves such a shard out.
+    if (!isListed(path) && std::ranges::all_of(names, models::isOfAnotherModality))
+      continue;
     if (!isListed(path))
       return fail("{} is missing, though {} lists it; download the model again", path.string(),
                   indexPath.filename().string());

@@ -3,7 +3,7 @@
 #include "runtime/checkpoint/MergedSource.h"
 
 #include "kernels/abi/Random.h"
-#include "models/ExpertNames.h"
+#include "models/TensorNames.h"
 #include "runtime/checkpoint/Convert.h"
 
 #include <bit>

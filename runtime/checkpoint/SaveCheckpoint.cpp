@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/SaveCheckpoint.h"
 
+#include "models/TensorNames.h"
 #include "runtime/base/Files.h"
 #include "runtime/checkpoint/CompanionFiles.h"
 #include "runtime/checkpoint/ModelIdentity.h"
@@ -73,13 +74,26 @@ Status saveCheckpoint(const TrainedModel &model, const fs::path &folder) {
   const DataType type = savedType(model.artifact, base);
   // The recipe has one name for a tied pair, so the pair is saved once, as transformers does it.
   std::vector<SavedTensor> tensors = trainedTensors(model.artifact);
+  // Buffers have no masters.
+  for (const Weight &weight : model.artifact.weights)
+    for (const WeightPiece &piece : weight.pieces)
+      if (weight.role == WeightRole::Frozen && piece.storedShape.size() == 1 &&
+          std::ranges::count(tensors, piece.tensor, &SavedTensor::tensor) == 0)
+        tensors.push_back({piece.tensor, piece.tensor, BufferRef::Space::Weight});
   // The prefix is as the base has it. Experts are saved one by one, even if the base fuses them.
   const std::string &prefix = model.artifact.checkpoint.optionalPrefix;
   for (SavedTensor &saved : tensors)
     if (base && !base->find(saved.tensor, "") &&
         base->find(otherSpelling(saved.tensor, prefix), ""))
       saved.name = otherSpelling(saved.tensor, prefix);
-  LLMC_TRY(writeWholeTensors(model, tensors, type, folder / kWeightsFile));
+  // A multimodal model stays whole.
+  std::vector<const StoredTensor *> copied;
+  for (const StoredTensor &tensor :
+       base ? std::span(base->tensors()) : std::span<const StoredTensor>())
+    if (tensor.type && models::isOfAnotherModality(tensor.name) &&
+        std::ranges::count(tensors, tensor.name, &SavedTensor::name) == 0)
+      copied.push_back(&tensor);
+  LLMC_TRY(writeWholeTensors(model, tensors, type, folder / kWeightsFile, copied));
   return model.writes() ? writeCompanions(model, type, folder) : Status();
 }
 

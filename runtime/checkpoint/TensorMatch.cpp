@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/TensorMatch.h"
 
+#include "models/TensorNames.h"
 #include "runtime/artifact/SlotFactor.h"
 #include "runtime/base/NearestName.h"
 #include "runtime/checkpoint/Convert.h"
@@ -65,8 +66,10 @@ Status checkTies(const Checkpoint &checkpoint, const CheckpointReference &naming
   return {};
 }
 
-bool endsInWholeParts(std::string_view name, std::string_view suffix) {
-  return name == suffix || (name.ends_with(suffix) && name[name.size() - suffix.size() - 1] == '.');
+/// `parts` are the last of the name, or anywhere in it if they end in a dot.
+bool hasWholeParts(const std::string &name, const std::string &parts) {
+  const std::string whole = "." + name, wanted = "." + parts;
+  return parts.ends_with('.') ? whole.find(wanted) != std::string::npos : whole.ends_with(wanted);
 }
 
 } // namespace
@@ -141,9 +144,10 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
     usedPlaces.emplace(tensor->file, tensor->offset);
   for (const StoredTensor &tensor : checkpoint.tensors()) {
     const bool ignored = std::ranges::any_of(naming.ignoredSuffixes, [&](const std::string &end) {
-      return endsInWholeParts(tensor.name, end);
+      return hasWholeParts(tensor.name, end);
     });
-    if (!ignored && !usedPlaces.contains({tensor.file, tensor.offset}))
+    if (!ignored && !models::isOfAnotherModality(tensor.name) &&
+        !usedPlaces.contains({tensor.file, tensor.offset}))
       match.leftovers.push_back(&tensor);
   }
   return match;

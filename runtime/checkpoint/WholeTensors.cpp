@@ -4,6 +4,7 @@
 #include "runtime/checkpoint/Convert.h"
 
 #include <map>
+#include <set>
 
 namespace llmc {
 namespace {
@@ -18,18 +19,27 @@ struct HeldBlock : Block {
 
 struct Holdings {
   const WeightPiece *piece = nullptr; ///< Any one of the tensor's, for its shape.
+  bool isTrained = false;
   std::map<int64_t, std::vector<HeldBlock>> byRank;
 };
 
 /// By the recipe's name for the tensor.
 using Inventory = std::map<std::string, Holdings>;
 
-Inventory listTensors(const Artifact &artifact) {
+/// The programs that serve have frozen copies of trained tensors, which training does not load.
+bool maySave(const Weight &weight, const Holdings &holdings) {
+  return weight.role != WeightRole::Frozen || !holdings.isTrained;
+}
+
+Inventory listTensors(const Artifact &artifact, const std::vector<SavedTensor> &tensors) {
   Inventory inventory;
+  for (const SavedTensor &saved : tensors)
+    inventory.try_emplace(saved.tensor);
   for (const Weight &weight : artifact.weights)
-    if (weight.role != WeightRole::Frozen)
-      for (const WeightPiece &piece : weight.pieces)
-        inventory[piece.tensor].piece = &piece;
+    for (const WeightPiece &piece : weight.pieces)
+      if (const auto found = inventory.find(piece.tensor);
+          found != inventory.end() && maySave(weight, found->second))
+        found->second = {&piece, weight.role != WeightRole::Frozen};
   return inventory;
 }
 
@@ -37,7 +47,8 @@ Inventory listTensors(const Artifact &artifact) {
 void addBlocksOf(const MeshPlace &place, const Artifact &artifact, Inventory &inventory) {
   for (int64_t index = 0; index < std::ssize(artifact.weights); ++index) {
     const Weight &weight = artifact.weights[index];
-    if (weight.role == WeightRole::Frozen)
+    const auto found = inventory.find(weight.pieces.front().tensor);
+    if (found == inventory.end() || !maySave(weight, found->second))
       continue;
     const AxisSet holding = fsdpAxes(weight, place.mesh);
     const int64_t first = firstShardElement(weight, place);
@@ -163,19 +174,38 @@ private:
   std::vector<float> stored_; ///< The window, as the file has it.
 };
 
+Status appendCopy(const StoredTensor &tensor, SafetensorsWriter &writer) {
+  const int64_t size = byteSize(*tensor.type), elements = tensor.bytes / size;
+  for (int64_t first = 0; first < elements; first += kWindowElements) {
+    std::vector<float> values(std::min(kWindowElements, elements - first));
+    std::vector<std::byte> stored(values.size() * size);
+    LLMC_TRY(tensor.read(first * size, std::ssize(stored), stored.data()));
+    convertFloats(*tensor.type, stored.data(), DataType::F32, values.data(), std::ssize(values));
+    LLMC_TRY(writer.append(values.data(), std::ssize(values)));
+  }
+  return {};
+}
+
 } // namespace
 
 std::vector<SavedTensor> trainedTensors(const Artifact &artifact) {
+  std::set<std::string> names;
+  for (const Weight &weight : artifact.weights)
+    if (weight.role != WeightRole::Frozen)
+      std::ranges::transform(weight.pieces, std::inserter(names, names.end()),
+                             &WeightPiece::tensor);
   std::vector<SavedTensor> tensors;
-  for (const auto &entry : listTensors(artifact))
-    tensors.push_back({entry.first, entry.first});
+  tensors.reserve(names.size());
+  for (const std::string &name : names)
+    tensors.push_back({name, name});
   return tensors;
 }
 
 Status writeWholeTensors(const HeldModel &model, const std::vector<SavedTensor> &tensors,
-                         DataType type, const std::filesystem::path &path) {
+                         DataType type, const std::filesystem::path &path,
+                         std::span<const StoredTensor *const> copied) {
   const Artifact &artifact = model.artifact;
-  Inventory inventory = listTensors(artifact);
+  Inventory inventory = listTensors(artifact, tensors);
   for (MeshPlace place{artifact.mesh}; place.rank < place.mesh.ranks(); ++place.rank)
     if (model.writes() || place.rank == model.rank)
       addBlocksOf(place, artifact, inventory);
@@ -185,13 +215,20 @@ Status writeWholeTensors(const HeldModel &model, const std::vector<SavedTensor> 
     std::vector<TensorDeclaration> declarations;
     declarations.reserve(tensors.size());
     for (const SavedTensor &saved : tensors)
-      declarations.push_back({saved.name, inventory.at(saved.tensor).piece->storedShape, type});
+      declarations.push_back({saved.name, inventory.at(saved.tensor).piece->storedShape,
+                              saved.array == BufferRef::Space::Weight ? DataType::F32 : type});
+    for (const StoredTensor *tensor : copied)
+      declarations.push_back({tensor->name, tensor->shape, *tensor->type});
     LLMC_ASSIGN(writer, SafetensorsWriter::create(path, std::move(declarations)));
   }
   Gatherer gatherer(model);
   for (const SavedTensor &saved : tensors)
     LLMC_TRY(gatherer.gather(inventory.at(saved.tensor), saved.array, writer.get()));
-  return writer ? writer->finish() : Status();
+  if (!writer)
+    return {};
+  for (const StoredTensor *tensor : copied)
+    LLMC_TRY(appendCopy(*tensor, *writer));
+  return writer->finish();
 }
 
 } // namespace llmc

@@ -14,7 +14,7 @@ namespace llmc {
 struct HeldModel {
   const Artifact &artifact;
   Device &device;
-  /// Of a master or a moment.
+  /// Of a master, a moment or a vector.
   std::function<DeviceAddress(const BufferRef &array)> address;
   int64_t rank = 0;
   /// On a mesh, from another rank to rank 0. Messages arrive in the order in which they were sent.
@@ -27,6 +27,7 @@ struct HeldModel {
 struct SavedTensor {
   std::string tensor; ///< As the recipe names it.
   std::string name;   ///< In the file.
+  /// A vector that is read from its weight is saved as it is there, in f32.
   BufferRef::Space array = BufferRef::Space::Master;
 };
 
@@ -34,8 +35,10 @@ struct SavedTensor {
 std::vector<SavedTensor> trainedTensors(const Artifact &artifact);
 
 /// Writes `tensors` as the checkpoint stores them, so the file is the same on any mesh. Every rank
-/// calls this with the same tensors and arrays. Only rank 0 looks at the names, `type` and `path`.
+/// calls this with the same tensors and arrays. Only rank 0 looks at the names, `type` and `path`,
+/// and adds the `copied` tensors, which are of float types.
 Status writeWholeTensors(const HeldModel &model, const std::vector<SavedTensor> &tensors,
-                         DataType type, const std::filesystem::path &path);
+                         DataType type, const std::filesystem::path &path,
+                         std::span<const StoredTensor *const> copied = {});
 
 } // namespace llmc

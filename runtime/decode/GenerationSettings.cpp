@@ -361,7 +361,10 @@ Result<GenerationSettings> readGenerationDefaults(const std::filesystem::path &f
   if (settings.eosTokens.empty()) {
     const std::filesystem::path modelPath = folder / "config.json";
     LLMC_ASSIGN(const Json model, readOptionalJsonObject(modelPath));
-    if (const Json *eos = lookUp(model, "eos_token_id"))
+    const Json *eos = lookUp(model, "eos_token_id"), *text = lookUp(model, "text_config");
+    if (!eos && text && text->is_object())
+      eos = lookUp(*text, "eos_token_id");
+    if (eos)
       LLMC_TRY(read(*eos, settings.eosTokens).within("eos_token_id").within(modelPath.string()));
   }
   return settings;

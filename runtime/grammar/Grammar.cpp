@@ -79,9 +79,9 @@ xgrammar::Grammar translate(const Pattern &pattern) {
   case Kind::Json:
     // A model that is free to write blanks may never write anything else.
     return xgrammar::Grammar::FromJSONSchema(schemaOf(pattern).dump(), /*any_whitespace=*/false);
-  case Kind::XmlParameters:
+  case Kind::Arguments:
     return fromTag({{"type", "json_schema"},
-                    {"style", "qwen_xml"},
+                    {"style", pattern.style},
                     {"max_whitespace_cnt", 1},
                     {"json_schema", schemaOf(pattern)}});
   case Kind::Regex:
@@ -105,20 +105,20 @@ Status check(const Pattern &pattern, GrammarBudget &budget) {
     LLMC_TRY(check(part, budget));
   if (pattern.kind == Kind::Regex)
     return budget.takeRegex(pattern.text);
-  if (pattern.kind != Kind::Json && pattern.kind != Kind::XmlParameters)
+  if (pattern.kind != Kind::Json && pattern.kind != Kind::Arguments)
     return {};
   LLMC_ASSIGN(const Json schema, parseJson(pattern.text));
   return checkSchema(schema, budget);
 }
 
 bool hasBareText(const Pattern &pattern) {
-  return pattern.kind == Kind::Regex || pattern.kind == Kind::XmlParameters ||
+  return pattern.kind == Kind::Regex || pattern.kind == Kind::Arguments ||
          std::ranges::any_of(pattern.parts, hasBareText);
 }
 
 bool spells(const Pattern &pattern, std::string_view mark) {
   const bool isFixed = pattern.kind == Kind::Literal || pattern.kind == Kind::Until;
-  return (isFixed && pattern.text.find(mark) != std::string::npos) ||
+  return pattern.quote == mark || (isFixed && pattern.text.find(mark) != std::string::npos) ||
          std::ranges::any_of(pattern.parts,
                              [&](const Pattern &part) { return spells(part, mark); });
 }

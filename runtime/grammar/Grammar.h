@@ -12,8 +12,8 @@ namespace llmc {
 struct Pattern {
   enum class Kind : uint8_t {
     Literal,
-    Json,          ///< On one line, by the schema in `text`.
-    XmlParameters, ///< The same as <parameter=NAME> elements.
+    Json,      ///< On one line, by the schema in `text`.
+    Arguments, ///< The same in a model's own notation, which XGrammar knows as `style`.
     Regex,
     Until, ///< Anything, and then `text`.
     Sequence,
@@ -23,6 +23,8 @@ struct Pattern {
   Kind kind = Kind::Literal;
   std::string text;
   std::vector<Pattern> parts; ///< Of a sequence or a choice.
+  std::string style;
+  std::string quote; ///< The mark around the strings of that notation, if it has one.
 };
 
 /// A pattern, compiled for one vocabulary.

@@ -40,6 +40,7 @@ Pattern callOf(const Tool &tool, const ReplyFormat &format) {
               after;
   const std::string json =
       fmt::format(R"({{"name": {}, "{}": )", OrderedJson(tool.name).dump(), format.argumentsKey);
+  Pattern arguments{Pattern::Kind::Json, tool.parameters.dump()};
   switch (format.notation) {
   case CallNotation::Json:
   case CallNotation::Python:
@@ -53,12 +54,22 @@ Pattern callOf(const Tool &tool, const ReplyFormat &format) {
   case CallNotation::Xml:
     before += fmt::format("<function={}>\n", tool.name);
     after = "\n</function>";
+    arguments.style = "qwen_xml";
+    break;
+  case CallNotation::KeyValue:
+    before += tool.name;
+    arguments.style = "glm_xml";
+    break;
+  case CallNotation::Braces:
+    before += "call:" + tool.name;
+    arguments.style = "gemma";
+    arguments.quote = format.argumentsKey;
     break;
   }
   after.append(format.padding).append(format.callClose);
-  const Pattern::Kind arguments =
-      format.notation == CallNotation::Xml ? XmlParameters : Pattern::Kind::Json;
-  return {Sequence, "", {{Literal, before}, {arguments, tool.parameters.dump()}, {Literal, after}}};
+  if (!arguments.style.empty())
+    arguments.kind = Arguments;
+  return {Sequence, "", {{Literal, before}, std::move(arguments), {Literal, after}}};
 }
 
 Result<Pattern> anyCallOf(const OrderedJson &tools, const std::string &name,
@@ -77,7 +88,8 @@ Result<Pattern> anyCallOf(const OrderedJson &tools, const std::string &name,
 std::optional<int32_t> specialTokenOf(std::string_view mark, const Tokenizer &tokenizer) {
   if (const auto ids = tokenizer.encode(mark, false); ids.ok())
     for (const int32_t id : *ids)
-      if (tokenizer.specialText(id) == mark)
+      if (const std::string_view text = tokenizer.specialText(id);
+          !text.empty() && mark.starts_with(text))
         return id;
   return std::nullopt;
 }

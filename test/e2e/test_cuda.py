@@ -45,6 +45,12 @@ class Cuda(LlmcTest):
     def test_experts(self) -> None:
         self.assert_parity("qwen3-moe")
 
+    def test_a_router_in_the_ir(self) -> None:
+        self.assert_parity("glm4-moe")
+
+    def test_shared_keys_and_heads_of_two_sizes(self) -> None:
+        self.assert_parity("gemma4")
+
     def test_without_fusion(self) -> None:
         self.assert_parity("llama", "--no-fusion")
 

@@ -169,6 +169,32 @@ TEST(Config, UnsupportedMathsIsRefusedByName) {
   EXPECT_FAILURE(parseConfig("[]"), "JSON object");
 }
 
+TEST(Config, WhatANewerFamilyMayHaveBesidesIsRefusedByName) {
+  EXPECT_FAILURE(parse("granitemoehybrid"), "layer_types", "Mamba");
+  EXPECT_FAILURE(parse("gemma4_text", R"("use_bidirectional_attention": "all")"), "causal");
+  EXPECT_FAILURE(parse("gemma4_text", R"("per_layer_config": {"1": {"sliding_window": 9}})"),
+                 "per_layer_config.1.sliding_window");
+  EXPECT_FAILURE(parse("gemma4_text", R"("num_kv_shared_layers": 26)"), "no earlier layer");
+  EXPECT_FAILURE(parse("gemma3_text", R"("rope_parameters": {"rope_theta": 5})"), "full_attention");
+  EXPECT_FAILURE(parse("gemma3", R"("text_config": {"model_type": "mamba"})"),
+                 "text_config.model_type");
+  EXPECT_FAILURE(parse("glm4_moe", R"("n_group": 3)"), "n_group");
+}
+
+TEST(Config, OlderSpellingsOfSettingsByLayerMeanTheSame) {
+  EXPECT_EQ(
+      read(
+          "gemma3_text",
+          R"("rope_theta": 5, "rope_local_base_freq": 7, "rope_scaling": {"rope_type": "linear", "factor": 8})"),
+      read("gemma3_text", R"("rope_parameters": {"sliding_attention": {"rope_theta": 7},
+                 "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 5}})"));
+  EXPECT_EQ(
+      read("gemma4_text", R"("num_hidden_layers": 12, "global_head_dim": 64)"),
+      read(
+          "gemma4_text",
+          R"("num_hidden_layers": 12, "per_layer_config": {"05": {"head_dim": 64}, "11": {"head_dim": 64}})"));
+}
+
 TEST(Config, AForeignKeyDrawsAWarningIfItIsSet) {
   ASSERT_OK_AND_ASSIGN(const ParsedConfig parsed,
                        parse("mistral", R"("mlp_bias": true, "attention_bias": false,
@@ -235,11 +261,12 @@ TEST(Config, FixturesHaveTheParameterCountsOfTransformers) {
   for (const std::filesystem::path &folder : fixtures()) {
     ASSERT_OK_AND_ASSIGN(const ParsedConfig parsed, readConfig(folder / "config.json"));
     ASSERT_OK_AND_ASSIGN(const Json expected, readJsonFile(folder / "expected.json"));
-    EXPECT_EQ(countParameters(parsed.decoder), expected["parameters"].get<int64_t>()) << folder;
+    EXPECT_EQ(countParameters(graphOf(parsed.decoder)), expected["parameters"].get<int64_t>())
+        << folder;
     EXPECT_THAT(parsed.warnings, IsEmpty());
     families.insert(parsed.decoder.family);
   }
-  EXPECT_EQ(families.size(), 10);
+  EXPECT_EQ(families.size(), 19);
 }
 
 TEST(Config, AnyValueUnderAnyKeyGivesASoundModelOrOneLine) {
@@ -254,7 +281,7 @@ TEST(Config, AnyValueUnderAnyKeyGivesASoundModelOrOneLine) {
       config[Json::json_pointer(leaf.key())] = values[random() % values.size()];
       const Result<ParsedConfig> parsed = parseConfig(config.dump());
       if (parsed.ok())
-        EXPECT_GT(countParameters(parsed->decoder), 0) << config;
+        EXPECT_GT(countParameters(graphOf(parsed->decoder)), 0) << config;
       else
         EXPECT_FAILURE(parsed, " is ") << config;
     }
@@ -287,10 +314,19 @@ TEST(Presets, HaveThePublishedParameterCounts) {
       {"gemma-2b", 2'506'172'416},
       {"gemma-7b", 8'537'680'896},
       {"gemma-2-2b", 2'614'341'888},
+      {"llama-3.3-70b", 70'553'706'496},
+      {"smollm3-3b", 3'075'098'624},
+      {"olmo-3-7b", 7'298'011'136},
+      {"phi-4", 14'659'507'200},
+      {"gemma-3-1b", 999'885'952},
+      // Of these, what transformers counts for the text model alone.
+      {"gemma-3-27b", 27'009'346'304},
+      {"gemma-4-26b-a4b", 0},
+      {"glm-4.5-air", 0},
   };
   EXPECT_EQ(presetNames().size(), published.size());
   for (const std::string_view name : presetNames())
-    EXPECT_EQ(countParameters(findPreset(name)->decoder), published.at(name)) << name;
+    EXPECT_EQ(countParameters(graphOf(findPreset(name)->decoder)), published.at(name)) << name;
   EXPECT_FALSE(findPreset("gpt5"));
   EXPECT_THAT(describePresets(), testing::ContainsRegex("llama-3.1-8b +llama +8,030,261,248 "));
 }

@@ -6,6 +6,10 @@
 
 namespace llmc::models {
 
+inline bool operator==(const Decoder &left, const Decoder &right) {
+  return left.maxPositions == right.maxPositions && graphOf(left) == graphOf(right);
+}
+
 inline Result<ParsedConfig> parse(std::string_view family, std::string_view entries = "") {
   return parseConfig(
       fmt::format(R"({{"model_type": "{}"{}{}}})", family, entries.empty() ? "" : ",", entries));

@@ -8,7 +8,7 @@
 namespace llmc::models {
 namespace {
 
-Rope ropeOf(std::string_view entries) { return *read("llama", entries).rope; }
+Rope ropeOf(std::string_view entries) { return *read("llama", entries).layers[0].attention.rope; }
 
 // PyTorch's vectorised pow is not always correctly rounded, so a few may differ in the last bits.
 TEST(Rope, FrequenciesAreThoseOfTransformers) {
@@ -18,7 +18,7 @@ TEST(Rope, FrequenciesAreThoseOfTransformers) {
     row["config"]["model_type"] = "llama";
     SCOPED_TRACE(row["config"].dump());
     ASSERT_OK_AND_ASSIGN(const ParsedConfig parsed, parseConfig(row["config"].dump()));
-    const Rope &rope = *parsed.decoder.rope;
+    const Rope &rope = *parsed.decoder.layers[0].attention.rope;
     const auto expected = row["frequencies"].get<std::vector<float>>();
     EXPECT_DOUBLE_EQ(rope.magnitude, row["magnitude"].get<double>());
     ASSERT_EQ(rope.frequencies.size(), expected.size());
@@ -72,7 +72,8 @@ TEST(Rope, WhatItCannotDoIsRefusedByName) {
     return parse("llama", fmt::format(R"("rope_scaling": {{{}}})", entries));
   };
   EXPECT_FAILURE(scaled(R"("type": "dynamic", "factor": 2)"), "rope_scaling.type", "dynamic");
-  EXPECT_FAILURE(scaled(R"("rope_type": "longrope")"), "longrope", "llama3 and yarn");
+  EXPECT_FAILURE(scaled(R"("rope_type": "longrope")"), "short_factor is missing");
+  EXPECT_FAILURE(scaled(R"("rope_type": "axial")"), "axial", "llama3 and yarn");
   EXPECT_FAILURE(scaled(R"("type": "linear")"), "rope_scaling.factor is missing");
   EXPECT_FAILURE(scaled(R"("factor": 2)"), "rope_scaling.factor is 2");
   EXPECT_FAILURE(scaled(R"("mrope_section": [16, 24, 24])"), "mrope_section");

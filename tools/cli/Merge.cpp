@@ -39,7 +39,7 @@ Conventions readConventions(const fs::path &folder) {
         return inLayers && tensor != head;
       }};
   if (decoder.tiedHead)
-    conventions.naming.ties.emplace_back(decoder.embedding + ".weight", head);
+    conventions.naming.ties.emplace_back(decoder.pathOf(decoder.embedding) + ".weight", head);
   return conventions;
 }
 

@@ -37,7 +37,7 @@ ModelSize measureModel(ModuleOp module) {
       const std::string key = fmt::format("{} {} {}", name.contains(kLayerPlaceholder) ? layer : -1,
                                           weight.getFirstRow().value_or(0), name.str());
       if (counted.insert(key).second)
-        size.parameters += weight.getType().getNumElements();
+        size.parameters += weight.getBuffer() ? 0 : weight.getType().getNumElements();
     }
     size.streamedWeightBytes += streamedBytes(op, modelType);
   };

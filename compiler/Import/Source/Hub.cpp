@@ -2,6 +2,7 @@
 
 #include "compiler/Import/Source/HubClient.h"
 #include "models/ReadConfig.h"
+#include "models/TensorNames.h"
 #include "runtime/base/Json.h"
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/CompanionFiles.h"
@@ -59,10 +60,11 @@ Result<std::set<std::string>> shardsNamedBy(const fs::path &path, const HubListi
   if (map == index.end() || !map->is_object())
     return fail("{} has no \"weight_map\"", kIndex);
   std::set<std::string> shards;
-  for (const Json &shard : *map) {
+  for (const auto &[tensor, shard] : map->items()) {
     if (!shard.is_string() || !listing.files.contains(shard.get<std::string>()))
       return fail("{} names {}, which is no file of the repository", kIndex, shard.dump());
-    shards.insert(shard.get<std::string>());
+    if (!models::isOfAnotherModality(tensor))
+      shards.insert(shard.get<std::string>());
   }
   return shards;
 }

@@ -17,6 +17,8 @@ namespace {
 LogicalResult trainEveryWeight(func::FuncOp train) {
   llvm::StringMap<TensorRead> firstReads;
   for (TensorRead &read : tensorsReadBy(train)) {
+    if (read.weight.getBuffer())
+      continue;
     TensorRead &first = firstReads.try_emplace(read.storedName, read).first->second;
     if (read.weight.getStoredRows() || first.weightName != read.weightName ||
         first.weight.getType() != read.weight.getType() ||

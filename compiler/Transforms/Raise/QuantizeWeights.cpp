@@ -19,7 +19,7 @@ namespace {
 /// A router is tiny, and a small error in it can swap a token's experts.
 bool feedsRouter(Operation *matmul) {
   const auto keepsColumns = [](Operation *user) {
-    return user->hasTrait<Columnwise>() || isElementwise(user) || isa<ShardOp>(user);
+    return user->hasTrait<Columnwise>() || isElementwise(user) || isa<ShardOp, SoftmaxOp>(user);
   };
   return llvm::any_of(usesThrough(matmul->getResult(0), keepsColumns),
                       [](OpOperand *use) { return isa<RouteOp>(use->getOwner()); });

@@ -7,6 +7,11 @@ std::span<const ReplyFormat> replyFormats() {
   static constexpr ReplyFormat kFormats[] = {
       // Qwen3-Coder and Qwen3.5.
       {"<parameter=", Xml, "<tool_call>", "</tool_call>", "\n"},
+      // GLM-4.5 and later.
+      {"<arg_key>", KeyValue, "<tool_call>", "</tool_call>"},
+      // Gemma 4.
+      {"<|tool_call>", Braces, "<|tool_call>", "<tool_call|>", "", R"(<|"|>)", false,
+       "<|channel>thought", "<channel|>"},
       // LFM2.
       {"<|tool_list_start|>", Python, "<|tool_call_start|>", "<|tool_call_end|>"},
       {"<|tool_call_start|>", Python, "<|tool_call_start|>", "<|tool_call_end|>"},

@@ -15,6 +15,11 @@ size_t findStartOf(std::string_view mark, std::string_view text) {
   return at;
 }
 
+bool hasJsonStrings(CallNotation notation) {
+  using enum CallNotation;
+  return notation == Json || notation == NameJson || notation == Python;
+}
+
 bool mayCallUnmarked(const ReplySyntax &syntax) {
   return syntax.format->opensAreOptional && syntax.mostCalls > 0;
 }
@@ -93,7 +98,7 @@ std::optional<size_t> ReplyParser::findEndOfCall() {
       return scan_.done;
     } else if (!ended_ && format.callClose.starts_with(rest)) {
       break;
-    } else if (format.notation == CallNotation::Xml) {
+    } else if (!hasJsonStrings(format.notation)) {
       continue;
     } else if (each == '"' || (each == '\'' && format.notation == CallNotation::Python)) {
       scan_.quote = each;

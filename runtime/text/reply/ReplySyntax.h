@@ -14,6 +14,8 @@ enum class CallNotation : uint8_t {
   Json,     ///< {"name": "f", "arguments": {"a": 1}}, or a list of such objects.
   NameJson, ///< f[ARGS]{"a": 1}
   Xml,      ///< <function=f><parameter=a>1</parameter></function>
+  KeyValue, ///< f<arg_key>a</arg_key><arg_value>1</arg_value>
+  Braces,   ///< call:f{a:1,b:<|"|>text<|"|>}
   Python,   ///< [f(a=1)], or as Json.
 };
 
@@ -22,7 +24,8 @@ struct ReplyFormat {
   CallNotation notation = CallNotation::Json;
   std::string_view callOpen, callClose; ///< Without a close, the call ends where its JSON does.
   std::string_view padding;             ///< What the model writes just inside those two.
-  std::string_view argumentsKey = "arguments"; ///< For NameJson, the mark after the name.
+  std::string_view argumentsKey =
+      "arguments"; ///< For NameJson, the mark after the name, and for Braces the quote.
   bool opensAreOptional = false; ///< A reply that starts as a call's JSON does is that call.
   std::string_view thoughtOpen = "<think>", thoughtClose = "</think>";
 };

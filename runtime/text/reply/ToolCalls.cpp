@@ -71,6 +71,61 @@ Calls readXml(std::string_view body, const ReplySyntax &syntax) {
   return Calls({{function->first, arguments.dump()}});
 }
 
+/// Takes `<TAG>content</TAG>` off the front of `rest`.
+std::optional<std::string_view> takeTagged(std::string_view &rest, const std::string &tag) {
+  const std::string open = "<" + tag + ">", close = "</" + tag + ">";
+  const size_t end = rest.find(close);
+  if (!rest.starts_with(open) || end == rest.npos)
+    return std::nullopt;
+  const std::string_view content = rest.substr(open.size(), end - open.size());
+  rest = withoutBlanks(rest.substr(end + close.size()));
+  return content;
+}
+
+Calls readKeysAndValues(std::string_view body, const ReplySyntax &syntax) {
+  const size_t start = std::min(body.find('<'), body.size());
+  const std::string name(withoutBlanks(body.substr(0, start)));
+  if (name.empty() || name.find_first_of(" \n{") != name.npos)
+    return std::nullopt;
+  const OrderedJson schema = syntax.tools->value(name, OrderedJson());
+  OrderedJson arguments = OrderedJson::object();
+  for (std::string_view rest = body.substr(start); !rest.empty();) {
+    const auto key = takeTagged(rest, "arg_key"), value = takeTagged(rest, "arg_value");
+    if (!key || !value)
+      return std::nullopt;
+    arguments[std::string(*key)] = readBareValue(*value, std::string(*key), schema);
+  }
+  return Calls({{name, arguments.dump()}});
+}
+
+/// It is JSON once its strings and keys have their quotes.
+Calls readBraces(std::string_view body, std::string_view quote) {
+  constexpr std::string_view kStart = "call:";
+  const size_t brace = body.find('{');
+  if (!body.starts_with(kStart) || brace == body.npos)
+    return std::nullopt;
+  std::string json;
+  for (std::string_view rest = body.substr(brace); !rest.empty();) {
+    if (rest.starts_with(quote)) {
+      const size_t end = rest.find(quote, quote.size());
+      if (end == rest.npos)
+        return std::nullopt;
+      json += OrderedJson(rest.substr(quote.size(), end - quote.size())).dump();
+      rest.remove_prefix(end + quote.size());
+      continue;
+    }
+    const size_t end = std::min(rest.find_first_of("{}[],:<"), rest.size());
+    const std::string_view word = rest.substr(0, std::max<size_t>(end, 1));
+    const bool isKey = end > 0 && rest.substr(end).starts_with(':') && !withoutBlanks(word).empty();
+    json += isKey ? OrderedJson(withoutBlanks(word)).dump() : word;
+    rest.remove_prefix(word.size());
+  }
+  const auto arguments = argumentsOf(json);
+  return arguments
+             ? Calls({{std::string(body.substr(kStart.size(), brace - kStart.size())), *arguments}})
+             : std::nullopt;
+}
+
 } // namespace
 
 Calls readToolCalls(std::string_view body, const ReplySyntax &syntax) {
@@ -80,6 +135,10 @@ Calls readToolCalls(std::string_view body, const ReplySyntax &syntax) {
     return readNameAndJson(body, syntax.format->argumentsKey);
   case CallNotation::Xml:
     return readXml(body, syntax);
+  case CallNotation::KeyValue:
+    return readKeysAndValues(body, syntax);
+  case CallNotation::Braces:
+    return readBraces(body, syntax.format->argumentsKey);
   case CallNotation::Python:
     if (Calls calls = readPythonCalls(body))
       return calls;

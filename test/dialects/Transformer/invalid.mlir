@@ -250,3 +250,19 @@ func.func @long_filter(%x: tensor<?x?x8xf32>, %filter: tensor<8x65xf32>) {
   %y = transformer.causal_conv %x, %filter : tensor<?x?x8xf32>, tensor<8x65xf32>
   return
 }
+
+// -----
+
+func.func @matrix_as_buffer() {
+  // expected-error @+1 {{is a buffer, so it must be a vector}}
+  %w = transformer.weight "w" buffer : tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @unequal_tables(%ids: tensor<?x?xi32>) {
+  // expected-error @+1 {{needs a length and 2 frequencies}}
+  %cos, %sin = transformer.rotary_angles %ids frequencies [1.0, 0.5] beyond 8 [1.0] : tensor<?x?xi32>
+  return
+}

@@ -68,7 +68,7 @@ class Formats(ClientTest):
 
     def test_forced_calls_fit_and_start_at_once_in_each_notation(self) -> None:
         tools = [{"type": "function", "function": {"name": "f", "parameters": RECORD}}]
-        signatures = ("<parameter=", "<|tool_call_start|>", "[ARGS]", "[TOOL_CALLS]")
+        signatures = ("<parameter=", "<arg_key>", "<|tool_call>", "<|tool_call_start|>", "[ARGS]", "[TOOL_CALLS]")
         for signature in (*signatures, "<|start_header_id|>", ""):
             with self.subTest(signature):
                 reply = self.start_with(signature).chat.completions.create(

@@ -78,6 +78,22 @@ TEST(Replies, XmlTakesItsTypesFromTheSchema) {
               {.calls = {{"f", R"({"code":"7","maybe":null})"}}});
 }
 
+TEST(Replies, Glm) {
+  expectReply(
+      syntaxWith("<arg_key>"),
+      "<think>Hm</think><tool_call>f\n<arg_key>zip</arg_key>\n<arg_value>123</arg_value>\n"
+      "<arg_key>n</arg_key><arg_value>[1]</arg_value>\n</tool_call><tool_call>g</tool_call>",
+      {"Hm", "", {{"f", R"({"zip":"123","n":[1]})"}, kSecond}});
+}
+
+TEST(Replies, Gemma) {
+  expectReply(syntaxWith("<|tool_call>"),
+              "<|channel>thought\nHm\n<channel|>"
+              R"(<|tool_call>call:f{a:<|"|>}</tool_call>"'<|"|>,n:[1,true,null]}<tool_call|>)"
+              "<|tool_call>call:g{}<tool_call|>",
+              {"Hm", "", {kFirst, kSecond}});
+}
+
 TEST(Replies, Python) {
   expectReply(
       syntaxWith("<|tool_call_start|>"),

@@ -51,6 +51,19 @@ func.func private @activations(%x: !x) -> !x {
   return %7 : !x
 }
 
+func.func private @scores(%x: !x) -> !x {
+  %0 = transformer.activation sigmoid %x : !x
+  %1 = transformer.softmax %x : !x
+  // The choice must not change under a small step, so it goes by the position.
+  %ids = transformer.positions : tensor<?x?xi32>
+  %cos, %sin = transformer.rotary_angles %ids frequencies [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0] : tensor<?x?xi32>
+  %weights, %experts = transformer.route %cos top 8 : tensor<?x?x9xf32>
+  %2 = transformer.take %0 at %experts : !x, tensor<?x?x8xi32>
+  %3 = transformer.concat %2, %2 : tensor<?x?x8xf32>, tensor<?x?x8xf32>
+  %4 = arith.addf %1, %3 : !x
+  return %4 : !x
+}
+
 func.func private @composites(%x: !x) -> !x {
   %w = transformer.weight "w" : !w
   %a = transformer.weight "a" : !v

@@ -1,4 +1,4 @@
-// The names under which checkpoints store a mixture of experts.
+// The other names under which checkpoints store a tensor.
 #pragma once
 
 #include <string>
@@ -7,8 +7,12 @@
 namespace llmc::models {
 
 /// One name for every spelling of a tensor. Mixtral's "block_sparse_moe.experts.3.w1.weight" is
-/// "mlp.experts.3.gate_proj.weight", as in the other families. Most names stay as they are.
+/// "mlp.experts.3.gate_proj.weight", as in the other families, and the text model of a multimodal
+/// one is named as if it stood alone. Most names stay as they are.
 std::string unifiedName(std::string_view name);
+
+/// Whether it belongs to the parts of a multimodal model that read images or sound.
+bool isOfAnotherModality(std::string_view name);
 
 /// transformers 5 keeps a layer's experts in two tensors of [experts, rows, columns]. For those,
 /// the projections whose rows one expert has there, in order; for any other name, none.

@@ -1,0 +1,137 @@
+#include "models/graph/Blocks.h"
+
+namespace llmc::models {
+namespace {
+
+/// As Builder::project.
+using Projector = std::function<Value(const char *, const Projection &, const Value &, int64_t)>;
+
+Value anyMlp(Builder &builder, const Mlp &mlp, const Value &input, const Projector &project) {
+  Value gate, up;
+  if (mlp.gate == mlp.up) {
+    const Value both = project("gate_up", mlp.up, input, 2 * mlp.width);
+    gate = builder.slice("gate", both, 0, mlp.width);
+    up = builder.slice("up", both, mlp.width, 2 * mlp.width);
+  } else {
+    gate = mlp.gate ? project("gate", *mlp.gate, input, mlp.width) : Value();
+    up = project("up", mlp.up, input, mlp.width);
+  }
+  const Value activated = builder.activate("activated", mlp.activation, mlp.gate ? gate : up);
+  return project("down", mlp.down, mlp.gate ? builder.multiply("gated", activated, up) : activated,
+                 input.width());
+}
+
+} // namespace
+
+Heads projectHeads(Builder &builder, const Attention &attention, const Value &input) {
+  const int64_t queries = attention.heads * attention.headSize;
+  const int64_t keys = attention.keyValueHeads * attention.headSize;
+  if (attention.inputs.size() == 3)
+    return {builder.project("query", attention.inputs[0], input, queries),
+            builder.project("key", attention.inputs[1], input, keys),
+            builder.project("value", attention.inputs[2], input, keys)};
+  const Value all = builder.project("qkv", attention.inputs[0], input, queries + 2 * keys);
+  return {builder.slice("query", all, 0, queries),
+          builder.slice("key", all, queries, queries + keys),
+          builder.slice("value", all, queries + keys, queries + 2 * keys)};
+}
+
+Value splitHeads(Builder &builder, const Attention &attention, const Value &joined) {
+  return builder.reshape(joined.name + "_heads", joined,
+                         {joined.width() / attention.headSize, attention.headSize});
+}
+
+Value rotate(Builder &builder, const Attention &attention, const char *name, const Value &heads) {
+  if (!attention.rope)
+    return heads;
+  const auto [cos, sin] = builder.angles(*attention.rope);
+  return builder.apply("transformer.rope", name, {heads, cos, sin});
+}
+
+Heads prepareHeads(Builder &builder, const Attention &attention, const Heads &joined) {
+  Heads heads{splitHeads(builder, attention, joined.query),
+              splitHeads(builder, attention, joined.key),
+              splitHeads(builder, attention, joined.value)};
+  heads.query = builder.norm("query_normed", attention.queryNorm, heads.query);
+  heads.key = builder.norm("key_normed", attention.keyNorm, heads.key);
+  return {rotate(builder, attention, "query_rotated", heads.query),
+          rotate(builder, attention, "key_rotated", heads.key), heads.value};
+}
+
+Value attend(Builder &builder, const Attention &attention, const Heads &heads, int64_t outputs) {
+  Attributes options = {{"scale", static_cast<float>(attention.scale)}};
+  if (attention.window)
+    options["window"] = *attention.window;
+  if (attention.softCap)
+    options["soft_cap"] = static_cast<float>(*attention.softCap);
+  const Value mixed = builder.apply("transformer.attention", "heads",
+                                    {heads.query, heads.key, heads.value}, std::move(options));
+  return builder.project("output", attention.output,
+                         builder.reshape("joined", mixed, {attention.heads * attention.headSize}),
+                         outputs);
+}
+
+Value selfAttention(Builder &builder, const Attention &attention, const Value &input) {
+  return attend(builder, attention,
+                prepareHeads(builder, attention, projectHeads(builder, attention, input)),
+                input.width());
+}
+
+Value denseMlp(Builder &builder, const Mlp &mlp, const Value &input) {
+  return anyMlp(builder, mlp, input,
+                [&](const auto &...arguments) { return builder.project(arguments...); });
+}
+
+Routing route(Builder &builder, const Experts &experts, const Value &logits) {
+  const Value weights =
+      builder.compute("transformer.route", "route", {logits},
+                      {{{experts.chosen}}, {{experts.chosen}, true, Type::Element::I32}},
+                      {{"top", experts.chosen}, {"renormalize", experts.renormalize}});
+  return {weights, builder.resultOf(weights, 1, "experts")};
+}
+
+Value takeChosen(Builder &builder, std::string name, const Value &values, const Routing &routing) {
+  return builder.compute(
+      "transformer.take", std::move(name),
+      {builder.broadcast(values.name + "_rows", values, values.type.shape), routing.experts},
+      {routing.weights.type});
+}
+
+Value mixExperts(Builder &builder, const Experts &experts, const Mlp &mlp, const Value &input,
+                 const Routing &routing) {
+  const auto project = [&](const std::string &name, const Projection &projection, const Value &rows,
+                           int64_t outputs) {
+    const Value stack =
+        builder.weight(name + "_weights", experts.list + ".{expert}." + projection.name,
+                       {experts.count, outputs, rows.width()});
+    return builder.compute("transformer.expert_linear", name, {rows, stack, routing.experts},
+                           {{{experts.chosen, outputs}}});
+  };
+  return builder.compute("transformer.mix_experts", "mixed",
+                         {anyMlp(builder, mlp, input, project), routing.weights}, {input.type});
+}
+
+Value feedForward(Builder &builder, const Layer &layer, const Value &input) {
+  if (!layer.experts)
+    return denseMlp(builder, layer.mlp, input);
+  const Experts &experts = *layer.experts;
+  const Value logits = builder.project("router", {experts.router}, input, experts.count);
+  return mixExperts(builder, experts, layer.mlp, input, route(builder, experts, logits));
+}
+
+Value addAttention(Builder &builder, const Layer &layer, const Value &state, const Block &block) {
+  builder.enter("attention");
+  const Value input = builder.norm("attention_in", layer.attentionNorm, state);
+  const Value change = block ? block(input) : selfAttention(builder, layer.attention, input);
+  return builder.add("attended", state,
+                     builder.norm("attention_out", layer.attentionOutputNorm, change));
+}
+
+Value addMlp(Builder &builder, const Layer &layer, const Value &state, const Block &block) {
+  builder.enter("mlp");
+  const Value input = builder.norm("mlp_in", layer.mlpNorm, state);
+  const Value change = block ? block(input) : feedForward(builder, layer, input);
+  return builder.add("result", state, builder.norm("mlp_out", layer.mlpOutputNorm, change));
+}
+
+} // namespace llmc::models

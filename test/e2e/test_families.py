@@ -1,0 +1,74 @@
+"""What the newer families ask of checkpoints, meshes and saves, beyond parity."""
+
+import json
+from pathlib import Path
+
+from harness import Fixture, for_each
+from tensor_files import read_tensors, write_tensors
+from training_harness import TrainingTest
+
+
+WRAPPED, PHI = Fixture("gemma3-wrapped"), Fixture("phi3")
+WEIGHTS = "model.safetensors"
+
+
+@for_each(map(Fixture, ("gemma4", "gemma4-moe", "glm4-moe", "ministral3", "olmo3", "phi3")))
+class Switches(TrainingTest):
+    def check_on_a_mesh(self, fixture: Fixture) -> None:
+        artifact = self.compile(fixture, "--mesh", "model=2")
+        self.assert_scores(artifact, fixture)
+        self.assert_tokens(artifact, fixture)
+
+    def check_without_fusion(self, fixture: Fixture) -> None:
+        self.assert_tokens(self.compile(fixture, "--no-fusion", "--prefill-chunk", 8), fixture)
+
+
+class Saves(TrainingTest):
+    def trained(self, fixture: Fixture, *flags: str) -> dict:
+        artifact = self.compile_for("full", fixture, *flags)
+        self.llmc(*self.command(artifact, "--steps", 2, "--weight-decay", 0.5, "--overwrite"))
+        self.compile(self.output)
+        return read_tensors(self.output / WEIGHTS)
+
+    def test_buffers_stay_as_they_were(self) -> None:
+        fsdp = ("--mesh", "batch=2", "--layout", "fsdp")
+        for name, ending in ("glm4-moe", "correction_bias"), ("gemma4", "layer_scalar"):
+            base = read_tensors(Fixture(name).folder / WEIGHTS)
+            [buffer, *_] = (key for key in base if key.endswith(ending))
+            # A bf16 is the upper half of an f32.
+            wanted = base[buffer].data[-2:]
+            for flags in (), fsdp, ("--placement", "cpu"):
+                self.assertEqual(self.trained(Fixture(name), *flags)[buffer].data[-2:], wanted)
+
+    def test_a_multimodal_model_stays_whole(self) -> None:
+        base, saved = read_tensors(WRAPPED.folder / WEIGHTS), self.trained(WRAPPED)
+        self.assertEqual(len(saved), len(base))
+        for name in (name for name in base if "vision_tower" in name):
+            self.assertEqual(saved[name], base[name])
+
+
+class Checkpoints(TrainingTest):
+    def test_a_text_model_is_found_under_each_prefix_and_needs_no_other_shard(self) -> None:
+        folder = self.copy(WRAPPED)
+        tensors = read_tensors(folder / WEIGHTS)
+        (folder / WEIGHTS).unlink()
+        for prefix in ("language_model.model.", "model.language_model.", "model."):
+            text = {
+                prefix + name.partition("language_model.")[2].removeprefix("model."): tensor
+                for name, tensor in tensors.items()
+                if "language_model." in name
+            }
+            write_tensors(folder / "text.safetensors", text)
+            files = dict.fromkeys(text, "text.safetensors") | {"vision_tower.a": "absent.safetensors"}
+            (folder / f"{WEIGHTS}.index.json").write_text(json.dumps({"weight_map": files}))
+            self.assert_scores(self.compile(folder), WRAPPED)
+
+    def test_long_rope_goes_by_the_longest_sequence(self) -> None:
+        self.llmc("compile", PHI.folder, "--target", "cpu", "--dtype", "f32", "-o", "default.llmc")
+        self.assert_scores(Path("default.llmc"), PHI)
+        folder = self.copy(PHI)
+        rope = json.loads((folder / "config.json").read_text())["rope_parameters"]
+        self.edit_json(folder / "config.json", rope_parameters=rope | {"short_factor": rope["long_factor"]})
+        score = ("--input", self.requests([list(range(60))]))
+        wanted = self.lines("score", self.compile(folder), *score)
+        self.assertEqual(self.lines("score", self.compile(PHI, "--max-seq-len", 97), *score), wanted)
