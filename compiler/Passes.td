@@ -43,7 +43,8 @@ def AnnotateRules : ModulePass<"transformer-annotate-rules"> {
 def SplitProjections : ModulePass<"transformer-split-projections"> {
   let summary = "Turns slices of one matmul into matmuls of slices of its weight";
   let description = [{
-    A checkpoint that stores Q, K and V as one matrix then looks like any other.
+    A checkpoint that stores Q, K and V as one matrix then looks like any other. A convolution
+    between the matmul and its slices is split with them, so that a mesh can divide each by head.
   }];
 }
 
@@ -88,6 +89,15 @@ def ApplyLayout : ModulePass<"transformer-apply-layout"> {
 }
 
 // Derive
+
+def AbsorbProjections : ModulePass<"transformer-absorb-projections"> {
+  let summary = "Makes attention work on the latent that its keys and values are expanded from";
+  let description = [{
+    Where one stored matrix expands a latent into each head's key and value, as in DeepSeek, its two
+    parts move to the query and to the result. All heads then attend to the latent itself, together
+    with any part of the key that they share, and only that is cached. Training is left as it is.
+  }];
+}
 
 def DeriveSteps : ModulePass<"transformer-derive-steps"> {
   let summary = "Replaces @forward by @prefill, @decode and @score";
@@ -154,6 +164,18 @@ def PropagateShardings : ModulePass<"transformer-propagate-shardings"> {
 
 def Partition : ModulePass<"transformer-partition"> {
   let summary = "Makes one rank's program: shapes become shares, and each `reshard` collectives";
+}
+
+def ShareCaches : ModulePass<"transformer-share-caches"> {
+  let summary = "Keeps one cache of a value that is cached several times";
+  let description = [{
+    A layer that only caches the keys or values of an earlier layer takes that layer's cache in their
+    place. It comes after partitioning, so a value that two layers split differently is cached twice.
+  }];
+}
+
+def SkipUnpickedRows : ModulePass<"transformer-skip-unpicked-rows"> {
+  let summary = "Runs the last layers of @prefill on the picked tokens alone, if they write no state";
 }
 
 // Fuse

@@ -35,13 +35,14 @@ struct Projection {
   bool operator==(const Projection &) const = default;
 };
 
-/// Half-split rotary embedding of each head's first 2 * frequencies.size() columns.
+/// Rotary embedding of each head's first 2 * frequencies.size() columns.
 struct Rope {
   std::vector<float> frequencies; ///< Radians a position.
   double magnitude = 1;           ///< Multiplies the sines and cosines.
   /// If there are any, they serve a model that is compiled for more than `shortLength` positions.
   std::vector<float> longFrequencies;
   int64_t shortLength = 0;
+  bool interleaved = false; ///< Neighbours make a pair, and not columns half of those apart.
   bool operator==(const Rope &) const = default;
 };
 

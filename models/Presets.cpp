@@ -21,6 +21,9 @@ constexpr Preset gpt2(std::string_view name, std::string_view type, int64_t laye
   R"("rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5, "low_freq_factor": 1,
       "high_freq_factor": 4, "original_max_position_embeddings": 8192, "factor": )" #factor "}"
 
+#define GEMMA4_FIVE                                                                                \
+  R"("sliding_attention", "sliding_attention", "sliding_attention", "sliding_attention", "full_attention")"
+
 // clang-format off
 constexpr Preset kPresets[] = {
     gpt2("gpt2",        "float32", 12,  768, 12),
@@ -64,6 +67,22 @@ constexpr Preset kPresets[] = {
      R"("rope_theta": 1e6, "tie_word_embeddings": true)"},
     {"qwen3-30b-a3b",   "qwen3_moe", "bfloat16", 48, 2048, 32,  4,  6144, 151936,  40960,
      R"("rope_theta": 1e6, "head_dim": 128, "norm_topk_prob": true)"},
+    {"qwen3-next-80b-a3b", "qwen3_next", "bfloat16", 48, 2048, 16, 2, 5120, 151936, 262144,
+     R"("rope_theta": 1e7)"},
+    {"qwen3.5-0.8b", "qwen3_5_text", "bfloat16", 24, 1024,  8,  2,  3584, 248320, 262144,
+     R"("rope_theta": 1e7, "linear_num_value_heads": 16, "tie_word_embeddings": true)"},
+    {"qwen3.5-9b",   "qwen3_5_text", "bfloat16", 32, 4096, 16,  4, 12288, 248320, 262144,
+     R"("rope_theta": 1e7)"},
+    {"qwen3.5-27b",  "qwen3_5_text", "bfloat16", 64, 5120, 24,  4, 17408, 248320, 262144,
+     R"("rope_theta": 1e7, "linear_num_value_heads": 48)"},
+    {"qwen3.5-35b-a3b", "qwen3_5_moe_text", "bfloat16", 40, 2048, 16, 2, 512, 248320, 262144,
+     R"("rope_theta": 1e7)"},
+    {"gpt-oss-20b",     "gpt_oss",   "bfloat16", 24, 2880, 64,  8,  2880, 201088, 131072,
+     R"("num_local_experts": 32)"},
+    {"gpt-oss-120b",    "gpt_oss",   "bfloat16", 36, 2880, 64,  8,  2880, 201088, 131072},
+    {"deepseek-v3",   "deepseek_v3", "bfloat16", 61, 7168, 128, 128, 18432, 129280, 163840,
+     R"("rope_scaling": {"rope_type": "yarn", "factor": 40, "mscale": 1, "mscale_all_dim": 1,
+        "original_max_position_embeddings": 4096})"},
     {"gemma-2b",        "gemma",     "bfloat16", 18, 2048,  8,  1, 16384, 256000,   8192},
     {"gemma-7b",        "gemma",     "bfloat16", 28, 3072, 16, 16, 24576, 256000,   8192},
     {"gemma-2-2b",      "gemma2",    "float32",  26, 2304,  8,  4,  9216, 256000,   8192},
@@ -72,6 +91,13 @@ constexpr Preset kPresets[] = {
     {"gemma-3-27b",   "gemma3_text", "bfloat16", 62, 5376, 32, 16, 21504, 262208, 131072,
      R"("sliding_window": 1024, "head_dim": 128, "query_pre_attn_scalar": 168,
         "rope_scaling": {"rope_type": "linear", "factor": 8})"},
+    {"gemma-4-e2b",   "gemma4_text", "bfloat16", 35, 1536,  8,  1,  6144, 262144, 131072,
+     R"("num_kv_shared_layers": 20, "use_double_wide_mlp": true, "final_logit_softcapping": 30,
+        "layer_types": [)" GEMMA4_FIVE "," GEMMA4_FIVE "," GEMMA4_FIVE "," GEMMA4_FIVE "," GEMMA4_FIVE ","
+     GEMMA4_FIVE "," GEMMA4_FIVE "]"},
+    {"gemma-4-31b",   "gemma4_text", "bfloat16", 60, 5376, 32, 16, 21504, 262144, 262144,
+     R"("sliding_window": 1024, "attention_k_eq_v": true, "num_global_key_value_heads": 4,
+        "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30)"},
     {"gemma-4-26b-a4b", "gemma4_text", "bfloat16", 30, 2816, 16, 8, 2112, 262144, 262144,
      R"("sliding_window": 1024, "attention_k_eq_v": true, "num_global_key_value_heads": 2,
         "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30, "enable_moe_block": true,
@@ -114,7 +140,7 @@ std::optional<ParsedConfig> findPreset(std::string_view name) {
 } // namespace models
 
 std::string describePresets() {
-  constexpr std::string_view kRow = "{:<16} {:<11} {:>15} {:>7} {:>7} {:>6} {:>9} {:>10}  {}\n";
+  constexpr std::string_view kRow = "{:<18} {:<16} {:>15} {:>7} {:>7} {:>6} {:>9} {:>10}  {}\n";
   std::string table = fmt::format(kRow, "preset", "family", "parameters", "layers", "hidden",
                                   "heads", "kv heads", "positions", "dtype");
   for (const models::Preset &preset : models::kPresets) {

@@ -24,12 +24,18 @@ constexpr Family kFamilies[] = {
     {"qwen2", readQwen2},
     {"qwen3", readQwen3},
     {"qwen3_moe", readQwen3Moe},
+    {"qwen3_next", readQwen3Next},
+    {"qwen3_5_text", readQwen35},
+    {"qwen3_5_moe_text", readQwen35Moe},
+    {"deepseek_v3", readDeepseekV3},
     {"gemma", readGemma},
     {"gemma2", readGemma2},
     {"gemma3_text", readGemma3},
     {"gemma4_text", readGemma4, R"({"rope_parameters": {"full_attention":
         {"rope_type": "proportional", "partial_rotary_factor": 0.25}}})"},
     {"glm4_moe", readGlm4Moe},
+    {"gpt_oss", readGptOss, R"({"rope_parameters": {"rope_type": "yarn", "factor": 32,
+        "truncate": false, "original_max_position_embeddings": 4096}})"},
     {"granite", readGranite},
     {"granitemoehybrid", readGraniteHybrid},
     {"lfm2", readLfm2},
@@ -44,7 +50,11 @@ constexpr Family kFamilies[] = {
 
 /// Multimodal types, each with the type that its text_config has by default.
 constexpr std::pair<std::string_view, std::string_view> kWrappers[] = {
-    {"gemma3", "gemma3_text"}, {"gemma4", "gemma4_text"}, {"mistral3", "mistral"}};
+    {"gemma3", "gemma3_text"},
+    {"gemma4", "gemma4_text"},
+    {"mistral3", "mistral"},
+    {"qwen3_5", "qwen3_5_text"},
+    {"qwen3_5_moe", "qwen3_5_moe_text"}};
 
 constexpr std::string_view kQuantised =
     "quantised checkpoints cannot be read: use the model's original f32, f16 or bf16 safetensors";

@@ -32,7 +32,8 @@ std::string unifiedName(std::string_view name) {
 bool isOfAnotherModality(std::string_view name) {
   constexpr std::string_view kBody = "model.";
   constexpr std::string_view kParts[] = {"vision_tower.", "multi_modal_projector.", "embed_vision.",
-                                         "audio_tower.", "embed_audio."};
+                                         "audio_tower.",  "embed_audio.",           "visual.",
+                                         "mtp."};
   name.remove_prefix(name.starts_with(kBody) ? kBody.size() : 0);
   return std::ranges::any_of(kParts, [&](std::string_view part) { return name.starts_with(part); });
 }

@@ -126,9 +126,9 @@ Result<Projection> analyseProjection(Block &body, Operation *consumer) {
 bool mayBeInEpilogue(Operation *elementwise) {
   return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp,
              arith::MaxNumFOp, arith::MinNumFOp, arith::MaximumFOp, arith::MinimumFOp,
-             arith::SelectOp, math::AbsFOp, math::CosOp, math::ErfOp, math::ExpOp, math::LogOp,
-             math::Log1pOp, math::PowFOp, math::RsqrtOp, math::SinOp, math::SqrtOp, math::TanhOp>(
-      elementwise);
+             arith::SelectOp, math::AbsFOp, math::CosOp, math::ErfOp, math::ExpOp, math::FloorOp,
+             math::LogOp, math::Log1pOp, math::PowFOp, math::RsqrtOp, math::SinOp, math::SqrtOp,
+             math::TanhOp>(elementwise);
 }
 
 } // namespace llmc

@@ -10,7 +10,8 @@ namespace llmc {
 /// On a kernel: threads in a block (on the CPU, the least work for a thread), then the numerator
 /// and denominator of its grid size for one row.
 inline constexpr llvm::StringLiteral kLaunchAttribute = "exec.launch";
-/// On an epilogue: which of the routine's buffers its pointer arguments are.
+/// On an epilogue: which of the routine's buffers its pointer arguments are. On CUDA, it marks
+/// all functions that reach their kernels as C++.
 inline constexpr llvm::StringLiteral kOperandsAttribute = "exec.operands";
 
 /// Ends the name of an epilogue's wide form, which is for a run of kRunColumns sums.
@@ -24,6 +25,10 @@ void buildCudaKernel(mlir::ModuleOp code, mlir::func::FuncOp routine, const Arch
 
 /// Adds a projection's epilogue, in the form that kernels/problems/KernelLibrary.h asks for.
 void buildEpilogue(mlir::ModuleOp code, mlir::func::FuncOp routine, const Architecture &target);
+
+/// Adds the `scores` region of an attention op, in the form that ScoreOptions asks for.
+void buildScores(mlir::ModuleOp code, llvm::StringRef name, mlir::Operation *attention,
+                 const Architecture &target);
 
 /// Starts a function of `pointers` pointers and then `others`, and moves `builder` into it.
 mlir::func::FuncOp startFunction(mlir::ImplicitLocOpBuilder &builder, llvm::StringRef name,

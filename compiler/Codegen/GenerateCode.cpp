@@ -62,6 +62,9 @@ struct GenerateCode : impl::GenerateCodeBase<GenerateCode> {
         target->isCuda() ? buildCudaKernel(code, *copy, *target) : buildCpuKernel(code, *copy);
       else if (exec::kindOf(routine) == transformer::FusionKind::Projection)
         buildEpilogue(code, *copy, *target);
+      for (Operation &op : routine.getOps())
+        if (op.getNumRegions() > 0 && !op.getRegion(0).empty())
+          buildScores(code, routine.getName(), &op, *target);
     }
   }
 };

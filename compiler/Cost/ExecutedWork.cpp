@@ -102,9 +102,9 @@ private:
   }
 
   /// The cached positions that attention reads. Each chunk of a prompt reads those before it.
-  double positionsRead(int64_t window) const {
+  double positionsRead(int64_t window, Rows kind) const {
     const int64_t length = scenario_.length, chunk = steps_.front().tokens;
-    if (scenario_.phase == Phase::Decode)
+    if (scenario_.phase == Phase::Decode || kind == Rows::Picks)
       return static_cast<double>(scenario_.batch) * visiblePositions(1, length, window);
     double positions = 0;
     for (int64_t start = 0; start < length; start += chunk) {
@@ -117,7 +117,10 @@ private:
   LogicalResult measure(func::FuncOp routine, Rows kind, Cost &cost) const {
     const RoutineCost each = routineCost(routine);
     const auto attention = [&](int64_t flopsPerPair, Pairs pairs) {
-      return scenario_.attentionFlops(flopsPerPair, each.window, pairs);
+      // A picked token attends as one that decodes does.
+      Scenario attending = scenario_;
+      attending.phase = kind == Rows::Picks ? Phase::Decode : scenario_.phase;
+      return attending.attentionFlops(flopsPerPair, each.window, pairs);
     };
     const auto addTime = [&](double count, double flops, double bytes) {
       const Roofline &roofline = scenario_.device.roofline;
@@ -133,10 +136,11 @@ private:
     const double flopsPerRow =
         each.flopsPerRow + static_cast<double>(attention(each.flopsPerPair, Pairs::Causal)) / rows;
     const double cacheBytesPerRow =
-        each.bytesPerPosition > 0 ? each.bytesPerPosition * positionsRead(each.window) / rows : 0;
+        each.bytesPerPosition > 0 ? each.bytesPerPosition * positionsRead(each.window, kind) / rows
+                                  : 0;
     for (const Steps &steps : steps_)
       addTime(steps.count, flopsPerRow * steps.rows(kind),
-              each.bytes(steps.rows(kind)) + cacheBytesPerRow * steps.rows(kind));
+              each.bytes(steps.rows(kind), steps.sequences) + cacheBytesPerRow * steps.rows(kind));
 
     const Count live = kind == Rows::One      ? rows
                        : kind == Rows::Tokens ? scenario_.tokens()

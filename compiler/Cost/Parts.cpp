@@ -71,7 +71,7 @@ private:
       return Part::Attention;
     if (isa<RouteOp, TakeOp>(op))
       return Part::Router;
-    if (isa<ExpertLinearOp, MixExpertsOp>(op))
+    if (isa<ExpertLinearOp, ExpertBiasOp, MixExpertsOp>(op))
       return Part::Experts;
     if (isa<LinearOp>(op))
       return ofLinear(op);

@@ -67,6 +67,8 @@ func::FuncOp emitFunction(OpBuilder &outer, const models::Function &function) {
       state.addAttribute(name, std::visit(AttributeMaker{builder, name}, value));
     if (!node.scope.empty())
       state.addAttribute(kScopeAttribute, builder.getStringAttr(node.scope));
+    if (state.name.hasTrait<OpTrait::OneRegion>())
+      state.addRegion();
     ops.push_back(builder.create(state));
   }
   result.setType(builder.getFunctionType(body.getArgumentTypes(), ops.back()->getOperandTypes()));

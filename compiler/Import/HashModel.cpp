@@ -64,6 +64,12 @@ private:
       else
         out_ << attribute.getValue();
     }
+    for (Region &region : op.getRegions())
+      for (Block &block : region) {
+        define(block.getArguments());
+        for (Operation &inner : block)
+          print(inner);
+      }
     define(op.getResults());
   }
 

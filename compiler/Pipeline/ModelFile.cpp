@@ -4,6 +4,7 @@
 #include "dialects/Transformer/Transformer.h"
 #include "runtime/base/Files.h"
 
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 
 using namespace mlir;
@@ -28,6 +29,18 @@ bool holdsWeights(const fs::path &place) {
   return fs::is_regular_file(place, error);
 }
 
+/// In MLIR's generic form, a file of 0.1.0 has no place for attention's `scores`.
+void addOmittedRegion(transformer::AttentionOp op) {
+  if (op->getNumRegions() != 0)
+    return;
+  Operation *whole =
+      Operation::create(op.getLoc(), op->getName(), op->getResultTypes(), op->getOperands(),
+                        op->getAttrDictionary(), nullptr, op->getSuccessors(), /*numRegions=*/1);
+  OpBuilder(op).insert(whole);
+  op->replaceAllUsesWith(whole);
+  op.erase();
+}
+
 } // namespace
 
 Result<std::string> readModelText(const fs::path &path) {
@@ -42,9 +55,11 @@ Result<std::string> readModelText(const fs::path &path) {
 Result<OwningOpRef<ModuleOp>> parseModel(MLIRContext &context, const std::string &text,
                                          const fs::path &path) {
   LLMC_TRY(checkModelText(context, text, path.string()));
-  OwningOpRef<ModuleOp> module =
-      parseSourceString<ModuleOp>(text, ParserConfig(&context), path.string());
-  if (!module)
+  OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
+      text, ParserConfig(&context, /*verifyAfterParse=*/false), path.string());
+  if (module)
+    module->walk(addOmittedRegion);
+  if (!module || failed(verify(*module)))
     return fail("{} is not a valid model", path.string());
 
   for (auto checkpoint : module->getOps<transformer::CheckpointOp>()) {

@@ -72,11 +72,14 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
       passes.addPass(createDeriveTraining({options.fusion.any}));
     if (options.recomputedLayers > 0)
       passes.addPass(createRecompute({options.recomputedLayers}));
+    passes.addPass(createAbsorbProjections());
     return passes.addPass(createDeriveSteps({batchSlotsOf(options)}));
   case Stage::Shard:
     passes.addPass(createSplitLoss());
     passes.addPass(createPropagateShardings());
-    return passes.addPass(createPartition());
+    passes.addPass(createPartition());
+    passes.addPass(createShareCaches());
+    return passes.addPass(createSkipUnpickedRows());
   case Stage::Fuse:
     return addFusion(passes, options);
   case Stage::Schedule:

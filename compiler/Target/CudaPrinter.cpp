@@ -33,6 +33,13 @@ public:
            text_ + "}\n";
   }
 
+  std::string printScores(func::FuncOp function) {
+    printBody(function, {"score", "query", "key", "head"});
+    return "__device__ __forceinline__ void rescore(void *const *operands, float score, "
+           "float query, float key, float head) {\n" +
+           text_ + "}\n";
+  }
+
   std::string printWide(func::FuncOp function, bool rounded) {
     wide_ = true;
     rounded_ = rounded;
@@ -150,6 +157,8 @@ private:
 } // namespace
 
 std::string printCudaEpilogue(func::FuncOp function) { return Printer().print(function); }
+
+std::string printCudaScores(func::FuncOp function) { return Printer().printScores(function); }
 
 std::string printWideCudaEpilogue(func::FuncOp function, bool rounded) {
   return Printer().printWide(function, rounded);

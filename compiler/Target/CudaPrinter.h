@@ -12,4 +12,7 @@ std::string printCudaEpilogue(mlir::func::FuncOp function);
 /// `rounded` to 16 bits, it uses the short forms of division, `exp` and `tanh`.
 std::string printWideCudaEpilogue(mlir::func::FuncOp function, bool rounded);
 
+/// The same for what buildScores() made.
+std::string printCudaScores(mlir::func::FuncOp function);
+
 } // namespace llmc

@@ -25,6 +25,7 @@ const llvm::StringMap<StringRef> &spellings() {
       {"math.cos", "cosf($0)"},
       {"math.erf", "erff($0)"},
       {"math.exp", "expf($0)"},
+      {"math.floor", "floorf($0)"},
       {"math.log", "logf($0)"},
       {"math.log1p", "log1pf($0)"},
       {"math.powf", "powf($0, $1)"},

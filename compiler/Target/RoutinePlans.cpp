@@ -144,7 +144,11 @@ KernelProblem problemOf(Operation *op, const RoutineView &routine, SmallVector<i
                             .cacheType = routine.modelType,
                             .scale = attention.getScale().convertToFloat(),
                             .softCap = softCapOf(attention),
-                            .window = routine.windowOf(attention.getWindow())};
+                            .window = routine.windowOf(attention.getWindow()),
+                            .scores = scoreOptionsOf<AttentionProblem>(attention, routine, buffers),
+                            .picked = rowsOf(input.getType()) == Rows::Picks};
+  if (isa<CachedDeltaRuleOp>(op))
+    return DeltaRuleProblem{deltaRuleShapeOf(op, routine)};
   if (auto collective = dyn_cast<CollectiveOp>(op))
     return CollectiveProblem{.kind = static_cast<CollectiveKind>(collective.getKind()),
                              .axes = static_cast<AxisSet>(collective.getAxes()),
@@ -194,9 +198,23 @@ int64_t RoutineView::windowOf(std::optional<uint64_t> window) const {
   return window && std::cmp_less(*window, limits.context) ? *window : 0;
 }
 
-RoutinePlan planRoutine(const RoutineView &routine, func::FuncOp code, const Architecture &target) {
+DeltaRuleShape deltaRuleShapeOf(Operation *op, const RoutineView &routine) {
+  const Value key = op->getOperand(DeltaRuleProblem::kKey);
+  const Value value = op->getOperand(DeltaRuleProblem::kValue);
+  return {.maxRows = routine.limits.rows,
+          .maxSequences = routine.limits.sequences,
+          .keyHeads = tensorType(key).getDimSize(kTokenAxes),
+          .valueHeads = tensorType(value).getDimSize(kTokenAxes),
+          .keyDim = lastSize(key),
+          .valueDim = lastSize(value),
+          .type = routine.modelType};
+}
+
+RoutinePlan planRoutine(RoutineView routine, func::FuncOp code, const Architecture &target) {
   func::FuncOp function = routine.function;
   const FusionKind kind = *exec::kindOf(function);
+  if (kind == FusionKind::Library && code)
+    routine.scores = target.isCuda() ? printCudaScores(code) : code.getName().str();
   RoutinePlan plan = kind == FusionKind::Generated    ? planGenerated(function, code, target)
                      : kind == FusionKind::Projection ? planProjection(routine, code, target)
                                                       : planTunedOp(routine, target);

@@ -17,6 +17,7 @@ struct RoutineView {
   RoutineLimits limits;
   DataType modelType;
   ProblemPlanner *planner;
+  std::string scores; ///< ScoreOptions::code. planRoutine() sets it.
 
   /// For an argument or a result; -1 for a value in between.
   int64_t bufferOf(mlir::Value value) const;
@@ -32,13 +33,29 @@ float softCapOf(Op op) {
   return op.getSoftCap() ? op.getSoftCap()->convertToFloat() : 0;
 }
 
+/// Also moves the buffers of the op's vectors for each head to where `Problem` has them.
+template <typename Problem>
+ScoreOptions scoreOptionsOf(auto attention, const RoutineView &routine,
+                            llvm::SmallVector<int64_t> &buffers) {
+  const mlir::OperandRange vectors = attention.getPerHead();
+  if (!vectors.empty()) {
+    const auto *first = buffers.begin() + vectors.getBeginOperandIndex();
+    buffers.erase(first, first + vectors.size());
+    // Those in between are not read.
+    buffers.resize(Problem::kSinks, int64_t{buffers[0]});
+    buffers.append({routine.bufferOf(vectors.front()), routine.bufferOf(vectors.back())});
+  }
+  return {attention.getSinks(), attention.getHeadValues() != nullptr, routine.scores};
+}
+
+DeltaRuleShape deltaRuleShapeOf(mlir::Operation *op, const RoutineView &routine);
+
 /// The `module` of a launch whose kernel is in the generated code.
 inline constexpr int32_t kGeneratedModule = -2;
 
-/// `code` is the routine's generated kernel or epilogue, if it has one. The plan's operands are
-/// numbered as the routine's buffers are.
-RoutinePlan planRoutine(const RoutineView &routine, mlir::func::FuncOp code,
-                        const Architecture &target);
+/// `code` is the routine's generated kernel, epilogue or scores, if it has one. The plan's operands
+/// are numbered as the routine's buffers are.
+RoutinePlan planRoutine(RoutineView routine, mlir::func::FuncOp code, const Architecture &target);
 
 /// `buffers` starts as buffersOf(op), and ends with the routine's buffer for each of the problem's
 /// operands.

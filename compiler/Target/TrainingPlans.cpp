@@ -42,8 +42,9 @@ Columns findGradients(const RoutineView &routine, MutableArrayRef<int64_t> buffe
 
 template <typename Op>
 PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine,
-                                        MutableArrayRef<int64_t> buffers) {
+                                        SmallVector<int64_t> &buffers) {
   const RoutineLimits &limits = routine.limits;
+  const ScoreOptions scores = scoreOptionsOf<PackedAttentionProblem>(op, routine, buffers);
   return {.backward = std::is_same_v<Op, AttentionGradientOp>,
           .maxRows = limits.rows,
           .maxSequences = limits.sequences,
@@ -56,7 +57,8 @@ PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine,
           .softCap = softCapOf(op),
           .window = routine.windowOf(op.getWindow()),
           .inputs = findInputs(op, routine, buffers),
-          .gradients = findGradients(routine, buffers)};
+          .gradients = findGradients(routine, buffers),
+          .scores = scores};
 }
 
 } // namespace
@@ -91,10 +93,14 @@ KernelProblem trainingProblemOf(Operation *op, const RoutineView &routine,
                                 routine.storageOf(sum.getInput()), adds || isa<AccumulateOp>(op)};
       })
       .Case([&](ScatterRowsOp scatter) {
-        return ScatterProblem{rows, scatter.getType().getDimSize(0), lastSize(scatter), adds};
+        return ScatterProblem{rows, scatter.getType().getDimSize(0), lastSize(scatter), adds,
+                              tokenWidth(scatter.getIds().getType())};
       })
       .Case<PackedAttentionOp, AttentionGradientOp>(
           [&](auto attention) { return attentionProblem(attention, routine, buffers); })
+      .Case<PackedDeltaRuleOp, DeltaRuleGradientOp>([&](auto) {
+        return PackedDeltaRuleProblem{deltaRuleShapeOf(op, routine), isa<DeltaRuleGradientOp>(op)};
+      })
       .Case([&](HeadLossOp loss) {
         // The weight stands in for an output that is not asked for.
         const auto bufferOr = [&](Value value) {

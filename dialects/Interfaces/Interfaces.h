@@ -12,7 +12,7 @@ struct TokenCost {
   int64_t flopsPerVisibleToken = 0; ///< Attention's matrix work for each position that it sees.
   int64_t elementwiseFlops = 0;
   int64_t window = 0; ///< The most positions that a token sees; 0 is all before it.
-  /// For each of them, matrix work that the kernel does again and the model does not ask for.
+  /// For each of them, matrix work that the kernel does and the model does not ask for.
   int64_t repeatedFlopsPerVisibleToken = 0;
 };
 

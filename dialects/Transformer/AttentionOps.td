@@ -45,23 +45,62 @@ def Transformer_RopeOp : Transformer_MathOp<"rope", [
   let hasVerifier = 1;
 }
 
-def Transformer_AttentionOp : Transformer_MathOp<"attention", [
-    OnSequences, AllTypesMatch<["query", "result"]>, AllTypesMatch<["key", "value"]>]> {
-  let summary = "Causal attention, with grouped heads, a window and a soft cap";
+def Transformer_AttentionOp
+    : Transformer_MathOp<"attention", [OnSequences, InferTypeOpAdaptor, IsolatedFromAbove]>,
+      Transformer_AttentionLike {
+  let summary = "Causal attention, with grouped heads, a window, sinks and any function of the scores";
   let description = [{
     `result = softmax(cap(query . key * scale)) . value` over the token's own and earlier positions,
     in f32. Consecutive query heads share a KV head. A `window` of W sees the last W positions, the
-    token's own included. `cap(s)` is `soft_cap * tanh(s / soft_cap)`.
-    Deriving a step replaces it by cache writes and `paged_attention`, or by `packed_attention`.
+    token's own included. `cap(s)` is `soft_cap * tanh(s / soft_cap)`. Values may differ from keys in
+    size; their type then comes last, and the smaller of the two is padded.
+
+    `sinks` has a logit for each query head, which joins its softmax and has no value.
+
+    A `scores` region takes the place of `cap`. Its f32 arguments are the scaled score, the query's
+    position, the key's, and with `per_head` that vector's element for the query's head. It yields the
+    new score, or minus infinity to hide any key but the token's own.
+
+    ```mlir
+    %heads = transformer.attention %q, %k, %v scale 0.25 per_head(%slopes : tensor<4xf32>) scores {
+    ^alibi(%score: f32, %query: f32, %key: f32, %slope: f32):
+      %distance = arith.subf %key, %query : f32
+      %bias = arith.mulf %distance, %slope : f32
+      %biased = arith.addf %score, %bias : f32
+      transformer.yield %biased : f32
+    } : tensor<?x?x4x16xf32>, tensor<?x?x2x16xf32>
+    ```
+
+    The compiler sets `model_width`, the size of a key and a value together as the model had them,
+    when it changes those sizes. Deriving a step replaces the op by cache writes and
+    `paged_attention`, or by `packed_attention`.
   }];
   let arguments = !con((ins Transformer_Heads:$query, Transformer_Heads:$key,
-                            Transformer_Heads:$value), Transformer_AttentionAttributes);
+                            Transformer_Heads:$value), Transformer_AttentionOptions);
   let results = (outs Transformer_Heads:$result);
-  let assemblyFormat = [{
-    $query `,` $key `,` $value `scale` custom<Float>($scale) (`window` $window^)?
-    (`soft_cap` custom<Float>($soft_cap)^)? attr-dict `:` type($query) `,` type($key)
-  }];
+  let assemblyFormat = !strconcat("$query `,` $key `,` $value", Transformer_AttentionOptionsFormat, [{
+    attr-dict `:` type($query) `,` custom<KeyAndValue>(type($key), type($value))
+  }]);
   let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+def Transformer_HeadLinearOp
+    : Transformer_Op<"head_linear", [Pure, Costed, Shardable, Decomposes, Expands]> {
+  let summary = "Multiplies each head by a matrix of its own";
+  let description = [{
+    `result[h, o] = sum over i of input[h, i] * weight[h, o, i]`. Once it is sharded, it becomes an
+    `expert_linear` in which every token chooses every head.
+  }];
+  let arguments = (ins Transformer_Heads:$input, Transformer_Stack:$weight);
+  let results = (outs Transformer_Heads:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Transformer_HeadIdsOp : Transformer_Op<"head_ids", [Pure, Costed, Decomposes]> {
+  let summary = "0, 1, 2 and so on, for each token";
+  let results = (outs Transformer_ExpertIds:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
 }
 
 #endif

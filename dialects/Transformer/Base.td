@@ -88,9 +88,25 @@ class StorageCodes<string codes> : NativeOpTrait<"HasStorageCodes"> {
 }
 class Tuned<string codes> : TraitList<[TunedOpInterface, StorageCodes<codes>]>;
 
-defvar Transformer_AttentionAttributes =
-    (ins F32Attr:$scale, OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
-         OptionalAttr<F32Attr>:$soft_cap);
+// What attention has in common with the ops of its forms. Their operands end in `per_head`.
+defvar Transformer_AttentionOptions =
+    (ins Variadic<Transformer_Vector>:$per_head, F32Attr:$scale,
+         OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
+         OptionalAttr<F32Attr>:$soft_cap, UnitAttr:$sinks, OptionalAttr<I64Attr>:$model_width);
+defvar Transformer_AttentionOptionsFormat = [{
+  `scale` custom<Float>($scale) (`window` $window^)? (`soft_cap` custom<Float>($soft_cap)^)?
+  `` custom<PerHead>($per_head, type($per_head), $sinks) (`scores` $scores^)?
+}];
+class Transformer_AttentionLike {
+  dag regions = (region MaxSizedRegion<1>:$scores);
+  code extraClassDeclaration = [{
+    /// Each is null if the op has none.
+    ::mlir::Value getSinkLogits() { return getSinks() ? getPerHead().front() : ::mlir::Value(); }
+    ::mlir::Value getHeadValues() {
+      return getPerHead().size() > (getSinks() ? 1 : 0) ? getPerHead().back() : ::mlir::Value();
+    }
+  }];
+}
 defvar Transformer_PackedAttentionOperands =
     (ins Transformer_Heads:$query, Transformer_Heads:$key, Transformer_Heads:$value,
          Transformer_TokenIntegers:$positions, Transformer_State:$starts);

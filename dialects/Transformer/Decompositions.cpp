@@ -61,6 +61,14 @@ SmallVector<Value> ExpertLinearOp::decompose(Builder &builder) {
                     })};
 }
 
+SmallVector<Value> ExpertBiasOp::decompose(Builder &builder) {
+  return {parallel(
+      builder, getType(), leading(getExperts()), [&](Builder &inner, ValueRange at) -> Value {
+        const Value row = boundedIndex(inner, at[0], getTable().getType().getDimSize(0));
+        return tensor::ExtractOp::create(inner, getTable(), ValueRange{row, loopIndex(inner, 3)});
+      })};
+}
+
 SmallVector<Value> TakeOp::decompose(Builder &builder) {
   return {parallel(
       builder, getType(), leading(getExperts()), [&](Builder &inner, ValueRange at) -> Value {

@@ -62,6 +62,41 @@ void printFloats(OpAsmPrinter &printer, Operation *, DenseF32ArrayAttr attribute
   printer << ']';
 }
 
+ParseResult parsePerHead(OpAsmParser &parser,
+                         SmallVectorImpl<OpAsmParser::UnresolvedOperand> &vectors,
+                         SmallVectorImpl<Type> &types, UnitAttr &sinks) {
+  for (const StringRef keyword : {"sinks", "per_head"}) {
+    if (failed(parser.parseOptionalKeyword(keyword)))
+      continue;
+    if (keyword == "sinks")
+      sinks = parser.getBuilder().getUnitAttr();
+    if (parser.parseLParen() || parser.parseOperand(vectors.emplace_back()) ||
+        parser.parseColonType(types.emplace_back()) || parser.parseRParen())
+      return failure();
+  }
+  return success();
+}
+
+void printPerHead(OpAsmPrinter &printer, Operation *, OperandRange vectors, TypeRange,
+                  UnitAttr sinks) {
+  for (const auto [index, vector] : llvm::enumerate(vectors))
+    printer << (sinks && index == 0 ? " sinks(" : " per_head(") << vector << " : "
+            << vector.getType() << ')';
+}
+
+ParseResult parseKeyAndValue(OpAsmParser &parser, Type &key, Type &value) {
+  if (parser.parseType(key))
+    return failure();
+  value = key;
+  return succeeded(parser.parseOptionalComma()) ? parser.parseType(value) : ParseResult::success();
+}
+
+void printKeyAndValue(OpAsmPrinter &printer, Operation *, Type key, Type value) {
+  printer << key;
+  if (value != key)
+    printer << ", " << value;
+}
+
 } // namespace
 
 #include "dialects/Transformer/Dialect.cpp.inc"

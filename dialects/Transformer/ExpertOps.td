@@ -50,6 +50,15 @@ def Transformer_ExpertLinearOp
   let hasVerifier = 1;
 }
 
+def Transformer_ExpertBiasOp : Transformer_MathOp<"expert_bias", [
+    Decomposes, Differentiable, Elemental, View, InferTypeOpAdaptor]> {
+  let summary = "Gives each assignment its expert's row of a table, such as its bias";
+  let description = [{ `result[k, o] = table[experts[k], o]`. }];
+  let arguments = (ins Transformer_ExpertIds:$experts, Transformer_Matrix:$table);
+  let results = (outs Transformer_Heads:$result);
+  let assemblyFormat = "$experts `,` $table attr-dict `:` type($experts) `,` type($table)";
+}
+
 def Transformer_MixExpertsOp
     : Transformer_MathOp<"mix_experts", [Decomposes, Differentiable, Elemental, InferTypeOpAdaptor]> {
   let summary = "Adds up a token's assignments by their weights";

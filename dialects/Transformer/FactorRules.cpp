@@ -59,7 +59,6 @@ FactorRule ReduceOp::getFactorRule() {
 
 FactorRule RotaryAnglesOp::getFactorRule() { return {"bt->btp,btp", "p"}; }
 FactorRule RopeOp::getFactorRule() { return {"bthd,btp,btp->bthd", "dp", "0"}; }
-FactorRule AttentionOp::getFactorRule() { return {"bt(kg)d,btkd,btkd->bt(kg)d", "td"}; }
 
 FactorRule RouteOp::getFactorRule() { return {"bte->btk,btk", "ek"}; }
 FactorRule TakeOp::getFactorRule() { return {"bte,btk->btk", "ek", "0"}; }
@@ -69,6 +68,7 @@ FactorRule ExpertLinearOp::getFactorRule() {
                                                              : "bti,eoi,btk->btko";
   return lookingUp({einsum, "k", "0"}, 2);
 }
+FactorRule ExpertBiasOp::getFactorRule() { return lookingUp({"btk,eo->btko", "k"}, 0); }
 FactorRule MixExpertsOp::getFactorRule() { return {"btko,btk->bto", "", "0|1"}; }
 
 FactorRule ReshapeOp::getFactorRule() {
@@ -145,29 +145,11 @@ FactorRule BroadcastOp::getFactorRule() {
 
 FactorRule SplatOp::getFactorRule() { return rule("->{0}o", getResult()); }
 
-// The ops of derived steps. A cache counts as the heads that are written to it.
+// The ops of derived steps.
 
 FactorRule GatherRowsOp::getFactorRule() {
   const std::string all = std::string("btcdefgh").substr(0, getType().getRank());
   return {all + "->" + all, "t", "0"};
-}
-
-FactorRule PagedAttentionOp::getFactorRule() { return {"bt(kg)d,btkd,btkd->bt(kg)d", "td"}; }
-
-void PagedAttentionOp::adaptToShares(TypeRange) {
-  for (const Value cache : {getKeys(), getValues()}) {
-    auto write = cache.getDefiningOp<CacheWriteOp>();
-    const RankedTensorType heads = write.getInput().getType();
-    write.getCache().getDefiningOp<CacheOp>().setWidth(tokenWidth(heads));
-    setKvHeads(heads.getDimSize(kTokenAxes));
-  }
-}
-
-FactorRule PackedAttentionOp::getFactorRule() {
-  return {"bt(kg)d,btkd,btkd->bt(kg)d,bt(kg)", "td"};
-}
-FactorRule AttentionGradientOp::getFactorRule() {
-  return {"bt(kg)d,btkd,btkd,bt,,bt(kg)d,bt(kg),bt(kg)d->bt(kg)d,btkd,btkd", "td"};
 }
 
 FactorRule ActivationGradientOp::getFactorRule() { return columnwise(*this, "", "0"); }
@@ -199,6 +181,10 @@ FactorRule SumTokensOp::getFactorRule() {
   return {input + "->" + input.substr(input.size() - getType().getRank()), "", "0"};
 }
 
-FactorRule ScatterRowsOp::getFactorRule() { return lookingUp({"bto,bt->vo", "", "0"}, 1); }
+FactorRule ScatterRowsOp::getFactorRule() {
+  const bool perAssignment = getGradient().getType().getRank() == 4;
+  return lookingUp(
+      perAssignment ? FactorRule{"btko,btk->vo", "k", "0"} : FactorRule{"bto,bt->vo", "", "0"}, 1);
+}
 
 } // namespace llmc::transformer

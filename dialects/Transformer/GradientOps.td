@@ -119,22 +119,23 @@ def Transformer_SumTokensOp : Transformer_GradientOp<"sum_tokens", [SumsTokens, 
 }
 
 def Transformer_ScatterRowsOp : Transformer_GradientOp<"scatter_rows", [SumsTokens, Tuned<"w">]> {
-  let summary = "The gradient of an embedding table: each token adds to the row of its id";
-  let arguments = (ins Transformer_Hidden:$gradient, Transformer_TokenIntegers:$ids);
+  let summary = "The gradient of a table: each token, or assignment, adds to the row of its id";
+  let arguments = (ins Transformer_Activation:$gradient,
+                       AnyTypeOf<[Transformer_TokenIntegers, Transformer_ExpertIds]>:$ids);
   let results = (outs Transformer_Matrix:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
 def Transformer_AttentionGradientOp : Transformer_GradientOp<"attention_gradient", [
-    Tuned<"nnn--nwn:nnn">]> {
+    Tuned<"nnn--nwn:nnn">, IsolatedFromAbove]>, Transformer_AttentionLike {
   let summary = "The gradients of the query, key and value of `packed_attention`";
   let arguments = !con(Transformer_PackedAttentionOperands,
                        (ins Transformer_Heads:$output, Transformer_Hidden:$log_sum_exp,
                             Transformer_Heads:$gradient),
-                       Transformer_AttentionAttributes);
+                       Transformer_AttentionOptions);
   let results = (outs Transformer_Heads:$query_gradient, Transformer_Heads:$key_gradient,
                       Transformer_Heads:$value_gradient);
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = "operands (`scores` $scores^)? attr-dict `:` functional-type(operands, results)";
 }
 
 #endif

@@ -1,4 +1,4 @@
-// The derivatives of matmuls, norms, experts, attention and views.
+// The derivatives of matmuls, norms, experts and views.
 #include "dialects/Transformer/Gradients.h"
 
 #include "dialects/Transformer/Formula.h"
@@ -78,6 +78,10 @@ SmallVector<Value> ExpertLinearOp::buildGradients(Builder &builder, Value gradie
           Value()};
 }
 
+SmallVector<Value> ExpertBiasOp::buildGradients(Builder &builder, Value gradient) {
+  return {Value(), ScatterRowsOp::create(builder, getTable().getType(), gradient, getExperts())};
+}
+
 SmallVector<Value> BiasOp::buildGradients(Builder &builder, Value gradient) {
   return {gradient, sumToShape(builder, gradient, getBias().getType())};
 }
@@ -143,17 +147,6 @@ SmallVector<Value> MixExpertsOp::buildGradients(Builder &builder, Value gradient
   const Value alignment = ReduceOp::create(builder, Reduction::Sum, perAssignment * getInput());
   return {perAssignment * spread(builder, weights, getInput()),
           reshaped(builder, alignment, getWeights().getType())};
-}
-
-SmallVector<Value> PackedAttentionOp::buildGradients(Builder &builder, Value gradient) {
-  SmallVector<Value> operands = getOperands();
-  operands.append({getResult(), getLogSumExp(), gradient});
-  SmallVector<Value> gradients =
-      AttentionGradientOp::create(builder, ValueRange(operands).take_front(3).getTypes(), operands,
-                                  (*this)->getAttrDictionary().getValue())
-          .getResults();
-  gradients.resize(getNumOperands());
-  return gradients;
 }
 
 SmallVector<Value> LogprobOp::buildGradients(Builder &builder, Value gradient) {

@@ -44,8 +44,10 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
   let description = [{
     In a layer's function, `{layer}` in the name stands for the layer's number. A result of rank 3
     whose name has `{expert}` stacks one stored matrix for each expert. A name has no other braces.
-    `transposed` says that the matrix is stored with its two axes swapped. With `rows F of N`, the
+    `transposed` says that each matrix is stored with its two axes swapped. With `rows F of N`, the
     stored tensor has N entries along the result's first axis, and the result takes those from F on.
+    For a result of rank 3 it is a matrix of N rows in equal blocks, each of which gives one matrix
+    from its row F on.
     `depthwise` says that an [N, K] matrix is stored as [N, 1, K], as a `Conv1d` keeps its filters.
     A `buffer`, as in PyTorch, is a vector that training leaves as it is, and counts as no parameter.
     `sharded` gives the mesh axes of each of the result's dimensions, as `transformer.shard` does.
@@ -101,8 +103,8 @@ def Transformer_LayerOp : Transformer_Op<"layer", [DeclareOpInterfaceMethods<Sym
     ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$number, FlatSymbolRefAttr:$callee,
-                       Variadic<AnyRankedTensor>:$inputs);
-  let results = (outs Variadic<AnyRankedTensor>:$results);
+                       Variadic<AnyTypeOf<[AnyRankedTensor, Transformer_State]>>:$inputs);
+  let results = (outs Variadic<AnyTypeOf<[AnyRankedTensor, Transformer_State]>>:$results);
   let assemblyFormat = [{
     $number $callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)
   }];

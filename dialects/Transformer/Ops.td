@@ -1,5 +1,6 @@
 include "dialects/Transformer/ModelOps.td"
 include "dialects/Transformer/ConvolutionOps.td"
+include "dialects/Transformer/DeltaRuleOps.td"
 include "dialects/Transformer/DenseOps.td"
 include "dialects/Transformer/AttentionOps.td"
 include "dialects/Transformer/ExpertOps.td"

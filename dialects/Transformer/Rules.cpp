@@ -10,11 +10,6 @@ TokenCost perElement(Value value, int64_t flops) {
   return {.elementwiseFlops = flops * tokenWidth(value.getType())};
 }
 
-TokenCost attentionCost(auto attention) {
-  return {.flopsPerVisibleToken = 4 * tokenWidth(attention.getQuery().getType()),
-          .window = static_cast<int64_t>(attention.getWindow().value_or(0))};
-}
-
 /// Counting exp, erf and tanh as one operation each.
 int64_t flopsOf(Nonlinearity function) {
   switch (function) {
@@ -75,8 +70,6 @@ ColumnPairing RopeOp::getColumnPairing() {
   return {lastSize(getInput()), getInterleaved() ? 1 : lastSize(getCos())};
 }
 
-TokenCost AttentionOp::getTokenCost() { return attentionCost(*this); }
-
 TokenCost RouteOp::getTokenCost() { return perElement(getLogits(), 4); }
 
 TokenCost TakeOp::getTokenCost() { return {}; }
@@ -84,6 +77,8 @@ TokenCost TakeOp::getTokenCost() { return {}; }
 TokenCost ExpertLinearOp::getTokenCost() {
   return {2 * tokenWidth(getType()) * lastSize(getInput())};
 }
+
+TokenCost ExpertBiasOp::getTokenCost() { return {}; }
 
 TokenCost MixExpertsOp::getTokenCost() { return perElement(getInput(), 2); }
 
@@ -105,15 +100,6 @@ TokenCost CacheReadOp::getTokenCost() { return {}; }
 TokenCost GatherRowsOp::getTokenCost() { return {}; }
 TokenCost SampleOp::getTokenCost() { return perElement(getLogits(), 1); }
 TokenCost LogprobOp::getTokenCost() { return perElement(getLogits(), 4); }
-TokenCost PagedAttentionOp::getTokenCost() { return attentionCost(*this); }
-TokenCost PackedAttentionOp::getTokenCost() { return attentionCost(*this); }
-/// Twice the forward pass. A flash kernel keeps no scores, so it multiplies queries and keys again.
-TokenCost AttentionGradientOp::getTokenCost() {
-  TokenCost cost = attentionCost(*this);
-  cost.repeatedFlopsPerVisibleToken = cost.flopsPerVisibleToken / 2;
-  cost.flopsPerVisibleToken *= 2;
-  return cost;
-}
 
 TokenCost ActivationGradientOp::getTokenCost() {
   return perElement(getResult(), 2 * flopsOf(getFunction()));

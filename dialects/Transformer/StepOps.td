@@ -64,21 +64,23 @@ def Transformer_CacheReadOp : Transformer_Op<"cache_read", [Costed, Elemental]> 
 }
 
 def Transformer_PagedAttentionOp : Transformer_Op<"paged_attention", [
-    Costed, ShardableWithSizes, Tuned<"n:n">, AllTypesMatch<["query", "result"]>]> {
+    Costed, ShardableWithSizes, Tuned<"n:n">, IsolatedFromAbove,
+    AllTypesMatch<["query", "result"]>]>, Transformer_AttentionLike {
   let summary = "`attention` for packed sequences whose keys and values are in paged caches";
-  let arguments = (ins Transformer_Heads:$query, Arg<Transformer_State, "", [MemRead]>:$keys,
-                       Arg<Transformer_State, "", [MemRead]>:$values,
-                       Transformer_TokenIntegers:$positions, Transformer_TokenIntegers:$batch_slots,
-                       Transformer_State:$starts, Transformer_State:$block_table,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$kv_heads, F32Attr:$scale,
-                       OptionalAttr<I64Attr>:$window, OptionalAttr<F32Attr>:$soft_cap);
+  let description = [{ If the query has a row for each pick, `starts` is the array of their rows. }];
+  let arguments = !con(
+      (ins Transformer_Heads:$query, Arg<Transformer_State, "", [MemRead]>:$keys,
+           Arg<Transformer_State, "", [MemRead]>:$values, Transformer_TokenIntegers:$positions,
+           Transformer_TokenIntegers:$batch_slots, Transformer_State:$starts,
+           Transformer_State:$block_table, ConfinedAttr<I64Attr, [IntPositive]>:$kv_heads),
+      Transformer_AttentionOptions);
   let results = (outs Transformer_Heads:$result);
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     $query `,` $keys `,` $values `at` $positions `,` $batch_slots `,` $starts `,` $block_table
-    `kv_heads` $kv_heads `scale` custom<Float>($scale) (`window` $window^)?
-    (`soft_cap` custom<Float>($soft_cap)^)? attr-dict
-    `:` type($query) `,` type($positions) `,` type($batch_slots)
-  }];
+    `kv_heads` $kv_heads
+  }], Transformer_AttentionOptionsFormat, [{
+    attr-dict `:` type($query) `,` type($positions) `,` type($batch_slots)
+  }]);
 }
 
 def Transformer_GatherRowsOp : Transformer_Op<"gather_rows", [
@@ -129,8 +131,11 @@ def Transformer_FusionOp : Transformer_Op<"fusion", [
   let hasRegionVerifier = 1;
 }
 
-def Transformer_YieldOp : Transformer_Op<"yield", [Pure, Terminator, HasParent<"FusionOp">]> {
-  let summary = "Gives a fusion its results";
+def Transformer_YieldOp : Transformer_Op<"yield", [
+    Pure, Terminator, ForModels,
+    ParentOneOf<["FusionOp", "AttentionOp", "PagedAttentionOp", "PackedAttentionOp",
+                 "AttentionGradientOp"]>]> {
+  let summary = "Ends a region with its results";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins)>];
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

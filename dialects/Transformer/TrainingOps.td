@@ -5,12 +5,13 @@
 include "dialects/Transformer/Base.td"
 
 def Transformer_PackedAttentionOp : Transformer_Op<"packed_attention", [
-    Pure, Costed, Shardable, Differentiable, Tuned<"nnn:nw">]> {
+    Pure, Costed, Shardable, Differentiable, Tuned<"nnn:nw">, IsolatedFromAbove]>,
+    Transformer_AttentionLike {
   let summary = "`attention` over whole packed sequences, with no cache";
   let description = [{ It also gives each head's log-sum-exp, which its derivative needs. }];
-  let arguments = !con(Transformer_PackedAttentionOperands, Transformer_AttentionAttributes);
+  let arguments = !con(Transformer_PackedAttentionOperands, Transformer_AttentionOptions);
   let results = (outs Transformer_Heads:$result, Transformer_Hidden:$log_sum_exp);
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = "operands (`scores` $scores^)? attr-dict `:` functional-type(operands, results)";
 }
 
 def Transformer_WeightStateOp : Transformer_Op<"weight_state", [Pure, BufferSource]> {

@@ -75,7 +75,7 @@ LogicalResult WeightOp::verify() {
   const bool stacks = getName().contains(kExpertPlaceholder);
   if (stacks && rank != 3)
     return emitOpError() << "stacks experts, so it needs rank 3, not " << rank;
-  if (getTransposed() && rank != 2 && !stacks && getReading() != WeightReading::Units)
+  if (getTransposed() && rank == 1 && getReading() != WeightReading::Units)
     return emitOpError() << "can only transpose a stored matrix, not a tensor of rank " << rank;
   if (getDepthwise() && (rank != 2 || getTransposed()))
     return emitOpError() << "is depthwise, so it must be a matrix that is not transposed";
@@ -87,8 +87,10 @@ LogicalResult WeightOp::verify() {
   if (!getFirstRow() && !getStoredRows())
     return success();
   const int64_t first = getFirstRow().value_or(-1), stored = getStoredRows().value_or(0);
-  const int64_t rows = getType().getDimSize(0);
-  if (rank == 3 || first < 0 || stored < rows || stored > kMaxAxisSize || first > stored - rows)
+  const int64_t blocks = rank == 3 ? getType().getDimSize(0) : 1;
+  const int64_t rows = getType().getDimSize(rank < 3 ? 0 : getTransposed() ? 2 : 1);
+  if (stacks || first < 0 || stored < rows || stored > kMaxAxisSize || stored % blocks != 0 ||
+      first > stored / blocks - rows)
     return emitOpError() << "cannot take " << rows << " rows from row " << first << " of " << stored
                          << " in a tensor of rank " << rank;
   return success();
@@ -141,6 +143,15 @@ LogicalResult infer(LinearOp::Adaptor op, Place, Types &types) {
 LogicalResult infer(ExpertLinearOp::Adaptor op, Place, Types &types) {
   return giveRows(types, op.getInput(),
                   {lastSize(op.getExperts()), outputsOf(op.getWeight(), op.getTransposed())});
+}
+
+LogicalResult infer(ExpertBiasOp::Adaptor op, Place, Types &types) {
+  return giveRows(types, op.getExperts(), {lastSize(op.getExperts()), lastSize(op.getTable())});
+}
+
+LogicalResult infer(AttentionOp::Adaptor op, Place, Types &types) {
+  types.push_back(withLastSize(op.getQuery().getType(), lastSize(op.getValue())));
+  return success();
 }
 
 LogicalResult infer(MixExpertsOp::Adaptor op, Place, Types &types) {
@@ -202,6 +213,8 @@ LLMC_INFER(EmbeddingOp, Ids)
 LLMC_INFER(RotaryAnglesOp, Ids)
 LLMC_INFER(LinearOp, Activation)
 LLMC_INFER(ExpertLinearOp, Activation)
+LLMC_INFER(ExpertBiasOp, Activation)
+LLMC_INFER(AttentionOp, Activation)
 LLMC_INFER(MixExpertsOp, Activation)
 LLMC_INFER(TakeOp, Activation)
 LLMC_INFER(ReduceOp, Activation)
@@ -241,21 +254,6 @@ LogicalResult RopeOp::verify() {
   if (2 * lastSize(getCos()) > lastSize(getInput()))
     return emitOpError() << "cannot rotate " << lastSize(getCos()) << " pairs in heads of size "
                          << lastSize(getInput());
-  return success();
-}
-
-LogicalResult AttentionOp::verify() {
-  const int64_t heads = getQuery().getType().getDimSize(2);
-  const int64_t kvHeads = getKey().getType().getDimSize(2);
-  if (heads % kvHeads != 0)
-    return emitOpError() << "cannot share " << kvHeads << " KV heads evenly among " << heads
-                         << " query heads";
-  if (lastSize(getQuery()) != lastSize(getKey()))
-    return emitOpError() << "query heads have size " << lastSize(getQuery())
-                         << " but key heads have " << lastSize(getKey());
-  if (getSoftCap() && getSoftCap()->convertToFloat() <= 0)
-    return emitOpError() << "soft_cap is " << getSoftCap()->convertToFloat()
-                         << " but must be positive";
   return success();
 }
 

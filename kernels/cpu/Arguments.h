@@ -6,6 +6,7 @@
 
 #include "kernels/abi/DataType.h"
 #include "kernels/abi/Step.h"
+#include "kernels/shared/DeltaRule.h"
 
 #include <cstddef>
 #include <cstring>
@@ -15,6 +16,7 @@ namespace llmc::cpu {
 inline constexpr char kMatmulKernel[] = "cpu.matmul";
 inline constexpr char kGroupedMatmulKernel[] = "cpu.grouped_matmul";
 inline constexpr char kAttentionKernel[] = "cpu.attention";
+inline constexpr char kDeltaRuleKernel[] = "cpu.delta_rule";
 inline constexpr char kSamplingKernel[] = "cpu.sampling";
 inline constexpr char kRoutingKernel[] = "cpu.routing";
 inline constexpr char kInterleaveKernel[] = "cpu.interleave";
@@ -87,6 +89,22 @@ constexpr int64_t mostQueryRuns(int64_t rows, int64_t group) {
   return rows + ceilDiv(rows * group, kTileQueries);
 }
 
+/// Replaces one query's scaled scores for `keys` consecutive keys. A backward pass gets the slopes.
+using ScoreFunction = void (*)(float *scores, float *slopes, int32_t keys, float query,
+                               float firstKey, float head);
+
+/// Each may be null.
+struct ScoreArguments {
+  const float *sinks, *headValues;
+  ScoreFunction function;
+
+  void apply(float *scores, float *slopes, int64_t keys, int64_t query, int64_t firstKey,
+             int64_t head) const {
+    function(scores, slopes, static_cast<int32_t>(keys), static_cast<float>(query),
+             static_cast<float>(firstKey), headValues ? headValues[head] : 0);
+  }
+};
+
 struct AttentionArguments {
   const float *query;
   const void *keys, *values;
@@ -98,6 +116,20 @@ struct AttentionArguments {
   int64_t cacheType; ///< A DataType.
   int64_t window;
   double scale, softCap;
+  ScoreArguments scores;
+  int64_t picked;
+};
+
+inline constexpr delta::Tiling kDeltaTiling = {.strip = 128, .padding = 16};
+
+struct DeltaRuleArguments {
+  delta::Arrays inputs;
+  const int32_t *starts;
+  float *state; ///< Null for whole sequences, like the next two.
+  const int32_t *previousPages, *nextPages;
+  float *output;
+  int64_t rows, sequences;
+  delta::Shape shape;
 };
 
 inline constexpr int64_t kMaxSampledAtOnce = 16;

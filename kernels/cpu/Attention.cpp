@@ -20,6 +20,14 @@ void clearRows(const AttentionArguments &attention, int64_t begin, int64_t end) 
 std::span<const QueryRun> listRuns(const AttentionArguments &attention) {
   const auto group = static_cast<int32_t>(attention.heads / attention.kvHeads);
   QueryRun *next = attention.runs;
+  if (attention.picked) {
+    for (int32_t row = 0; row < attention.rows; ++row)
+      if (attention.batchSlots[attention.starts[row]] < 0)
+        clearRows(attention, row, row + 1);
+      else
+        *next++ = {row, 0, group};
+    return {attention.runs, next};
+  }
   for (int64_t sequence = 0; sequence < attention.sequences; ++sequence) {
     const int32_t first = attention.starts[sequence];
     const int32_t tokens = attention.starts[sequence + 1] - first, queries = tokens * group;
@@ -61,13 +69,15 @@ int64_t countSplits(const AttentionArguments &attention, std::span<const QueryRu
 void mergeSplits(const AttentionTask &task, const float *partials, int64_t splits) {
   const int64_t headDim = task.arguments.headDim, splitStride = task.group() * (headDim + 2);
   for (int64_t query = 0; query < task.group(); ++query, partials += headDim + 2) {
-    float top = partials[headDim];
-    for (int64_t split = 1; split < splits; ++split)
+    const float *sinks = task.arguments.scores.sinks;
+    const float sink = sinks ? sinks[task.headOf(query)] : -INFINITY;
+    float top = sink;
+    for (int64_t split = 0; split < splits; ++split)
       top = std::max(top, partials[split * splitStride + headDim]);
 
     float *output = task.arguments.output + task.offsetOf(query);
     std::fill_n(output, headDim, 0.0F);
-    float total = 0;
+    float total = std::exp(sink - top);
     for (int64_t split = 0; split < splits; ++split) {
       const float *partial = partials + split * splitStride;
       const float weight = std::exp(partial[headDim] - top);

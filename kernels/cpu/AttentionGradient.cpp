@@ -135,8 +135,7 @@ private:
     multiply(outputGradient_, turnedValues_, queries, headDim_, slopes_, false);
     for (int64_t row = 0; row < queries; ++row) {
       prefetchQuery(head, firstQuery + row + kBlockQueries);
-      weigh(row, firstQuery + row, arguments_.logSumExp[queryNumber(head, firstQuery + row)],
-            means[row]);
+      weigh(row, head, firstQuery + row, means[row]);
     }
     multiply(outputGradient_.transposed(), chances_, headDim_, queries, valueGradient_, true);
     multiply(queries_.transposed(), slopes_, headDim_, queries, keyGradient_, true);
@@ -174,15 +173,25 @@ private:
   }
 
   /// Turns a query's Q K^T into P, and its dO V^T into the gradient of Q K^T.
-  void weigh(int64_t row, int64_t position, float logSumExp, float mean) const {
+  void weigh(int64_t row, int64_t head, int64_t position, float mean) const {
+    const float logSumExp = arguments_.logSumExp[queryNumber(head, position)];
     const auto cap = static_cast<float>(shape_.softCap);
     const Floats scale = splat(static_cast<float>(shape_.scale));
     const Floats lastSeen = splat(static_cast<float>(position - first_));
     const Floats lastForgotten = splat(static_cast<float>(position - first_ - window_));
     float *const chances = chances_.row(row), *const slopes = slopes_.row(row);
+    float rescored[kPanelWidth], ownSlopes[kPanelWidth];
+    if (shape_.scores.function) {
+      for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes)
+        store(hn::Mul(load(chances + lane), scale), rescored + lane);
+      shape_.scores.apply(rescored, ownSlopes, kPanelWidth, position, first_, head);
+    }
     for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
       Floats scores = hn::Mul(load(chances + lane), scale), factor = scale;
-      if (cap != 0) {
+      if (shape_.scores.function) {
+        scores = load(rescored + lane);
+        factor = hn::Mul(scale, load(ownSlopes + lane));
+      } else if (cap != 0) {
         scores = softCapped(scores, cap);
         const Floats unit = hn::Mul(scores, splat(1 / cap));
         factor = hn::Mul(scale, hn::NegMulAdd(unit, unit, splat(1)));
@@ -192,6 +201,8 @@ private:
       const Floats chance =
           hn::IfThenElseZero(visible, expOfNonPositive(hn::Sub(scores, splat(logSumExp))));
       store(chance, chances + lane);
+      // The slope at a hidden key may be anything.
+      factor = hn::IfThenZeroElse(hn::Eq(chance, splat(0)), factor);
       store(hn::Mul(hn::Mul(chance, factor), hn::Sub(load(slopes + lane), splat(mean))),
             slopes + lane);
     }

@@ -56,7 +56,8 @@ void runPackedAttention(const uint64_t *arguments, Workers &workers) {
                                      .cacheType = static_cast<int64_t>(DataType::F32),
                                      .window = shape.window,
                                      .scale = shape.scale,
-                                     .softCap = shape.softCap};
+                                     .softCap = shape.softCap,
+                                     .scores = shape.scores};
   workers.share(runCount * shape.kvHeads, [&](Tasks &tasks) {
     while (const auto task = tasks.next())
       attendTile(

@@ -60,8 +60,10 @@ public:
       const int64_t query = first + std::min(lane, count_ - 1);
       firstKeys_[lane] = static_cast<int32_t>(task.firstKeyOf(query));
       endKeys_[lane] = static_cast<int32_t>(task.endKeyOf(query));
-      tops_[lane] = -FLT_MAX;
-      totals_[lane] = 0;
+      // A sink is a key that has no value.
+      const float *sinks = task.arguments.scores.sinks;
+      tops_[lane] = sinks ? sinks[task.headOf(query)] : -FLT_MAX;
+      totals_[lane] = sinks ? 1 : 0;
       offsets_[lane] = task.offsetOf(query);
     }
     const Floats scale = splat(static_cast<float>(task.arguments.scale));
@@ -84,6 +86,8 @@ public:
     alignas(kCacheLine) float scores[kBlockKeys * kPanelWidth];
     Floats decays[kPanelVectors];
     score(block, keys, scores);
+    if (task_->arguments.scores.function)
+      rescore(block.first, keys, scores);
     for (int vector = 0; vector < kPanelVectors; ++vector) {
       mask(vector * kLanes, block.first, keys, scores + vector * kLanes);
       decays[vector] = weigh(vector * kLanes, keys, scores + vector * kLanes);
@@ -122,6 +126,19 @@ private:
       for (int64_t at = 0; at < headDim; ++at)
         tile.add(rows, at, scaled_ + at * kPanelWidth);
       tile.write(scores + key * kPanelWidth, kPanelWidth);
+    }
+  }
+
+  void rescore(int64_t firstKey, int64_t keys, float *scores) const {
+    const AttentionArguments &arguments = task_->arguments;
+    for (int64_t lane = 0; lane < count_; ++lane) {
+      float ofQuery[kBlockKeys];
+      for (int64_t key = 0; key < keys; ++key)
+        ofQuery[key] = scores[key * kPanelWidth + lane];
+      arguments.scores.apply(ofQuery, nullptr, keys, endKeys_[lane] - 1, firstKey,
+                             offsets_[lane] / arguments.headDim % arguments.heads);
+      for (int64_t key = 0; key < keys; ++key)
+        scores[key * kPanelWidth + lane] = ofQuery[key];
     }
   }
 

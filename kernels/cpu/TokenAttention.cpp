@@ -48,6 +48,12 @@ public:
     std::fill_n(totals_, queries, 0.0F);
   }
 
+  /// A sink is a key that has no value.
+  void addSinks(const float *sinks) {
+    std::copy_n(sinks + task_.headOf(firstQuery_), queries_, tops_);
+    std::fill_n(totals_, queries_, 1.0F);
+  }
+
   void attend(int64_t begin, int64_t end) {
     while (begin < end) {
       PageRun runs[kBlockPages];
@@ -59,8 +65,12 @@ public:
         begin += count;
         keys += count;
       }
-      for (int64_t query = 0; query < queries_; ++query)
+      for (int64_t query = 0; query < queries_; ++query) {
+        if (const ScoreArguments &scores = task_.arguments.scores; scores.function)
+          scores.apply(scores_ + query * kScoreStride, nullptr, keys, task_.endKeyOf(0) - 1,
+                       begin - keys, task_.headOf(firstQuery_ + query));
         weigh(query, keys);
+      }
       // Scoring fetched these values, and adding them up fetches the next block's keys.
       for (int64_t page = 0, key = 0; page < pages; key += runs[page++].keys) {
         const int64_t upcoming = std::min(begin + page * kPageSize, end - 1);
@@ -196,6 +206,8 @@ void attendToken(const AttentionTask &task, int64_t begin, int64_t end, float *p
     for (int64_t query = 0; query < task.run.queries; query += kMaxQueries) {
       TokenAttention<Stored> attention(task, query, std::min(kMaxQueries, task.run.queries - query),
                                        workspace);
+      if (task.arguments.scores.sinks && !partials)
+        attention.addSinks(task.arguments.scores.sinks);
       attention.attend(begin, end);
       attention.write(partials);
     }

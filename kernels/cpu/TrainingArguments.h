@@ -16,6 +16,7 @@ inline constexpr char kColumnSumKernel[] = "cpu.column_sum";
 inline constexpr char kScatterKernel[] = "cpu.scatter";
 inline constexpr char kPackedAttentionKernel[] = "cpu.packed_attention";
 inline constexpr char kAttentionGradientKernel[] = "cpu.attention_gradient";
+inline constexpr char kDeltaRuleGradientKernel[] = "cpu.delta_rule_gradient";
 inline constexpr char kHeadLossKernel[] = "cpu.head_loss";
 inline constexpr char kSquareSumKernel[] = "cpu.square_sum";
 inline constexpr char kAdamWKernel[] = "cpu.adamw";
@@ -62,6 +63,7 @@ struct ScatterArguments {
 struct PackedAttentionShape {
   int64_t rows, sequences, heads, kvHeads, headDim, window;
   double scale, softCap;
+  ScoreArguments scores;
 };
 
 struct PackedAttentionArguments {
@@ -82,6 +84,16 @@ struct AttentionGradientArguments {
   float *queryGradient, *keyGradient, *valueGradient;
   float *partials; ///< Scratch: [kMaxKeyShares - 1, rows, heads, headDim].
   PackedAttentionShape shape;
+};
+
+struct DeltaRuleGradientArguments {
+  delta::Arrays inputs;
+  const int32_t *starts;
+  float *outputGradient;
+  delta::Arrays gradients;
+  float *states; ///< Scratch: [heads, chunksBefore(rows, sequences), keyDim, strip].
+  int64_t rows, sequences;
+  delta::Shape shape;
 };
 
 inline constexpr int64_t kMaxLossChunkRows = 512;

@@ -19,7 +19,64 @@ struct AttentionShape {
   int group; ///< Query heads for each KV head.
   int headDim;
   float scale, softCap;
-  HeadColumns inputs = {}, gradients = {}; ///< For packed sequences.
+  bool sinks = false, headValues = false, rescored = false; ///< As in ScoreOptions.
+  HeadColumns inputs = {}, gradients = {};                  ///< For packed sequences.
+};
+
+/// Defined by a kernel's own source, if its scores have a function.
+__device__ void rescore(void *const *operands, float score, float query, float key, float head);
+
+/// A score as a power of 2, and its slope by the scaled matmul.
+struct Score {
+  float exponent, slope;
+};
+
+/// The positions of a score's query and key, and the query's head among all.
+struct ScorePlace {
+  int query, key, head;
+};
+
+/// A query's matmul with a key, scaled and capped, as a power of 2.
+template <AttentionShape kShape, typename T>
+LLMC_DEVICE float toExponent(float matmul) {
+  if constexpr (kShape.softCap == 0)
+    return matmul * (kShape.scale * kLog2E);
+  else
+    return tanhFor<T>(matmul * (kShape.scale / kShape.softCap)) * (kShape.softCap * kLog2E);
+}
+
+struct ScoreOperands {
+  const float *sinks, *headValues;
+
+  /// What a head's softmax starts from. A sink is a key that has no value.
+  template <AttentionShape kShape>
+  LLMC_DEVICE RunningSoftmax start(int head) const {
+    if constexpr (kShape.sinks)
+      return {sinks[head] * kLog2E, 1};
+    else
+      return {};
+  }
+
+  /// What is not used of `place` and of the result costs nothing.
+  template <AttentionShape kShape, typename T>
+  LLMC_DEVICE Score score(float matmul, ScorePlace place) const {
+    Score score{0, 1};
+    if constexpr (kShape.rescored) {
+      void *const results[] = {&score.exponent, &score.slope};
+      rescore(results, matmul * kShape.scale, place.query, place.key,
+              kShape.headValues ? headValues[place.head] : 0);
+      score.exponent *= kLog2E;
+      // The slope at a hidden key may be anything.
+      score.slope = score.exponent < -1e30F ? 0 : score.slope;
+    } else {
+      score.exponent = toExponent<kShape, T>(matmul);
+      if constexpr (kShape.softCap != 0) {
+        const float tangent = score.exponent * (kLn2 / kShape.softCap);
+        score.slope = 1 - tangent * tangent;
+      }
+    }
+    return score;
+  }
 };
 
 /// The operands of an AttentionProblem, and the sizes that need no recompiling.
@@ -28,6 +85,7 @@ struct AttentionOperands {
   const T *query, *keys, *values;
   const int *positions, *batchSlots, *starts, *blockTable;
   T *output;
+  ScoreOperands scores;
   long long pagesPerBatchSlot;
   long long window; ///< The largest int when there is none.
 
@@ -50,15 +108,6 @@ LLMC_DEVICE size_t pageOffset(int page, int kvHead) {
 template <AttentionShape kShape>
 LLMC_DEVICE size_t headOffset(int row, int kvHead, int headInGroup) {
   return ((size_t(row) * kShape.kvHeads + kvHead) * kShape.group + headInGroup) * kShape.headDim;
-}
-
-/// A query's matmul with a key, scaled and capped, as a power of 2.
-template <AttentionShape kShape, typename T>
-LLMC_DEVICE float toExponent(float matmul) {
-  if constexpr (kShape.softCap == 0)
-    return matmul * (kShape.scale * kLog2E);
-  else
-    return tanhFor<T>(matmul * (kShape.scale / kShape.softCap)) * (kShape.softCap * kLog2E);
 }
 
 } // namespace llmc

@@ -13,12 +13,19 @@
 namespace llmc {
 
 struct SplitRule {
-  int warps;        ///< In a block. Each should get a page at least.
-  int unsplitPages; ///< A context of no more pages takes one block, and so no second merge.
-  int mostSplits;   ///< Of one token.
-  int mostTokens;   ///< A sequence that brings more is left to another kernel.
-  bool decodes;     ///< Every sequence brings one token, so that sequences are rows.
+  int warps;           ///< In a block. Each should get a page at least.
+  int unsplitPages;    ///< A context of no more pages takes one block, and so no second merge.
+  int mostSplits;      ///< Of one token.
+  int mostTokens;      ///< A sequence that brings more is left to another kernel.
+  bool decodes;        ///< Every sequence brings one token, so that sequences are rows.
+  bool picked = false; ///< As in AttentionProblem. Each row counts as a sequence then too.
 };
+
+/// Where a row's position and batch slot are.
+template <SplitRule kRule, typename T>
+LLMC_DEVICE int tokenOf(const AttentionOperands<T> &operands, int row) {
+  return kRule.picked ? operands.starts[row] : row;
+}
 
 struct StepExtent {
   long long rows, sequences;
@@ -85,7 +92,7 @@ private:
 
   /// Outside decoding, the padding rows count as one more.
   LLMC_DEVICE int sequenceCount() const {
-    return static_cast<int>(kRule.decodes ? step_.rows : step_.sequences + 1);
+    return static_cast<int>(kRule.decodes || kRule.picked ? step_.rows : step_.sequences + 1);
   }
 
   /// Without tokens if it is not this kernel's.
@@ -93,13 +100,13 @@ private:
     if (index >= sequenceCount())
       return {};
     int first = index, end = index + 1;
-    if constexpr (!kRule.decodes) {
+    if constexpr (!kRule.decodes && !kRule.picked) {
       first = operands_.starts[index];
       end = index < step_.sequences ? operands_.starts[index + 1] : static_cast<int>(step_.rows);
       if (end == first || end - first > kRule.mostTokens)
         return {};
     }
-    const int last = operands_.positions[end - 1];
+    const int last = operands_.positions[tokenOf<kRule>(operands_, end - 1)];
     return {first, end - first,
             last / kPageSize - firstSeenBy(last, operands_.window) / kPageSize + 1};
   }

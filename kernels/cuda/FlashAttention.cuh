@@ -56,24 +56,25 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
   const unsigned laneOffset = opaque(Copy::laneRow() * Layout::kKeyStride + Copy::laneDim());
   const auto locate = [&](int start) { return layout.locate(min(start + warpKey, lastKey)); };
   // Slots outside firstKey..lastKey may hold NaNs, which a weight of 0 would not hide.
-  const auto fetch = [&](auto &tile, const T *heads, int place, int start) {
+  const auto fetch = [&](auto copy, auto &tile, const T *heads, int place, int start) {
     const int row = warpKey + Copy::laneRow();
     const T *source = opaque(heads + layout.offsetOf(place, warpKey) + laneOffset);
     // The inner part is the same in the whole warp, and so takes none of a lane's registers.
     const unsigned pastFirst = opaque(opaque(start + warpKey - firstKey) + Copy::laneRow());
 #pragma unroll
     for (int step = 0; step < kWarpKeys; step += Copy::kRows)
-      Copy::start(tile, row + step, source + step * Layout::kKeyStride,
-                  pastFirst + step <= lastKey - firstKey);
+      copy.start(tile, row + step, source + step * Layout::kKeyStride,
+                 pastFirst + step <= lastKey - firstKey);
     commitCopies();
   };
 
   int start = firstKey / kPageSize * kPageSize, place = locate(start);
   const auto fetchKeys = [&](int stage, int from) {
-    fetch(tiles.keys[stage], operands.keys, place, from);
+    fetch(Copy(), tiles.keys[stage], operands.keys, place, from);
   };
   const auto fetchValues = [&](int stage, int from) {
-    fetch(tiles.values[stage], operands.values, place, from);
+    fetch(HeadCopy<kShape.valueDim>(), tiles.values[stage], operands.values + Warp::firstDim(),
+          place, from);
     place = locate(from + kKeys);
   };
 #pragma unroll
@@ -85,6 +86,10 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
   fetchKeys(0, start);
   if constexpr (kShape.stages == 2)
     fetchValues(0, start);
+  if constexpr (kShape.attention.sinks)
+    warp.start(warpQuery, [&](int query) {
+      return operands.scores.template start<kShape.attention>(run.headOf(query));
+    });
 
   // The warps that multiply together also skip a step together.
   constexpr int kTeamQueries = kShape.warpgroups ? kWarpgroupRows : Tiles::kWarpQueries;
@@ -106,7 +111,11 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
     }
     typename Warp::Scores scores; // Not cleared here, which would cost spills.
     if (seesAny)
-      Warp::score(tiles, stage, warpQuery, scores);
+      Warp::score(tiles, stage, warpQuery, scores, [&](float matmul, int query, int key) {
+        const ScorePlace place = {origin + (run.first + warpQuery + query) / kGroup, start + key,
+                                  run.headOf(warpQuery + query)};
+        return operands.scores.template score<kShape.attention, T>(matmul, place).exponent;
+      });
 
     if constexpr (kShape.stages == 1) {
       awaitHeadCopies();
@@ -124,7 +133,7 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
   }
 }
 
-/// Grid: KV heads, runs of queries.
+/// Grid: KV heads, runs of queries, parts of a head.
 template <FlashAttentionShape kShape, typename T>
 LLMC_DEVICE void flashAttention(const FlashAttentionArguments<T> &arguments) {
   using Tiles = FlashTiles<kShape, T>;

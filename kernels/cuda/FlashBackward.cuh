@@ -197,9 +197,17 @@ private:
     awaitHeads<kWantsScored>(weights);
     Scores slopes;
     forEachScore(stage, [&](int m, int n, int index, const QuerySummary &summary) {
-      const float exponent = toExponent<kAttention, T>(weights[m][n][index]);
-      weights[m][n][index] = fastExp2(exponent - summary.logTotal);
-      slopes[m][n][index] = capSlope<kAttention>(exponent);
+      const int owned = own_.first + warpHead_ + laneRowOf(m, index / 2);
+      const int met = first + laneColumnOf(n, index), query = kOwnsQueries ? owned : met;
+      const ScorePlace place = {query / kGroup, kOwnsQueries ? met : owned,
+                                own_.kvHead * kGroup + query % kGroup};
+      const Score score =
+          arguments_.scores.template score<kAttention, T>(weights[m][n][index], place);
+      // A model's function may give anything for a pair that does not exist or is not seen.
+      const bool isWild = kAttention.rescored &&
+                          (place.query >= own_.tokens || unsigned(distance(owned, met)) >= reach_);
+      weights[m][n][index] = isWild ? 0 : fastExp2(score.exponent - summary.logTotal);
+      slopes[m][n][index] = isWild ? 0 : score.slope;
     });
     if (nearest < 0 || farthest >= reach_)
       forEachSum(weights, [&](float &weight, int row, int column) {

@@ -13,15 +13,16 @@ struct FlashAttentionShape {
   int queryTiles; ///< Of 16 queries, in a warp.
   int keys;       ///< In a step of the main loop.
   int stages;     ///< The steps whose keys and values have room: 1 or 2.
+  int valueDim;   ///< A block computes this many of a head's dimensions.
 };
 
 template <FlashAttentionShape kShape, typename T>
 struct FlashTiles {
   static constexpr int kWarpQueries = kShape.queryTiles * 16;
   static constexpr int kQueries = kShape.warps * kWarpQueries;
-  using Keys = HeadTile<kShape.warpgroups, T, kShape.keys, kShape.attention.headDim>;
   HeadTile<kShape.warpgroups, T, kQueries, kShape.attention.headDim> queries;
-  Keys keys[kShape.stages], values[kShape.stages];
+  HeadTile<kShape.warpgroups, T, kShape.keys, kShape.attention.headDim> keys[kShape.stages];
+  HeadTile<kShape.warpgroups, T, kShape.keys, kShape.valueDim> values[kShape.stages];
 };
 
 /// A warp's queries and their results so far. A lane works on two queries of each tile.
@@ -33,13 +34,33 @@ class FlashWarp {
 public:
   using Scores = float[kQueryTiles][kKeyTiles][4];
 
-  /// `firstQuery` is the warp's, among the block's.
-  LLMC_DEVICE static void score(const Tiles &tiles, int stage, int firstQuery, Scores &scores) {
+  /// The first of the dimensions that this block computes.
+  LLMC_DEVICE static int firstDim() {
+    return kShape.valueDim == kShape.attention.headDim ? 0 : blockIdx.z * kShape.valueDim;
+  }
+
+  /// `startOf(query)` gives what the softmax of one of the block's queries starts from.
+  template <typename Start>
+  LLMC_DEVICE void start(int firstQuery, Start startOf) {
+#pragma unroll
+    for (int m = 0; m < kQueryTiles; ++m)
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        softmax_[m][half] = startOf(firstQuery + laneRowOf(m, half));
+        softmax_[m][half].total *= indexInQuad() == 0;
+      }
+  }
+
+  /// `firstQuery` is the warp's, among the block's. `exponentAt(matmul, query, key)` counts from
+  /// it.
+  template <typename Exponent>
+  LLMC_DEVICE static void score(const Tiles &tiles, int stage, int firstQuery, Scores &scores,
+                                Exponent exponentAt) {
     multiplyHeads(scores, tiles.queries, firstQuery, tiles.keys[stage]);
     awaitHeads(scores);
     if constexpr (!kScalesLate)
       forEachSum(scores,
-                 [](float &score, int, int) { score = toExponent<kShape.attention, T>(score); });
+                 [&](float &score, int query, int key) { score = exponentAt(score, query, key); });
   }
 
   LLMC_DEVICE void addValues(const Tiles &tiles, int stage, Scores &scores) {
@@ -69,9 +90,8 @@ public:
       }
     __syncthreads(); // The queries' tile is now free.
     const int first = uniformWarpIndex() * Tiles::kWarpQueries;
-    storeHeads<T, kShape.attention.headDim>(results_, swizzledShared<Tiles>().queries, first,
-                                            count - first,
-                                            [&](int query) { return headOf(first + query); });
+    storeHeads<T, kShape.valueDim>(results_, swizzledShared<Tiles>().queries, first, count - first,
+                                   [&](int query) { return headOf(first + query) + firstDim(); });
   }
 
   /// After that, the natural logarithms of their softmaxes' denominators, to `placeOf(query)`.
@@ -84,17 +104,17 @@ public:
       for (int half = 0; half < 2; ++half) {
         const auto [peak, total] = softmax_[m][half];
         const int query = first + laneRowOf(m, half);
-        if (query < count && indexInQuad() == 0)
+        if (query < count && indexInQuad() == 0 && firstDim() == 0)
           *placeOf(query) = total == 0 ? 0 : (peak + __log2f(total)) * kLn2;
       }
   }
 
 private:
-  static constexpr int kDimTiles = roundUp(kShape.attention.headDim, 16) / 8;
+  static constexpr int kDimTiles = roundUp(kShape.valueDim, 16) / 8;
   /// A positive factor keeps the scores' order, so it can wait for the multiply-add that takes off
   /// their peak. That makes single warps spill.
-  static constexpr bool kScalesLate =
-      kShape.warpgroups && kShape.attention.softCap == 0 && kShape.attention.scale > 0;
+  static constexpr bool kScalesLate = kShape.warpgroups && kShape.attention.softCap == 0 &&
+                                      !kShape.attention.rescored && kShape.attention.scale > 0;
 
   LLMC_DEVICE static float exponentOf(float score) {
     return kScalesLate ? toExponent<kShape.attention, T>(score) : score;

@@ -42,6 +42,9 @@ struct HeadRun {
            inSequence % kGroup;
   }
 
+  /// Its number among all of its token's heads.
+  LLMC_DEVICE int headOf(int head) const { return kvHead * kGroup + (first + head) % kGroup; }
+
   /// The elements in a row of an array whose HeadColumns give `rowWidth`.
   static constexpr int strideOf(int rowWidth) {
     return rowWidth ? rowWidth : kShape.kvHeads * kGroup * kShape.headDim;

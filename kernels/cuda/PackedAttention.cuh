@@ -25,6 +25,7 @@ struct PackedAttentionArguments {
   float *logSumExp;
   const T *outputGradient;
   T *queryGradient, *keyGradient, *valueGradient;
+  ScoreOperands scores;
   QuerySummary *summaries; ///< [rows, heads], written with the queries' gradient.
   float *parts;            ///< [parts, keys or values, rows, kvHeads, headDim] of their gradients.
   long long rows, sequences;
@@ -45,22 +46,5 @@ struct PackedAttentionArguments {
     return moved;
   }
 };
-
-/// The slope of the soft cap at a score. `exponent` is toExponent's.
-template <AttentionShape kShape>
-LLMC_DEVICE float capSlope(float exponent) {
-  if constexpr (kShape.softCap == 0) {
-    return 1;
-  } else {
-    const float tangent = exponent * (kLn2 / kShape.softCap);
-    return 1 - tangent * tangent;
-  }
-}
-
-/// The gradient of a scaled score, before its soft cap.
-template <AttentionShape kShape>
-LLMC_DEVICE float scoreGradient(float exponent, float weight, float weightGradient, float delta) {
-  return weight * (weightGradient - delta) * capSlope<kShape>(exponent);
-}
 
 } // namespace llmc

@@ -19,7 +19,7 @@ struct PackedLayout {
   }
 };
 
-/// Grid: KV heads, runs of queries.
+/// Grid: KV heads, runs of queries, parts of a head.
 template <FlashAttentionShape kShape, typename T>
 LLMC_DEVICE void packedFlashAttention(const PackedAttentionArguments<T> &given) {
   using Tiles = FlashTiles<kShape, T>;

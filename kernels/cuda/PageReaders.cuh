@@ -1,7 +1,7 @@
 // Two ways for a warp to attend to pages of the cache on behalf of kHeads query heads. Each has
 //   loadQuery(query, heads)   of the kHeads, only the first `heads` exist;
 //   fetch(page)               starts to load a page, and needs no query yet;
-//   attend()                  adds the page last fetched;
+//   attend(exponentAt)        adds the page last fetched, by exponentAt(matmul, head, slot);
 //   save(partials)            writes kHeads results.
 // Slots that the token does not see may hold anything, and 0 * NaN is NaN. So a reader loads one
 // that it does see in their place, and gives that no weight.
@@ -67,7 +67,8 @@ public:
         values_[index][span] = load(page.values, slotOf(index), valueDim(0), valueDim(span));
   }
 
-  LLMC_DEVICE void attend() {
+  template <typename Exponent>
+  LLMC_DEVICE void attend(Exponent exponentAt) {
     // Heads fill only half of A's rows. So the upper half holds the first four of a lane's eight
     // dimensions, the lower half holds the rest, and each meets its own part of the key.
     float upper[2][4] = {}, lower[2][4] = {};
@@ -85,7 +86,7 @@ public:
     for (int index = 0; index < 4; ++index) {
       const bool seen = first_ <= slotOf(index) && slotOf(index) <= last_;
       const float matmul = upper[index / 2][index % 2] + lower[index / 2][2 + index % 2];
-      exponents[index] = seen ? toExponent<kShape, T>(matmul) : -infinity();
+      exponents[index] = seen ? exponentAt(matmul, quadIndex(), slotOf(index)) : -infinity();
       highest = fmaxf(highest, exponents[index]);
     }
     const float factor = softmax_.raise(warpReduce<Max, kQuadSize>(highest));
@@ -163,7 +164,8 @@ public:
 
   LLMC_DEVICE void fetch(const Page<T> &page) { page_ = page; }
 
-  LLMC_DEVICE void attend() {
+  template <typename Exponent>
+  LLMC_DEVICE void attend(Exponent exponentAt) {
     const auto [keys, values, first, last] = page_;
 #pragma unroll 1
     for (int start = first; start <= last; start += kSlots) {
@@ -175,7 +177,8 @@ public:
       }
 #pragma unroll
       for (int head = 0; head < kHeads; ++head)
-        addSlots(head, key, value, last - start + 1);
+        addSlots(head, key, value, last - start + 1,
+                 [&](float matmul, int slot) { return exponentAt(matmul, head, start + slot); });
     }
   }
 
@@ -204,7 +207,9 @@ private:
       pieces[piece] = dimOf(piece) < kHeadDim ? toFloat(head[dimOf(piece)]) : 0;
   }
 
-  LLMC_DEVICE void addSlots(int head, const Slots &key, const Slots &value, int seenSlots) {
+  template <typename Exponent>
+  LLMC_DEVICE void addSlots(int head, const Slots &key, const Slots &value, int seenSlots,
+                            Exponent exponentAt) {
     float matmuls[kSlots] = {};
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot)
@@ -213,7 +218,7 @@ private:
         matmuls[slot] += query_[head][piece] * key[slot][piece];
     const float matmul = warpSumEach(matmuls);
     const float exponent =
-        laneIndex() % kSlots < seenSlots ? toExponent<kShape, T>(matmul) : -infinity();
+        laneIndex() % kSlots < seenSlots ? exponentAt(matmul, laneIndex() % kSlots) : -infinity();
 
     const float factor = softmax_[head].raise(warpReduce<Max, kSlots>(exponent));
 #pragma unroll

@@ -61,12 +61,14 @@ template <AttentionShape kShape, int kGroup>
 struct WarpHead {
   size_t index = size_t(blockIdx.x) * (blockDim.x / kWarpSize) + warpIndex();
   int row = index / (kShape.kvHeads * kGroup);
+  int head = index % (kShape.kvHeads * kGroup);
   int kvHead = index / kGroup % kShape.kvHeads;
   size_t dense = offsetOfHead<kShape, kGroup>(index);
   size_t inInputs = offsetOfHead<kShape, kGroup>(index, kShape.inputs.rowWidth);
   size_t inGradients = offsetOfHead<kShape, kGroup>(index, kShape.gradients.rowWidth);
 
-  /// Calls `visit(key, value)` for each that a query sees, which for padding is none.
+  /// Calls `visit(key, value, their ScorePlace)` for each that a query sees, which for padding is
+  /// none.
   template <typename T, typename Visit>
   LLMC_DEVICE void forEachKey(const PackedAttentionArguments<T> &arguments, Visit visit) const {
     using Head = LaneHead<kShape.headDim>;
@@ -77,7 +79,8 @@ struct WarpHead {
     for (int seen = row - position + firstSeenBy(position, arguments.window); seen <= row; ++seen) {
       const size_t key =
           offsetOfHead<kShape, 1>(size_t(seen) * kShape.kvHeads + kvHead, kShape.inputs.rowWidth);
-      visit(Head::load(arguments.keys + key), Head::load(arguments.values + key));
+      visit(Head::load(arguments.keys + key), Head::load(arguments.values + key),
+            ScorePlace{position, seen - row + position, head});
     }
   }
 };
@@ -93,14 +96,15 @@ LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &given) {
     return;
 
   const Head query = Head::load(arguments.query + own.inInputs);
-  RunningSoftmax softmax;
+  RunningSoftmax softmax = arguments.scores.template start<kShape>(own.head);
   Head result;
-  own.forEachKey(arguments, [&](const Head &key, const Head &value) {
-    const float exponent = toExponent<kShape, T>(query.dot(key));
+  own.forEachKey(arguments, [&](const Head &key, const Head &value, ScorePlace place) {
+    const float exponent =
+        arguments.scores.template score<kShape, T>(query.dot(key), place).exponent;
     const float kept = softmax.raise(exponent);
     result.add(softmax.weigh(exponent), value, kept);
   });
-  const bool padding = softmax.total == 0;
+  const bool padding = own.row >= arguments.firstPaddingRow();
   result.store(arguments.output + own.dense, padding ? 0 : 1 / softmax.total);
   if (laneIndex() == 0)
     arguments.logSumExp[own.index] = padding ? 0 : (softmax.peak + log2f(softmax.total)) * kLn2;
@@ -122,11 +126,10 @@ LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &given) {
   if (laneIndex() == 0)
     arguments.summaries[own.index] = summary;
   Head gradient;
-  own.forEachKey(arguments, [&](const Head &key, const Head &value) {
-    const float exponent = toExponent<kShape, T>(query.dot(key));
-    const float weight = fastExp2(exponent - summary.logTotal);
-    gradient.add(scoreGradient<kShape>(exponent, weight, outputGradient.dot(value), summary.delta),
-                 key);
+  own.forEachKey(arguments, [&](const Head &key, const Head &value, ScorePlace place) {
+    const Score score = arguments.scores.template score<kShape, T>(query.dot(key), place);
+    const float weight = fastExp2(score.exponent - summary.logTotal);
+    gradient.add(weight * (outputGradient.dot(value) - summary.delta) * score.slope, key);
   });
   gradient.store(arguments.queryGradient + own.inGradients, kShape.scale);
 }
@@ -154,11 +157,12 @@ LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &given)
           arguments.query + offsetOfHead<kShape, kShape.group>(index, kShape.inputs.rowWidth));
       const Head outputGradient = Head::load(arguments.outputGradient + index * kShape.headDim);
       const QuerySummary summary = arguments.summaries[index];
-      const float exponent = toExponent<kShape, T>(query.dot(key));
-      const float weight = fastExp2(exponent - summary.logTotal);
+      const Score score = arguments.scores.template score<kShape, T>(
+          query.dot(key), {arguments.positions[row], arguments.positions[own.row],
+                           own.kvHead * kShape.group + inGroup});
+      const float weight = fastExp2(score.exponent - summary.logTotal);
       valueGradient.add(weight, outputGradient);
-      keyGradient.add(
-          scoreGradient<kShape>(exponent, weight, outputGradient.dot(value), summary.delta), query);
+      keyGradient.add(weight * (outputGradient.dot(value) - summary.delta) * score.slope, query);
     }
   }
   keyGradient.store(arguments.keyGradient + own.inGradients, kShape.scale);

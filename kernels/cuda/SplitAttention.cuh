@@ -68,23 +68,33 @@ struct MergedQuad {
   }
 };
 
-/// Merges `count` results of each of a block's heads into `merged`, or if that is null into
-/// `output`.
+/// Where a block's heads end up.
+template <typename T>
+struct HeadOutputs {
+  T *output;
+  ScoreOperands scores;
+  int firstHead; ///< Among all of the token's.
+};
+
+/// Merges `count` results of each of a block's heads into `merged`, or if that is null with their
+/// sinks into the output.
 template <SplitAttentionShape kShape, typename Partial, typename T>
 LLMC_DEVICE void mergePartials(const Partial *partials, int count, int heads, Partial *merged,
-                               T *output) {
+                               const HeadOutputs<T> &to) {
   constexpr int kHeadDim = kShape.attention.headDim, kQuads = ceilDiv(kHeadDim, 4);
 #pragma unroll 1
   for (int quad = threadIndex(); quad < heads * kQuads; quad += kShape.rule.warps * kWarpSize) {
     const int head = quad / kQuads, dim = quad % kQuads * 4;
     MergedQuad sum;
+    if (kShape.attention.sinks && !merged)
+      sum.softmax = to.scores.template start<kShape.attention>(to.firstHead + head);
 #pragma unroll 8
     for (int index = 0; index < count; ++index)
       sum.absorb(partials[index * kShape.heads + head], dim);
     if (merged)
       sum.save(merged[head], dim);
     else
-      sum.finish<kHeadDim>(output + head * kHeadDim, dim);
+      sum.finish<kHeadDim>(to.output + head * kHeadDim, dim);
   }
 }
 
@@ -92,9 +102,10 @@ LLMC_DEVICE void mergePartials(const Partial *partials, int count, int heads, Pa
 template <SplitAttentionShape kShape, typename Reader, typename T>
 LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &operands,
                                const ContextSplit &split, int batchSlot, int kvHead, const T *query,
-                               int heads) {
+                               int firstHead, int heads) {
   constexpr int kHeadDim = kShape.attention.headDim, kWarps = kShape.rule.warps;
-  const int last = operands.positions[split.row], first = firstSeenBy(last, operands.window);
+  const int last = operands.positions[tokenOf<kShape.rule>(operands, split.row)],
+            first = firstSeenBy(last, operands.window);
   const int firstPage = first / kPageSize, lastPage = last / kPageSize;
   const int *pages = operands.pagesOf(batchSlot);
   const int stride = split.count * kWarps;
@@ -132,7 +143,10 @@ LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &opera
   // Fetching at the loop's end keeps ptxas from holding the values back until the keys are used.
 #pragma unroll 1
   while (index <= lastPage) {
-    reader.attend();
+    reader.attend([&](float matmul, int head, int slot) {
+      const ScorePlace place = {last, index * kPageSize + slot, firstHead + min(head, heads - 1)};
+      return operands.scores.template score<kShape.attention, T>(matmul, place).exponent;
+    });
     index += stride;
     fetch();
   }
@@ -152,19 +166,20 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
             firstHead = blockIdx.x % kBlocksPerGroup * kHeads;
   const int heads = min(kHeads, kAttention.group - firstHead);
   const size_t headsStart = headOffset<kAttention>(split.row, kvHead, firstHead);
-  T *output = operands.output + headsStart;
-  const int batchSlot = operands.batchSlots[split.row];
+  const HeadOutputs<T> outputs = {operands.output + headsStart, operands.scores,
+                                  kvHead * kAttention.group + firstHead};
+  const int batchSlot = operands.batchSlots[tokenOf<kShape.rule>(operands, split.row)];
   if (batchSlot < 0) {
     waitForEarlierKernels();
 #pragma unroll 1
     for (int index = threadIndex(); index < heads * kAttention.headDim; index += kWarps * kWarpSize)
-      output[index] = T{};
+      outputs.output[index] = T{};
     return;
   }
 
   Reader<kAttention, kHeads, T> reader;
   attendToPages<kShape>(reader, operands, split, batchSlot, kvHead, operands.query + headsStart,
-                        heads);
+                        outputs.firstHead, heads);
   __shared__ Partial byWarp[kWarps * kHeads];
   reader.save(byWarp + warpIndex() * kHeads);
   __syncthreads();
@@ -173,7 +188,7 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
   Partial *bySplit = static_cast<Partial *>(arguments.partials) +
                      (size_t(2) * blockIdx.x * budget + split.firstSlot) * kHeads;
   mergePartials<kShape>(byWarp, kWarps, heads,
-                        split.count > 1 ? bySplit + split.index * kHeads : nullptr, output);
+                        split.count > 1 ? bySplit + split.index * kHeads : nullptr, outputs);
   if (split.count == 1)
     return;
 
@@ -187,9 +202,9 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
   if (!arrivesLast(arrivals + first, members))
     return;
   mergePartials<kShape>(bySplit + first * kHeads, members, heads,
-                        teams > 1 ? byTeam + team * kHeads : nullptr, output);
+                        teams > 1 ? byTeam + team * kHeads : nullptr, outputs);
   if (teams > 1 && arrivesLast(arrivals + 1, teams))
-    mergePartials<kShape>(byTeam, teams, heads, static_cast<Partial *>(nullptr), output);
+    mergePartials<kShape>(byTeam, teams, heads, static_cast<Partial *>(nullptr), outputs);
 }
 
 /// Grid: blocks of heads, splits. With too few of the latter, a block takes several in turn.

@@ -69,6 +69,20 @@ struct MatmulProblem {
   DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
 
+/// What attention does to its scores besides scaling and capping them.
+///
+/// `code` is emitted from the IR. It sees a scaled score, the positions of its query and its key,
+/// and the head's value, or 0. It gives the new score and, in a backward pass, its slope. It may be
+/// called for keys that are not seen. CUDA: C++ that defines
+///   __device__ __forceinline__ void rescore(void *const *operands, float score, float query,
+///                                           float key, float head)
+/// in namespace llmc, and stores the two through `operands`. CPU: the name of a cpu::ScoreFunction.
+struct ScoreOptions {
+  bool sinks = false;      ///< kSinks, [heads] f32, has a logit that joins each head's softmax.
+  bool headValues = false; ///< kHeadValues, [heads] f32, has the values for `code`.
+  std::string code;        ///< May be empty.
+};
+
 /// Causal attention over a paged cache that already holds this step's keys and values.
 /// Entries past a token's position hold stale or unwritten data, and must not be read.
 /// No kernel writes positions, batch slots, starts or the block table, so they may be read before a
@@ -83,6 +97,8 @@ struct AttentionProblem {
     kStarts,     ///< [sequences + 1] i32: each sequence's first row. Padding sequences are empty.
     kBlockTable, ///< [batch slots, pagesPerBatchSlot] i32 page numbers.
     kOutput,     ///< Like kQuery.
+    kSinks,      ///< This and the next are there only if `scores` says so.
+    kHeadValues,
   };
   int64_t maxRows = 1, maxSequences = 1, maxContext = 1, pagesPerBatchSlot = 1;
   int64_t heads = 0, kvHeads = 0;
@@ -92,8 +108,39 @@ struct AttentionProblem {
   float softCap = 0;  ///< Scaled scores become softCap * tanh(score / softCap); 0 is off.
   int64_t window = 0; ///< Positions that a token sees, its own included; 0 is all.
   Tuning tuning;
+  ScoreOptions scores;
+  /// The queries are those of some of the step's tokens. kStarts then has each one's row in
+  /// kPositions and kBatchSlots.
+  bool picked = false;
 };
-inline constexpr int64_t kMaxHeadDim = 512;
+inline constexpr int64_t kMaxHeadDim = 576;
+
+struct DeltaRuleShape {
+  int64_t maxRows = 1, maxSequences = 1;
+  int64_t keyHeads = 0, valueHeads = 0;
+  int64_t keyDim = 0, valueDim = 0; ///< Any sizes from 1 to kMaxDeltaRuleDim.
+  /// The model's. All operands are f32, but if this is bf16 a matmul's factors may be rounded to
+  /// it.
+  DataType type = DataType::F32;
+};
+inline constexpr int64_t kMaxDeltaRuleDim = 256;
+
+/// The gated delta rule, from the state on one page to that on another.
+struct DeltaRuleProblem {
+  enum Operand {
+    kQuery,         ///< [rows, keyHeads, keyDim].
+    kKey,           ///< Like kQuery.
+    kValue,         ///< [rows, valueHeads, valueDim].
+    kLogDecay,      ///< [rows, valueHeads].
+    kBeta,          ///< Like kLogDecay.
+    kStarts,        ///< [sequences + 1] i32. Padding sequences are empty, and come last.
+    kState,         ///< [pages, valueHeads, keyDim, valueDim].
+    kPreviousPages, ///< [rows] i32: what the row's sequence starts from. These are not written.
+    kNextPages,     ///< [sequences] i32: where its state goes.
+    kOutput,        ///< Like kValue.
+  };
+  DeltaRuleShape shape;
+};
 
 /// Picks each sequence's next token, or its beam candidates. Rows are sequences.
 struct SamplingProblem {
@@ -162,6 +209,7 @@ public:
   virtual RoutinePlan plan(const MatmulProblem &problem) const = 0;
   virtual RoutinePlan plan(const GroupedMatmulProblem &problem) const = 0;
   virtual RoutinePlan plan(const AttentionProblem &problem) const = 0;
+  virtual RoutinePlan plan(const DeltaRuleProblem &problem) const = 0;
   virtual RoutinePlan plan(const SamplingProblem &problem) const = 0;
   virtual RoutinePlan plan(const RoutingProblem &problem) const = 0;
 };

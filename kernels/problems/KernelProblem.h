@@ -21,7 +21,7 @@ using KernelProblem =
                  RoutingProblem, Transposed<MatmulProblem>, Transposed<GroupedMatmulProblem>,
                  OuterProductProblem, GroupedOuterProductProblem, ColumnSumProblem, ScatterProblem,
                  PackedAttentionProblem, HeadLossProblem, SquareSumProblem, AdamWProblem,
-                 CollectiveProblem, SquareSumExchange>;
+                 CollectiveProblem, SquareSumExchange, DeltaRuleProblem, PackedDeltaRuleProblem>;
 
 /// Its kind, then the fields that the CPU's library reads and that are not at their defaults, as in
 /// "matmul n=576 k=1536 weight=bf16 norm=rms epsilon=1e-05". So a new field, whose default is the

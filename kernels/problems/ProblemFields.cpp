@@ -29,7 +29,9 @@ constexpr std::array<std::string_view, std::variant_size_v<KernelProblem>> kKind
     "square_sum",
     "adamw",
     "collective",
-    "square_sum_exchange"};
+    "square_sum_exchange",
+    "delta_rule",
+    "packed_delta_rule"};
 
 struct Range {
   int64_t least = 0, most = kUnbounded;
@@ -90,15 +92,33 @@ void visitAttentionFields(auto &problem, auto &&field) {
   field("scale", problem.scale);
   field("soft_cap", problem.softCap);
   field("window", problem.window, Range{0, kAxis.most});
+  field("sinks", problem.scores.sinks);
+  field("head_values", problem.scores.headValues);
+  field("score_function", problem.scores.code);
 }
 
 void visitFields(AttentionProblem &problem, auto &&field) {
   visitAttentionFields(problem, field);
   field("cache", problem.cacheType);
+  field("picked", problem.picked);
 }
 
 void visitFields(PackedAttentionProblem &problem, auto &&field) {
   visitAttentionFields(problem, field);
+  field("backward", problem.backward);
+}
+
+void visitFields(DeltaRuleShape &shape, auto &&field) {
+  field("key_heads", shape.keyHeads, Range{1, 1 << 16});
+  field("value_heads", shape.valueHeads, Range{1, 1 << 16});
+  field("key_dim", shape.keyDim, Range{1, kMaxDeltaRuleDim});
+  field("value_dim", shape.valueDim, Range{1, kMaxDeltaRuleDim});
+}
+
+void visitFields(DeltaRuleProblem &problem, auto &&field) { visitFields(problem.shape, field); }
+
+void visitFields(PackedDeltaRuleProblem &problem, auto &&field) {
+  visitFields(problem.shape, field);
   field("backward", problem.backward);
 }
 
@@ -136,6 +156,7 @@ void visitFields(ColumnSumProblem &problem, auto &&field) {
 void visitFields(ScatterProblem &problem, auto &&field) {
   field("table_rows", problem.tableRows, kAxis);
   field("width", problem.width, kAxis);
+  field("ids_per_row", problem.idsPerRow, kAxis);
   field("accumulate", problem.accumulate);
 }
 
@@ -218,6 +239,12 @@ bool complete(Problem &problem, const SymbolValues &limits) {
     problem.maxSequences = limits.sequences;
     problem.maxContext = limits.context;
     return problem.heads % problem.kvHeads == 0;
+  } else if constexpr (requires { problem.shape; }) {
+    DeltaRuleShape &shape = problem.shape;
+    shape.maxRows = limits.rows;
+    shape.maxSequences = limits.sequences;
+    return std::is_same_v<Problem, DeltaRuleProblem> ? shape.valueHeads % shape.keyHeads == 0
+                                                     : shape.valueHeads == shape.keyHeads;
   } else if constexpr (std::is_same_v<Problem, Transposed<MatmulProblem>>) {
     return complete(problem.problem, limits) && problem.problem.norm == NormKind::None;
   } else if constexpr (requires { problem.problem; }) {

@@ -55,6 +55,7 @@ struct ScatterProblem {
   };
   int64_t maxRows = 1, tableRows = 0, width = 0;
   bool accumulate = false;
+  int64_t idsPerRow = 1; ///< kGradient and kIds have this many times the rows.
 };
 
 /// Causal attention over whole packed sequences, with no cache. Scores never exist in memory.
@@ -73,6 +74,8 @@ struct PackedAttentionProblem {
     kQueryGradient,  ///< Out: like kQuery.
     kKeyGradient,    ///< Out: like kKey.
     kValueGradient,  ///< Out: like kKey.
+    kSinks,          ///< In either pass, this and the next are there only if `scores` says so.
+    kHeadValues,
   };
   /// Where the query, the key and the value start when all are columns of one array, which their
   /// three operands then name. All four are multiples of 8.
@@ -87,6 +90,18 @@ struct PackedAttentionProblem {
   float scale = 1, softCap = 0;
   int64_t window = 0;
   Columns inputs, gradients; ///< Only the CUDA library takes these.
+  ScoreOptions scores;
+};
+
+/// The gated delta rule over whole packed sequences. Padding rows get zeros in every output.
+struct PackedDeltaRuleProblem {
+  /// The first six are DeltaRuleProblem's.
+  enum Operand {
+    kOutput = DeltaRuleProblem::kStarts + 1, ///< The backward pass reads its gradient here.
+    kFirstGradient, ///< Out, in the backward pass: those of the five inputs, in their order.
+  };
+  DeltaRuleShape shape; ///< With as many key heads as value heads.
+  bool backward = false;
 };
 
 /// The head's matmul and the cross-entropy in one, a chunk of rows at a time, so that scratch
@@ -148,6 +163,7 @@ public:
   virtual RoutinePlan plan(const ColumnSumProblem &problem) const = 0;
   virtual RoutinePlan plan(const ScatterProblem &problem) const = 0;
   virtual RoutinePlan plan(const PackedAttentionProblem &problem) const = 0;
+  virtual RoutinePlan plan(const PackedDeltaRuleProblem &problem) const = 0;
   virtual RoutinePlan plan(const HeadLossProblem &problem) const = 0;
   virtual RoutinePlan plan(const SquareSumProblem &problem) const = 0;
   virtual RoutinePlan plan(const AdamWProblem &problem) const = 0;

@@ -87,8 +87,8 @@ Activation readActivation(Config &config, std::string_view key, Activation fallb
   return fallback;
 }
 
-void readAttentionBias(Config &config, Decoder &decoder) {
-  const bool bias = config.flag("attention_bias", false);
+void readAttentionBias(Config &config, Decoder &decoder, bool fallback) {
+  const bool bias = config.flag("attention_bias", fallback);
   for (Layer &layer : decoder.layers) {
     for (Projection &input : layer.attention.inputs)
       input.bias = bias;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "models/Rope.h"
-#include "models/graph/Blocks.h"
+#include "models/graph/GroupedRouter.h"
 
 namespace llmc::models {
 
@@ -13,6 +13,11 @@ Decoder readMixtral(Config &config);
 Decoder readQwen2(Config &config);
 Decoder readQwen3(Config &config);
 Decoder readQwen3Moe(Config &config);
+Decoder readQwen3Next(Config &config);
+Decoder readQwen35(Config &config);
+Decoder readQwen35Moe(Config &config);
+Decoder readDeepseekV3(Config &config);
+Decoder readGptOss(Config &config);
 Decoder readGemma(Config &config);
 Decoder readGemma2(Config &config);
 Decoder readGemma3(Config &config);
@@ -47,7 +52,7 @@ Decoder readLlamaLike(Config &config, const Defaults &defaults);
 Activation readActivation(Config &config, std::string_view key, Activation fallback);
 
 /// attention_bias: on the query, key, value and output projections.
-void readAttentionBias(Config &config, Decoder &decoder);
+void readAttentionBias(Config &config, Decoder &decoder, bool fallback = false);
 
 void readMlpBias(Config &config, Decoder &decoder);
 
@@ -64,6 +69,18 @@ void readRopeByWindow(Config &config, Decoder &decoder, ThetaOfLayers full, Thet
 
 /// The number of experts and num_experts_per_tok.
 Experts readExperts(Config &config, int64_t defaultCount, int64_t defaultChosen);
+
+struct DeepseekDefaults {
+  int64_t count, width, denseLayers;
+  GroupedRouter router;
+};
+using AttentionBlock = std::function<Value(Builder &, const Attention &, const Value &input)>;
+/// Routed and shared experts in all but the first layers, and `attention` in all.
+void readDeepseekExperts(Config &config, Decoder &decoder, const DeepseekDefaults &defaults,
+                         const AttentionBlock &attention);
+
+/// The layers that decoder_sparse_step and mlp_only_layers give experts. An expert has `width`.
+void readQwenExpertLayers(Config &config, Decoder &decoder, Experts experts, int64_t width);
 
 /// sliding_window, if use_sliding_window is set.
 std::optional<int64_t> readQwenWindow(Config &config);

@@ -4,6 +4,20 @@
 
 namespace llmc::models {
 
+void readQwenExpertLayers(Config &config, Decoder &decoder, Experts experts, int64_t width) {
+  experts.router = "mlp.gate";
+  experts.list = "mlp.experts";
+  const int64_t step = config.size("decoder_sparse_step", 1, kMaxLayers);
+  const std::vector<int64_t> dense = config.indices("mlp_only_layers", kMaxLayers);
+  for (int64_t index = 0; index < std::ssize(decoder.layers); ++index) {
+    Layer &layer = decoder.layers[index];
+    if ((index + 1) % step || std::ranges::count(dense, index))
+      continue;
+    layer.experts = experts;
+    layer.mlp = {width, layer.mlp.activation, Projection{"gate_proj"}, {"up_proj"}, {"down_proj"}};
+  }
+}
+
 Decoder readQwen3Moe(Config &config) {
   Decoder decoder = readLlamaLike(config, {.vocabulary = 151936,
                                            .hidden = 2048,
@@ -19,23 +33,10 @@ Decoder readQwen3Moe(Config &config) {
 
   Experts experts = readExperts(config, 128, 8);
   experts.renormalize = config.flag("norm_topk_prob", false);
-  experts.router = "mlp.gate";
-  experts.list = "mlp.experts";
-  const int64_t width = config.size("moe_intermediate_size", 768, kMaxMlpWidth);
-  const int64_t step = config.size("decoder_sparse_step", 1, kMaxLayers);
-  const std::vector<int64_t> dense = config.indices("mlp_only_layers", kMaxLayers);
-
-  for (int64_t index = 0; index < std::ssize(decoder.layers); ++index) {
-    Layer &layer = decoder.layers[index];
+  readQwenExpertLayers(config, decoder, experts,
+                       config.size("moe_intermediate_size", 768, kMaxMlpWidth));
+  for (Layer &layer : decoder.layers)
     layer.attention.window = window;
-    if ((index + 1) % step || std::ranges::count(dense, index))
-      continue;
-    layer.experts = experts;
-    layer.mlp.width = width;
-    layer.mlp.gate = {"gate_proj"};
-    layer.mlp.up = {"up_proj"};
-    layer.mlp.down = {"down_proj"};
-  }
   return decoder;
 }
 

@@ -45,7 +45,8 @@ Value rotate(Builder &builder, const Attention &attention, const char *name, con
   if (!attention.rope)
     return heads;
   const auto [cos, sin] = builder.angles(*attention.rope);
-  return builder.apply("transformer.rope", name, {heads, cos, sin});
+  return builder.apply("transformer.rope", name, {heads, cos, sin},
+                       {{"interleaved", attention.rope->interleaved}});
 }
 
 Heads prepareHeads(Builder &builder, const Attention &attention, const Heads &joined) {
@@ -58,17 +59,26 @@ Heads prepareHeads(Builder &builder, const Attention &attention, const Heads &jo
           rotate(builder, attention, "key_rotated", heads.key), heads.value};
 }
 
-Value attend(Builder &builder, const Attention &attention, const Heads &heads, int64_t outputs) {
+Value mixHeads(Builder &builder, const Attention &attention, const Heads &heads,
+               const std::string &sinks) {
   Attributes options = {{"scale", static_cast<float>(attention.scale)}};
   if (attention.window)
     options["window"] = *attention.window;
   if (attention.softCap)
     options["soft_cap"] = static_cast<float>(*attention.softCap);
-  const Value mixed = builder.apply("transformer.attention", "heads",
-                                    {heads.query, heads.key, heads.value}, std::move(options));
-  return builder.project("output", attention.output,
-                         builder.reshape("joined", mixed, {attention.heads * attention.headSize}),
-                         outputs);
+  std::vector<Value> operands = {heads.query, heads.key, heads.value};
+  if (!sinks.empty()) {
+    operands.push_back(builder.tensor("sinks", sinks, {attention.heads}));
+    options["sinks"] = true;
+  }
+  const Value mixed =
+      builder.compute("transformer.attention", "heads", operands,
+                      {{{attention.heads, heads.value.width()}}}, std::move(options));
+  return builder.reshape("joined", mixed, {attention.heads * mixed.width()});
+}
+
+Value attend(Builder &builder, const Attention &attention, const Heads &heads, int64_t outputs) {
+  return builder.project("output", attention.output, mixHeads(builder, attention, heads), outputs);
 }
 
 Value selfAttention(Builder &builder, const Attention &attention, const Value &input) {

@@ -16,7 +16,10 @@ Value splitHeads(Builder &builder, const Attention &attention, const Value &join
 Value rotate(Builder &builder, const Attention &attention, const char *name, const Value &heads);
 /// Splits all three, and applies the norms and RoPE that `attention` has.
 Heads prepareHeads(Builder &builder, const Attention &attention, const Heads &joined);
-/// The attention itself, and its output projection.
+/// The attention itself. Its heads come side by side. `sinks` names their tensor, if there are any.
+Value mixHeads(Builder &builder, const Attention &attention, const Heads &heads,
+               const std::string &sinks = "");
+/// The same, and the output projection.
 Value attend(Builder &builder, const Attention &attention, const Heads &heads, int64_t outputs);
 /// All of the steps above.
 Value selfAttention(Builder &builder, const Attention &attention, const Value &input);

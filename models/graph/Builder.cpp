@@ -179,10 +179,11 @@ Value Builder::project(const std::string &name, const Projection &projection, co
   return apply("transformer.bias", name, {linear(name + "_matmul", input, matrix), vector});
 }
 
-Value Builder::norm(const std::string &name, const std::string &module, const Value &input) {
+Value Builder::norm(const std::string &name, const std::string &module, const Value &input,
+                    std::optional<Norm> own) {
   if (module.empty())
     return input;
-  const auto [kind, epsilon] = decoder_.norm;
+  const auto [kind, epsilon] = own.value_or(decoder_.norm);
   const Value gain = weight(name + "_gain", module, {input.width()});
   if (kind == Norm::Kind::Layer)
     return apply("transformer.layer_norm", name,
@@ -194,9 +195,15 @@ Value Builder::norm(const std::string &name, const std::string &module, const Va
 }
 
 Value Builder::normalize(const std::string &name, const Value &input) {
+  return divideByLength(name, input, 1.0 / static_cast<double>(input.width()),
+                        decoder_.norm.epsilon);
+}
+
+Value Builder::divideByLength(const std::string &name, const Value &input, double weight,
+                              double epsilon) {
   const Value sum = reduce(name + "_squares", "sum", multiply(name + "_squared", input, input));
-  const Value mean = scale(name + "_mean", sum, 1.0 / static_cast<double>(input.width()));
-  const Value padded = add(name + "_padded", mean, splat("epsilon", decoder_.norm.epsilon, mean));
+  const Value mean = scale(name + "_mean", sum, weight);
+  const Value padded = add(name + "_padded", mean, splat("epsilon", epsilon, mean));
   return multiply(name, input, apply("math.rsqrt", name + "_factor", {padded}));
 }
 
@@ -209,6 +216,12 @@ Value Builder::activate(std::string name, Activation function, const Value &inpu
 Value Builder::sigmoid(std::string name, const Value &input) {
   return apply("transformer.activation", std::move(name), {input},
                {{"function", Keyword{"sigmoid"}}});
+}
+
+Value Builder::softplus(const std::string &name, const Value &input) {
+  // Past 20 it equals its input in f32, and the exponential would soon overflow.
+  const Value grown = apply("math.exp", name + "_exp", {atMost(name + "_capped", input, 20)});
+  return apply("arith.maximumf", name, {input, apply("math.log1p", name + "_log", {grown})});
 }
 
 Value Builder::reduce(std::string name, const char *kind, const Value &input) {
@@ -253,6 +266,10 @@ Value Builder::scale(const std::string &name, const Value &input, double factor)
   return factor == 1 ? input : multiply(name, input, splat(name + "_by", factor, input));
 }
 
+Value Builder::atMost(const std::string &name, const Value &input, double most) {
+  return apply("arith.minimumf", name, {input, splat(name + "_limit", most, input)});
+}
+
 Value Builder::splat(std::string name, double number, const Value &like) {
   return append({"transformer.splat",
                  std::move(name),
@@ -277,6 +294,16 @@ Value Builder::slice(std::string name, const Value &input, int64_t begin, int64_
                  {withWidth(input.type, end - begin)},
                  {{"begin", begin}, {"end", end}}},
                 {input});
+}
+
+Value Builder::concat(std::string name, const std::vector<Value> &parts) {
+  int64_t width = 0;
+  for (const Value &part : parts)
+    width += part.width();
+  return append({.op = "transformer.concat",
+                 .name = std::move(name),
+                 .results = {withWidth(parts.front().type, width)}},
+                parts);
 }
 
 Value Builder::broadcast(std::string name, const Value &input, const Shape &shape) {

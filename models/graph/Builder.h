@@ -52,12 +52,16 @@ public:
   /// One of a layer's matmuls, with its bias.
   Value project(const std::string &name, const Projection &projection, const Value &input,
                 int64_t outputs);
-  /// The model's kind of norm over the last axis, or `input` itself if `module` is empty.
-  Value norm(const std::string &name, const std::string &module, const Value &input);
+  /// A norm over the last axis, by default the model's, or `input` itself if `module` is empty.
+  Value norm(const std::string &name, const std::string &module, const Value &input,
+             std::optional<Norm> own = std::nullopt);
+  /// `input / sqrt(weight * sum(input^2) + epsilon)` over the last axis.
+  Value divideByLength(const std::string &name, const Value &input, double weight, double epsilon);
   /// An RMS norm with no gain.
   Value normalize(const std::string &name, const Value &input);
   Value activate(std::string name, Activation function, const Value &input);
   Value sigmoid(std::string name, const Value &input);
+  Value softplus(const std::string &name, const Value &input);
   /// "sum" or "max" of the last axis, which keeps the size 1.
   Value reduce(std::string name, const char *kind, const Value &input);
 
@@ -74,10 +78,12 @@ public:
   Value select(std::string name, const Value &condition, const Value &chosen,
                const Value &otherwise);
   Value scale(const std::string &name, const Value &input, double factor);
+  Value atMost(const std::string &name, const Value &input, double most);
 
   Value splat(std::string name, double number, const Value &like);
   Value reshape(std::string name, const Value &input, Shape shape);
   Value slice(std::string name, const Value &input, int64_t begin, int64_t end);
+  Value concat(std::string name, const std::vector<Value> &parts);
   /// To each token. It gives `input` itself if that already has the shape.
   Value broadcast(std::string name, const Value &input, const Shape &shape);
 

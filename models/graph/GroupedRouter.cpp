@@ -41,10 +41,12 @@ Value keepBestGroups(Builder &builder, const Value &scores, int64_t groups, int6
 
 } // namespace
 
-GroupedRouter GroupedRouter::read(Config &config, const Experts &experts) {
-  const int64_t groups = config.size("n_group", 1, experts.count);
-  const GroupedRouter router{groups, config.size("topk_group", 1, groups),
-                             config.positive("routed_scaling_factor", 1)};
+GroupedRouter GroupedRouter::read(Config &config, const Experts &experts, GroupedRouter defaults) {
+  const int64_t groups = config.size("n_group", defaults.groups, experts.count);
+  const GroupedRouter router{groups, config.size("topk_group", defaults.keptGroups, groups),
+                             config.positive("routed_scaling_factor", defaults.scale)};
+  if (router.keptGroups > groups)
+    config.refuse("topk_group", fmt::format("there are only {} groups", groups));
   if (experts.count % groups || experts.count < 2 * groups)
     config.refuse("n_group", fmt::format("it must divide the {} experts into groups of 2 or more",
                                          experts.count));

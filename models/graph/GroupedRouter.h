@@ -13,7 +13,7 @@ struct GroupedRouter {
   int64_t groups = 1, keptGroups = 1;
   double scale = 1; ///< Of the weights.
 
-  static GroupedRouter read(Config &config, const Experts &experts);
+  static GroupedRouter read(Config &config, const Experts &experts, GroupedRouter defaults);
   Routing choose(Builder &builder, const Experts &experts, const Value &input) const;
 };
 

@@ -29,6 +29,15 @@ int64_t WeightPiece::sourceColumns() const {
   return transposed ? storedRows(storedShape) : storedColumns(storedShape);
 }
 
+std::set<std::string> inputMajorTensors(const std::vector<Weight> &weights) {
+  std::set<std::string> transposed, plain;
+  for (const Weight &weight : weights)
+    for (const WeightPiece &piece : weight.pieces)
+      (piece.transposed ? transposed : plain).insert(piece.tensor);
+  std::erase_if(transposed, [&](const std::string &tensor) { return plain.contains(tensor); });
+  return transposed;
+}
+
 const Program *Artifact::program(Phase phase) const {
   const auto found = std::ranges::find(programs, phase, &Program::phase);
   return found == programs.end() ? nullptr : &*found;

@@ -28,12 +28,14 @@ struct RoutineCost {
   int64_t bytesPerPosition = 0; ///< Of the KV cache.
   /// Only the matrices of chosen experts are read.
   int64_t bytesPerExpert = 0, experts = 0, expertsPerRow = 0;
+  int64_t bytesPerSequence = 0; ///< Of recurrent state.
 
   /// Without the KV cache, and with every expert as likely as any other.
-  double bytes(int64_t rows) const {
+  double bytes(int64_t rows, int64_t sequences) const {
     const double unchosen =
         experts > 0 ? std::pow(1 - static_cast<double>(expertsPerRow) / experts, rows) : 1;
     return fixedBytes + static_cast<double>(bytesPerRow) * rows +
+           static_cast<double>(bytesPerSequence) * sequences +
            (1 - unchosen) * experts * bytesPerExpert;
   }
   bool operator==(const RoutineCost &) const = default;

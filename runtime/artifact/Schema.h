@@ -249,6 +249,7 @@ LLMC_TABLE(RoutineCost) {
   LLMC_FIELD(bytes_per_expert, item.bytesPerExpert);
   LLMC_FIELD(experts, item.experts);
   LLMC_FIELD(experts_per_row, item.expertsPerRow);
+  LLMC_FIELD(bytes_per_sequence, item.bytesPerSequence);
 }
 
 LLMC_TABLE(StoredArray) {

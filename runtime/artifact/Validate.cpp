@@ -82,7 +82,7 @@ Status checkCosts(const Artifact &artifact) {
   return checkEach("cost", artifact.routineCosts, [](const RoutineCost &cost) {
     for (const int64_t amount :
          {cost.flopsPerRow, cost.flopsPerPair, cost.window, cost.fixedBytes, cost.bytesPerRow,
-          cost.bytesPerPosition, cost.bytesPerExpert, cost.experts})
+          cost.bytesPerPosition, cost.bytesPerSequence, cost.bytesPerExpert, cost.experts})
       LLMC_TRY(checkRange("a count", amount, 0, kUnbounded));
     return checkRange("the number of a row's experts", cost.expertsPerRow, 0, cost.experts);
   });

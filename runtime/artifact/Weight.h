@@ -4,6 +4,7 @@
 #include "kernels/abi/Collective.h"
 #include "kernels/abi/DataType.h"
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -103,5 +104,8 @@ struct Weight {
   int64_t stateBytes() const { return shardElements() * byteSize(DataType::F32); }
   bool operator==(const Weight &) const = default;
 };
+
+/// The tensors that are stored [inputs, outputs], to judge by every piece's being transposed.
+std::set<std::string> inputMajorTensors(const std::vector<Weight> &weights);
 
 } // namespace llmc

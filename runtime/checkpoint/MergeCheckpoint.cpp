@@ -89,11 +89,8 @@ Status appendWeights(SafetensorsWriter &writer, const std::vector<Weight> &weigh
 
 Conventions conventionsOf(const Artifact &artifact) {
   std::set<std::string> transposed;
-  for (const Weight &weight : artifact.weights)
-    for (const WeightPiece &piece : weight.pieces)
-      if (piece.transposed)
-        transposed.insert(
-            {piece.tensor, otherSpelling(piece.tensor, artifact.checkpoint.optionalPrefix)});
+  for (const std::string &tensor : inputMajorTensors(artifact.weights))
+    transposed.insert({tensor, otherSpelling(tensor, artifact.checkpoint.optionalPrefix)});
   return {artifact.checkpoint, [transposed = std::move(transposed)](const std::string &tensor) {
             return transposed.contains(tensor);
           }};

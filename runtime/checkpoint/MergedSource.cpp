@@ -274,10 +274,12 @@ Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSou
                   "`llmc merge`, and compile that",
                   folder.string(), name, alias);
   }
-  return makeMergedSource(
-      std::move(base), std::move(adapter),
-      {artifact.weights, prefix,
-       [](const WeightPiece &piece, const LoraModule &) { return piece.transposed; }});
+  return makeMergedSource(std::move(base), std::move(adapter),
+                          {artifact.weights, prefix,
+                           [inputMajor = inputMajorTensors(artifact.weights)](
+                               const WeightPiece &piece, const LoraModule &) {
+                             return inputMajor.contains(piece.tensor);
+                           }});
 }
 
 } // namespace llmc

@@ -55,14 +55,21 @@ void write(const BufferPart &part, int64_t first, const void *bytes, int64_t cou
                 common.end - common.first);
 }
 
+/// Of the weight's matrix before the mesh divides it. A stack may lie along the tensor's columns.
+int64_t wholeColumns(const Weight &weight) {
+  const WeightPiece &piece = weight.pieces.front();
+  return piece.columnShare.cuts.empty() ? weight.columns
+                                        : std::min(piece.columnShare.extent, piece.sourceColumns());
+}
+
 /// Nothing unless the mesh divides the columns.
 std::optional<Weight> withWholeRows(Weight weight) {
   if (weight.pieces.front().columnShare.cuts.empty())
     return std::nullopt;
-  weight.columns = weight.pieces.front().sourceColumns();
+  weight.columns = wholeColumns(weight);
   for (WeightPiece &piece : weight.pieces) {
+    piece.firstSourceColumn = piece.columnShare.first;
     piece.columnShare = {};
-    piece.firstSourceColumn = 0;
   }
   return weight;
 }
@@ -114,7 +121,7 @@ void appendBands(const Band &whole, std::vector<Band> &bands) {
   // A band of a transposed matrix takes a short read from each stored row, so it needs more rows.
   const WeightPiece &piece = whole.weight->pieces.front();
   const int64_t elements = kMaxTileElements * (piece.transposed ? 16 : 2);
-  const int64_t rows = ceilDiv(elements, piece.sourceColumns());
+  const int64_t rows = ceilDiv(elements, wholeColumns(*whole.weight));
   for (int64_t row = whole.firstRow; row < whole.endRow; row += rows)
     bands.push_back(narrowed(whole, row, std::min(row + rows, whole.endRow)));
 }

@@ -25,14 +25,11 @@ bool adaptsTransposed(const Artifact &artifact, const std::vector<SavedTensor> &
   for (const SavedTensor &factor : saved)
     factors.insert(factor.tensor);
   constexpr std::string_view kEnding = ".weight";
-  for (const Weight &weight : artifact.weights)
-    for (const WeightPiece &piece : weight.pieces)
-      if (piece.transposed && piece.tensor.ends_with(kEnding) &&
-          factors.contains(fmt::format("{}{}{}", kAdapterPrefix,
-                                       piece.tensor.substr(0, piece.tensor.size() - kEnding.size()),
-                                       kLoraA)))
-        return true;
-  return false;
+  return std::ranges::any_of(inputMajorTensors(artifact.weights), [&](const std::string &tensor) {
+    return tensor.ends_with(kEnding) &&
+           factors.contains(fmt::format("{}{}{}", kAdapterPrefix,
+                                        tensor.substr(0, tensor.size() - kEnding.size()), kLoraA));
+  });
 }
 
 /// A hub id for a snapshot in the hub's cache, so that the adapter works on other machines.

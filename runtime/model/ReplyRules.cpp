@@ -51,6 +51,18 @@ Pattern callOf(const Tool &tool, const ReplyFormat &format) {
   case CallNotation::NameJson:
     before.append(tool.name).append(format.argumentsKey);
     break;
+  case CallNotation::Listed:
+    before += fmt::format("{}{}{}", kListedOpen, tool.name, kListedSeparator);
+    after = kListedClose;
+    break;
+  case CallNotation::Fenced:
+    before += fmt::format("{}function{}{}\n```json\n", kListedOpen, kListedSeparator, tool.name);
+    after = fmt::format("\n```{}", kListedClose);
+    break;
+  case CallNotation::Harmony:
+    before += fmt::format("<|channel|>commentary {}{} <|constrain|>json{}", kRecipient, tool.name,
+                          kHeaderEnd);
+    break;
   case CallNotation::Xml:
     before += fmt::format("<function={}>\n", tool.name);
     after = "\n</function>";
@@ -110,8 +122,9 @@ const ReplyFormat &replyFormatOf(const ChatTemplate &chat, const Tokenizer &toke
 
 std::vector<int32_t> specialMarksOf(const ReplyFormat &format, const Tokenizer &tokenizer) {
   std::vector<int32_t> marks;
-  for (const std::string_view mark : {format.callOpen, format.callClose, format.argumentsKey,
-                                      format.thoughtOpen, format.thoughtClose})
+  for (const std::string_view mark :
+       {format.callOpen, format.callClose, format.argumentsKey, format.thoughtOpen,
+        format.thoughtClose, format.otherMarks[0], format.otherMarks[1]})
     if (const std::optional<int32_t> token = specialTokenOf(mark, tokenizer))
       marks.push_back(*token);
   return marks;
@@ -142,12 +155,28 @@ Result<std::optional<Pattern>> replyPatternOf(const ReplySyntax &syntax, const O
                   settings.format.source};
   if (mustCall && !syntax.format)
     return fail(R"(tool_choice needs "messages" and "tools")");
+  const bool hasHeaders = syntax.format && syntax.format->notation == CallNotation::Harmony;
+  if (hasHeaders)
+    pattern = {Sequence,
+               "",
+               {{Literal, fmt::format("<|channel|>final{}", kHeaderEnd)}, std::move(pattern)}};
   // Beside a format, the model may still call a tool.
   if (mustCall || syntax.mostCalls > 0) {
     LLMC_ASSIGN(Pattern calls, anyCallOf(tools, settings.toolChoice.name, *syntax.format));
     if (!mustCall)
       calls.parts.push_back(std::move(pattern));
     pattern = std::move(calls);
+  }
+  // The model opens its thought itself.
+  if (hasHeaders && !mustCall) {
+    const Pattern afterThought{
+        Sequence,
+        "",
+        {{Literal, fmt::format("{}{}", syntax.format->thoughtOpen, kHeaderEnd)},
+         {Until, std::string(syntax.format->thoughtClose)},
+         {Literal, "<|start|>assistant"},
+         pattern}};
+    return Pattern{Choice, "", {afterThought, std::move(pattern)}};
   }
   if (!syntax.startsInThought)
     return pattern;

@@ -136,8 +136,8 @@ Result<Request> RequestParser::fromConversation(OrderedJson object, Request base
   const ReplyFormat &format = *loaded->format;
   std::ranges::copy_if(loaded->marks, std::back_inserter(base.shownSpecials), [&](int32_t mark) {
     const std::string_view shown = tokenizer()->specialText(mark);
-    return base.reply.mostCalls > 0 || format.thoughtOpen.starts_with(shown) ||
-           shown == format.thoughtClose;
+    return base.reply.mostCalls > 0 || format.notation == CallNotation::Harmony ||
+           format.thoughtOpen.starts_with(shown) || shown == format.thoughtClose;
   });
   return constrain(std::move(base), conversation.tools);
 }

@@ -100,6 +100,23 @@ class Published(LlmcTest):
                 self.assertEqual("does_not_apply" in formulas["6n"], router > 0)
                 self.assertIn("does_not_apply", formulas["narayanan"])
 
+    def test_only_what_a_model_must_keep_grows_with_the_context(self) -> None:
+        bytes_per_token = {
+            "deepseek-v3": 70_272,  # Zhao et al. 2025, "Insights into DeepSeek-V3", table 1.
+            # Layers that attend to all and have keys of their own, KV heads, and head size.
+            "qwen3.5-0.8b": 4 * 6 * 2 * 256,
+            "gemma-4-e2b": 4 * 3 * 1 * 512,
+            "gpt-oss-20b": 4 * 12 * 8 * 64,
+        }
+        for preset, wanted in bytes_per_token.items():
+            with self.subTest(preset):
+                short, long = (
+                    self.lines("flops", preset, "--phase", "decode", "--seq-len", length)[0]
+                    for length in (4096, 8192)
+                )
+                growth = long["memory"]["cache_bytes"] - short["memory"]["cache_bytes"]
+                self.assertEqual(growth, 4096 * wanted)
+
     def test_nanogpt_counts_for_each_layer_of_gpt2(self) -> None:
         report = self.report({"model_type": "gpt2"}, "forward", 1, 1024)
         embedding, *blocks, head = report["layers"]

@@ -8,6 +8,7 @@ import unittest
 
 from hand_written import check_odd_shapes
 from harness import EXAMPLE, Fixture, LlmcTest
+from score_regions import GEMMA2, write_with_regions
 
 
 @unittest.skipUnless(os.environ.get("LLMC_TEST_CUDA") == "1", "built without the CUDA Toolkit")
@@ -42,6 +43,11 @@ class Cuda(LlmcTest):
     def test_window_and_soft_caps(self) -> None:
         self.assert_parity("gemma2")
 
+    def test_a_function_of_the_scores(self) -> None:
+        artifact = self.compile(write_with_regions(self), "--arch", "sm_90", target="cuda")
+        self.assert_scores(artifact, GEMMA2)
+        self.assert_tokens(artifact, GEMMA2)
+
     def test_experts(self) -> None:
         self.assert_parity("qwen3-moe")
 
@@ -50,6 +56,15 @@ class Cuda(LlmcTest):
 
     def test_shared_keys_and_heads_of_two_sizes(self) -> None:
         self.assert_parity("gemma4")
+
+    def test_the_delta_rule(self) -> None:
+        self.assert_parity("qwen3.5")
+
+    def test_sinks_and_the_biases_of_experts_in_bf16(self) -> None:
+        self.assert_rounded_parity("gpt-oss", "bf16")
+
+    def test_latent_attention_in_bf16(self) -> None:
+        self.assert_rounded_parity("deepseek-v3", "bf16")
 
     def test_without_fusion(self) -> None:
         self.assert_parity("llama", "--no-fusion")

@@ -4,15 +4,21 @@ import json
 from pathlib import Path
 
 from harness import Fixture, for_each
+from score_regions import GEMMA2, write_with_regions
 from tensor_files import read_tensors, write_tensors
 from training_harness import TrainingTest
-
 
 WRAPPED, PHI = Fixture("gemma3-wrapped"), Fixture("phi3")
 WEIGHTS = "model.safetensors"
 
 
-@for_each(map(Fixture, ("gemma4", "gemma4-moe", "glm4-moe", "ministral3", "olmo3", "phi3")))
+NEWER = (
+    *("deepseek-v3", "gemma4", "gemma4-moe", "glm4-moe", "gpt-oss", "ministral3", "olmo3"),
+    *("phi3", "qwen3-next", "qwen3.5", "qwen3.5-moe"),
+)
+
+
+@for_each(map(Fixture, NEWER))
 class Switches(TrainingTest):
     def check_on_a_mesh(self, fixture: Fixture) -> None:
         artifact = self.compile(fixture, "--mesh", "model=2")
@@ -21,6 +27,22 @@ class Switches(TrainingTest):
 
     def check_without_fusion(self, fixture: Fixture) -> None:
         self.assert_tokens(self.compile(fixture, "--no-fusion", "--prefill-chunk", 8), fixture)
+
+    def check_in_8_bits(self, fixture: Fixture) -> None:
+        """A weight keeps as many bits as in bf16, which is allowed twice transformers' error."""
+        self.assert_rounded_scores(self.compile(fixture, "--quantize", "int8"), fixture, "bf16")
+
+
+class ScoreRegions(TrainingTest):
+    def test_generation(self) -> None:
+        for flags in (), ("--mesh", "model=2"):
+            artifact = self.compile(write_with_regions(self), *flags)
+            self.assert_scores(artifact, GEMMA2)
+            self.assert_tokens(artifact, GEMMA2)
+
+    def test_training(self) -> None:
+        artifact = self.compile(write_with_regions(self), "--train", "full", "--max-seq-len", 32)
+        self.assert_follows("full", GEMMA2, self.follow_recipe(artifact, "full", GEMMA2))
 
 
 class Saves(TrainingTest):
@@ -39,6 +61,11 @@ class Saves(TrainingTest):
             wanted = base[buffer].data[-2:]
             for flags in (), fsdp, ("--placement", "cpu"):
                 self.assertEqual(self.trained(Fixture(name), *flags)[buffer].data[-2:], wanted)
+
+    def test_stacks_that_are_stored_transposed_are_saved_so(self) -> None:
+        fixture = Fixture("gpt-oss")
+        self.llmc(*self.command(self.compile_for("full", fixture), "--steps", 1, "--lr", 1e-12))
+        self.assert_scores(self.compile(self.output), fixture)
 
     def test_a_multimodal_model_stays_whole(self) -> None:
         base, saved = read_tensors(WRAPPED.folder / WEIGHTS), self.trained(WRAPPED)
@@ -59,7 +86,9 @@ class Checkpoints(TrainingTest):
                 if "language_model." in name
             }
             write_tensors(folder / "text.safetensors", text)
-            files = dict.fromkeys(text, "text.safetensors") | {"vision_tower.a": "absent.safetensors"}
+            files = dict.fromkeys(text, "text.safetensors") | {
+                "vision_tower.a": "absent.safetensors"
+            }
             (folder / f"{WEIGHTS}.index.json").write_text(json.dumps({"weight_map": files}))
             self.assert_scores(self.compile(folder), WRAPPED)
 
@@ -68,7 +97,11 @@ class Checkpoints(TrainingTest):
         self.assert_scores(Path("default.llmc"), PHI)
         folder = self.copy(PHI)
         rope = json.loads((folder / "config.json").read_text())["rope_parameters"]
-        self.edit_json(folder / "config.json", rope_parameters=rope | {"short_factor": rope["long_factor"]})
+        self.edit_json(
+            folder / "config.json", rope_parameters=rope | {"short_factor": rope["long_factor"]}
+        )
         score = ("--input", self.requests([list(range(60))]))
         wanted = self.lines("score", self.compile(folder), *score)
-        self.assertEqual(self.lines("score", self.compile(PHI, "--max-seq-len", 97), *score), wanted)
+        self.assertEqual(
+            self.lines("score", self.compile(PHI, "--max-seq-len", 97), *score), wanted
+        )

@@ -1,6 +1,6 @@
 """No .mlir file crashes the compiler: each is compiled, or refused with its cause."""
 
-from harness import LlmcTest
+from harness import Fixture, LlmcTest
 from written_models import PLAIN, SCALED_RAMP, check_integers, check_poison, write_model
 
 COMPILE = ("compile", "--target", "cpu", "--random-weights")
@@ -103,6 +103,14 @@ class Text(ModelFileTest):
     def test_bytecode(self) -> None:
         (self.scratch / "m.mlir").write_bytes(b"ML\xefR\x0dMLIR\x00" + b"\xff" * 64)
         self.assert_refused(["m.mlir is MLIR bytecode"], *COMPILE, "m.mlir")
+
+    def test_generic_attention_may_omit_its_region(self) -> None:
+        llama, path = Fixture("llama"), self.scratch / "generic.mlir"
+        self.llmc("import", llama.folder, "-o", path)
+        text = self.llmc(path, "--mlir-print-op-generic", program="llmc-opt")
+        self.assertIn(" ({\n    })", text)
+        path.write_text(text.replace(" ({\n    })", ""))
+        self.assert_scores(self.compile(path), llama)
 
     def test_the_generic_form_with_locations(self) -> None:
         flags = ("--mlir-print-op-generic", "--mlir-print-debuginfo")

@@ -4,6 +4,7 @@ import os
 import unittest
 
 from harness import Fixture
+from score_regions import GEMMA2, write_with_regions
 from training_harness import TrainingTest
 
 ARCH = ("--arch", "sm_90")
@@ -16,6 +17,11 @@ class Cuda(TrainingTest):
 
     def test_lora_with_experts(self) -> None:
         self.assert_trains("lora", Fixture("qwen3-moe"), *ARCH, target="cuda")
+
+    def test_a_function_of_the_scores(self) -> None:
+        flags = (*ARCH, "--train", "full", "--max-seq-len", 32)
+        artifact = self.compile(write_with_regions(self), *flags, target="cuda")
+        self.assert_follows("full", GEMMA2, self.follow_recipe(artifact, "full", GEMMA2))
 
     def test_head_size_64_in_bf16(self) -> None:
         for arch in ("sm_90", "sm_90a"):

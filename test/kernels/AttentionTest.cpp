@@ -1,6 +1,7 @@
 #include "test/kernels/Harness.h"
 
 #include "kernels/abi/Step.h"
+#include "test/kernels/TestScores.h"
 
 #include <cfloat>
 
@@ -53,33 +54,46 @@ public:
     positions_.resize(positions_.size() + step.padding, 0);
     batchSlots_.resize(positions_.size(), -1);
     starts_.resize(starts_.size() + step.padding, starts_.back());
-    query_ = randomNumbers(test.random(), std::ssize(batchSlots_) * problem.heads * problem.headDim,
+    // Picks are each sequence's last token, and padding takes the first row.
+    for (int32_t row = 0; row < std::ssize(positions_); ++row)
+      if (!problem.picked || std::ranges::count(starts_, row + 1) > 0)
+        tokens_.push_back(row);
+    tokens_.resize(tokens_.size() + (problem.picked ? step.padding : 0), 0);
+    query_ = randomNumbers(test.random(), std::ssize(tokens_) * problem.heads * problem.headDim,
                            activation_);
+    if (problem.scores.sinks) {
+      sinks_ = randomNumbers(test.random(), problem.heads, F32, 2, 2);
+      headValues_ = randomNumbers(test.random(), problem.heads, F32, 0.15, 0.5);
+    }
   }
 
   SymbolValues sizes() const {
     const int32_t last = *std::max_element(positions_.begin(), positions_.end());
-    return {std::ssize(batchSlots_), std::ssize(starts_) - 1,
+    return {std::ssize(tokens_), std::ssize(starts_) - 1,
             std::min(roundUp(last + 1, 64), problem_.maxContext)};
   }
 
   std::vector<Operand> operands() const {
-    return {Operand::input(query_, activation_),
-            Operand::input(keys_, problem_.cacheType),
-            Operand::input(values_, problem_.cacheType),
-            Operand::input(positions_),
-            Operand::input(batchSlots_),
-            Operand::input(starts_),
-            Operand::input(blockTable_),
-            Operand::output(std::ssize(query_) * byteSize(activation_))};
+    std::vector<Operand> all = {Operand::input(query_, activation_),
+                                Operand::input(keys_, problem_.cacheType),
+                                Operand::input(values_, problem_.cacheType),
+                                Operand::input(positions_),
+                                Operand::input(batchSlots_),
+                                Operand::input(problem_.picked ? tokens_ : starts_),
+                                Operand::input(blockTable_),
+                                Operand::output(std::ssize(query_) * byteSize(activation_))};
+    if (problem_.scores.sinks)
+      all.insert(all.end(), {Operand::input(sinks_, F32), Operand::input(headValues_, F32)});
+    return all;
   }
 
   testing::AssertionResult matches(const Operand &output) const {
     std::vector<Expected> expected;
-    for (int64_t row = 0; row < std::ssize(batchSlots_); ++row)
+    for (int64_t row = 0; row < std::ssize(tokens_); ++row)
       for (int64_t head = 0; head < problem_.heads; ++head) {
-        const auto part = batchSlots_[row] < 0 ? std::vector(problem_.headDim, Expected{0, DBL_MAX})
-                                               : attend(row, head);
+        const auto part = batchSlots_[tokens_[row]] < 0
+                              ? std::vector(problem_.headDim, Expected{0, DBL_MAX})
+                              : attend(row, head);
         expected.insert(expected.end(), part.begin(), part.end());
       }
     return allWithin(decode(output.bytes, activation_), expected,
@@ -126,13 +140,16 @@ private:
 
   std::vector<Expected> attend(int64_t row, int64_t head) const {
     const int64_t headDim = problem_.headDim, kvHead = head / (problem_.heads / problem_.kvHeads);
-    const int64_t end = positions_[row] + 1;
+    const int32_t batchSlot = batchSlots_[tokens_[row]];
+    const int64_t end = positions_[tokens_[row]] + 1;
     const int64_t first = problem_.window > 0 ? std::max<int64_t>(end - problem_.window, 0) : 0;
     std::vector<Expected> scores;
-    double total = 0, scoreError = 0;
+    double total = problem_.scores.sinks ? std::exp(sinks_[head]) : 0, scoreError = 0;
     for (int64_t position = first; position < end; ++position) {
       scores.push_back(score(&query_[(row * problem_.heads + head) * headDim],
-                             &keys_[offsetOf(batchSlots_[row], kvHead, position)]));
+                             &keys_[offsetOf(batchSlot, kvHead, position)]));
+      if (!problem_.scores.code.empty())
+        scores.back().value = testScore(scores.back().value, end - 1, position, headValues_[head]);
       total += std::exp(scores.back().value);
       scoreError = std::max(scoreError, scores.back().tolerance);
     }
@@ -145,7 +162,7 @@ private:
     Expected *sums = result.data();
     for (int64_t position = first; position < end; ++position) {
       const double weight = std::exp(scores[position - first].value) / total;
-      const double *value = &values_[offsetOf(batchSlots_[row], kvHead, position)];
+      const double *value = &values_[offsetOf(batchSlot, kvHead, position)];
       for (int64_t at = 0; at < headDim; ++at) {
         sums[at].value += weight * value[at];
         sums[at].tolerance += error * weight * __builtin_fabs(value[at]);
@@ -156,8 +173,9 @@ private:
 
   const AttentionProblem &problem_;
   DataType activation_;
-  Numbers query_, keys_, values_;
+  Numbers query_, keys_, values_, sinks_, headValues_;
   std::vector<int32_t> positions_, batchSlots_, starts_{0}, blockTable_;
+  std::vector<int32_t> tokens_; ///< For each query, its row in the first two.
 };
 
 struct AttentionCase {
@@ -167,6 +185,8 @@ struct AttentionCase {
   float softCap = 0;
   int64_t maxContext = 208;
   int64_t batchSlots = 16;
+  ScoreOptions scores;
+  bool picked = false;
 };
 
 /// A step of single tokens is run both as decoding and as prefill.
@@ -184,7 +204,9 @@ void checkAttention(KernelTest &test, const AttentionCase &given, const std::vec
                                  // Twice the usual: a few keys stand out, and scores reach the cap.
                                  .scale = 2 / std::sqrt(static_cast<float>(given.headDim)),
                                  .softCap = given.softCap,
-                                 .window = given.window};
+                                 .window = given.window,
+                                 .scores = given.scores,
+                                 .picked = given.picked};
   ASSERT_TRUE(succeeded(test.plan(problem)));
 
   for (size_t index = 0; index < steps.size(); ++index) {
@@ -272,6 +294,41 @@ TEST_P(KernelTest, AttentionOfMoreSequencesThanABlockHasThreads) {
   checkAttention(*this,
                  {.cacheType = BF16, .heads = 1, .kvHeads = 1, .headDim = 8, .batchSlots = 144},
                  {step});
+}
+
+TEST_P(KernelTest, AttentionOfWideHeadsComputesTheirValuesInParts) {
+  checkAttention(*this, {BF16, 3, 1, kMaxHeadDim}, {{{{20, 25}, {40, 1}}, 1}});
+}
+
+TEST_P(KernelTest, AttentionWithSinksAndAFunctionOfItsScores) {
+  for (const DataType type : {BF16, F32})
+    checkAttention(
+        *this,
+        {.cacheType = type,
+         .heads = 6,
+         .kvHeads = 2,
+         .headDim = 16,
+         .window = 700,
+         .maxContext = 1104,
+         .scores = testScoreOptions(onCuda())},
+        {kFirstToken, {{{1099, 1}}}, kDecodingAroundPages, kPrefillAroundTiles, kChunksOnContext});
+}
+
+TEST_P(KernelTest, AttentionOfPickedTokens) {
+  checkAttention(
+      *this,
+      {.cacheType = BF16, .heads = 4, .kvHeads = 2, .headDim = 16, .window = 40, .picked = true},
+      {kOneDecoding, kPrefillAroundTiles, kChunksOnContext});
+}
+
+TEST_P(HopperKernelTest, PrefillWithSinksAndAFunctionOfItsScores) {
+  checkAttention(*this,
+                 {.cacheType = BF16,
+                  .heads = 3,
+                  .kvHeads = 1,
+                  .headDim = 64,
+                  .scores = testScoreOptions(true)},
+                 {kChunksOnContext});
 }
 
 TEST_P(HopperKernelTest, Prefill) {

@@ -1,5 +1,6 @@
 // Attention over whole packed sequences, forward and backward.
 #include "test/kernels/Harness.h"
+#include "test/kernels/TestScores.h"
 
 namespace llmc::test {
 namespace {
@@ -34,6 +35,11 @@ public:
     std::fill(outputGradient_.begin() + starts_.back() * problem.heads * problem.headDim,
               outputGradient_.end(), 0);
 
+    if (problem.scores.sinks) {
+      sinks_ = randomNumbers(test.random(), problem.heads, F32, 1, 1);
+      headValues_ = randomNumbers(test.random(), problem.heads, F32, 0.15, 0.5);
+    }
+
     output_.resize(query_.size());
     logSumExp_.resize(positions_.size() * problem.heads);
     queryGradient_.resize(query_.size());
@@ -47,6 +53,7 @@ public:
     std::vector<Operand> operands = inputs();
     operands.push_back(Operand::output(std::ssize(output_) * byteSize(narrow_)));
     operands.push_back(Operand::output(std::ssize(logSumExp_) * byteSize(F32)));
+    addPerHead(operands);
     ASSERT_TRUE(succeeded(test.run(operands, sizes())));
     EXPECT_TRUE(allWithin(decode(operands[Problem::kOutput].bytes, narrow_), output_,
                           problem_.heads * problem_.headDim));
@@ -67,6 +74,7 @@ public:
     else
       for (const Numbers *variables : {&query_, &key_, &value_})
         operands.push_back(Operand::output(std::ssize(*variables) * byteSize(narrow_)));
+    addPerHead(operands);
     ASSERT_TRUE(succeeded(test.run(operands, sizes())));
     if (problem_.gradients.rowWidth)
       separateGradients(operands);
@@ -86,6 +94,19 @@ private:
     double logSum = 0, error = 0; ///< The error of any one log-probability.
     double chanceOf(const Key &key) const { return std::exp(key.score - logSum); }
   };
+
+  void addPerHead(std::vector<Operand> &operands) const {
+    if (!problem_.scores.sinks)
+      return;
+    operands.resize(Problem::kSinks, Operand::alias(Problem::kQuery));
+    operands.insert(operands.end(),
+                    {Operand::input(sinks_, F32), Operand::input(headValues_, F32)});
+  }
+
+  /// The slope of the function of the scores.
+  double gainOf(int64_t query) const {
+    return problem_.scores.headValues ? headValues_[query % problem_.heads] : 1;
+  }
 
   static Numbers valuesOf(const std::vector<Expected> &expected) {
     Numbers values(expected.size());
@@ -114,12 +135,14 @@ private:
         std::min(positions_[row] + int64_t{1}, problem_.window > 0 ? problem_.window : kUnbounded);
     const double cap = problem_.softCap;
     Softmax softmax;
-    double total = 0, largest = 0;
+    double total = problem_.scores.sinks ? std::exp(sinks_[query % problem_.heads]) : 0,
+           largest = 0;
     for (int64_t keyRow = row + 1 - seen; keyRow <= row; ++keyRow) {
       const int64_t offset = (keyRow * problem_.kvHeads + kvHead) * headDim;
       const auto [sum, magnitudes] = dot(&query_[query * headDim], &key_[offset]);
-      const double score =
-          cap > 0 ? cap * std::tanh(sum * problem_.scale / cap) : sum * problem_.scale;
+      double score = cap > 0 ? cap * std::tanh(sum * problem_.scale / cap) : sum * problem_.scale;
+      if (!problem_.scores.code.empty())
+        score = testScore(score, positions_[row], positions_[keyRow], gainOf(query));
       softmax.keys.push_back({offset, score});
       total += std::exp(score);
       largest = std::max(largest, magnitudes * problem_.scale);
@@ -158,7 +181,7 @@ private:
     const Expected mean = dot(&outputGradient_[first], output.data());
     for (const Softmax::Key &key : softmax.keys) {
       const Expected gain = dot(&outputGradient_[first], &value_[key.offset]);
-      const double factor = softmax.chanceOf(key) * problem_.scale;
+      const double factor = softmax.chanceOf(key) * problem_.scale * gainOf(query);
       const double unit = problem_.softCap > 0 ? key.score / problem_.softCap : 0;
       const Expected slope{factor * (gain.value - mean.value) * (1 - unit * unit),
                            factor * (std::abs(gain.value - mean.value) * relative +
@@ -223,7 +246,7 @@ private:
   Problem problem_;
   DataType narrow_;
   std::vector<int32_t> positions_, starts_{0};
-  Numbers query_, key_, value_, outputGradient_;
+  Numbers query_, key_, value_, outputGradient_, sinks_, headValues_;
   std::vector<Expected> output_, logSumExp_, queryGradient_, keyGradient_, valueGradient_;
 };
 
@@ -233,6 +256,7 @@ struct AttentionCase {
   int64_t window = 0;
   float softCap = 0;
   Problem::Columns inputs, gradients;
+  ScoreOptions scores;
 };
 
 void checkAttention(KernelTest &test, const AttentionCase &given,
@@ -247,7 +271,8 @@ void checkAttention(KernelTest &test, const AttentionCase &given,
                   .softCap = given.softCap,
                   .window = given.window,
                   .inputs = given.inputs,
-                  .gradients = given.gradients};
+                  .gradients = given.gradients,
+                  .scores = given.scores};
   for (const auto &[lengths, padding] : batches) {
     problem.maxRows =
         std::max(problem.maxRows, std::accumulate(lengths.begin(), lengths.end(), padding));
@@ -287,6 +312,22 @@ TEST_P(KernelTest, PackedAttentionWithAnOddHeadSize) {
 
 TEST_P(KernelTest, PackedAttentionOfWideHeadsInBf16) {
   checkAttention(*this, {BF16, 2, 1, 256}, {{{67, 3}, 1}});
+}
+
+TEST_P(KernelTest, PackedAttentionOfHeadsTooWideForAWarp) {
+  checkAttention(*this, {BF16, 2, 1, 512}, {{{35, 3}, 1}});
+}
+
+TEST_P(KernelTest, PackedAttentionWithSinksAndAFunctionOfItsScores) {
+  for (const DataType type : {BF16, F32})
+    checkAttention(*this,
+                   {.type = type,
+                    .heads = 6,
+                    .kvHeads = 2,
+                    .headDim = 16,
+                    .window = 50,
+                    .scores = testScoreOptions(onCuda())},
+                   {{{1, 17, 5}, 3}, {{70, 9}}});
 }
 
 TEST_P(KernelTest, PackedAttentionOfLongSequencesWithAPaddedHead) {

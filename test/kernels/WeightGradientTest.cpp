@@ -168,13 +168,13 @@ TEST_P(CpuKernelTest, ColumnSumAroundEveryTile) {
 
 /// Ids repeat, leave the odd rows out, and fall off both ends of the table.
 void checkScatter(KernelTest &test, const ScatterProblem &problem) {
-  const auto [maxRows, tableRows, width, accumulate] = problem;
+  const auto [maxRows, tableRows, width, accumulate, idsPerRow] = problem;
   ASSERT_TRUE(succeeded(test.plan(problem)));
   for (const int64_t rows : test.rowCounts({1, maxRows}, maxRows)) {
-    const Numbers gradient = randomNumbers(test.random(), rows * width, F32);
-    std::vector<int32_t> ids(rows);
+    const Numbers gradient = randomNumbers(test.random(), rows * idsPerRow * width, F32);
+    std::vector<int32_t> ids(rows * idsPerRow);
     Sums sums(test, tableRows * width, accumulate);
-    for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t row = 0; row < rows * idsPerRow; ++row) {
       const bool outside = row % 9 == 8;
       const auto inside = static_cast<int32_t>(test.random()() % tableRows / 2 * 2);
       ids[row] = !outside ? inside : row % 2 == 0 ? -1 : static_cast<int32_t>(tableRows);
@@ -190,6 +190,7 @@ void checkScatter(KernelTest &test, const ScatterProblem &problem) {
 TEST_P(KernelTest, ScatterAddsRepeatedIds) {
   checkScatter(*this, {70, 12, 37, true});
   checkScatter(*this, {20, 30, 64, false});
+  checkScatter(*this, {20, 8, 24, true, 3});
 }
 
 TEST_P(KernelTest, ScatterOfManyRowsAndOfWideRows) {

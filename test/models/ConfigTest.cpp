@@ -266,7 +266,7 @@ TEST(Config, FixturesHaveTheParameterCountsOfTransformers) {
     EXPECT_THAT(parsed.warnings, IsEmpty());
     families.insert(parsed.decoder.family);
   }
-  EXPECT_EQ(families.size(), 19);
+  EXPECT_EQ(families.size(), 24);
 }
 
 TEST(Config, AnyValueUnderAnyKeyGivesASoundModelOrOneLine) {
@@ -321,8 +321,18 @@ TEST(Presets, HaveThePublishedParameterCounts) {
       {"gemma-3-1b", 999'885'952},
       // Of these, what transformers counts for the text model alone.
       {"gemma-3-27b", 27'009'346'304},
-      {"gemma-4-26b-a4b", 0},
-      {"glm-4.5-air", 0},
+      {"qwen3-next-80b-a3b", 79'674'391'296},
+      {"qwen3.5-0.8b", 752'393'024},
+      {"qwen3.5-9b", 8'953'803'264},
+      {"qwen3.5-27b", 26'895'998'464},
+      {"qwen3.5-35b-a3b", 34'660'610'688},
+      {"gpt-oss-20b", 20'914'757'184},
+      {"gpt-oss-120b", 116'829'156'672},
+      {"deepseek-v3", 671'026'404'352},
+      {"gemma-4-e2b", 4'628'569'344},
+      {"gemma-4-31b", 30'697'345'280},
+      {"gemma-4-26b-a4b", 25'233'141'760},
+      {"glm-4.5-air", 106'852'245'504},
   };
   EXPECT_EQ(presetNames().size(), published.size());
   for (const std::string_view name : presetNames())

@@ -23,6 +23,7 @@ class Shape:
     head_norms: bool = False
     experts: int = 0
     chosen: int = 0
+    gguf_architecture: str = "llama"
     # The preset's other settings, without which llmc takes a checkpoint for another model's.
     settings: dict[str, Any] = field(default_factory=dict, hash=False)
 

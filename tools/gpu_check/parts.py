@@ -33,7 +33,7 @@ FAMILIES = [
     for fixture in (
         *("gpt2", "llama", "mistral", "qwen2", "qwen3"),
         *("gemma", "gemma2", "mixtral", "qwen3-moe"),
-        *("gemma4", "glm4-moe", "lfm2"),
+        *("qwen3.5", "gpt-oss", "deepseek-v3", "gemma4", "glm4-moe", "lfm2"),
     )
 ]
 # Tensor cores serve only these types.

@@ -35,8 +35,8 @@ Tally predict(const RoutineCost &cost, int64_t rows, Phase phase, const Profiled
               : static_cast<double>(causalPairs(lengths.whole, cost.window)) / lengths.whole;
   Tally tally{.calls = 1,
               .flops = rows * (cost.flopsPerRow + cost.flopsPerPair * pairsPerRow),
-              .bytes =
-                  cost.bytes(rows) + rows * (decodes ? pairsPerRow : 1) * cost.bytesPerPosition};
+              .bytes = cost.bytes(rows, decodes ? rows : 1) +
+                       rows * (decodes ? pairsPerRow : 1) * cost.bytesPerPosition};
   tally.predicted = roofline.isKnown() ? roofline.seconds(tally.flops, tally.bytes) : NAN;
   return tally;
 }

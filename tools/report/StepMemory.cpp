@@ -24,7 +24,7 @@ void addCopies(const Program &program, StepMemory &memory) {
 double hostShareOf(const Program &settle, const Artifact &artifact) {
   double host = 0, all = 0;
   for (const Command &command : settle.commands) {
-    const double bytes = command.runsRoutine() ? artifact.costOf(command).bytes(1) : 0;
+    const double bytes = command.runsRoutine() ? artifact.costOf(command).bytes(1, 1) : 0;
     all += bytes;
     host += command.kind == Command::Kind::HostTask ? bytes : 0;
   }

@@ -13,10 +13,10 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-/// Each multiply-add of a token uses one weight.
+/// Each multiply-add of a matmul uses one weight.
 int64_t streamedBytes(Operation &op, DataType modelType) {
-  auto costed = dyn_cast<CostOpInterface>(op);
-  const int64_t weights = costed ? costed.getTokenCost().matrixFlops / 2 : 0;
+  const int64_t weights =
+      isMatmul(&op) ? cast<CostOpInterface>(op).getTokenCost().matrixFlops / 2 : 0;
   WeightOp matrix = storedMatrixOf(&op);
   if (matrix && matrix.getQuantized() != Quantization::None)
     return weights + weights / lastSize(matrix) * byteSize(DataType::F32);

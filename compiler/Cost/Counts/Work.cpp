@@ -47,6 +47,8 @@ private:
     Operation *asWeight = use && use->getOperandNumber() == 1 ? use->getOwner() : nullptr;
     if (isa_and_present<EmbeddingOp>(asWeight)) {
       cost_.bytesPerRow += lastSize(argument) * bytes + (scaled ? kF32Bytes : 0);
+    } else if (auto biases = dyn_cast_if_present<ExpertBiasOp>(asWeight)) {
+      addWhole(biases.getType(), bytes);
     } else if (auto matmul = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
       cost_.experts = tensorType(argument).getDimSize(0);
       // A rank may hold fewer experts than a token chooses.
@@ -67,8 +69,14 @@ private:
         })
         .Case([&](CacheReadOp read) { addWhole(read.getType(), elementBytes(read.getCache())); })
         .Case([&](PagedAttentionOp attention) {
-          cost_.bytesPerPosition += 2 * attention.getKvHeads() * lastSize(attention.getQuery()) *
+          const int64_t caches = attention.getKeys() == attention.getValues() ? 1 : 2;
+          cost_.bytesPerPosition += caches * attention.getKvHeads() *
+                                    lastSize(attention.getQuery()) *
                                     elementBytes(attention.getKeys());
+        })
+        .Case([&](CachedDeltaRuleOp rule) {
+          cost_.bytesPerSequence +=
+              2 * kF32Bytes * lastSize(rule.getKey()) * tokenWidth(rule.getType());
         })
         .Case([&](AccumulateOp accumulate) {
           auto scatter = accumulate.getInput().getDefiningOp<ScatterRowsOp>();

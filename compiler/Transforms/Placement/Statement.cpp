@@ -25,7 +25,7 @@ double secondsOf(const RoutineCost &cost, int64_t rows, exec::ProgramOp program,
                               : static_cast<double>(causalPairs(context, cost.window)) / context;
   const double cacheBytes = decodes ? rows * seen * cost.bytesPerPosition : 0;
   return achieved.seconds(rows * (cost.flopsPerRow + seen * cost.flopsPerPair),
-                          cost.bytes(rows) + cacheBytes);
+                          cost.bytes(rows, decodes ? rows : 1) + cacheBytes);
 }
 
 } // namespace

@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Projection.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Prepare/ModelLimits.h"
 #include "compiler/Transforms/Prepare/UndefinedResults.h"
@@ -62,19 +63,50 @@ public:
     const bool inLayer = op->getParentOp() != forward_;
     if (auto layer = dyn_cast<LayerOp>(op); layer && (inLayer || layer.getCallee() == kForward))
       return op->emitOpError() << "cannot be inside another layer; use func.call there";
-    if (isa<AttentionOp>(op) && lastSize(op->getResult(0)) > kMaxHeadDim)
-      return op->emitOpError() << "has heads of size " << lastSize(op->getResult(0))
-                               << "; the limit is " << kMaxHeadDim;
+    if (auto attention = dyn_cast<AttentionOp>(op))
+      return checkAttention(attention);
+    if (auto rule = dyn_cast<DeltaRuleOp>(op))
+      return checkHeadSizes(rule, kMaxDeltaRuleDim);
     if (auto weight = dyn_cast<WeightOp>(op))
       return checkWeight(weight, inLayer);
     if (auto matmul = dyn_cast<ExpertLinearOp>(op))
       return checkExperts(matmul);
+    if (auto biases = dyn_cast<ExpertBiasOp>(op))
+      return checkExperts(biases);
     if (auto embedding = dyn_cast<EmbeddingOp>(op))
       return checkTable(embedding);
     return success();
   }
 
 private:
+  static LogicalResult checkHeadSizes(auto op, int64_t limit) {
+    if (const int64_t size = std::max(lastSize(op.getKey()), lastSize(op.getValue())); size > limit)
+      return op.emitOpError() << "has heads of size " << size << "; the limit is " << limit;
+    return success();
+  }
+
+  static LogicalResult checkAttention(AttentionOp op) {
+    if (op.getModelWidth())
+      return op.emitOpError() << "cannot state model_width, which the compiler sets";
+    if (const Value values = op.getHeadValues();
+        values && !values.getDefiningOp<arith::ConstantOp>())
+      if (auto weight = values.getDefiningOp<WeightOp>(); !weight || !weight.getBuffer())
+        return op.emitOpError() << "gives no gradient to `per_head`, so that must be a constant or "
+                                   "a weight that is a `buffer`";
+    for (Operation &inner : op.getScores().getOps()) {
+      const bool isKnown =
+          isa<arith::ConstantOp, arith::CmpFOp, YieldOp>(inner) || mayBeInEpilogue(&inner);
+      const bool isOnScalars = llvm::all_of(inner.getResultTypes(), [&](Type type) {
+        return isa<arith::CmpFOp>(inner) || type.isF32();
+      });
+      if (!isKnown || !isOnScalars)
+        return inner.emitOpError()
+               << "cannot be in a `scores` region, which has the scalar f32 ops "
+                  "that docs/writing-models.md lists";
+    }
+    return checkHeadSizes(op, kMaxHeadDim);
+  }
+
   static LogicalResult checkWeight(WeightOp op, bool inLayer) {
     if (!inLayer && op.getName().contains(kLayerPlaceholder))
       return op.emitOpError() << "has " << kLayerPlaceholder << " in its name outside a layer";
@@ -101,6 +133,15 @@ private:
         stacked != lastSize(route.getLogits()))
       return op.emitOpError() << "has " << stacked << " experts, but its router chooses among "
                               << lastSize(route.getLogits());
+    return success();
+  }
+
+  static LogicalResult checkExperts(ExpertBiasOp op) {
+    auto route = op.getExperts().getDefiningOp<RouteOp>();
+    if (const int64_t rows = op.getTable().getType().getDimSize(0);
+        route && rows != lastSize(route.getLogits()))
+      return op.emitOpError() << "has " << rows << " rows, but its router chooses among "
+                              << lastSize(route.getLogits()) << " experts";
     return success();
   }
 

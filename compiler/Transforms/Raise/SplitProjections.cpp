@@ -38,6 +38,33 @@ Value rowsOfWeight(OpBuilder &builder, WeightOp weight, SliceOp slice) {
   return part;
 }
 
+/// The same columns of `input`, which may be an operand of its concatenation.
+Value sameColumns(ImplicitLocOpBuilder &builder, Value input, SliceOp slice) {
+  uint64_t begin = 0;
+  if (auto joined = input.getDefiningOp<ConcatOp>())
+    for (const Value part : joined.getInputs())
+      if (std::exchange(begin, begin + lastSize(part)) == slice.getBegin() &&
+          begin == slice.getEnd())
+        return part;
+  return SliceOp::create(builder, input, slice.getBegin(), slice.getEnd());
+}
+
+void split(CausalConvOp convolution) {
+  auto filter = convolution.getFilter().getDefiningOp<WeightOp>();
+  auto activation = convolution->hasOneUse() ? dyn_cast<ActivationOp>(*convolution->user_begin())
+                                             : ActivationOp();
+  if (!filter || isTraining(convolution))
+    return;
+  ImplicitLocOpBuilder builder(convolution.getLoc(), convolution);
+  for (SliceOp slice : disjointSlices(activation ? activation.getResult() : Value(convolution))) {
+    const Value input = sameColumns(builder, convolution.getInput(), slice);
+    Value part = CausalConvOp::create(builder, input, rowsOfWeight(builder, filter, slice));
+    if (activation)
+      part = ActivationOp::create(builder, activation.getLoc(), activation.getFunction(), part);
+    slice.replaceAllUsesWith(part);
+  }
+}
+
 void split(LinearOp linear) {
   auto weight = linear.getWeight().getDefiningOp<WeightOp>();
   auto bias = linear->hasOneUse() ? dyn_cast<BiasOp>(*linear->user_begin()) : BiasOp();
@@ -57,6 +84,9 @@ void split(LinearOp linear) {
 struct SplitProjections : impl::SplitProjectionsBase<SplitProjections> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
+      for (const CausalConvOp convolution : llvm::to_vector(function.getOps<CausalConvOp>()))
+        split(convolution);
+      eraseDeadOps(function.front());
       for (const LinearOp linear : llvm::to_vector(function.getOps<LinearOp>()))
         split(linear);
       eraseDeadOps(function.front());

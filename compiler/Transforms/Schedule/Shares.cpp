@@ -18,7 +18,7 @@ WeightShares::WeightShares(WeightOp weight) : modelShape(weight.getType().getSha
               ShapedType::getNumElements(ArrayRef(modelShape).drop_front());
   const RankedTensorType whole = weight.getType().clone(padded);
 
-  const int64_t experts = weight.getName().contains(kExpertPlaceholder) ? padded[0] : 1;
+  const int64_t experts = padded.size() == 3 ? padded[0] : 1;
   const int64_t allRows = whole.getNumElements() / padded.back();
   Sharding ofRows(mesh), ofColumns(mesh);
   for (const int axis : axesIn(sharding.cutAxes())) {
@@ -31,15 +31,14 @@ WeightShares::WeightShares(WeightOp weight) : modelShape(weight.getType().getSha
   }
   expertCuts_ = sharding.cuts(whole, ownerAxes);
 
-  const auto share = [&](const Sharding &side, bool isFirstDimension, int64_t extent) {
+  const auto share = [&](const Sharding &side, int64_t extent) {
     if (side.cutAxes() == 0)
       return exec::ShareAttr();
-    return exec::ShareAttr::get(weight.getContext(),
-                                isFirstDimension ? weight.getFirstRow().value_or(0) : 0, extent,
+    return exec::ShareAttr::get(weight.getContext(), 0, extent,
                                 side.attribute(weight.getContext()));
   };
-  rows = share(ofRows, true, allRows / experts);
-  columns = share(ofColumns, padded.size() == 1, padded.back());
+  rows = share(ofRows, allRows / experts);
+  columns = share(ofColumns, padded.back());
 }
 
 SmallVector<WeightShares::Expert> WeightShares::expertsAt(int64_t local) const {

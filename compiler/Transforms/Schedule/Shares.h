@@ -18,7 +18,7 @@ struct WeightShares {
   llvm::SmallVector<Expert> expertsAt(int64_t local) const;
 
   llvm::SmallVector<int64_t> modelShape;
-  exec::ShareAttr rows, columns; ///< Null for a side that is not cut.
+  exec::ShareAttr rows, columns; ///< Of one matrix, from 0. Null for a side that is not cut.
   AxisSet ownerAxes = 0;
 
 private:

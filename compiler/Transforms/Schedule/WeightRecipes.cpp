@@ -19,37 +19,55 @@ int64_t expertsOf(WeightOp weight) {
   return weight.getType().getRank() == 3 ? weight.getType().getDimSize(0) : 1;
 }
 
+/// Whether one stored tensor holds all the matrices of a stack.
+bool isStoredTogether(WeightOp weight) {
+  return weight.getType().getRank() == 3 && !weight.getName().contains(kExpertPlaceholder);
+}
+
+SmallVector<int64_t> storedShapeOf(WeightOp weight, SmallVector<int64_t> shape) {
+  if (weight.getName().contains(kExpertPlaceholder))
+    shape.erase(shape.begin());
+  else if (weight.getStoredRows() && !isStoredTogether(weight))
+    shape[0] = *weight.getStoredRows();
+  if (weight.getReading() == WeightReading::Units)
+    shape.insert(shape.begin(), weight.getUnitsOf());
+  if (weight.getTransposed())
+    std::swap(shape.end()[-2], shape.back());
+  if (weight.getDepthwise())
+    shape.insert(shape.begin() + 1, 1);
+  if (weight.getStoredRows() && isStoredTogether(weight))
+    return {static_cast<int64_t>(*weight.getStoredRows()), shape.back()};
+  return shape;
+}
+
 /// Adds the piece for the rank's expert number `expert`: one for each rank that has another there.
 void addPieces(WeightOp weight, const WeightShares &shares, const WeightContext &context,
                int64_t expert, RowRun run, SmallVectorImpl<Attribute> &pieces) {
   std::string name = weight.getName().str();
   if (context.layer)
     name = substitute(name, kLayerPlaceholder, *context.layer);
-  SmallVector<int64_t> stored = shares.modelShape;
-  int64_t column = 0;
-  if (weight.getName().contains(kExpertPlaceholder)) {
-    stored.erase(stored.begin());
-  } else if (stored.size() == 3) {
-    run.from += expert * weight.getType().getDimSize(1);
-  } else if (weight.getStoredRows()) {
-    stored[0] = *weight.getStoredRows();
-    // A share starts at the first row by itself.
-    if (!(stored.size() == 1 ? shares.columns : shares.rows))
-      (stored.size() == 1 ? column : run.from) += *weight.getFirstRow();
-  }
-  if (weight.getReading() == WeightReading::Units)
-    stored.insert(stored.begin(), weight.getUnitsOf());
-  if (weight.getTransposed())
-    std::swap(stored[0], stored[1]);
-  if (weight.getDepthwise())
-    stored.insert(stored.begin() + 1, 1);
+  const SmallVector<int64_t> stored = storedShapeOf(weight, shares.modelShape);
+  const bool isStack = isStoredTogether(weight);
+  const int64_t blockRows =
+      isStack ? ShapedType::getNumElements(stored) / stored.back() / shares.modelShape[0] : 0;
+  // What the weight skips of the stored tensor lies along its own columns in these cases.
+  const bool skipsColumns = isStack ? weight.getTransposed() : shares.modelShape.size() == 1;
+
   Builder builder(weight.getContext());
-  for (const auto [number, owner] : shares.expertsAt(expert))
+  for (const auto [number, owner] : shares.expertsAt(expert)) {
+    const int64_t skipped = number * blockRows + weight.getFirstRow().value_or(0);
+    exec::ShareAttr rows = shares.rows, columns = shares.columns;
+    int64_t from = run.from, column = 0;
+    if (exec::ShareAttr &share = skipsColumns ? columns : rows)
+      share = builder.getAttr<exec::ShareAttr>(skipped, share.getExtent(), share.getSharding());
+    else
+      (skipsColumns ? column : from) += skipped;
     pieces.push_back(builder.getAttr<exec::PieceAttr>(
         builder.getStringAttr(substitute(name, kExpertPlaceholder, number)),
-        builder.getDenseI64ArrayAttr(stored), run.rows, run.groups, run.from, run.groupStride,
-        run.to, run.groupStride, run.toStep, column, weight.getTransposed(), shares.rows,
-        shares.columns, shares.ownerAxes, owner));
+        builder.getDenseI64ArrayAttr(stored), run.rows, run.groups, from, run.groupStride, run.to,
+        run.groupStride, run.toStep, column, weight.getTransposed(), rows, columns,
+        shares.ownerAxes, owner));
+  }
 }
 
 /// Where the rows of matmul number `index` go, in a segment that starts at row `to`.

@@ -24,11 +24,16 @@ public:
   /// The uses that read the value in the end. That looks through cache writes, and follows a value
   /// that one function returns only for another to take, as a backward pass does what was saved.
   llvm::SmallVector<mlir::OpOperand *> readersOf(mlir::Value value) const;
+  /// The arguments that take a value that a layer's function returns, if nothing else does and they
+  /// take nothing else.
+  std::optional<llvm::SetVector<mlir::Value>> takersOf(mlir::OpOperand &returned) const;
+  /// Empty for a step.
+  llvm::SmallVector<transformer::LayerOp> applicationsOf(mlir::Operation *function) const {
+    return applications_.lookup(function);
+  }
 
 private:
   void add(mlir::func::FuncOp function);
-  /// The arguments that take a returned value, if nothing else does and they take nothing else.
-  std::optional<llvm::SetVector<mlir::Value>> takersOf(mlir::OpOperand &returned) const;
 
   mlir::SymbolTable functions_;
   std::vector<mlir::Operation *> ops_;

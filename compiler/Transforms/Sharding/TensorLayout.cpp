@@ -50,6 +50,11 @@ llvm::StringMap<unsigned> findParallelMatmuls(func::FuncOp function) {
       if (auto convolution = dyn_cast<CausalConvOp>(use->getOwner()))
         if (auto filter = convolution.getFilter().getDefiningOp<WeightOp>())
           dimensions.try_emplace(filter.getName(), 0);
+      // The experts' biases have a column for each.
+      for (const Value operand : use->getOwner()->getOperands())
+        if (auto biases = operand.getDefiningOp<ExpertBiasOp>())
+          if (auto table = biases.getTable().getDefiningOp<WeightOp>())
+            dimensions.try_emplace(table.getName(), 1);
     }
   }
   return dimensions;

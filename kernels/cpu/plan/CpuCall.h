@@ -26,7 +26,27 @@ public:
     return *this;
   }
 
-  CpuCall &size(Symbol symbol) { return add(Argument::size(Extent::of(symbol))); }
+  /// Null unless it is wanted.
+  CpuCall &operandIf(bool wanted, int64_t operand) {
+    return add(wanted ? Argument::operand(operand) : Argument::bits(0));
+  }
+
+  template <typename Problem>
+  CpuCall &scores(const Problem &problem) {
+    const auto &[sinks, headValues, code] = problem.scores;
+    operandIf(sinks, Problem::kSinks).operandIf(headValues, Problem::kHeadValues);
+    return add(code.empty() ? Argument::bits(0) : Argument::address(code));
+  }
+
+  /// The step's sizes, then a delta::Shape.
+  CpuCall &sizes(const DeltaRuleShape &shape) {
+    size(Symbol::Rows).size(Symbol::Sequences);
+    return integers({shape.keyHeads, shape.valueHeads, shape.keyDim, shape.valueDim});
+  }
+
+  CpuCall &size(Symbol symbol, int64_t times = 1) {
+    return add(Argument::size(Extent::of(symbol, times)));
+  }
   CpuCall &type(DataType type) { return integers({static_cast<int64_t>(type)}); }
   CpuCall &real(double value) { return integers({std::bit_cast<int64_t>(value)}); }
 

@@ -104,7 +104,16 @@ public:
         .integers({problem.window})
         .real(problem.scale)
         .real(problem.softCap)
+        .scores(problem)
+        .integers({problem.picked ? 1 : 0})
         .plan<cpu::AttentionArguments>();
+  }
+
+  RoutinePlan plan(const DeltaRuleProblem &problem) const override {
+    return CpuCall(cpu::kDeltaRuleKernel)
+        .operands(0, DeltaRuleProblem::kOutput + 1)
+        .sizes(problem.shape)
+        .plan<cpu::DeltaRuleArguments>();
   }
 
   RoutinePlan plan(const SamplingProblem &problem) const override {

@@ -3,6 +3,7 @@
 #include "kernels/cpu/TrainingArguments.h"
 #include "kernels/cpu/plan/CpuCall.h"
 #include "kernels/problems/TrainingKernelLibrary.h"
+#include "kernels/shared/DeltaRuleGradient.h"
 
 namespace llmc {
 namespace {
@@ -19,11 +20,8 @@ CpuCall &addShape(CpuCall &call, const PackedAttentionProblem &problem) {
       .size(Symbol::Sequences)
       .integers({problem.heads, problem.kvHeads, problem.headDim, problem.window})
       .real(problem.scale)
-      .real(problem.softCap);
-}
-
-CpuCall &addOperandIf(CpuCall &call, bool wanted, int64_t operand) {
-  return wanted ? call.operands(operand, operand + 1) : call.integers({0});
+      .real(problem.softCap)
+      .scores(problem);
 }
 
 class CpuTrainingKernelLibrary final : public TrainingKernelLibrary {
@@ -84,7 +82,7 @@ public:
   RoutinePlan plan(const ScatterProblem &problem) const override {
     return CpuCall(cpu::kScatterKernel)
         .operands(0, ScatterProblem::kOutput + 1)
-        .size(Symbol::Rows)
+        .size(Symbol::Rows, problem.idsPerRow)
         .integers({problem.tableRows, problem.width, problem.accumulate ? 1 : 0})
         .plan<cpu::ScatterArguments>();
   }
@@ -105,12 +103,31 @@ public:
     return addShape(call, problem).plan<cpu::PackedAttentionArguments>();
   }
 
+  RoutinePlan plan(const PackedDeltaRuleProblem &problem) const override {
+    constexpr int64_t kOutput = PackedDeltaRuleProblem::kOutput,
+                      kInputs = DeltaRuleProblem::kStarts;
+    const DeltaRuleShape &shape = problem.shape;
+    if (!problem.backward)
+      return CpuCall(cpu::kDeltaRuleKernel)
+          .operands(0, kOutput)
+          .integers({0, 0, 0})
+          .operands(kOutput, kOutput + 1)
+          .sizes(shape)
+          .plan<cpu::DeltaRuleArguments>();
+    return CpuCall(cpu::kDeltaRuleGradientKernel)
+        .operands(0, PackedDeltaRuleProblem::kFirstGradient + kInputs)
+        .scratch<float>(shape.valueHeads * delta::chunksBefore(shape.maxRows, shape.maxSequences) *
+                        shape.keyDim * std::min<int64_t>(shape.valueDim, cpu::kDeltaTiling.strip))
+        .sizes(shape)
+        .plan<cpu::DeltaRuleGradientArguments>();
+  }
+
   RoutinePlan plan(const HeadLossProblem &problem) const override {
     const int64_t chunkRows = lossChunkRows(problem);
     CpuCall call(cpu::kHeadLossKernel);
     call.operands(0, HeadLossProblem::kLogprobs + 1);
-    addOperandIf(call, problem.inputGradient, HeadLossProblem::kInputGradient);
-    addOperandIf(call, problem.weightGradient, HeadLossProblem::kWeightGradient);
+    call.operandIf(problem.inputGradient, HeadLossProblem::kInputGradient);
+    call.operandIf(problem.weightGradient, HeadLossProblem::kWeightGradient);
     return call.scratch<int32_t>(problem.maxRows)
         .scratch<float>(chunkRows * problem.vocabulary)
         .scratch<float>(chunkRows * problem.sizeK)

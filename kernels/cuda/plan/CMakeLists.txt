@@ -1,7 +1,7 @@
 # The CUDA kernels travel inside the compiler as text, for NVRTC to specialise.
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
-file(GLOB kernel_headers CONFIGURE_DEPENDS ${kernels}/cuda/*.cuh ${kernels}/abi/Random.h
-     ${kernels}/abi/Step.h ${kernels}/abi/Training.h)
+file(GLOB kernel_headers CONFIGURE_DEPENDS ${kernels}/cuda/*.cuh ${kernels}/shared/*.h
+     ${kernels}/abi/Random.h ${kernels}/abi/Step.h ${kernels}/abi/Training.h)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/KernelHeaders.inc)
 add_custom_command(
   OUTPUT ${embedded}

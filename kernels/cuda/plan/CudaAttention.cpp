@@ -14,15 +14,23 @@ constexpr int64_t kMostGridRows = 65535;
 class AttentionPlanner {
 public:
   AttentionPlanner(const AttentionProblem &problem, CudaSources &sources)
-      : problem_(problem), sources_(sources),
-        shape_{problem.kvHeads, problem.heads / problem.kvHeads,
-               problem.headDim, problem.cacheType,
-               problem.scale,   problem.softCap},
+      : problem_(problem), sources_(sources), shape_{problem.kvHeads,
+                                                     problem.heads / problem.kvHeads,
+                                                     problem.headDim,
+                                                     problem.cacheType,
+                                                     problem.scale,
+                                                     problem.softCap,
+                                                     {},
+                                                     {},
+                                                     problem.scores},
         tensorCores_(shape_.fitsTensorCores()) {}
 
   Routine plan() {
     chooseSplits();
-    if (!tensorCores_) {
+    sources_.define(problem_.scores.code);
+    if (problem_.picked) {
+      addVariantsByRows(splitLaunch(Tokens::Picked), problem_.maxRows);
+    } else if (shape_.flashValueDim() == 0) {
       addVariantsByRows(splitLaunch(Tokens::Any), problem_.maxRows);
     } else {
       addVariantsByRows(splitLaunch(Tokens::One), problem_.maxSequences);
@@ -36,13 +44,14 @@ public:
 
 private:
   /// What a sequence must bring for a split kernel to serve it.
-  enum class Tokens : uint8_t { One, Few, Any };
+  enum class Tokens : uint8_t { One, Few, Any, Picked };
 
   /// The arguments of AttentionOperands, the step's sizes, and `rest`.
   std::vector<Argument> argumentsEndingIn(std::initializer_list<Argument> rest) const {
     std::vector<Argument> arguments;
     for (int operand = AttentionProblem::kQuery; operand <= AttentionProblem::kOutput; ++operand)
       arguments.push_back(Argument::operand(operand));
+    std::ranges::copy(scoreArguments(problem_), std::back_inserter(arguments));
     arguments.insert(arguments.end(),
                      {Argument::bits(problem_.pagesPerBatchSlot), windowArgument(problem_.window),
                       Argument::size(Extent::of(Symbol::Rows)),
@@ -88,9 +97,10 @@ private:
         .function = fmt::format(
             "splitAttention<{}, SplitAttentionShape{{.attention = {}, .heads = {}, .rule = "
             "{{.warps = {}, .unsplitPages = {}, .mostSplits = {}, .mostTokens = {}, "
-            ".decodes = {}}}}}>",
+            ".decodes = {}, .picked = {}}}}}>",
             tensorCores_ ? "TensorCorePageReader" : "PlainPageReader", shape_.text(), heads_,
-            warps_, unsplitPages_, mostSplits_, mostTokens, tokens == Tokens::One),
+            warps_, unsplitPages_, mostSplits_, mostTokens, tokens == Tokens::One,
+            tokens == Tokens::Picked),
         .parameterType =
             fmt::format("SplitAttentionArguments<{}>", cudaTypeName(problem_.cacheType)),
         .threads = warps_ * kWarpSize,

@@ -11,7 +11,9 @@ struct FlashBlock {
   int64_t warps, queryTiles, keys, stages, resident;
 };
 
-FlashBlock chooseBlock(int64_t headDim, bool warpgroups) {
+FlashBlock chooseBlock(int64_t headDim, bool warpgroups, const CudaSources &sources) {
+  if (headDim > 256)
+    return {sources.hasLargeSharedMemory() ? 4 : 2, 1, 32, 1, 1};
   // Two tiles of queries halve a warp's reads of shared memory, where their results fit.
   if (!warpgroups)
     return headDim <= 128 ? FlashBlock{4, 2, 64, 1, 2} : FlashBlock{4, 1, 32, 1, 2};
@@ -29,26 +31,40 @@ std::string textOf(const PackedAttentionProblem::Columns &columns) {
 } // namespace
 
 std::string CudaAttentionShape::text() const {
-  return fmt::format("{{.kvHeads = {}, .group = {}, .headDim = {}, .scale = {}, .softCap = {}, "
-                     ".inputs = {}, .gradients = {}}}",
-                     kvHeads, group, headDim, cudaLiteral(scale), cudaLiteral(softCap),
-                     textOf(inputs), textOf(gradients));
+  return fmt::format(
+      "{{.kvHeads = {}, .group = {}, .headDim = {}, .scale = {}, .softCap = {}, "
+      ".sinks = {}, .headValues = {}, .rescored = {}, .inputs = {}, .gradients = {}}}",
+      kvHeads, group, headDim, cudaLiteral(scale), cudaLiteral(softCap), scores.sinks,
+      scores.headValues, !scores.code.empty(), textOf(inputs), textOf(gradients));
+}
+
+int64_t CudaAttentionShape::flashValueDim() const {
+  if (fitsTensorCores())
+    return headDim;
+  const int64_t blocks = ceilDiv(headDim, 256);
+  return type != DataType::F32 && headDim % (16 * blocks) == 0 ? headDim / blocks : 0;
 }
 
 FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, const CudaSources &sources,
                                       CudaKernel kernel) {
   const bool warpgroups = shape.fitsWarpgroups(sources);
-  const FlashBlock block = chooseBlock(shape.headDim, warpgroups);
+  const FlashBlock block = chooseBlock(shape.headDim, warpgroups, sources);
+  CudaAttentionShape values = shape;
+  values.headDim = shape.flashValueDim();
   const int64_t queries = block.warps * block.queryTiles * 16;
-  kernel.function += fmt::format("<FlashAttentionShape{{.attention = {}, .warpgroups = {}, "
-                                 ".warps = {}, .queryTiles = {}, .keys = {}, .stages = {}}}>",
-                                 shape.text(), warpgroups, block.warps, block.queryTiles,
-                                 block.keys, block.stages);
+  kernel.function +=
+      fmt::format("<FlashAttentionShape{{.attention = {}, .warpgroups = {}, "
+                  ".warps = {}, .queryTiles = {}, .keys = {}, .stages = {}, .valueDim = {}}}>",
+                  shape.text(), warpgroups, block.warps, block.queryTiles, block.keys, block.stages,
+                  values.headDim);
   kernel.threads = block.warps * kWarpSize;
   kernel.residentBlocks = block.resident;
-  kernel.sharedBytes = (queries + 2 * block.stages * block.keys) * shape.sharedRowBytes(warpgroups);
+  kernel.sharedBytes = (queries + block.stages * block.keys) * shape.sharedRowBytes(warpgroups) +
+                       block.stages * block.keys * values.sharedRowBytes(warpgroups);
   kernel.usesHopper = warpgroups;
-  return {std::move(kernel), {Extent::constant(shape.kvHeads), countRuns(shape.group, queries)}};
+  return {std::move(kernel),
+          {Extent::constant(shape.kvHeads), countRuns(shape.group, queries),
+           Extent::constant(shape.headDim / values.headDim)}};
 }
 
 Extent countRuns(int64_t group, int64_t length) {

@@ -57,6 +57,9 @@ public:
   RoutinePlan plan(const AttentionProblem &problem) const override {
     return planCudaAttention(problem, noSources_);
   }
+  RoutinePlan plan(const DeltaRuleProblem &problem) const override {
+    return planCudaDeltaRule(problem, noSources_);
+  }
   RoutinePlan plan(const SamplingProblem &problem) const override {
     return planSampling(problem, noSources_);
   }

@@ -9,6 +9,7 @@ namespace llmc {
 RoutinePlan planCudaMatmul(const MatmulProblem &problem, CudaSources sources);
 RoutinePlan planCudaGroupedMatmul(const GroupedMatmulProblem &problem, CudaSources sources);
 RoutinePlan planCudaAttention(const AttentionProblem &problem, CudaSources sources);
+RoutinePlan planCudaDeltaRule(const DeltaRuleProblem &problem, CudaSources sources);
 
 RoutinePlan planCudaTransposedMatmul(const MatmulProblem &problem, CudaSources sources);
 RoutinePlan planCudaTransposedGroupedMatmul(const GroupedMatmulProblem &problem,
@@ -16,6 +17,7 @@ RoutinePlan planCudaTransposedGroupedMatmul(const GroupedMatmulProblem &problem,
 RoutinePlan planCudaGroupedOuterProduct(const GroupedOuterProductProblem &problem,
                                         CudaSources sources);
 RoutinePlan planCudaPackedAttention(const PackedAttentionProblem &problem, CudaSources sources);
+RoutinePlan planCudaPackedDeltaRule(const PackedDeltaRuleProblem &problem, CudaSources sources);
 RoutinePlan planCudaHeadLoss(const HeadLossProblem &problem, CudaSources sources);
 
 /// Whether the kernels of ThinMatmul.cuh take a matrix of these two sides.
@@ -34,10 +36,15 @@ struct CudaAttentionShape {
   DataType type = DataType::F32;
   float scale = 1, softCap = 0;
   PackedAttentionProblem::Columns inputs, gradients;
+  ScoreOptions scores;
 
   bool fitsTensorCores() const {
     return type != DataType::F32 && headDim % 8 == 0 && headDim <= 256;
   }
+  /// The value dimensions that a block of flash attention's forward pass computes, or 0 if there is
+  /// no such kernel. Those of a wider head would not fit in a warp's registers, so several blocks
+  /// each compute all the scores.
+  int64_t flashValueDim() const;
   bool fitsWarpgroups(const CudaSources &sources) const {
     return fitsTensorCores() && sources.hasWarpgroups() && headDim % 64 == 0;
   }
@@ -48,6 +55,13 @@ struct CudaAttentionShape {
   /// The kernels' AttentionShape.
   std::string text() const;
 };
+
+/// The arguments of a ScoreOperands.
+template <typename Problem>
+std::array<Argument, 2> scoreArguments(const Problem &problem) {
+  return {problem.scores.sinks ? Argument::operand(Problem::kSinks) : Argument::bits(0),
+          problem.scores.headValues ? Argument::operand(Problem::kHeadValues) : Argument::bits(0)};
+}
 
 /// A kernel whose `function` takes a FlashAttentionShape, and its grid.
 struct FlashAttentionPlan {

@@ -40,20 +40,26 @@ std::string_view cudaTypeName(DataType type) {
 
 std::string cudaLiteral(float value) { return fmt::format("{:.8e}F", value); }
 
+void CudaSources::define(const std::string &code) {
+  if (!code.empty())
+    definitions_ += fmt::format("namespace llmc {{\n{}}}\n", code);
+}
+
 Launch CudaSources::add(const CudaKernel &kernel, std::array<Extent, 3> grid,
                         std::vector<Argument> arguments, const Epilogue *epilogue,
                         int firstEpilogueOperand) {
-  sources_.push_back(fmt::format(R"({}#include "kernels/cuda/{}"
+  sources_.push_back(
+      fmt::format(R"({}#include "kernels/cuda/{}"
 using namespace llmc;
 {}
 extern "C" __global__ void {} __launch_bounds__({}, {}) {}(const {} arguments) {{
   {}(arguments);
 }}
 )",
-                                 kernel.usesHopper ? kUsesHopper : "", kernel.header,
-                                 epilogue ? epilogueText(*epilogue, kernel.wideEpilogue) : "",
-                                 kernel.attributes, kernel.threads, kernel.residentBlocks,
-                                 kernel.name, kernel.parameterType, kernel.function));
+                  kernel.usesHopper ? kUsesHopper : "", kernel.header,
+                  definitions_ + (epilogue ? epilogueText(*epilogue, kernel.wideEpilogue) : ""),
+                  kernel.attributes, kernel.threads, kernel.residentBlocks, kernel.name,
+                  kernel.parameterType, kernel.function));
   if (epilogue) {
     for (int index = 0; index < epilogue->operandCount; ++index)
       arguments.push_back(Argument::operand(firstEpilogueOperand + index));

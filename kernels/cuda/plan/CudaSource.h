@@ -41,6 +41,9 @@ public:
   explicit CudaSources(int computeCapability, bool hasWarpgroups = false)
       : computeCapability_(computeCapability), hasWarpgroups_(hasWarpgroups) {}
 
+  /// Adds C++ in namespace llmc to each source from here on.
+  void define(const std::string &code);
+
   int computeCapability() const { return computeCapability_; }
   /// Whether a multiprocessor has 228 KiB of shared memory. Otherwise a block may take only 99 KiB:
   /// an A100 has more, but code for sm_80 runs on sm_86 and sm_89 too.
@@ -58,6 +61,7 @@ public:
 private:
   int computeCapability_;
   bool hasWarpgroups_;
+  std::string definitions_;
   std::vector<std::string> sources_;
 };
 

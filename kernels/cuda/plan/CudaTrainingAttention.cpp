@@ -21,7 +21,8 @@ public:
         shape_{problem.kvHeads, problem.heads / problem.kvHeads,
                problem.headDim, problem.type,
                problem.scale,   problem.softCap,
-               problem.inputs,  problem.gradients},
+               problem.inputs,  problem.gradients,
+               problem.scores},
         parameterType_(fmt::format("PackedAttentionArguments<{}>", cudaTypeName(problem.type))) {}
 
   Routine plan() {
@@ -31,6 +32,7 @@ public:
     for (int operand = kQuery; operand <= kValueGradient; ++operand)
       arguments_.push_back(problem_.backward || operand <= kLogSumExp ? Argument::operand(operand)
                                                                       : none);
+    std::ranges::copy(scoreArguments(problem_), std::back_inserter(arguments_));
     arguments_.insert(
         arguments_.end(),
         {problem_.backward
@@ -40,8 +42,9 @@ public:
                      : none,
          Argument::size(Extent::of(Symbol::Rows)), Argument::size(Extent::of(Symbol::Sequences)),
          windowArgument(problem_.window)});
-    routine.variants.push_back(
-        {.launches = shape_.fitsTensorCores() ? flashLaunches() : plainLaunches()});
+    sources_.define(problem_.scores.code);
+    const bool hasFlash = problem_.backward ? shape_.fitsTensorCores() : shape_.flashValueDim() > 0;
+    routine.variants.push_back({.launches = hasFlash ? flashLaunches() : plainLaunches()});
     return routine;
   }
 

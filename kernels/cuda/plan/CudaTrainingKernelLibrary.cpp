@@ -115,8 +115,9 @@ RoutinePlan planScatter(const ScatterProblem &problem, CudaSources sources) {
       {Extent::constant(std::min(owners, problem.tableRows)),
        Extent::constant(ceilDiv(problem.width, kThreads * perThread))},
       {Argument::operand(kGradient), Argument::operand(kIds), Argument::operand(kOutput),
-       Argument::size(Extent::of(Symbol::Rows)), Argument::bits(problem.tableRows),
-       Argument::bits(problem.width), Argument::bits(problem.accumulate ? 1 : 0)});
+       Argument::size(Extent::of(Symbol::Rows, problem.idsPerRow)),
+       Argument::bits(problem.tableRows), Argument::bits(problem.width),
+       Argument::bits(problem.accumulate ? 1 : 0)});
   return sources.finish({.name = "scatter", .variants = {{.launches = {launch}}}});
 }
 
@@ -182,6 +183,9 @@ public:
   }
   RoutinePlan plan(const PackedAttentionProblem &problem) const override {
     return planCudaPackedAttention(problem, noSources_);
+  }
+  RoutinePlan plan(const PackedDeltaRuleProblem &problem) const override {
+    return planCudaPackedDeltaRule(problem, noSources_);
   }
   RoutinePlan plan(const HeadLossProblem &problem) const override {
     return planCudaHeadLoss(problem, noSources_);

@@ -47,6 +47,9 @@ std::string respell(std::string_view rest) {
     } else if (word == ")" && !closers.empty()) {
       json += closers.back();
       closers.pop_back();
+      // Calls may follow each other without a comma.
+      if (closers.empty() && !rest.empty() && inWord(rest.front()))
+        json += ',';
     } else if (word != "," || rest.find_first_of(")]}") != 0) {
       json += word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : word;
     }
@@ -57,11 +60,12 @@ std::string respell(std::string_view rest) {
 } // namespace
 
 std::optional<std::vector<ToolCall>> readPythonCalls(std::string_view body) {
-  const Result<OrderedJson> list = parseOrderedJson(respell(body));
+  const Result<OrderedJson> list =
+      parseOrderedJson(body.starts_with('[') ? respell(body) : "[" + respell(body) + "]");
   if (!list.ok() || list->empty())
     return std::nullopt;
   std::vector<ToolCall> calls;
-  for (const OrderedJson &call : list->is_array() ? *list : OrderedJson::array({*list})) {
+  for (const OrderedJson &call : *list) {
     if (!call.is_object() || call.size() != 1 || !call.front().is_object())
       return std::nullopt;
     calls.push_back({call.begin().key(), call.front().dump()});

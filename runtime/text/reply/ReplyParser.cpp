@@ -17,7 +17,11 @@ size_t findStartOf(std::string_view mark, std::string_view text) {
 
 bool hasJsonStrings(CallNotation notation) {
   using enum CallNotation;
-  return notation == Json || notation == NameJson || notation == Python;
+  return notation != Xml && notation != KeyValue && notation != Braces;
+}
+
+bool hasHeaders(const ReplySyntax &syntax) {
+  return syntax.format && syntax.format->notation == CallNotation::Harmony;
 }
 
 bool mayCallUnmarked(const ReplySyntax &syntax) {
@@ -36,6 +40,8 @@ ReplyParser::ReplyParser(ReplySyntax syntax) : syntax_(std::move(syntax)) {
   followsMark_ = syntax_.startsInThought;
   if (syntax_.startsInThought)
     part_ = Part::Thought;
+  else if (hasHeaders(syntax_))
+    part_ = Part::Header;
   else if (!syntax_.format || syntax_.isVerbatim)
     part_ = Part::Content;
 }
@@ -64,6 +70,33 @@ bool ReplyParser::readStart() {
     part_ = Part::Content;
   }
   return part_ != Part::Start;
+}
+
+/// A header that is cut off says nothing. Text that starts as none does is content.
+bool ReplyParser::readHeader() {
+  const std::string_view text = std::string_view(pending_).substr(
+      std::min(pending_.find_first_not_of(kBlanks), pending_.size()));
+  const auto mayStart = [&](std::string_view start) {
+    return text.starts_with(start) || start.starts_with(text);
+  };
+  if (!mayStart("<|") && !mayStart("to=")) {
+    part_ = Part::Content;
+    return true;
+  }
+  const size_t end = pending_.find(kHeaderEnd);
+  if (end == pending_.npos)
+    return false;
+  const std::string_view header = std::string_view(pending_).substr(0, end);
+  if (header.find(kRecipient) != header.npos && syntax_.mostCalls > 0) {
+    // The call's reader needs the name.
+    scan_ = {.done = end + kHeaderEnd.size()};
+    part_ = Part::Call;
+    return true;
+  }
+  const bool isThought = header.find(syntax_.format->thoughtOpen) != header.npos;
+  part_ = isThought ? Part::Thought : Part::Content;
+  pending_.erase(0, end + kHeaderEnd.size());
+  return true;
 }
 
 /// Blanks on either side of a mark are only layout.
@@ -120,7 +153,8 @@ bool ReplyParser::readCall() {
   const size_t after = std::min(*end + syntax_.format->callClose.size(), pending_.size());
   auto calls = readToolCalls(std::string_view(pending_).substr(0, *end), syntax_);
   // Without a mark, it may be an answer that has a "name".
-  if (calls && scan_.opening.empty() && !syntax_.tools->contains(calls->front().name))
+  if (calls && syntax_.format->opensAreOptional && scan_.opening.empty() &&
+      !syntax_.tools->contains(calls->front().name))
     calls.reset();
   if (!calls)
     reply_.content += scan_.opening + pending_.substr(0, after);
@@ -129,7 +163,7 @@ bool ReplyParser::readCall() {
       reply_.calls.push_back(call);
   pending_.erase(0, after);
   followsMark_ = calls.has_value();
-  part_ = Part::Content;
+  part_ = calls && hasHeaders(syntax_) ? Part::Header : Part::Content;
   return true;
 }
 
@@ -139,11 +173,20 @@ Reply ReplyParser::read() {
     case Part::Start:
       goesOn = readStart();
       break;
+    case Part::Header:
+      goesOn = readHeader();
+      break;
     case Part::Thought:
       goesOn = readText(syntax_.format->thoughtClose, reply_.reasoning,
-                        mayCallUnmarked(syntax_) ? Part::Start : Part::Content);
+                        hasHeaders(syntax_)        ? Part::Header
+                        : mayCallUnmarked(syntax_) ? Part::Start
+                                                   : Part::Content);
       break;
     case Part::Content:
+      if (hasHeaders(syntax_) && !syntax_.isVerbatim) {
+        goesOn = readText(syntax_.format->thoughtClose, reply_.content, Part::Header);
+        break;
+      }
       goesOn = readText(syntax_.mostCalls > 0 ? syntax_.format->callOpen : "", reply_.content,
                         Part::Call);
       break;

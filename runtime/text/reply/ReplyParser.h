@@ -27,10 +27,11 @@ public:
   Reply finish();
 
 private:
-  enum class Part : uint8_t { Start, Thought, Content, Call };
+  enum class Part : uint8_t { Start, Header, Thought, Content, Call };
 
   // Each returns false if it needs more text.
   bool readStart();
+  bool readHeader();
   bool readText(std::string_view mark, std::string &into, Part next);
   bool readCall();
   /// Where the call's body ends in `pending_`, if that has come.

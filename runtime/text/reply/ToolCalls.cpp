@@ -42,6 +42,39 @@ Calls readNameAndJson(std::string_view body, std::string_view mark) {
   return arguments && !name.empty() ? Calls({{name, *arguments}}) : std::nullopt;
 }
 
+Calls readListed(std::string_view body) {
+  constexpr std::string_view kFence = "```";
+  std::vector<ToolCall> calls;
+  while (body.starts_with(kListedOpen)) {
+    const size_t separator = body.find(kListedSeparator), end = body.find(kListedClose);
+    if (end == body.npos || separator > end)
+      return std::nullopt;
+    std::string_view name = body.substr(0, separator).substr(kListedOpen.size());
+    std::string_view json =
+        withoutBlanks(body.substr(0, end).substr(separator + kListedSeparator.size()));
+    if (const size_t fence = json.find(kFence), brace = json.find('{');
+        fence < brace && brace != json.npos && json.ends_with(kFence)) {
+      name = json.substr(0, fence);
+      json = json.substr(brace, json.size() - brace - kFence.size());
+    }
+    const auto arguments = argumentsOf(json);
+    if (!arguments || withoutBlanks(name).empty())
+      return std::nullopt;
+    calls.push_back({std::string(withoutBlanks(name)), *arguments});
+    body = withoutBlanks(body.substr(end + kListedClose.size()));
+  }
+  return body.empty() && !calls.empty() ? Calls(calls) : std::nullopt;
+}
+
+/// `message` starts with its header, which names a recipient.
+Calls readHarmony(std::string_view message) {
+  const std::string_view name = message.substr(message.find(kRecipient) + kRecipient.size());
+  const size_t length = name.find_first_of(" \n<");
+  const auto arguments = argumentsOf(message.substr(message.find(kHeaderEnd) + kHeaderEnd.size()));
+  return arguments && length > 0 ? Calls({{std::string(name.substr(0, length)), *arguments}})
+                                 : std::nullopt;
+}
+
 /// Takes `<TAG=name>content</TAG>` off the front of `rest`.
 std::optional<std::pair<std::string, std::string_view>> takeElement(std::string_view &rest,
                                                                     const std::string &tag) {
@@ -139,6 +172,11 @@ Calls readToolCalls(std::string_view body, const ReplySyntax &syntax) {
     return readKeysAndValues(body, syntax);
   case CallNotation::Braces:
     return readBraces(body, syntax.format->argumentsKey);
+  case CallNotation::Listed:
+  case CallNotation::Fenced:
+    return readListed(body);
+  case CallNotation::Harmony:
+    return readHarmony(body);
   case CallNotation::Python:
     if (Calls calls = readPythonCalls(body))
       return calls;

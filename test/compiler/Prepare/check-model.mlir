@@ -191,3 +191,45 @@ func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
   %0 = math.isinf %z : tensor<?x?x8xf32>
   return %z : tensor<?x?x8xf32>
 }
+
+// -----
+
+transformer.model "m" max_positions 16 dtype f32
+func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
+  %z = transformer.splat 0.0 : tensor<?x?x8xf32>
+  %h = transformer.splat 0.0 : tensor<?x?x1x257xf32>
+  %rate = transformer.splat 0.0 : tensor<?x?x1xf32>
+  // expected-error @+1 {{has heads of size 257; the limit is 256}}
+  %0 = transformer.delta_rule %h, %h, %h log_decay %rate beta %rate : tensor<?x?x1x257xf32>, tensor<?x?x1x257xf32>, tensor<?x?x1xf32>
+  return %z : tensor<?x?x8xf32>
+}
+
+// -----
+
+transformer.model "m" max_positions 16 dtype f32
+func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
+  %z = transformer.splat 0.0 : tensor<?x?x8xf32>
+  %h = transformer.splat 0.0 : tensor<?x?x2x4xf32>
+  %slopes = transformer.weight "slopes" : tensor<2xf32>
+  // expected-error @+1 {{gives no gradient to `per_head`}}
+  %0 = transformer.attention %h, %h, %h scale 0.5 per_head(%slopes : tensor<2xf32>) scores {
+  ^own(%score: f32, %query: f32, %key: f32, %slope: f32):
+    transformer.yield %slope : f32
+  } : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>
+  return %z : tensor<?x?x8xf32>
+}
+
+// -----
+
+transformer.model "m" max_positions 16 dtype f32
+func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
+  %z = transformer.splat 0.0 : tensor<?x?x8xf32>
+  %h = transformer.splat 0.0 : tensor<?x?x2x4xf32>
+  %0 = transformer.attention %h, %h, %h scale 0.5 scores {
+  ^angle(%score: f32, %query: f32, %key: f32):
+    // expected-error @+1 {{cannot be in a `scores` region}}
+    %1 = math.atan %score : f32
+    transformer.yield %1 : f32
+  } : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>
+  return %z : tensor<?x?x8xf32>
+}

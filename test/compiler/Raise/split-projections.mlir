@@ -38,3 +38,19 @@ func.func @slices_overlap(%x: !x) -> (!x, !x) {
   %k = transformer.slice %0 from 4 to 12 : !both
   return %q, %k : !x, !x
 }
+
+// CHECK-LABEL: func.func @splits_a_convolution_too
+// CHECK-DAG: transformer.weight "filter" rows 0 of 16 : tensor<8x4xf32>
+// CHECK-DAG: transformer.weight "filter" rows 8 of 16 : tensor<8x4xf32>
+// CHECK-DAG: transformer.weight "w" rows 8 of 16 : tensor<8x8xf32>
+// CHECK-NOT: transformer.slice
+func.func @splits_a_convolution_too(%x: !x) -> (!x, !x) {
+  %w = transformer.weight "w" : tensor<16x8xf32>
+  %filter = transformer.weight "filter" : tensor<16x4xf32>
+  %0 = transformer.linear %x, %w : !x, tensor<16x8xf32>
+  %1 = transformer.causal_conv %0, %filter : !both, tensor<16x4xf32>
+  %2 = transformer.activation silu %1 : !both
+  %q = transformer.slice %2 from 0 to 8 : !both
+  %k = transformer.slice %2 from 8 to 16 : !both
+  return %q, %k : !x, !x
+}

@@ -266,3 +266,38 @@ func.func @unequal_tables(%ids: tensor<?x?xi32>) {
   %cos, %sin = transformer.rotary_angles %ids frequencies [1.0, 0.5] beyond 8 [1.0] : tensor<?x?xi32>
   return
 }
+
+// -----
+
+func.func @sinks_for_other_heads(%h: tensor<?x?x2x4xf32>, %sinks: tensor<3xf32>) {
+  // expected-error @+1 {{has a vector of 3 elements for 2 query heads}}
+  %0 = transformer.attention %h, %h, %h scale 0.5 sinks(%sinks : tensor<3xf32>) : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>
+  return
+}
+
+// -----
+
+func.func @fewer_value_heads(%h: tensor<?x?x2x4xf32>, %v: tensor<?x?x1x4xf32>) {
+  // expected-error @+1 {{has 2 key heads but 1 value heads}}
+  %0 = transformer.attention %h, %h, %v scale 0.5 : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>, tensor<?x?x1x4xf32>
+  return
+}
+
+// -----
+
+func.func @no_positions(%h: tensor<?x?x2x4xf32>) {
+  // expected-error @+1 {{gives its region f32 arguments}}
+  %0 = transformer.attention %h, %h, %h scale 0.5 scores {
+  ^same(%score: f32):
+    transformer.yield %score : f32
+  } : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>
+  return
+}
+
+// -----
+
+func.func @decays_for_other_heads(%h: tensor<?x?x2x4xf32>, %rate: tensor<?x?x3xf32>) {
+  // expected-error @+1 {{has 3 decays and betas for 2 value heads}}
+  %0 = transformer.delta_rule %h, %h, %h log_decay %rate beta %rate : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>, tensor<?x?x3xf32>
+  return
+}

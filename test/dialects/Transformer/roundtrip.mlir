@@ -101,3 +101,19 @@ func.func @step(%h: !heads, %x: !x, %last: tensor<4xi32>, %s: !transformer.state
   %replicas, %rows = transformer.extent sequences
   return
 }
+
+// CHECK-LABEL: func.func @other_attention
+func.func @other_attention(%h: !heads, %v: tensor<?x?x2x6xf32>, %each: tensor<2xf32>, %rate: !angles) {
+  // CHECK: scale 0.5 sinks(%{{.*}} : tensor<2xf32>) : tensor<?x?x2x4xf32>, tensor<?x?x2x4xf32>, tensor<?x?x2x6xf32>
+  %0 = transformer.attention %h, %h, %v scale 0.5 sinks(%each : tensor<2xf32>) : !heads, !heads, tensor<?x?x2x6xf32>
+  // CHECK: window 3 per_head(%{{.*}} : tensor<2xf32>) scores {
+  // CHECK: transformer.yield %{{.*}} : f32
+  %1 = transformer.attention %h, %h, %h scale 0.5 window 3 per_head(%each : tensor<2xf32>) scores {
+  ^scaled(%score: f32, %query: f32, %key: f32, %factor: f32):
+    %product = arith.mulf %score, %factor : f32
+    transformer.yield %product : f32
+  } : !heads, !heads
+  // CHECK: transformer.delta_rule %{{.*}} log_decay %{{.*}} beta
+  %2 = transformer.delta_rule %h, %h, %v log_decay %rate beta %rate : !heads, tensor<?x?x2x6xf32>, !angles
+  return
+}

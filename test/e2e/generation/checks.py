@@ -13,7 +13,7 @@ EXPECTED: Json = json.loads((Path(__file__).parent / "expected.json").read_text(
 MAX_LENGTH = LIMITS["--max-seq-len"]
 PAGE = 16
 # Between them they have state of every kind.
-STATEFUL = [Fixture(name) for name in ("llama", "mistral", "gemma2", "lfm2")]
+STATEFUL = [Fixture(name) for name in ("llama", "mistral", "gemma2", "lfm2", "qwen3.5", "gemma4")]
 
 
 def lengths_around(*steps: int) -> list[int]:

@@ -42,6 +42,8 @@ REFUSED = [
     ({"properties": {f"p{each}": {} for each in range(4000)}}, "optional properties"),
     ({"$ref": "#/$defs/0", "$defs": CHAIN}, "more than 512"),
 ]
+LISTED = "<｜tool▁sep｜>"  # noqa: RUF001
+FENCED = LISTED + "' + tool['function']['name']"
 SAMPLES = {"model": "", "messages": HELLO, "temperature": 3, "top_p": 1, "seed": 1, "n": 40}
 
 
@@ -68,8 +70,15 @@ class Formats(ClientTest):
 
     def test_forced_calls_fit_and_start_at_once_in_each_notation(self) -> None:
         tools = [{"type": "function", "function": {"name": "f", "parameters": RECORD}}]
-        signatures = ("<parameter=", "<arg_key>", "<|tool_call>", "<|tool_call_start|>", "[ARGS]", "[TOOL_CALLS]")
-        for signature in (*signatures, "<|start_header_id|>", ""):
+        signatures = (
+            "<parameter=",
+            "<arg_key>",
+            "<|tool_call>",
+            "<|tool_call_start|>",
+            "[ARGS]",
+            "[TOOL_CALLS]",
+        )
+        for signature in (*signatures, "<|channel|>", LISTED, FENCED, "<|start_header_id|>", ""):
             with self.subTest(signature):
                 reply = self.start_with(signature).chat.completions.create(
                     **SAMPLES,

@@ -44,6 +44,17 @@ void mix(void *const *operands, int64_t row, int64_t firstPair, int64_t pairs, c
   }
 }
 
+/// See TestScores.h.
+void test_scores(float *scores, float *slopes, int32_t keys, float query, float firstKey,
+                 float head) {
+  for (int32_t at = 0; at < keys; ++at) {
+    const float key = firstKey + static_cast<float>(at);
+    scores[at] = query - key == 2 ? -INFINITY : scores[at] * head + (2 * key - query) / 256;
+    if (slopes)
+      slopes[at] = query - key == 2 || key > query ? INFINITY : head;
+  }
+}
+
 /// Adds the length of the range to each of its elements.
 void add_range_length(const uint64_t *arguments, int64_t begin, int64_t end) {
   auto *elements = reinterpret_cast<std::atomic<int32_t> *>(arguments[0]);

@@ -104,6 +104,41 @@ TEST(Replies, Python) {
               {.calls = {kSecond}});
 }
 
+TEST(Replies, PythonOnLinesOfItsOwn) {
+  expectReply(
+      syntaxWith("<function_calls>"),
+      "<function_calls>f(a=\"}</tool_call>\\\"'\", n=[1, true, null])\ng()</function_calls>",
+      {.calls = {kFirst, kSecond}});
+}
+
+TEST(Replies, DeepSeek) {
+  for (const char *call :
+       {"<｜tool▁call▁begin｜>{}<｜tool▁sep｜>{}<｜tool▁call▁end｜>",
+        "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{}\n```json\n{}\n```<｜tool▁call▁end｜>\n"})
+    expectReply(syntaxWith(kListedSeparator),
+                fmt::format("<think>Hm</think>So.<｜tool▁calls▁begin｜>{}{}<｜tool▁calls▁end｜>",
+                            fmt::format(fmt::runtime(call), "f", kArguments),
+                            fmt::format(fmt::runtime(call), "g", "{}")),
+                {"Hm", "So.", {kFirst, kSecond}});
+}
+
+TEST(Replies, Harmony) {
+  const ReplySyntax syntax = syntaxWith("<|channel|>");
+  const std::string thought = "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant";
+  expectReply(syntax, thought + "<|channel|>final<|message|>Yes <|", {"Hm", "Yes <|"});
+  for (const char *header : {"<|channel|>commentary to=functions.f <|constrain|>json",
+                             " to=functions.f<|channel|>commentary json"})
+    for (const std::string &before : {thought, std::string()})
+      expectReply(syntax, fmt::format("{}{}<|message|>{}", before, header, kArguments),
+                  {before.empty() ? "" : "Hm", "", {kFirst}});
+  expectReply(syntax,
+              "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
+              "<|channel|>commentary to=functions.g<|message|>{}",
+              {"", "Wait.", {kSecond}});
+  expectReply(syntax, thought + "<|chan", {"Hm", ""});
+  expectReply(syntax, "tomorrow", {"", "tomorrow"});
+}
+
 TEST(Replies, WhatIsNoCallStaysContent) {
   for (const char *text : {" a \n", "a <tool_call>oops</tool_call> b", "<tool_call>{\"name\": \"f",
                            "<thin", "a <think>b</think>", "a <tool_c"})

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from frame import LLMC, Figure, Limit, Row, Sample, summarize
 from processes import time_process
+from shapes import Shape
 
 from cpu_rows.bench import SMOL, Bench, Job, Report, Workload
 
@@ -26,6 +27,12 @@ EXPERTS = {
     "vocab_size": 49152,
     "tie_word_embeddings": True,
 }
+QWEN35 = Shape(
+    *("Qwen3.5-0.8B", "qwen3.5-0.8b", 24, 1024, 8, 2, 256, 3584, 248320), gguf_architecture="qwen35"
+)
+GEMMA4 = Shape(
+    *("Gemma 4 E2B", "gemma-4-e2b", 35, 1536, 8, 1, 512, 6144, 262144), gguf_architecture="gemma4"
+)
 # For each phase, the limit that it meets and llmc's use of it, as `bench --json` names them.
 LIMITS: dict[str, tuple[Literal["read", "matrix"], str, str]] = {
     "decode": ("read", "read_bandwidth", "decode_bandwidth"),
@@ -119,6 +126,18 @@ def train(bench: Bench, name: str, batch: int, length: int, lora_rank: int = 0) 
     yield Row(name, f"{title}, {batch} x {length}", bench.hardware, figures, limit=limit)
 
 
+def beside_llama_cpp(bench: Bench, name: str, model: Shape) -> Iterator[Row]:
+    """In bf16 and f16, which on most processors is llama.cpp's faster type."""
+    artifact = bench.compile(model.preset)
+    for phase, prompt, steps in (("decode", 32, 16), ("prefill", 512, 0)):
+        work = {"work": phase, "batch": 1, "prompt": prompt, "steps": steps}
+        job = ("llama_cpp_cpu.py", {"model": asdict(model), "weight_types": ["f16"]} | work)
+        run = partial(bench.llmc, artifact, f"--prompt-len {prompt} --new-tokens {steps + 1}")
+        figures, limit = race_for_tokens(bench, {LLMC: run}, phase, steps or prompt, [job])
+        title = f"{model.title}, {'decode at batch 1' if steps else f'prefill of {prompt}'}"
+        yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
+
+
 def alone(bench: Bench, name: str, title: str, model: str | Mapping[str, Any]) -> Iterator[Row]:
     """llmc's prefill of a larger model, and the decoding that follows it."""
     prompt = 512
@@ -144,6 +163,8 @@ RACES: dict[str, Workload] = {
     "train": partial(train, batch=4, length=128),
     "lora": partial(train, batch=4, length=128, lora_rank=4),
     "start": partial(first_token, prompt=128),
+    "qwen3.5": partial(beside_llama_cpp, model=QWEN35),
+    "gemma4": partial(beside_llama_cpp, model=GEMMA4),
     "gemma": partial(alone, title="Gemma-2B", model="gemma-2b"),
     "qwen": partial(alone, title="Qwen3-0.6B", model="qwen3-0.6b"),
     "experts": partial(alone, title="8 of 32 experts, 1.3B", model=EXPERTS),

@@ -1,4 +1,4 @@
-"""A Llama model with random weights in llama.cpp, through its C interface.
+"""A model with random weights in llama.cpp, through its C interface.
 
 It tries each of the given weight types with and without flash attention, and keeps the fastest.
 """
@@ -11,53 +11,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import gguf
 import llama_cpp
 import numpy as np
 import protocol
+from random_gguf import write_model
 
 JOB = SimpleNamespace(**protocol.settings())
 MODEL = SimpleNamespace(**JOB.model)
 SILENCE = llama_cpp.llama_log_callback(lambda *_: None)
-
-
-def write_model(path: Path, weight_type: str) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(MODEL.layers)
-    writer.add_context_length(2048)
-    writer.add_embedding_length(MODEL.hidden)
-    writer.add_feed_forward_length(MODEL.mlp)
-    writer.add_head_count(MODEL.heads)
-    writer.add_head_count_kv(MODEL.kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(MODEL.vocabulary)
-    writer.add_tokenizer_model("none")
-    stored = gguf.GGMLQuantizationType[weight_type.upper()]
-    random = np.random.default_rng(0)
-
-    def add_matrix(name: str, rows: int, depth: int) -> None:
-        few = gguf.quantize(random.normal(0, 0.02, (32, depth)).astype(np.float32), stored)
-        writer.add_tensor(f"{name}.weight", np.resize(few, (rows, few.shape[1])), raw_dtype=stored)
-
-    def add_norm(name: str) -> None:
-        writer.add_tensor(f"{name}.weight", np.ones(MODEL.hidden, np.float32))
-
-    queries, keys = MODEL.heads * MODEL.head_size, MODEL.kv_heads * MODEL.head_size
-    add_matrix("token_embd", MODEL.vocabulary, MODEL.hidden)
-    add_norm("output_norm")
-    for layer in range(MODEL.layers):
-        add_norm(f"blk.{layer}.attn_norm")
-        add_norm(f"blk.{layer}.ffn_norm")
-        for name, rows in (("attn_q", queries), ("attn_k", keys), ("attn_v", keys)):
-            add_matrix(f"blk.{layer}.{name}", rows, MODEL.hidden)
-        add_matrix(f"blk.{layer}.attn_output", MODEL.hidden, queries)
-        add_matrix(f"blk.{layer}.ffn_gate", MODEL.mlp, MODEL.hidden)
-        add_matrix(f"blk.{layer}.ffn_up", MODEL.mlp, MODEL.hidden)
-        add_matrix(f"blk.{layer}.ffn_down", MODEL.hidden, MODEL.mlp)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 class Session:
@@ -81,8 +42,10 @@ class Session:
         llama_cpp.llama_free(self.context)
         llama_cpp.llama_model_free(self.model)
 
-    def forget(self, position: int) -> None:
-        llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self.context), -1, position, -1)
+    def forget(self, position: int) -> bool:
+        """Fails for a position after 0 if the model has recurrent state."""
+        memory = llama_cpp.llama_get_memory(self.context)
+        return bool(llama_cpp.llama_memory_seq_rm(memory, -1, position, -1))
 
     def step(self, sequences: Sequence[Sequence[int]], position: int) -> list[list[int]]:
         """Feeds each sequence's tokens, and returns its likeliest next one."""
@@ -108,9 +71,8 @@ class Session:
         return {"seconds": time.perf_counter() - start}
 
     def decode(self) -> dict[str, Any]:
-        if not self.after_prompt:
+        if not self.after_prompt or not self.forget(JOB.prompt):
             self.prefill()
-        self.forget(JOB.prompt)
         tokens = self.after_prompt
         start = time.perf_counter()
         for position in range(JOB.prompt, JOB.prompt + JOB.steps):
@@ -134,7 +96,7 @@ def warm_up() -> tuple[str, protocol.Measure]:
     for weight_type in JOB.weight_types:
         path = Path(JOB.scratch) / f"{MODEL.preset}-{weight_type}.gguf"
         if not path.exists():
-            write_model(path, weight_type)
+            write_model(path, MODEL, weight_type)
         for flash in (True, False):
             name = f"llama.cpp, {weight_type}{', flash attention' if flash else ''}"
             if JOB.work == "first_token":

@@ -111,7 +111,10 @@ func.func private @experts(%x: !x) -> !x {
   %logits = transformer.linear %x, %router : !x, tensor<2x16xf32>
   %weights, %experts = transformer.route %logits top 2 renormalize : tensor<?x?x2xf32>
   %0 = transformer.expert_linear %x, %up, %experts : !x, tensor<2x8x16xf32>, tensor<?x?x2xi32>
-  %1 = math.tanh %0 : !heads
+  %table = transformer.weight "biases" : tensor<2x8xf32>
+  %biases = transformer.expert_bias %experts, %table : tensor<?x?x2xi32>, tensor<2x8xf32>
+  %biased = arith.addf %0, %biases : !heads
+  %1 = math.tanh %biased : !heads
   %2 = transformer.expert_linear %1, %down, %experts : !heads, tensor<2x16x8xf32>, tensor<?x?x2xi32>
   %3 = transformer.mix_experts %2, %weights : tensor<?x?x2x16xf32>, tensor<?x?x2xf32>
   return %3 : !x
@@ -212,4 +215,43 @@ func.func private @convolution(%x: !x) -> !x {
   %filter = transformer.weight "filter" : tensor<16x4xf32>
   %0 = transformer.causal_conv %x, %filter : !x, tensor<16x4xf32>
   return %0 : !x
+}
+
+func.func private @delta_rule(%x: !x) -> !x {
+  %narrow = transformer.weight "narrow" : tensor<12x16xf32>
+  %0 = transformer.linear %x, %narrow : !x, tensor<12x16xf32>
+  %1 = transformer.activation sigmoid %0 : tensor<?x?x12xf32>
+  %q = transformer.slice %0 from 0 to 4 : tensor<?x?x12xf32>
+  %k = transformer.slice %1 from 4 to 8 : tensor<?x?x12xf32>
+  %fading = transformer.slice %1 from 8 to 10 : tensor<?x?x12xf32>
+  %beta = transformer.slice %1 from 10 to 12 : tensor<?x?x12xf32>
+  %decay = arith.negf %fading : tensor<?x?x2xf32>
+  %query = transformer.reshape %q : tensor<?x?x4xf32> to tensor<?x?x1x4xf32>
+  %key = transformer.reshape %k : tensor<?x?x4xf32> to tensor<?x?x1x4xf32>
+  %value = transformer.reshape %x : !x to tensor<?x?x2x8xf32>
+  %2 = transformer.delta_rule %query, %key, %value log_decay %decay beta %beta
+      : tensor<?x?x1x4xf32>, tensor<?x?x2x8xf32>, tensor<?x?x2xf32>
+  %3 = transformer.reshape %2 : tensor<?x?x2x8xf32> to !x
+  return %3 : !x
+}
+
+// Keys are narrower than values.
+func.func private @open_attention(%x: !x) -> !x {
+  %sinks = transformer.weight "sinks" : tensor<2xf32>
+  %slopes = arith.constant dense<[0.5, 0.125]> : tensor<2xf32>
+  %value = transformer.reshape %x : !x to tensor<?x?x2x8xf32>
+  %query = transformer.slice %value from 0 to 3 : tensor<?x?x2x8xf32>
+  %key = transformer.slice %value from 2 to 5 : tensor<?x?x2x8xf32>
+  %0 = transformer.attention %query, %key, %value scale 0.5 sinks(%sinks : tensor<2xf32>)
+      per_head(%slopes : tensor<2xf32>) scores {
+  ^bent(%score: f32, %from: f32, %to: f32, %slope: f32):
+    %distance = arith.subf %to, %from : f32
+    %bias = arith.mulf %distance, %slope : f32
+    %wave = math.sin %score : f32
+    %sum = arith.addf %wave, %score : f32
+    %biased = arith.addf %sum, %bias : f32
+    transformer.yield %biased : f32
+  } : tensor<?x?x2x3xf32>, tensor<?x?x2x3xf32>, tensor<?x?x2x8xf32>
+  %1 = transformer.reshape %0 : tensor<?x?x2x8xf32> to !x
+  return %1 : !x
 }

@@ -1,0 +1,77 @@
+#include "compiler/Analysis/FusionNotes.h"
+#include "compiler/Analysis/Model.h"
+#include "compiler/Passes.h"
+#include "compiler/Transforms/Sharding/StepGraph.h"
+
+using namespace mlir;
+
+namespace llmc {
+#define GEN_PASS_DEF_SHARECACHES
+#include "compiler/Passes.h.inc"
+
+using namespace transformer;
+namespace {
+
+uint64_t windowOf(CacheWriteOp write) {
+  return write.getCache().getDefiningOp<CacheOp>().getWindow();
+}
+
+void replace(Operation *write, Value cache) {
+  write->replaceAllUsesWith(ValueRange(cache));
+  write->erase();
+}
+
+void shareWithin(func::FuncOp function) {
+  DenseMap<std::pair<Value, uint64_t>, Value> written;
+  for (CacheWriteOp write : llvm::to_vector(function.getOps<CacheWriteOp>()))
+    if (const auto [first, isNew] = written.try_emplace({write.getInput(), windowOf(write)}, write);
+        !isNew)
+      replace(write, first->second);
+}
+
+/// If later layers do nothing with what `write` stores but store it again, returns its cache to
+/// them in place of the value.
+void handOn(const StepGraph &graph, OpOperand &returned, CacheWriteOp write) {
+  const auto storesAgain = [&](Operation *user) {
+    auto again = dyn_cast<CacheWriteOp>(user);
+    return again && windowOf(again) == windowOf(write);
+  };
+  const std::optional<SetVector<Value>> takers = graph.takersOf(returned);
+  if (!takers || takers->empty() || !llvm::all_of(*takers, [&](Value taker) {
+        return llvm::all_of(taker.getUsers(), storesAgain);
+      }))
+    return;
+  returned.set(write);
+  for (const LayerOp layer : graph.applicationsOf(write->getParentOp()))
+    layer->getResult(returned.getOperandNumber()).setType(write.getType());
+  for (Value taker : *takers) {
+    taker.setType(write.getType());
+    for (Operation *again : llvm::to_vector(taker.getUsers()))
+      replace(again, taker);
+  }
+  noteFused(write, "shared cache", "later layers attend to it too");
+}
+
+struct ShareCaches : impl::ShareCachesBase<ShareCaches> {
+  void runOnOperation() override {
+    const auto functions = getOperation().getOps<func::FuncOp>();
+    llvm::for_each(functions, shareWithin);
+    const StepGraph graph(getOperation());
+    for (func::FuncOp function : functions) {
+      if (graph.applicationsOf(function).empty())
+        continue;
+      for (OpOperand &returned : function.front().getTerminator()->getOpOperands())
+        for (Operation *user : llvm::to_vector(returned.get().getUsers()))
+          if (auto write = dyn_cast<CacheWriteOp>(user);
+              write && write.getInput() == returned.get())
+            handOn(graph, returned, write);
+    }
+    for (func::FuncOp function : functions) {
+      eraseDeadOps(function.front());
+      updateSignature(function);
+    }
+  }
+};
+
+} // namespace
+} // namespace llmc
