@@ -108,8 +108,10 @@ struct Decoder {
   /// Stored tensors that are no weights, as in the `ignored` of transformer.checkpoint.
   std::vector<std::string> ignoredSuffixes;
   bool isWrapped = false; ///< It is the text model of a multimodal one.
+  /// transformers loads only that part as a causal model, so PEFT knows the paths within it.
+  bool adaptsAsTextModel = false;
 
-  /// The path of one of its modules or tensors in the whole model, under which adapters know it.
+  /// The path of one of its modules or tensors in the whole model.
   std::string pathOf(const std::string &name) const;
 };
 

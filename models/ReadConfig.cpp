@@ -33,6 +33,9 @@ constexpr Family kFamilies[] = {
     {"gemma3_text", readGemma3},
     {"gemma4_text", readGemma4, R"({"rope_parameters": {"full_attention":
         {"rope_type": "proportional", "partial_rotary_factor": 0.25}}})"},
+    {"gemma4_unified_text", readGemma4, R"({"rope_parameters": {"full_attention":
+        {"rope_type": "proportional", "partial_rotary_factor": 0.25}}, "sliding_window": 1024,
+        "max_position_embeddings": 262144, "hidden_size_per_layer_input": 0})"},
     {"glm4_moe", readGlm4Moe},
     {"gpt_oss", readGptOss, R"({"rope_parameters": {"rope_type": "yarn", "factor": 32,
         "truncate": false, "original_max_position_embeddings": 4096}})"},
@@ -48,13 +51,23 @@ constexpr Family kFamilies[] = {
 };
 // clang-format on
 
-/// Multimodal types, each with the type that its text_config has by default.
-constexpr std::pair<std::string_view, std::string_view> kWrappers[] = {
-    {"gemma3", "gemma3_text"},
+/// A multimodal type.
+struct Wrapper {
+  std::string_view modelType;
+  std::string_view textType; ///< What its text_config has by default.
+  /// Where transformers' class for it differs from that for the text model.
+  void (*adjust)(Decoder &) = [](Decoder &) {};
+};
+
+void adaptAsTextModel(Decoder &decoder) { decoder.adaptsAsTextModel = true; }
+
+constexpr Wrapper kWrappers[] = {
+    {"gemma3", "gemma3_text", [](Decoder &decoder) { decoder.logitSoftCap.reset(); }},
     {"gemma4", "gemma4_text"},
+    {"gemma4_unified", "gemma4_unified_text"},
     {"mistral3", "mistral"},
-    {"qwen3_5", "qwen3_5_text"},
-    {"qwen3_5_moe", "qwen3_5_moe_text"}};
+    {"qwen3_5", "qwen3_5_text", adaptAsTextModel},
+    {"qwen3_5_moe", "qwen3_5_moe_text", adaptAsTextModel}};
 
 constexpr std::string_view kQuantised =
     "quantised checkpoints cannot be read: use the model's original f32, f16 or bf16 safetensors";
@@ -101,16 +114,15 @@ const Family *findFamily(Config &config) {
       return &family;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.modelType);
   }
-  for (const auto &[wrapper, text] : kWrappers)
-    known += fmt::format(", {}", wrapper);
+  for (const Wrapper &wrapper : kWrappers)
+    known += fmt::format(", {}", wrapper.modelType);
   if (config.isSet("peft_type"))
     config.refuse("peft_type", "this is an adapter, not a model: merge it into its base model");
   config.refuse("model_type", "the families are " + known);
   return nullptr;
 }
 
-/// `ending` is that of the classes that generate.
-void refuseUnsupported(Config &config, std::string_view ending) {
+void refuseUnsupported(Config &config) {
   for (const auto &[key, reason] : kUnsupported)
     if (config.isSet(key))
       config.refuse(key, reason);
@@ -118,7 +130,8 @@ void refuseUnsupported(Config &config, std::string_view ending) {
     config.refuse("is_causal", "only causal attention is supported");
   if (const auto classes = config.optionalTexts("architectures"))
     for (const std::string &name : *classes)
-      if (name.find("For") != std::string::npos && !name.ends_with(ending))
+      if (name.find("For") != std::string::npos && !name.ends_with("ForCausalLM") &&
+          !name.ends_with("ForConditionalGeneration"))
         config.refuse("architectures", "only causal language models are supported");
 }
 
@@ -164,7 +177,7 @@ Result<ParsedConfig> readTextModel(Json json, const std::string &path) {
   Findings findings;
   Config config(json, findings, path);
   const Family *family = findFamily(config);
-  refuseUnsupported(config, "ForCausalLM");
+  refuseUnsupported(config);
   LLMC_TRY(findings.status);
   const Json defaults = Json::parse(family->defaults);
   for (const auto &[key, value] : defaults.items())
@@ -185,10 +198,10 @@ Result<ParsedConfig> readTextModel(Json json, const std::string &path) {
 }
 
 /// Its other keys are of its other modalities.
-Result<ParsedConfig> readWrapper(const Json &json, std::string_view textType) {
+Result<ParsedConfig> readWrapper(const Json &json, const Wrapper &wrapper) {
   Findings findings;
   Config config(json, findings);
-  refuseUnsupported(config, "ForConditionalGeneration");
+  refuseUnsupported(config);
   if (!config.optionalObject("text_config"))
     config.refuse("text_config", "it must describe the text model");
   const DataType type = readDataType(config);
@@ -196,7 +209,7 @@ Result<ParsedConfig> readWrapper(const Json &json, std::string_view textType) {
   LLMC_TRY(findings.status);
 
   Json text = json["text_config"];
-  text.emplace("model_type", textType);
+  text.emplace("model_type", wrapper.textType);
   LLMC_ASSIGN(ParsedConfig parsed, readTextModel(std::move(text), "text_config."));
   if (config.isSet("dtype") || config.isSet("torch_dtype")) {
     parsed.decoder.dataType = type;
@@ -205,6 +218,7 @@ Result<ParsedConfig> readWrapper(const Json &json, std::string_view textType) {
   if (config.isGiven("tie_word_embeddings"))
     parsed.decoder.tiedHead = ties;
   parsed.decoder.isWrapped = true;
+  wrapper.adjust(parsed.decoder);
   return parsed;
 }
 
@@ -221,10 +235,9 @@ Result<ParsedConfig> parseConfig(std::string_view text) {
     return fail("expected a JSON object, found {}", json.type_name());
   const Json type = json.value("model_type", Json());
   const auto *wrapper =
-      std::ranges::find_if(kWrappers, [&](const auto &each) { return type == each.first; });
-  LLMC_ASSIGN(ParsedConfig parsed, wrapper == std::end(kWrappers)
-                                       ? readTextModel(json, "")
-                                       : readWrapper(json, wrapper->second));
+      std::ranges::find_if(kWrappers, [&](const Wrapper &each) { return type == each.modelType; });
+  LLMC_ASSIGN(ParsedConfig parsed, wrapper == std::end(kWrappers) ? readTextModel(json, "")
+                                                                  : readWrapper(json, *wrapper));
   parsed.json = formatJson(json);
   return parsed;
 }

@@ -29,7 +29,7 @@ std::string unifiedName(std::string_view name) {
   return unified;
 }
 
-bool isOfAnotherModality(std::string_view name) {
+bool isBesideTextModel(std::string_view name) {
   constexpr std::string_view kBody = "model.";
   constexpr std::string_view kParts[] = {"vision_tower.", "multi_modal_projector.", "embed_vision.",
                                          "audio_tower.",  "embed_audio.",           "visual.",

@@ -11,8 +11,8 @@ namespace llmc::models {
 /// one is named as if it stood alone. Most names stay as they are.
 std::string unifiedName(std::string_view name);
 
-/// Whether it belongs to the parts of a multimodal model that read images or sound.
-bool isOfAnotherModality(std::string_view name);
+/// Whether it belongs to a part that reads images or sound, or predicts further tokens.
+bool isBesideTextModel(std::string_view name);
 
 /// transformers 5 keeps a layer's experts in two tensors of [experts, rows, columns]. For those,
 /// the projections whose rows one expert has there, in order; for any other name, none.

@@ -65,7 +65,7 @@ private:
   }
 
   std::optional<Part> byKind(Operation *op) const {
-    if (isa<EmbeddingOp, RotaryAnglesOp>(op))
+    if (isa<EmbeddingOp, PositionsOp, RotaryAnglesOp>(op))
       return Part::Embedding;
     if (isa<SequenceOpInterface>(op))
       return Part::Attention;

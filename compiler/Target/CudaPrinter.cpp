@@ -9,6 +9,8 @@
 
 #include <fmt/core.h>
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 
 namespace llmc {
@@ -35,9 +37,12 @@ public:
 
   std::string printScores(func::FuncOp function) {
     printBody(function, {"score", "query", "key", "head"});
-    return "__device__ __forceinline__ void rescore(void *const *operands, float score, "
-           "float query, float key, float head) {\n" +
-           text_ + "}\n";
+    // A kernel has dozens of calls, and these functions are long.
+    const bool isLong = llvm::any_of(
+        function.getOps(), llvm::IsaPred<math::SinOp, math::CosOp, math::PowFOp, math::ErfOp>);
+    return fmt::format("__device__ {} void rescore(void *const *operands, float score, "
+                       "float query, float key, float head) {{\n{}}}\n",
+                       isLong ? "__noinline__" : "__forceinline__", text_);
   }
 
   std::string printWide(func::FuncOp function, bool rounded) {

@@ -78,7 +78,9 @@ LogicalResult AttentionOp::verify() {
   if (getSoftCap() && getSoftCap()->convertToFloat() <= 0)
     return emitOpError() << "soft_cap is " << getSoftCap()->convertToFloat()
                          << " but must be positive";
-  if (const size_t least = getSinks() ? 1 : 0, most = least + (getScores().empty() ? 0 : 1);
+  if (getHeadValues() && getScores().empty())
+    return emitOpError() << "has `per_head`, but no `scores` region to read it";
+  if (const size_t least = getSinks() ? 1 : 0, most = least + 1;
       getPerHead().size() < least || getPerHead().size() > most)
     return emitOpError() << "takes one vector as its sinks, and one for a `scores` region";
   for (const Value vector : getPerHead())

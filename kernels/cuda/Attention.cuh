@@ -21,6 +21,8 @@ struct AttentionShape {
   float scale, softCap;
   bool sinks = false, headValues = false, rescored = false; ///< As in ScoreOptions.
   HeadColumns inputs = {}, gradients = {};                  ///< For packed sequences.
+
+  constexpr bool hasScoreOperands() const { return sinks || headValues; }
 };
 
 /// Defined by a kernel's own source, if its scores have a function.
@@ -85,9 +87,11 @@ struct AttentionOperands {
   const T *query, *keys, *values;
   const int *positions, *batchSlots, *starts, *blockTable;
   T *output;
-  ScoreOperands scores;
+  ScoreOperands scoreOperands;
   long long pagesPerBatchSlot;
   long long window; ///< The largest int when there is none.
+
+  LLMC_DEVICE ScoreOperands scores() const { return scoreOperands; }
 
   LLMC_DEVICE const int *pagesOf(int batchSlot) const {
     return blockTable + batchSlot * pagesPerBatchSlot;

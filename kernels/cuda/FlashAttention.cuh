@@ -88,7 +88,7 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
     fetchValues(0, start);
   if constexpr (kShape.attention.sinks)
     warp.start(warpQuery, [&](int query) {
-      return operands.scores.template start<kShape.attention>(run.headOf(query));
+      return operands.scores().template start<kShape.attention>(run.headOf(query));
     });
 
   // The warps that multiply together also skip a step together.
@@ -114,7 +114,7 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
       Warp::score(tiles, stage, warpQuery, scores, [&](float matmul, int query, int key) {
         const ScorePlace place = {origin + (run.first + warpQuery + query) / kGroup, start + key,
                                   run.headOf(warpQuery + query)};
-        return operands.scores.template score<kShape.attention, T>(matmul, place).exponent;
+        return operands.scores().template score<kShape.attention, T>(matmul, place).exponent;
       });
 
     if constexpr (kShape.stages == 1) {

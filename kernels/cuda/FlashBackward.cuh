@@ -54,7 +54,9 @@ public:
   static constexpr int kOwned = kShape.warps * kWarpHeads;
   using OwnRun = HeadRun<kAttention, kOwnsQueries ? kGroup : 1>;
 
-  LLMC_DEVICE FlashBackward(const PackedAttentionArguments<T> &arguments, const OwnRun &own)
+  LLMC_DEVICE
+  FlashBackward(const PackedAttentionArguments<T, kShape.attention.hasScoreOperands()> &arguments,
+                const OwnRun &own)
       : arguments_(arguments), own_(own), warpHead_(uniformWarpIndex() * kWarpHeads),
         reach_(reachOf<kGroup>(arguments.window)) {}
 
@@ -197,15 +199,17 @@ private:
     awaitHeads<kWantsScored>(weights);
     Scores slopes;
     forEachScore(stage, [&](int m, int n, int index, const QuerySummary &summary) {
-      const int owned = own_.first + warpHead_ + laneRowOf(m, index / 2);
-      const int met = first + laneColumnOf(n, index), query = kOwnsQueries ? owned : met;
-      const ScorePlace place = {query / kGroup, kOwnsQueries ? met : owned,
-                                own_.kvHead * kGroup + query % kGroup};
+      ScorePlace place = {};
+      bool isWild = false;
+      if constexpr (kAttention.rescored) {
+        const int owned = own_.first + warpHead_ + laneRowOf(m, index / 2);
+        const int met = first + laneColumnOf(n, index), query = kOwnsQueries ? owned : met;
+        place = {query / kGroup, kOwnsQueries ? met : owned, own_.kvHead * kGroup + query % kGroup};
+        // A model's function may give anything for a pair that does not exist or is not seen.
+        isWild = place.query >= own_.tokens || unsigned(distance(owned, met)) >= reach_;
+      }
       const Score score =
-          arguments_.scores.template score<kAttention, T>(weights[m][n][index], place);
-      // A model's function may give anything for a pair that does not exist or is not seen.
-      const bool isWild = kAttention.rescored &&
-                          (place.query >= own_.tokens || unsigned(distance(owned, met)) >= reach_);
+          arguments_.scores().template score<kAttention, T>(weights[m][n][index], place);
       weights[m][n][index] = isWild ? 0 : fastExp2(score.exponent - summary.logTotal);
       slopes[m][n][index] = isWild ? 0 : score.slope;
     });
@@ -270,7 +274,7 @@ private:
     }
   }
 
-  const PackedAttentionArguments<T> &arguments_;
+  const PackedAttentionArguments<T, kShape.attention.hasScoreOperands()> &arguments_;
   OwnRun own_;
   int warpHead_; ///< This warp's first, in the owned run.
   int reach_;
@@ -280,7 +284,8 @@ private:
 
 /// Grid: KV heads, runs of queries or of keys, parts.
 template <FlashBackwardShape kShape, typename T>
-LLMC_DEVICE void flashBackward(const PackedAttentionArguments<T> &given) {
+LLMC_DEVICE void
+flashBackward(const PackedAttentionArguments<T, kShape.attention.hasScoreOperands()> &given) {
   using Block = FlashBackward<kShape, T>;
   const auto arguments = given.template atColumns<kShape.attention>();
   followEarlierKernels();
@@ -300,7 +305,7 @@ LLMC_DEVICE void flashBackward(const PackedAttentionArguments<T> &given) {
 
 /// A thread adds up four neighbours. Grid: enough blocks for all keys; 2, for the values too.
 template <AttentionShape kShape, int kParts, typename T>
-LLMC_DEVICE void sumParts(const PackedAttentionArguments<T> &given) {
+LLMC_DEVICE void sumParts(const PackedAttentionArguments<T, kShape.hasScoreOperands()> &given) {
   using Run = HeadRun<kShape, 1>;
   constexpr int kWidth = Run::strideOf(0);
   const auto arguments = given.template atColumns<kShape>();

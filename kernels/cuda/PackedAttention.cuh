@@ -16,16 +16,26 @@ struct alignas(16) QuerySummary {
   float unused[2];
 };
 
+/// Absent where they are not read: with arguments of over 128 bytes, the backward pass spills.
+template <bool kPresent>
+struct OptionalScoreOperands {
+  LLMC_DEVICE ScoreOperands scores() const { return {}; }
+};
+template <>
+struct OptionalScoreOperands<true> {
+  ScoreOperands operands;
+  LLMC_DEVICE ScoreOperands scores() const { return operands; }
+};
+
 /// The operands of a PackedAttentionProblem, and the sizes that need no recompiling.
-template <typename T>
-struct PackedAttentionArguments {
+template <typename T, bool kHasScoreOperands>
+struct PackedAttentionArguments : OptionalScoreOperands<kHasScoreOperands> {
   const T *query, *keys, *values;
   const int *positions, *starts;
   T *output;
   float *logSumExp;
   const T *outputGradient;
   T *queryGradient, *keyGradient, *valueGradient;
-  ScoreOperands scores;
   QuerySummary *summaries; ///< [rows, heads], written with the queries' gradient.
   float *parts;            ///< [parts, keys or values, rows, kvHeads, headDim] of their gradients.
   long long rows, sequences;

@@ -21,7 +21,8 @@ struct PackedLayout {
 
 /// Grid: KV heads, runs of queries, parts of a head.
 template <FlashAttentionShape kShape, typename T>
-LLMC_DEVICE void packedFlashAttention(const PackedAttentionArguments<T> &given) {
+LLMC_DEVICE void packedFlashAttention(
+    const PackedAttentionArguments<T, kShape.attention.hasScoreOperands()> &given) {
   using Tiles = FlashTiles<kShape, T>;
   using Layout = PackedLayout<kShape.attention>;
   const auto arguments = given.template atColumns<kShape.attention>();

@@ -70,7 +70,9 @@ struct WarpHead {
   /// Calls `visit(key, value, their ScorePlace)` for each that a query sees, which for padding is
   /// none.
   template <typename T, typename Visit>
-  LLMC_DEVICE void forEachKey(const PackedAttentionArguments<T> &arguments, Visit visit) const {
+  LLMC_DEVICE void
+  forEachKey(const PackedAttentionArguments<T, kShape.hasScoreOperands()> &arguments,
+             Visit visit) const {
     using Head = LaneHead<kShape.headDim>;
     if (row >= arguments.firstPaddingRow())
       return;
@@ -87,7 +89,8 @@ struct WarpHead {
 
 /// Grid, here and below: enough blocks to give each head a warp.
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &given) {
+LLMC_DEVICE void
+plainAttention(const PackedAttentionArguments<T, kShape.hasScoreOperands()> &given) {
   const auto arguments = given.template atColumns<kShape>();
   using Head = LaneHead<kShape.headDim>;
   const WarpHead<kShape, kShape.group> own;
@@ -96,11 +99,11 @@ LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &given) {
     return;
 
   const Head query = Head::load(arguments.query + own.inInputs);
-  RunningSoftmax softmax = arguments.scores.template start<kShape>(own.head);
+  RunningSoftmax softmax = arguments.scores().template start<kShape>(own.head);
   Head result;
   own.forEachKey(arguments, [&](const Head &key, const Head &value, ScorePlace place) {
     const float exponent =
-        arguments.scores.template score<kShape, T>(query.dot(key), place).exponent;
+        arguments.scores().template score<kShape, T>(query.dot(key), place).exponent;
     const float kept = softmax.raise(exponent);
     result.add(softmax.weigh(exponent), value, kept);
   });
@@ -111,7 +114,8 @@ LLMC_DEVICE void plainAttention(const PackedAttentionArguments<T> &given) {
 }
 
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &given) {
+LLMC_DEVICE void
+plainQueryGradient(const PackedAttentionArguments<T, kShape.hasScoreOperands()> &given) {
   const auto arguments = given.template atColumns<kShape>();
   using Head = LaneHead<kShape.headDim>;
   const WarpHead<kShape, kShape.group> own;
@@ -127,7 +131,7 @@ LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &given) {
     arguments.summaries[own.index] = summary;
   Head gradient;
   own.forEachKey(arguments, [&](const Head &key, const Head &value, ScorePlace place) {
-    const Score score = arguments.scores.template score<kShape, T>(query.dot(key), place);
+    const Score score = arguments.scores().template score<kShape, T>(query.dot(key), place);
     const float weight = fastExp2(score.exponent - summary.logTotal);
     gradient.add(weight * (outputGradient.dot(value) - summary.delta) * score.slope, key);
   });
@@ -135,7 +139,8 @@ LLMC_DEVICE void plainQueryGradient(const PackedAttentionArguments<T> &given) {
 }
 
 template <AttentionShape kShape, typename T>
-LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &given) {
+LLMC_DEVICE void
+plainKeyValueGradient(const PackedAttentionArguments<T, kShape.hasScoreOperands()> &given) {
   const auto arguments = given.template atColumns<kShape>();
   using Head = LaneHead<kShape.headDim>;
   const WarpHead<kShape, 1> own;
@@ -157,7 +162,7 @@ LLMC_DEVICE void plainKeyValueGradient(const PackedAttentionArguments<T> &given)
           arguments.query + offsetOfHead<kShape, kShape.group>(index, kShape.inputs.rowWidth));
       const Head outputGradient = Head::load(arguments.outputGradient + index * kShape.headDim);
       const QuerySummary summary = arguments.summaries[index];
-      const Score score = arguments.scores.template score<kShape, T>(
+      const Score score = arguments.scores().template score<kShape, T>(
           query.dot(key), {arguments.positions[row], arguments.positions[own.row],
                            own.kvHead * kShape.group + inGroup});
       const float weight = fastExp2(score.exponent - summary.logTotal);

@@ -145,7 +145,7 @@ LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &opera
   while (index <= lastPage) {
     reader.attend([&](float matmul, int head, int slot) {
       const ScorePlace place = {last, index * kPageSize + slot, firstHead + min(head, heads - 1)};
-      return operands.scores.template score<kShape.attention, T>(matmul, place).exponent;
+      return operands.scores().template score<kShape.attention, T>(matmul, place).exponent;
     });
     index += stride;
     fetch();
@@ -166,7 +166,7 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
             firstHead = blockIdx.x % kBlocksPerGroup * kHeads;
   const int heads = min(kHeads, kAttention.group - firstHead);
   const size_t headsStart = headOffset<kAttention>(split.row, kvHead, firstHead);
-  const HeadOutputs<T> outputs = {operands.output + headsStart, operands.scores,
+  const HeadOutputs<T> outputs = {operands.output + headsStart, operands.scores(),
                                   kvHead * kAttention.group + firstHead};
   const int batchSlot = operands.batchSlots[tokenOf<kShape.rule>(operands, split.row)];
   if (batchSlot < 0) {

@@ -9,10 +9,9 @@
 // problem of its own.
 //
 // A Team is the threads that work on one strip. All of them make each call, and see its results:
-//   forEach(rows, columns, body)                       body(row, column)
-//   multiply(rows, columns, depth, left, right, sink)  sink(row, column, that element of left
-//   right) stage(matrix, rows, columns, slot)                 it, or a copy that is quicker to
-//   multiply
+// - forEach(rows, columns, body) calls body(row, column).
+// - multiply(rows, columns, depth, left, right, sink) calls sink(row, column, sum).
+// - stage(matrix, rows, columns, slot) gives it, or a copy that is quicker to multiply.
 // Any one of them may call dot(left, right, count).
 #pragma once
 

@@ -93,7 +93,7 @@ void readDeepseekExperts(Config &config, Decoder &decoder, const DeepseekDefault
   const GroupedRouter router = GroupedRouter::read(config, experts, defaults.router);
   const int64_t width = config.size("moe_intermediate_size", defaults.width, kMaxMlpWidth);
   const Activation activation = decoder.layers[0].mlp.activation;
-  const Mlp shared{width * config.size("n_shared_experts", 1, kMaxExperts),
+  const Mlp shared{width * config.index("n_shared_experts", 1, kMaxExperts),
                    activation,
                    Projection{"mlp.shared_experts.gate_proj"},
                    {"mlp.shared_experts.up_proj"},
@@ -107,7 +107,9 @@ void readDeepseekExperts(Config &config, Decoder &decoder, const DeepseekDefault
         return denseMlp(builder, layer.mlp, input);
       const Value mixed =
           mixExperts(builder, experts, layer.mlp, input, router.choose(builder, experts, input));
-      return builder.add("with_shared", mixed, denseMlp(builder, shared, input));
+      return shared.width == 0
+                 ? mixed
+                 : builder.add("with_shared", mixed, denseMlp(builder, shared, input));
     });
   };
   const int64_t dense = config.index("first_k_dense_replace", defaults.denseLayers, kMaxLayers);
@@ -118,6 +120,8 @@ void readDeepseekExperts(Config &config, Decoder &decoder, const DeepseekDefault
     layer.experts = experts;
     layer.mlp = {width, activation, Projection{"gate_proj"}, {"up_proj"}, {"down_proj"}};
   }
+  if (shared.width == 0)
+    decoder.ignoredSuffixes.emplace_back("shared_experts.");
   // One more layer is stored, which predicts further tokens.
   config.ignore("num_nextn_predict_layers");
   config.ignore("num_mtp_layers");

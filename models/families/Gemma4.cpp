@@ -220,7 +220,7 @@ Decoder readGemma4(Config &config) {
 
   Extras extras{.inputWidth = config.index("hidden_size_per_layer_input", 256, kMaxHeadSize),
                 .inputVocabulary =
-                    config.size("vocab_size_per_layer_input", 262144, kMaxVocabulary),
+                    config.index("vocab_size_per_layer_input", 262144, kMaxVocabulary),
                 .layers = std::ssize(decoder.layers)};
   if (extras.inputWidth > 0 && extras.inputVocabulary < decoder.vocabulary)
     config.refuse("vocab_size_per_layer_input", "some tokens would have no row");

@@ -16,6 +16,8 @@ struct FusionNote {
   bool operator==(const FusionNote &) const = default;
 };
 
+inline constexpr char kLatentAttention[] = "latent attention";
+
 /// What a routine exchanges between ranks, and why. For reports alone.
 struct CollectiveNote {
   int32_t routine = 0;

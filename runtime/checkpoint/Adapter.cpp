@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/Adapter.h"
 
+#include "models/TensorNames.h"
 #include "runtime/checkpoint/TensorMatch.h"
 
 namespace llmc {
@@ -70,9 +71,31 @@ Result<Adapter> Adapter::open(const fs::path &folder) {
       LLMC_TRY(adapter.addTensor(tensor).within(file));
   if (adapter.modules_.empty())
     return fail("{} has no LoRA tensors", file);
-  for (auto &[path, module] : adapter.modules_)
+  for (auto &[path, module] : adapter.modules_) {
     LLMC_TRY(adapter.checkModule(path, module).within(file));
+    adapter.byUnifiedName_[models::unifiedName(path)] = &module;
+  }
   return adapter;
+}
+
+Result<Adapter> Adapter::openForText(const fs::path &folder) {
+  LLMC_ASSIGN(Adapter adapter, open(folder));
+  const auto isOther = [](const auto &entry) { return models::isBesideTextModel(entry.first); };
+  std::erase_if(adapter.byUnifiedName_, isOther);
+  std::erase_if(adapter.modules_, isOther);
+  std::erase_if(adapter.replacements_, isOther);
+  if (adapter.modules_.empty())
+    return fail("{} adapts no part of the text model", folder.string());
+  return adapter;
+}
+
+const LoraModule *Adapter::findModule(const std::string &path,
+                                      std::string_view optionalPrefix) const {
+  for (const std::string &spelling : {path, otherSpelling(path, optionalPrefix)})
+    if (const auto found = byUnifiedName_.find(models::unifiedName(spelling));
+        found != byUnifiedName_.end())
+      return found->second;
+  return nullptr;
 }
 
 /// PEFT loads a tensor into the matrix that both names share, unless its module is a copy.

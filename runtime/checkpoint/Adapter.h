@@ -30,12 +30,16 @@ public:
   /// Reads the config and the tensors' header. An option that llmc cannot honour is refused by
   /// name, and so is a tensor that disagrees with the config.
   static Result<Adapter> open(const std::filesystem::path &folder);
+  /// As open(), without what it has for the other parts of a multimodal model.
+  static Result<Adapter> openForText(const std::filesystem::path &folder);
 
   const std::filesystem::path &folder() const { return folder_; }
   const AdapterConfig &config() const { return config_; }
   const LoraSettings &settings() const { return config_.settings; }
   /// By the module's path in the model, such as "model.layers.0.self_attn.q_proj".
   const std::map<std::string, LoraModule> &modules() const { return modules_; }
+  /// Under any spelling of `path`. Null if there is none.
+  const LoraModule *findModule(const std::string &path, std::string_view optionalPrefix) const;
   /// Whole tensors that take the place of the model's, by the model's name for them. They come from
   /// modules_to_save, trained biases and saved embeddings.
   const std::map<std::string, const StoredTensor *> &replacements() const { return replacements_; }
@@ -57,6 +61,7 @@ private:
   AdapterConfig config_;
   std::unique_ptr<SafetensorsFile> file_;
   std::map<std::string, LoraModule> modules_;
+  std::map<std::string, const LoraModule *> byUnifiedName_;
   std::map<std::string, const StoredTensor *> replacements_;
 };
 

@@ -51,11 +51,7 @@ private:
   const LoraModule *find(const SlotFactor &factor) const {
     if (factor.slot >= bySlot_.size() || !bySlot_[factor.slot])
       return nullptr;
-    const auto &modules = bySlot_[factor.slot]->modules();
-    const std::string path(factor.module);
-    const auto found =
-        modules.find(modules.contains(path) ? path : otherSpelling(path, optionalPrefix_));
-    return found == modules.end() ? nullptr : &found->second;
+    return bySlot_[factor.slot]->findModule(std::string(factor.module), optionalPrefix_);
   }
 
   std::unique_ptr<WeightSource> base_;
@@ -106,14 +102,13 @@ std::vector<std::string> slotFlagsFor(std::span<const Adapter> adapters, int64_t
 
 Status checkFitsSlots(const Adapter &adapter, const Artifact &artifact) {
   LLMC_TRY(checkIsPlainLora(adapter));
-  std::map<std::pair<std::string, bool>, std::vector<int64_t>> shapes;
+  std::map<std::pair<const LoraModule *, bool>, std::vector<int64_t>> shapes;
   forEachFactor(artifact, [&](const SlotFactor &factor, const std::vector<int64_t> &shape) {
     const std::string path(factor.module);
-    shapes[{path, factor.isA}] =
-        shapes[{otherSpelling(path, artifact.checkpoint.optionalPrefix), factor.isA}] = shape;
+    shapes[{adapter.findModule(path, artifact.checkpoint.optionalPrefix), factor.isA}] = shape;
   });
   for (const auto &[path, module] : adapter.modules()) {
-    const std::vector<int64_t> &a = shapes[{path, true}], &b = shapes[{path, false}];
+    const std::vector<int64_t> &a = shapes[{&module, true}], &b = shapes[{&module, false}];
     if (a.size() != 2 || b.size() != 2 || a[0] < module.a->shape[0])
       return fail(
           "the artifact has no room for {} of {}; if that is a linear module of this model other "

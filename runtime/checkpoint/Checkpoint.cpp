@@ -194,7 +194,7 @@ Status Checkpoint::addShards(const fs::path &indexPath) {
   for (const auto &[shard, names] : shards) {
     const fs::path path = folder_ / shard;
     // The hub's client leaves such a shard out.
-    if (!isListed(path) && std::ranges::all_of(names, models::isOfAnotherModality))
+    if (!isListed(path) && std::ranges::all_of(names, models::isBesideTextModel))
       continue;
     if (!isListed(path))
       return fail("{} is missing, though {} lists it; download the model again", path.string(),

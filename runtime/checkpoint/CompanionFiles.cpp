@@ -36,12 +36,17 @@ Result<std::string> editConfig(const std::string &text, const ConfigChanges &cha
   if (!original.is_object())
     return fail("expected a JSON object");
   Json config = original;
-  if (changes.untie)
-    config["tie_word_embeddings"] = false;
-  // transformers 4 has the longer spelling. With neither, readers go by the weights.
-  for (const char *key : {"dtype", "torch_dtype"})
-    if (changes.type && config.contains(key))
-      config[key] = torchSpelling(*changes.type);
+  const auto edit = [&](Json &part) {
+    if (changes.untie)
+      part["tie_word_embeddings"] = false;
+    // transformers 4 has the longer spelling. With neither, readers go by the weights.
+    for (const char *key : {"dtype", "torch_dtype"})
+      if (changes.type && part.contains(key))
+        part[key] = torchSpelling(*changes.type);
+  };
+  edit(config);
+  if (config.value("text_config", Json()).is_object())
+    edit(config["text_config"]);
   const std::string edited = formatJson(config, 2);
   return edited == formatJson(original, 2) ? text : edited + "\n";
 }

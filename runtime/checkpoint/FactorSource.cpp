@@ -93,26 +93,23 @@ Result<Factors> matchFactors(const Adapter &adapter, const Artifact &artifact) {
 
   Factors factors;
   std::set<const LoraModule *> used;
-  const auto &modules = adapter.modules();
   for (const Weight &weight : artifact.weights) {
     if (weight.role != WeightRole::Adapter)
       continue;
     const WeightPiece &piece = weight.pieces.front();
     const std::string path = moduleOf(piece.tensor);
-    auto found = modules.find(path);
-    if (found == modules.end())
-      found = modules.find(otherSpelling(path, artifact.checkpoint.optionalPrefix));
-    if (found == modules.end())
+    const LoraModule *found = adapter.findModule(path, artifact.checkpoint.optionalPrefix);
+    if (!found)
       return mismatch("does not adapt " + path + ", but the artifact does");
-    const StoredTensor *factor = piece.tensor.ends_with(kLoraA) ? found->second.a : found->second.b;
+    const StoredTensor *factor = piece.tensor.ends_with(kLoraA) ? found->a : found->b;
     if (factor->shape != piece.storedShape)
       return fail("{}: {} is {}, but the model needs {}; is this another model's adapter?",
                   adapter.folder().string(), factor->name, describeShape(factor->shape),
                   describeShape(piece.storedShape));
     factors[piece.tensor] = factor;
-    used.insert(&found->second);
+    used.insert(found);
   }
-  for (const auto &[path, module] : modules)
+  for (const auto &[path, module] : adapter.modules())
     if (!used.contains(&module))
       return mismatch("adapts " + path + ", but the artifact does not");
   return factors;

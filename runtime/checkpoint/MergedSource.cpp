@@ -263,7 +263,7 @@ Result<std::unique_ptr<WeightSource>> makeMergedSource(std::unique_ptr<WeightSou
                                                        const std::filesystem::path &folder,
                                                        const Artifact &artifact,
                                                        const Checkpoint *checkpoint) {
-  LLMC_ASSIGN(Adapter adapter, Adapter::open(folder));
+  LLMC_ASSIGN(Adapter adapter, Adapter::openForText(folder));
   if (checkpoint)
     LLMC_TRY(adapter.settleReplacements(*checkpoint, artifact.checkpoint));
   const std::string &prefix = artifact.checkpoint.optionalPrefix;

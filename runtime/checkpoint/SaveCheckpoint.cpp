@@ -1,9 +1,11 @@
 #include "runtime/checkpoint/SaveCheckpoint.h"
 
+#include "models/ReadConfig.h"
 #include "models/TensorNames.h"
 #include "runtime/base/Files.h"
 #include "runtime/checkpoint/CompanionFiles.h"
 #include "runtime/checkpoint/ModelIdentity.h"
+#include "runtime/checkpoint/TensorMatch.h"
 
 #include <set>
 
@@ -83,11 +85,11 @@ Status saveCheckpoint(const TrainedModel &model, const fs::path &folder) {
     if (base && !base->find(saved.tensor, "") &&
         base->find(otherSpelling(saved.tensor, prefix), ""))
       saved.name = otherSpelling(saved.tensor, prefix);
-  // A multimodal model stays whole.
+  // The parts that llmc does not run stay as they were.
   std::vector<const StoredTensor *> copied;
   for (const StoredTensor &tensor :
        base ? std::span(base->tensors()) : std::span<const StoredTensor>())
-    if (tensor.type && models::isOfAnotherModality(tensor.name) &&
+    if (tensor.type && isInUnusedPart(tensor.name, model.artifact.checkpoint) &&
         std::ranges::count(tensors, tensor.name, &SavedTensor::name) == 0)
       copied.push_back(&tensor);
   LLMC_TRY(writeWholeTensors(model, tensors, type, folder / kWeightsFile, copied));
@@ -96,7 +98,13 @@ Status saveCheckpoint(const TrainedModel &model, const fs::path &folder) {
 
 Status saveAdapter(const TrainedModel &model, const LoraSettings &settings,
                    const fs::path &folder) {
-  const std::vector<SavedTensor> factors = trainedTensors(model.artifact);
+  std::vector<SavedTensor> factors = trainedTensors(model.artifact);
+  if (const Result<models::ParsedConfig> base =
+          models::parseConfig(model.artifact.checkpoint.config);
+      base.ok() && base->decoder.adaptsAsTextModel)
+    for (SavedTensor &factor : factors)
+      factor.name = std::string(kAdapterPrefix) +
+                    models::unifiedName(factor.name.substr(kAdapterPrefix.size()));
   LLMC_TRY(writeWholeTensors(model, factors, DataType::F32, folder / kAdapterWeightsFile));
   if (!model.writes())
     return {};

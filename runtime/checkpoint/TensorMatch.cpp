@@ -66,13 +66,14 @@ Status checkTies(const Checkpoint &checkpoint, const CheckpointReference &naming
   return {};
 }
 
-/// `parts` are the last of the name, or anywhere in it if they end in a dot.
-bool hasWholeParts(const std::string &name, const std::string &parts) {
-  const std::string whole = "." + name, wanted = "." + parts;
-  return parts.ends_with('.') ? whole.find(wanted) != std::string::npos : whole.ends_with(wanted);
-}
-
 } // namespace
+
+bool isInUnusedPart(const std::string &name, const CheckpointReference &naming) {
+  return models::isBesideTextModel(name) ||
+         std::ranges::any_of(naming.ignoredSuffixes, [&](const std::string &parts) {
+           return parts.ends_with('.') && ("." + name).find("." + parts) != std::string::npos;
+         });
+}
 
 const StoredTensor *findUnderAnyName(const Checkpoint &checkpoint,
                                      const CheckpointReference &naming, const std::string &name) {
@@ -144,9 +145,9 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
     usedPlaces.emplace(tensor->file, tensor->offset);
   for (const StoredTensor &tensor : checkpoint.tensors()) {
     const bool ignored = std::ranges::any_of(naming.ignoredSuffixes, [&](const std::string &end) {
-      return hasWholeParts(tensor.name, end);
+      return ("." + tensor.name).ends_with("." + end);
     });
-    if (!ignored && !models::isOfAnotherModality(tensor.name) &&
+    if (!ignored && !isInUnusedPart(tensor.name, naming) &&
         !usedPlaces.contains({tensor.file, tensor.offset}))
       match.leftovers.push_back(&tensor);
   }

@@ -19,6 +19,9 @@ struct TensorMatch {
 const StoredTensor *findUnderAnyName(const Checkpoint &checkpoint,
                                      const CheckpointReference &naming, const std::string &name);
 
+/// Whether `name` is in a whole module that the text model does not run, such as a vision tower.
+bool isInUnusedPart(const std::string &name, const CheckpointReference &naming);
+
 /// Whether the two have one shape, and the same values once both are converted to `common`.
 Result<bool> holdEqualValues(const StoredTensor &left, const StoredTensor &right, DataType common);
 

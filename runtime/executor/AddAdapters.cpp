@@ -8,7 +8,7 @@ namespace {
 
 Result<Adapter> openForSlot(const std::filesystem::path &folder, const Artifact &artifact,
                             const Checkpoint *checkpoint) {
-  LLMC_ASSIGN(Adapter adapter, Adapter::open(folder));
+  LLMC_ASSIGN(Adapter adapter, Adapter::openForText(folder));
   LLMC_TRY(checkModuleIn(folder, artifact.source));
   if (checkpoint)
     LLMC_TRY(adapter.settleReplacements(*checkpoint, artifact.checkpoint));

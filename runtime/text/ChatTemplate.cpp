@@ -63,6 +63,35 @@ size_t occurrences(std::string_view text, std::string_view word) {
   return count;
 }
 
+// Other ways to write a message, which some templates need. Each says whether it changed anything.
+
+bool addEmptyContent(OrderedJson &message) { return message.emplace("content", "").second; }
+
+/// DeepSeek-R1's takes calls only as OpenAI sends them.
+bool writeCallsAsSent(OrderedJson &message) {
+  if (!message.contains("tool_calls") || !message["tool_calls"].is_array())
+    return false;
+  message["content"] = nullptr;
+  const OrderedJson::json_pointer arguments("/function/arguments");
+  for (OrderedJson &call : message["tool_calls"])
+    if (call.contains(arguments) && !call[arguments].is_string())
+      call[arguments] = call[arguments].dump();
+  return true;
+}
+
+/// gpt-oss's takes no text beside both thoughts and calls, though the model writes all three.
+bool moveContentToThoughts(OrderedJson &message) {
+  const auto isText = [&](const char *key) {
+    return message.contains(key) && message[key].is_string();
+  };
+  if (!message.contains("tool_calls") || !isText("thinking") || !isText("content"))
+    return false;
+  message["thinking"] =
+      message["thinking"].get<std::string>() + "\n" + message["content"].get<std::string>();
+  message.erase("content");
+  return true;
+}
+
 class JinjaChatTemplate final : public ChatTemplate {
 public:
   JinjaChatTemplate(std::string_view source, const Json &specialTokens, const WallClock &clock)
@@ -77,8 +106,8 @@ public:
                              bool addGenerationPrompt) const override {
     const OrderedJson &messages = conversation.messages;
     if (std::any_of(messages.begin(), messages.end(), hasTextParts) && !readsParts(conversation))
-      return runWithContent(withPartsJoined(conversation), addGenerationPrompt);
-    return runWithContent(conversation, addGenerationPrompt);
+      return runInSomeForm(withPartsJoined(conversation), addGenerationPrompt);
+    return runInSomeForm(conversation, addGenerationPrompt);
   }
 
   bool mentions(std::string_view word) const override {
@@ -102,17 +131,34 @@ private:
     }
   }
 
-  /// A template that fails on a message without content gets an empty one.
-  Result<std::string> runWithContent(const Conversation &conversation,
-                                     bool addGenerationPrompt) const {
+  /// A template that fails, or leaves out the calls of a message without content, gets the
+  /// messages in another form.
+  Result<std::string> runInSomeForm(const Conversation &conversation,
+                                    bool addGenerationPrompt) const {
     Result<std::string> text = run(conversation, addGenerationPrompt);
-    if (text.ok())
+    const auto runChanged = [&](auto change) -> std::optional<Result<std::string>> {
+      Conversation other = conversation;
+      bool changed = false;
+      for (OrderedJson &message : other.messages)
+        changed |= change(message);
+      return changed ? std::optional(run(other, addGenerationPrompt)) : std::nullopt;
+    };
+    if (!text.ok())
+      text = runChanged(addEmptyContent).value_or(text);
+    if (!text.ok()) {
+      const auto moved = runChanged(moveContentToThoughts);
+      return moved && moved->ok() ? *moved : text;
+    }
+    const auto withoutCalls = runChanged([](OrderedJson &message) {
+      return !message.contains("content") && message.erase("tool_calls") > 0 &&
+             addEmptyContent(message);
+    });
+    if (!withoutCalls || !withoutCalls->ok() || **withoutCalls != *text)
       return text;
-    Conversation filled = conversation;
-    bool changed = false;
-    for (OrderedJson &message : filled.messages)
-      changed |= message.emplace("content", "").second;
-    return changed ? run(filled, addGenerationPrompt) : text;
+    const auto asSent = runChanged([](OrderedJson &message) {
+      return !message.contains("content") && writeCallsAsSent(message);
+    });
+    return asSent && asSent->ok() && (*asSent)->size() > text->size() ? *asSent : text;
   }
 
   /// A template that was written for strings fails on parts, drops them, or prints them as Python
@@ -123,10 +169,10 @@ private:
       if (hasTextParts(message))
         for (OrderedJson &part : message["content"])
           part["text"] = part[kKey] = kText;
-    const Result<std::string> asParts = runWithContent(marked, false);
+    const Result<std::string> asParts = runInSomeForm(marked, false);
     if (!asParts.ok() || occurrences(*asParts, kKey) > 0)
       return false;
-    const Result<std::string> joined = runWithContent(withPartsJoined(std::move(marked)), false);
+    const Result<std::string> joined = runInSomeForm(withPartsJoined(std::move(marked)), false);
     return !joined.ok() || occurrences(*asParts, kText) >= occurrences(*joined, kText);
   }
 

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from harness import Fixture, for_each
+from harness import TOLERANCE, Fixture, for_each
 from score_regions import GEMMA2, write_with_regions
 from tensor_files import read_tensors, write_tensors
-from training_harness import TrainingTest
+from training_harness import REFERENCE, TrainingTest
 
 WRAPPED, PHI = Fixture("gemma3-wrapped"), Fixture("phi3")
 WEIGHTS = "model.safetensors"
@@ -28,9 +28,14 @@ class Switches(TrainingTest):
     def check_without_fusion(self, fixture: Fixture) -> None:
         self.assert_tokens(self.compile(fixture, "--no-fusion", "--prefill-chunk", 8), fixture)
 
-    def check_in_8_bits(self, fixture: Fixture) -> None:
-        """A weight keeps as many bits as in bf16, which is allowed twice transformers' error."""
-        self.assert_rounded_scores(self.compile(fixture, "--quantize", "int8"), fixture, "bf16")
+    def check_rounds_alike_on_a_mesh_and_by_plain_loops(self, fixture: Fixture) -> None:
+        plain, *others = (
+            self.score_errors(self.compile(fixture, "--quantize", "int8", *flags), fixture)
+            for flags in ((), ("--mesh", "model=2"), ("--no-tuned-products",))
+        )
+        for errors in others:
+            for error, wanted in zip(errors, plain, strict=True):
+                self.assertAlmostEqual(error, wanted, delta=TOLERANCE)
 
 
 class ScoreRegions(TrainingTest):
@@ -74,7 +79,55 @@ class Saves(TrainingTest):
             self.assertEqual(saved[name], base[name])
 
 
+class Adapters(TrainingTest):
+    def test_factors_for_a_vision_tower_are_passed_over(self) -> None:
+        self.llmc(
+            *self.command(self.compile(WRAPPED, "--train", "lora"), "--steps", 2, "--lr", 0.1)
+        )
+        score = ("score", self.compile(WRAPPED), "--input", self.requests([list(range(20))]))
+        wanted = self.lines(*score, "--adapter", self.output)
+        self.assertNotEqual(wanted, self.lines(*score))
+        path = self.output / "adapter_model.safetensors"
+        own = read_tensors(path)
+        tower = {key.replace("language_model", "vision_tower"): own[key] for key in own}
+        write_tensors(path, own | tower)
+        self.assertEqual(self.lines(*score, "--adapter", self.output), wanted)
+
+    def test_a_wrapped_qwen_is_adapted_under_the_paths_of_its_text_model(self) -> None:
+        folder = self.copy(Fixture("qwen3.5"))
+        text = json.loads((folder / "config.json").read_text())
+        wrapped = {"model_type": "qwen3_5", "text_config": text}
+        (folder / "config.json").write_text(json.dumps(wrapped))
+        artifact = self.compile(folder, "--train", "lora")
+        self.llmc(*self.command(artifact, "--steps", 1))
+        for name in read_tensors(self.output / "adapter_model.safetensors"):
+            self.assertRegex(name, r"^base_model\.model\.model\.layers\.")
+        self.llmc(*self.command(artifact, "--steps", 2, "--resume"))
+
+    def test_a_lone_adapter_leaves_the_latent_cache_alone(self) -> None:
+        deepseek = Fixture("deepseek-v3")
+        self.environment["LLMC_CACHE"] = str(self.scratch / "cache")
+        flags = (
+            "--adapter",
+            REFERENCE.folder / deepseek.name,
+            "--prompt-len",
+            4,
+            "--new-tokens",
+            2,
+        )
+        plain, adapted = (
+            self.lines("bench", self.compile(deepseek), *own)[0] for own in (flags[2:], flags)
+        )
+        self.assertEqual(adapted["cache_bytes"], plain["cache_bytes"])
+
+
 class Checkpoints(TrainingTest):
+    def test_wrapped_gemma_3_has_no_soft_cap_on_its_logits(self) -> None:
+        folder = self.copy(WRAPPED)
+        text = json.loads((folder / "config.json").read_text())["text_config"]
+        self.edit_json(folder / "config.json", text_config=text | {"final_logit_softcapping": 2.0})
+        self.assert_scores(self.compile(folder), WRAPPED)
+
     def test_a_text_model_is_found_under_each_prefix_and_needs_no_other_shard(self) -> None:
         folder = self.copy(WRAPPED)
         tensors = read_tensors(folder / WEIGHTS)

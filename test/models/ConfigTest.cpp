@@ -178,7 +178,7 @@ TEST(Config, WhatANewerFamilyMayHaveBesidesIsRefusedByName) {
   EXPECT_FAILURE(parse("gemma3_text", R"("rope_parameters": {"rope_theta": 5})"), "full_attention");
   EXPECT_FAILURE(parse("gemma3", R"("text_config": {"model_type": "mamba"})"),
                  "text_config.model_type");
-  EXPECT_FAILURE(parse("glm4_moe", R"("n_group": 3)"), "n_group");
+  EXPECT_FAILURE(parse("glm4_moe", R"("head_dim": 128, "n_group": 3)"), "n_group");
 }
 
 TEST(Config, OlderSpellingsOfSettingsByLayerMeanTheSame) {
@@ -266,7 +266,7 @@ TEST(Config, FixturesHaveTheParameterCountsOfTransformers) {
     EXPECT_THAT(parsed.warnings, IsEmpty());
     families.insert(parsed.decoder.family);
   }
-  EXPECT_EQ(families.size(), 24);
+  EXPECT_EQ(families.size(), 25);
 }
 
 TEST(Config, AnyValueUnderAnyKeyGivesASoundModelOrOneLine) {
@@ -321,6 +321,12 @@ TEST(Presets, HaveThePublishedParameterCounts) {
       {"gemma-3-1b", 999'885'952},
       // Of these, what transformers counts for the text model alone.
       {"gemma-3-27b", 27'009'346'304},
+      {"qwen3.5-4b", 4'205'751'296},
+      {"gemma-3-4b", 3'880'263'168},
+      {"gemma-3-12b", 11'766'034'176},
+      {"granite-4.0-350m", 352'379'904},
+      {"lfm2-1.2b", 1'170'340'608},
+      {"ministral-3-8b", 8'489'553'920},
       {"qwen3-next-80b-a3b", 79'674'391'296},
       {"qwen3.5-0.8b", 752'393'024},
       {"qwen3.5-9b", 8'953'803'264},

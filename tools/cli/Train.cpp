@@ -197,7 +197,7 @@ Status train(const TrainOptions &options) {
   LLMC_ASSIGN(OutputFolder output, openOutput(artifact, options, ranks));
   std::optional<Adapter> adapter;
   if (!options.model.adapter.empty() && artifact.training.kind == TrainingKind::Lora) {
-    LLMC_ASSIGN(adapter, Adapter::open(options.model.adapter));
+    LLMC_ASSIGN(adapter, Adapter::openForText(options.model.adapter));
   }
   LLMC_ASSIGN(const auto executor, loadFor(Use::Training, options.model));
   LLMC_ASSIGN(const Dataset dataset, shareData(*executor, options, output));

@@ -61,7 +61,7 @@ Flags findSlotFlags(const ModelOptions &model, const Artifact *artifact) {
   const int64_t slots = std::max<int64_t>(std::ssize(model.namedAdapters), 1);
   bool allFit = artifact && adapterSlotsOf(*artifact) >= slots;
   for (const auto &[name, folder] : all) {
-    Result<Adapter> adapter = Adapter::open(folder);
+    Result<Adapter> adapter = Adapter::openForText(folder);
     if (!adapter.ok() || !checkIsPlainLora(*adapter).ok())
       return {};
     allFit = allFit && checkFitsSlots(*adapter, *artifact).ok();
@@ -75,6 +75,14 @@ Flags flagsThatKeep(const Artifact &artifact) {
   return {"--arch=" + artifact.architecture, "--train=none",
           fmt::format("--max-batch={}", artifact.maxBatch * artifact.mesh.replicas()),
           fmt::format("--max-seq-len={}", artifact.maxSequenceLength)};
+}
+
+/// Room for an adapter can cost a model its small cache, which merging keeps.
+bool cachesMoreThanLatent(const std::string &path) {
+  const Result<Artifact> artifact = readArtifact(path);
+  return artifact.ok() && std::ranges::any_of(artifact->fusions, [](const FusionNote &note) {
+           return !note.fused && note.kind == kLatentAttention;
+         });
 }
 
 /// `servesOnly` is false for a command that would use a train step.
@@ -98,7 +106,7 @@ Result<std::string> findArtifact(const ModelOptions &model, Flags flags, bool se
     std::ranges::copy(artifact ? flagsThatKeep(*artifact) : flags, std::back_inserter(more));
     // A lone adapter can still be merged, as on a machine that lacks the CUDA Toolkit.
     if (Result<std::string> compiled = compile(model, more);
-        compiled.ok() || !model.namedAdapters.empty())
+        (compiled.ok() && !cachesMoreThanLatent(*compiled)) || !model.namedAdapters.empty())
       return std::move(compiled).within(
           "making room for the adapters, which must be of this model");
   }

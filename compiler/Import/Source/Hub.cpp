@@ -63,7 +63,7 @@ Result<std::set<std::string>> shardsNamedBy(const fs::path &path, const HubListi
   for (const auto &[tensor, shard] : map->items()) {
     if (!shard.is_string() || !listing.files.contains(shard.get<std::string>()))
       return fail("{} names {}, which is no file of the repository", kIndex, shard.dump());
-    if (!models::isOfAnotherModality(tensor))
+    if (!models::isBesideTextModel(tensor))
       shards.insert(shard.get<std::string>());
   }
   return shards;

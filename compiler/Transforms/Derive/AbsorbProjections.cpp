@@ -5,6 +5,9 @@
 #include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "kernels/problems/KernelLibrary.h"
+#include "runtime/artifact/Notes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 
@@ -18,8 +21,9 @@ namespace {
 struct Expansion {
   LinearOp linear;
   WeightOp matrix;
-  SliceOp key, value; ///< Of each head's columns of `linear`.
-  Value shared;       ///< The end of the key, which is the same in all heads. May be null.
+  SliceOp key, value;     ///< Of each head's columns of `linear`.
+  Value shared;           ///< The end of the key, which is the same in all heads. May be null.
+  bool hasAddend = false; ///< Something is added to `linear`, as by an adapter.
 
   int64_t cachedWidth() { return lastSize(linear.getInput()) + (shared ? lastSize(shared) : 0); }
 };
@@ -41,7 +45,11 @@ std::optional<Expansion> findExpansion(AttentionOp attention) {
   if (!found.key || !found.value || found.key.getInput() != found.value.getInput())
     return std::nullopt;
   auto heads = found.key.getInput().getDefiningOp<ReshapeOp>();
-  found.linear = heads ? heads.getInput().getDefiningOp<LinearOp>() : LinearOp();
+  if (!heads)
+    return std::nullopt;
+  auto sum = heads.getInput().getDefiningOp<arith::AddFOp>();
+  found.hasAddend = sum != nullptr;
+  found.linear = (sum ? sum.getLhs() : Value(heads.getInput())).getDefiningOp<LinearOp>();
   found.matrix = found.linear ? found.linear.getWeight().getDefiningOp<WeightOp>() : WeightOp();
   if (!found.matrix || found.linear.getTransposed() || found.matrix.getTransposed() ||
       found.matrix.getStoredRows() || found.matrix.getDepthwise() ||
@@ -104,7 +112,7 @@ void absorb(AttentionOp attention, Expansion expansion) {
   const Value mixed = SliceOp::create(builder, onLatent, 0, lastSize(latent));
   attention.replaceAllUsesWith(
       multiplyHeads(builder, expansion, expansion.value, mixed, /*transposed=*/false));
-  noteFused(onLatent, "latent attention",
+  noteFused(onLatent, kLatentAttention,
             fmt::format("a token keeps {} numbers for all heads", expansion.cachedWidth()));
 }
 
@@ -117,10 +125,13 @@ struct AbsorbProjections : impl::AbsorbProjectionsBase<AbsorbProjections> {
         const std::optional<Expansion> expansion = findExpansion(attention);
         if (!expansion)
           continue;
-        if (isSplitByHead(expansion->matrix, attention.getType().getDimSize(kTokenAxes)))
+        if (expansion->hasAddend)
+          noteNotFused(attention, kLatentAttention,
+                       "an adapter or other sum changes its expansion");
+        else if (isSplitByHead(expansion->matrix, attention.getType().getDimSize(kTokenAxes)))
           absorb(attention, *expansion);
         else
-          noteNotFused(attention, "latent attention", "the layout splits its matrix within heads");
+          noteNotFused(attention, kLatentAttention, "the layout splits its matrix within heads");
       }
       eraseDeadOps(function.front());
     }

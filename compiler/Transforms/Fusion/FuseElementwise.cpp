@@ -101,7 +101,10 @@ public:
         continue;
       FusionOp region = regionFor(op);
       while (Operation *producer = nextProducer(region))
-        region = fuse({region, producer}, region.getKind());
+        // Reports name a region after the first of these, and count a matmul's work under that
+        // name.
+        region = isMatmul(producer) ? fuse({producer, region}, region.getKind())
+                                    : fuse({region, producer}, region.getKind());
       report(region);
       op = region;
     }

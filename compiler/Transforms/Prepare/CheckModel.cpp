@@ -99,10 +99,13 @@ private:
       const bool isOnScalars = llvm::all_of(inner.getResultTypes(), [&](Type type) {
         return isa<arith::CmpFOp>(inner) || type.isF32();
       });
-      if (!isKnown || !isOnScalars)
-        return inner.emitOpError()
-               << "cannot be in a `scores` region, which has the scalar f32 ops "
-                  "that docs/writing-models.md lists";
+      if (!isOnScalars)
+        return inner.emitOpError() << "gives " << inner.getResultTypes()
+                                   << ", but a `scores` region computes in f32; to combine "
+                                      "conditions, nest `arith.select`";
+      if (!isKnown)
+        return inner.emitOpError() << "cannot be in a `scores` region, which has the ops that "
+                                      "docs/writing-models.md lists";
     }
     return checkHeadSizes(op, kMaxHeadDim);
   }

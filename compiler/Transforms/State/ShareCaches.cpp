@@ -12,6 +12,8 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
+constexpr StringLiteral kShared = "shared cache";
+
 uint64_t windowOf(CacheWriteOp write) {
   return write.getCache().getDefiningOp<CacheOp>().getWindow();
 }
@@ -37,10 +39,15 @@ void handOn(const StepGraph &graph, OpOperand &returned, CacheWriteOp write) {
     return again && windowOf(again) == windowOf(write);
   };
   const std::optional<SetVector<Value>> takers = graph.takersOf(returned);
-  if (!takers || takers->empty() || !llvm::all_of(*takers, [&](Value taker) {
-        return llvm::all_of(taker.getUsers(), storesAgain);
-      }))
+  if (!takers)
     return;
+  SmallVector<Operation *> users;
+  for (const Value taker : *takers)
+    llvm::append_range(users, taker.getUsers());
+  if (llvm::none_of(users, llvm::IsaPred<CacheWriteOp>))
+    return;
+  if (!llvm::all_of(users, storesAgain))
+    return noteNotFused(write, kShared, "a later layer has another window, or another use for it");
   returned.set(write);
   for (const LayerOp layer : graph.applicationsOf(write->getParentOp()))
     layer->getResult(returned.getOperandNumber()).setType(write.getType());
@@ -49,7 +56,7 @@ void handOn(const StepGraph &graph, OpOperand &returned, CacheWriteOp write) {
     for (Operation *again : llvm::to_vector(taker.getUsers()))
       replace(again, taker);
   }
-  noteFused(write, "shared cache", "later layers attend to it too");
+  noteFused(write, kShared, "later layers attend to it too");
 }
 
 struct ShareCaches : impl::ShareCachesBase<ShareCaches> {

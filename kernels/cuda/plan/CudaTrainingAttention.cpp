@@ -23,16 +23,18 @@ public:
                problem.scale,   problem.softCap,
                problem.inputs,  problem.gradients,
                problem.scores},
-        parameterType_(fmt::format("PackedAttentionArguments<{}>", cudaTypeName(problem.type))) {}
+        parameterType_(fmt::format("PackedAttentionArguments<{}, {}>", cudaTypeName(problem.type),
+                                   hasScoreOperands())) {}
 
   Routine plan() {
     using enum PackedAttentionProblem::Operand;
     Routine routine = {.name = problem_.backward ? "attention_backward" : "packed_attention"};
     const Argument none = Argument::bits(0);
+    if (hasScoreOperands())
+      std::ranges::copy(scoreArguments(problem_), std::back_inserter(arguments_));
     for (int operand = kQuery; operand <= kValueGradient; ++operand)
       arguments_.push_back(problem_.backward || operand <= kLogSumExp ? Argument::operand(operand)
                                                                       : none);
-    std::ranges::copy(scoreArguments(problem_), std::back_inserter(arguments_));
     arguments_.insert(
         arguments_.end(),
         {problem_.backward
@@ -49,6 +51,8 @@ public:
   }
 
 private:
+  bool hasScoreOperands() const { return problem_.scores.sinks || problem_.scores.headValues; }
+
   std::vector<Launch> plainLaunches() {
     if (!problem_.backward)
       return {plainLaunch("plain_attention", "plainAttention", problem_.heads)};

@@ -46,8 +46,9 @@ std::span<const ReplyFormat> replyFormats() {
        {kListedOpen, kListedClose}},
       // OLMo 3.
       {"<function_calls>", Python, "<function_calls>", "</function_calls>"},
-      // Phi-4-mini.
+      // Phi-4-mini, and Granite 3.
       {"<|/tool|>", Json, "<|tool_call|>", "<|/tool_call|>"},
+      {"<|tool_call|>", Json, "<|tool_call|>"},
       // LFM2.
       {"<|tool_list_start|>", Python, "<|tool_call_start|>", "<|tool_call_end|>"},
       {"<|tool_call_start|>", Python, "<|tool_call_start|>", "<|tool_call_end|>"},

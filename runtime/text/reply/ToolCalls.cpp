@@ -135,7 +135,7 @@ Calls readKeysAndValues(std::string_view body, const ReplySyntax &syntax) {
 Calls readBraces(std::string_view body, std::string_view quote) {
   constexpr std::string_view kStart = "call:";
   const size_t brace = body.find('{');
-  if (!body.starts_with(kStart) || brace == body.npos)
+  if (!body.starts_with(kStart) || brace == body.npos || brace == kStart.size())
     return std::nullopt;
   std::string json;
   for (std::string_view rest = body.substr(brace); !rest.empty();) {

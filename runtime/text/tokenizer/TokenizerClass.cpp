@@ -13,16 +13,36 @@ constexpr std::pair<std::string_view, Class> kClassNames[] = {
     {"PythonBackend", Class::Plain},     {"BloomTokenizer", Class::Plain},
     {"LlamaTokenizer", Class::Llama},    {"CodeLlamaTokenizer", Class::CodeLlama},
     {"Qwen2Tokenizer", Class::Qwen2},    {"GPT2Tokenizer", Class::Gpt2},
-    {"GemmaTokenizer", Class::Gemma},    {"GPTNeoXTokenizer", Class::GptNeoX}};
+    {"GemmaTokenizer", Class::Gemma},    {"GPTNeoXTokenizer", Class::GptNeoX},
+    {"Qwen3_5Tokenizer", Class::Qwen35}};
 
-/// By model_type. Llama has none.
-constexpr std::pair<std::string_view, Class> kRegisteredClasses[] = {
-    {"gemma", Class::Gemma},     {"gemma2", Class::Gemma},  {"gpt2", Class::Gpt2},
-    {"mistral", Class::Plain},   {"mixtral", Class::Plain}, {"qwen2", Class::Qwen2},
-    {"qwen2_moe", Class::Qwen2}, {"qwen3", Class::Qwen2},   {"qwen3_moe", Class::Qwen2}};
+/// By model_type, as transformers registers them. Most families have none.
+constexpr std::pair<std::string_view, Class> kDefaultClasses[] = {
+    {"gemma", Class::Gemma},        {"gemma2", Class::Gemma},    {"gemma3", Class::Gemma},
+    {"gemma3_text", Class::Gemma},  {"gpt2", Class::Gpt2},       {"qwen2_moe", Class::Qwen2},
+    {"qwen3", Class::Qwen2},        {"qwen3_moe", Class::Qwen2}, {"qwen3_next", Class::Qwen2},
+    {"qwen3_5_text", Class::Qwen35}};
+/// For these types transformers distrusts the name in the files.
+constexpr std::pair<std::string_view, Class> kImposedClasses[] = {
+    {"glm4_moe", Class::Plain},
+    {"granite", Class::Plain},
+    {"granitemoehybrid", Class::Plain},
+    {"ministral3", Class::Plain},
+    {"mistral", Class::Plain},
+    {"mistral3", Class::Plain},
+    {"mixtral", Class::Plain},
+    {"olmo3", Class::Plain},
+    {"phi3", Class::Plain},
+    {"qwen2", Class::Qwen2},
+    {"qwen3_5", Class::Qwen35},
+    {"qwen3_5_moe", Class::Qwen35},
+    {"qwen3_5_moe_text", Class::Qwen35}};
 
 constexpr char kQwen2Words[] = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                                R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr char kQwen35Words[] =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+    R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr char kMistralWords[] =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
@@ -54,10 +74,11 @@ void buildByteLevel(const TokenizerConfig &config, Json &file) {
   const bool addPrefixSpace = config.addPrefixSpace.value_or(false);
   if (config.kind != Class::Gpt2)
     file["normalizer"] = {{"type", "NFC"}};
+  const char *words = config.kind == Class::Qwen2 ? kQwen2Words : kQwen35Words;
   file["pre_tokenizer"] =
-      config.kind == Class::Qwen2
+      config.kind == Class::Qwen2 || config.kind == Class::Qwen35
           ? sequence("pretokenizers",
-                     Json::array({splitBy(kQwen2Words), byteLevel(addPrefixSpace, false)}))
+                     Json::array({splitBy(words), byteLevel(addPrefixSpace, false)}))
           : byteLevel(addPrefixSpace, true);
   file["decoder"] = {{"type", "ByteLevel"}};
   if (config.kind == Class::GptNeoX)
@@ -110,13 +131,13 @@ Status chooseClass(Section settings, Section model, const std::filesystem::path 
       settings["auto_map"].json().is_array() || settings["auto_map"]["AutoTokenizer"].present();
 
   LLMC_ASSIGN(const std::string version, model.text("transformers_version", ""));
-  config.fixMistralRegex = settings["fix_mistral_regex"].json() == true && type == "mistral" &&
+  config.fixMistralRegex = settings["fix_mistral_regex"].json() == true &&
+                           (type == "mistral" || type == "mistral3") &&
                            (version.empty() || version.starts_with("4."));
 
-  // For these types transformers distrusts the name in the files.
-  const std::optional<Class> registered = lookUp(kRegisteredClasses, type);
-  if (name.empty() || (!hasOwnCode && (registered == Class::Plain || type == "qwen2"))) {
-    config.kind = registered.value_or(Class::Plain);
+  const std::optional<Class> imposed = lookUp(kImposedClasses, type);
+  if (name.empty() || (imposed && !hasOwnCode)) {
+    config.kind = imposed.value_or(lookUp(kDefaultClasses, type).value_or(Class::Plain));
     return {};
   }
   const std::optional<Class> named = lookUp(kClassNames, name);
@@ -145,6 +166,7 @@ std::vector<std::pair<const char *, const char *>> defaultTokensOf(Class kind) {
             {"prefix_token", "▁<PRE>"}, {"middle_token", "▁<MID>"}, {"suffix_token", "▁<SUF>"},
             {"eot_token", "▁<EOT>"},    {"fill_token", "<FILL_ME>"}};
   case Class::Qwen2:
+  case Class::Qwen35:
     return {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}};
   case Class::Gpt2:
     return {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}};
@@ -171,10 +193,11 @@ void applyClass(const TokenizerConfig &config, size_t vocabularySize, Json &file
                             "continuing_subword_prefix", "end_of_word_suffix"})
       file["model"].erase(key);
     file["normalizer"] = file["pre_tokenizer"] = nullptr;
-    if (config.kind == Class::Qwen2 || config.kind == Class::Gpt2 || config.kind == Class::GptNeoX)
-      buildByteLevel(config, file);
-    else
+    if (config.kind == Class::Llama || config.kind == Class::CodeLlama ||
+        config.kind == Class::Gemma)
       buildByteFallback(config, file);
+    else
+      buildByteLevel(config, file);
   }
   // transformers takes a smaller vocabulary for one of Mistral's older ones, which have no regex.
   if (config.fixMistralRegex && vocabularySize > 100'000)

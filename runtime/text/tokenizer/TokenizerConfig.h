@@ -12,7 +12,16 @@ namespace llmc::tokenizer {
 
 /// Every class of transformers but the plain one keeps only the vocabulary, the merges and the
 /// post-processor of tokenizer.json, and builds the other steps itself.
-enum class TokenizerClass : uint8_t { Plain, Llama, CodeLlama, Qwen2, Gpt2, GptNeoX, Gemma };
+enum class TokenizerClass : uint8_t {
+  Plain,
+  Llama,
+  CodeLlama,
+  Qwen2,
+  Qwen35,
+  Gpt2,
+  GptNeoX,
+  Gemma
+};
 
 struct TokenizerConfig {
   std::string origin; ///< For messages.

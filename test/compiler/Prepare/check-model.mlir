@@ -52,9 +52,9 @@ func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
 
 transformer.model "m" max_positions 16 dtype f32
 func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
-  %h = transformer.splat 0.0 : tensor<?x?x1x513xf32>
-  // expected-error @+1 {{has heads of size 513; the limit is 512}}
-  %0 = transformer.attention %h, %h, %h scale 1.0 : tensor<?x?x1x513xf32>, tensor<?x?x1x513xf32>
+  %h = transformer.splat 0.0 : tensor<?x?x1x577xf32>
+  // expected-error @+1 {{has heads of size 577; the limit is 576}}
+  %0 = transformer.attention %h, %h, %h scale 1.0 : tensor<?x?x1x577xf32>, tensor<?x?x1x577xf32>
   %z = transformer.splat 0.0 : tensor<?x?x8xf32>
   return %z : tensor<?x?x8xf32>
 }

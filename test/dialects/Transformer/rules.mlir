@@ -16,7 +16,7 @@ func.func @rules(%x: !x, %w: tensor<2304x768xf32>, %g: tensor<768xf32>, %stack: 
   %h = transformer.reshape %x : !x to !heads
   // CHECK: reshape {{.*}} rule = "btcd->btef", whole = "cdef"}
   %2 = transformer.reshape %h : !heads to tensor<?x?x8x96xf32>
-  // CHECK: attention {{.*}} {flops = array<i64: 0, 3072, 0>, rule = "bt(kg)d,btkd,btkd->bt(kg)d", whole = "td"}
+  // CHECK: attention {{.*}} {flops = array<i64: 0, 3072, 0>, rule = "bt(kg)d,btkd,btke->bt(kg)e", whole = "tde"}
   %3 = transformer.attention %h, %h, %h scale 0.125 : !heads, !heads
   // Only the two chosen experts of the eight count.
   // CHECK: expert_linear {{.*}} {flops = array<i64: 307200, 0, 0>, rule = "bti,eoi,btk->btko", whole = "k"}

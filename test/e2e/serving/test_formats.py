@@ -68,28 +68,43 @@ class Formats(ClientTest):
         for choice in reply.choices:
             jsonschema.validate(json.loads(choice.message.content), RECORD)
 
-    def test_forced_calls_fit_and_start_at_once_in_each_notation(self) -> None:
-        tools = [{"type": "function", "function": {"name": "f", "parameters": RECORD}}]
-        signatures = (
-            "<parameter=",
-            "<arg_key>",
-            "<|tool_call>",
-            "<|tool_call_start|>",
-            "[ARGS]",
-            "[TOOL_CALLS]",
+    def assert_calls_fit(self, signature: str, schema: dict) -> None:
+        reply = self.start_with(signature).chat.completions.create(
+            **SAMPLES,
+            tools=[{"type": "function", "function": {"name": "f", "parameters": schema}}],
+            tool_choice="required",
+            extra_body={"chat_template_kwargs": {"thinks": True}},
         )
-        for signature in (*signatures, "<|channel|>", LISTED, FENCED, "<|start_header_id|>", ""):
+        for choice in reply.choices:
+            [call] = choice.message.tool_calls
+            jsonschema.validate(json.loads(call.function.arguments), schema)
+            self.assertNotIn("reasoning", choice.message.model_extra)
+
+    def test_forced_calls_fit_and_start_at_once_in_each_notation(self) -> None:
+        signatures = ("<parameter=", "<arg_key>", "<|tool_call_start|>", "[ARGS]", "[TOOL_CALLS]")
+        for signature in (*signatures, "<|channel|>", "<|start_header_id|>", ""):
             with self.subTest(signature):
-                reply = self.start_with(signature).chat.completions.create(
-                    **SAMPLES,
-                    tools=tools,
-                    tool_choice="required",
-                    extra_body={"chat_template_kwargs": {"thinks": True}},
-                )
-                for choice in reply.choices:
-                    [call] = choice.message.tool_calls
-                    jsonschema.validate(json.loads(call.function.arguments), RECORD)
-                    self.assertNotIn("reasoning", choice.message.model_extra)
+                self.assert_calls_fit(signature, RECORD)
+
+    def test_deepseeks_notations(self) -> None:
+        path = self.scratch / "checkpoint/tokenizer.json"
+        text = path.read_text().replace('"<think>"', '"`"')
+        for spare, needed in zip(
+            ("<tool_call>", "</tool_call>"), (LISTED[1], LISTED[6]), strict=True
+        ):
+            text = text.replace(json.dumps(spare), json.dumps(needed))
+        tokenizer = json.loads(text)
+        tokenizer["added_tokens"][2]["special"] = False
+        path.write_text(json.dumps(tokenizer))
+        for signature in LISTED, FENCED:
+            with self.subTest(signature):
+                self.assert_calls_fit(signature, RECORD)
+
+    def test_gemmas_notation_cannot_bound_a_length(self) -> None:
+        unbounded = PROPERTIES | {"short": {"type": "string", "pattern": "^[a-z]{2}$"}}
+        self.assert_calls_fit("<|tool_call>", RECORD | {"properties": unbounded})
+        with self.assertRaisesRegex(openai.BadRequestError, "maxLength"):
+            self.assert_calls_fit("<|tool_call>", RECORD)
 
     def test_a_schema_that_could_not_be_kept_is_refused(self) -> None:
         client = self.start_with()

@@ -30,6 +30,23 @@ std::string repeated(std::string_view text, int count) {
   return joined;
 }
 
+TEST(ChatTemplate, CallsReachTemplatesThatWantAnotherForm) {
+  OrderedJson turn = OrderedJson::parse(R"([{"role": "assistant", "content": null, "tool_calls":
+      [{"function": {"name": "f", "arguments": {"a": 1}}}]}])");
+  ASSERT_OK_AND_ASSIGN(const std::string asSent,
+                       render("{% set m = messages[0] %}{% if m.content is none %}"
+                              "{{ '>' + m.tool_calls[0].function.arguments }}{% endif %}",
+                              turn));
+  EXPECT_EQ(asSent, R"(>{"a":1})");
+
+  turn[0].update({{"content", "Let me see."}, {"reasoning", "Hm."}});
+  ASSERT_OK_AND_ASSIGN(const std::string joined,
+                       render("{% set m = messages[0] %}{% if m.content and m.thinking %}"
+                              "{{ raise_exception('both') }}{% endif %}{{ m.thinking }}",
+                              turn));
+  EXPECT_EQ(joined, "Hm.\nLet me see.");
+}
+
 TEST(ChatTemplate, RendersAsTransformersDoes) {
   const auto answers = readJsonLines<OrderedJson>(textFixture("templates/answers.jsonl"));
   ASSERT_FALSE(answers.empty());

@@ -93,7 +93,15 @@ CASES = [
     ),
     case("Qwen2DistrustsClass", "smollm2", "qwen2", LLAMA, add_prefix_space=True),
     case("Qwen3Plain", "smollm2", "qwen3", PLAIN),
+    case("Qwen35", "qwen", "qwen3_5_text", "Qwen3_5Tokenizer"),
+    case("Qwen35DistrustsClass", "qwen", "qwen3_5_moe", "Qwen2Tokenizer"),
+    case("Qwen3Next", "smollm2", "qwen3_next"),
+    *(
+        case(f"{family.title().replace('_', '')}DistrustsClass", "llama3", family, "GPT2Tokenizer")
+        for family in ("glm4_moe", "granitemoehybrid", "ministral3", "olmo3", "phi3")
+    ),
     case("Gemma", "gemma", "gemma"),
+    case("Gemma3", "gemma", "gemma3"),
     case("GemmaDecoder", "gemma", "gemma2", added_tokens_decoder=own_tokens("gemma") | NEW),
     mistral_regex("MistralRegex", "llama3", "4.50.0"),
     mistral_regex("MistralRegexBeforeByteLevel", "gpt2", "4.50.0"),

@@ -31,6 +31,7 @@ public:
   }
   RoutinePlan plan(const GroupedMatmulProblem &problem) const override { return harmless(problem); }
   RoutinePlan plan(const AttentionProblem &problem) const override { return harmless(problem); }
+  RoutinePlan plan(const DeltaRuleProblem &problem) const override { return real_->plan(problem); }
   RoutinePlan plan(const SamplingProblem &problem) const override { return real_->plan(problem); }
   RoutinePlan plan(const RoutingProblem &problem) const override { return real_->plan(problem); }
 

@@ -43,7 +43,7 @@ class Session:
         llama_cpp.llama_model_free(self.model)
 
     def forget(self, position: int) -> bool:
-        """Fails for a position after 0 if the model has recurrent state."""
+        """Fails if the model has recurrent state."""
         memory = llama_cpp.llama_get_memory(self.context)
         return bool(llama_cpp.llama_memory_seq_rm(memory, -1, position, -1))
 
@@ -65,7 +65,7 @@ class Session:
         return [[int(np.argmax(ctypes.cast(row, row_type).contents))] for row in rows]
 
     def prefill(self) -> dict[str, Any]:
-        self.forget(0)
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self.context), False)
         start = time.perf_counter()
         self.after_prompt = self.step([range(JOB.prompt)] * JOB.batch, 0)
         return {"seconds": time.perf_counter() - start}
