@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/Convert.h"
 #include "runtime/checkpoint/Quantize.h"
+#include "runtime/checkpoint/codes/Codes.h"
 
 #include <cmath>
 
@@ -32,9 +33,13 @@ Result<DeviceAddress> DeviceArrays::floats(DataType type, int64_t count) {
   return address;
 }
 
-Status DeviceArrays::fillMatrix(DeviceAddress address, DataType type, int64_t rows,
+Status DeviceArrays::fillMatrix(DeviceAddress address, const Encoding &encoding, int64_t rows,
                                 int64_t columns) {
   const float reach = std::sqrt(3 / static_cast<float>(columns));
+  const DataType type = encoding.element;
+  if (encoding.isGrouped())
+    return repeat(address, matrixBytes(encoding, rows, columns),
+                  drawStrip(encoding, columns, reach));
   if (!isQuantized(type))
     return fillFloats(address, type, rows * columns, -reach, reach);
   const std::vector<float> values = draw(rows * columns, -reach, reach);
@@ -58,6 +63,20 @@ std::vector<float> DeviceArrays::draw(int64_t count, float least, float most) {
   std::uniform_real_distribution<float> distribution(least, most);
   std::ranges::generate(values, [&] { return distribution(random_); });
   return values;
+}
+
+std::string DeviceArrays::drawStrip(const Encoding &encoding, int64_t columns, float reach) {
+  const int codeCount = 1 << bitsOf(encoding.element);
+  const bool isFp8 = encoding.element == DataType::F8;
+  Codes codes;
+  codes.resize(kStripRows, columns);
+  for (uint8_t &code : codes.codes) // Even ones avoid E4M3's NaN.
+    code = static_cast<uint8_t>(random_() % codeCount & (isFp8 ? 0xfe : 0xff));
+  const float scale = reach / static_cast<float>(isFp8 ? 256 : codeCount / 2);
+  std::ranges::fill(codes.runs, RunScale{scale, encoding.grouping.offsets ? -reach : 0});
+  std::string strip(StripLayout(encoding, columns).bytes, 0);
+  packStrip(encoding, codes, 0, reinterpret_cast<std::byte *>(strip.data()));
+  return strip;
 }
 
 Status DeviceArrays::fillFloats(DeviceAddress address, DataType type, int64_t count, float least,

@@ -1,6 +1,7 @@
 // Arrays on a device that hold made-up numbers.
 #pragma once
 
+#include "kernels/abi/Encoding.h"
 #include "runtime/device/Device.h"
 
 #include <random>
@@ -21,7 +22,7 @@ public:
   Result<DeviceAddress> floats(DataType type, int64_t count);
 
   /// Fills a weight of any type, whose rows then have a length near 1.
-  Status fillMatrix(DeviceAddress address, DataType type, int64_t rows, int64_t columns);
+  Status fillMatrix(DeviceAddress address, const Encoding &encoding, int64_t rows, int64_t columns);
   /// Fills `bytes` with copies of `pattern`.
   Status repeat(DeviceAddress address, int64_t bytes, std::string_view pattern);
 
@@ -29,6 +30,7 @@ public:
 
 private:
   std::vector<float> draw(int64_t count, float least, float most);
+  std::string drawStrip(const Encoding &encoding, int64_t columns, float reach);
   Status fillFloats(DeviceAddress address, DataType type, int64_t count, float least, float most);
 
   Device &device_;

@@ -6,7 +6,7 @@ target_link_libraries(llmc_kernel_test_code PRIVATE gcc)
 set_target_properties(llmc_kernel_test_code PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
 
-llmc_test(llmc_kernel_tests llmc_kernel_tuning llmc_cpu_device llmc_cuda_device)
+llmc_test(llmc_kernel_tests llmc_kernel_tuning llmc_checkpoint llmc_cpu_device llmc_cuda_device)
 add_dependencies(llmc_kernel_tests llmc_kernel_test_code)
 
 # One program, run as two tests so that each half has its own time and environment.

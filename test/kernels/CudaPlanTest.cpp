@@ -55,6 +55,13 @@ Problem quantized(Problem problem, DataType type) {
 }
 
 template <typename Problem>
+Problem encoded(Problem problem, std::string_view name = "int4.g256.s32.bf16.offsets") {
+  const Encoding encoding = *encodingNamed(name);
+  problem.grouping = encoding.grouping;
+  return quantized(std::move(problem), encoding.element);
+}
+
+template <typename Problem>
 RoutinePlan planFor(const Problem &problem, int capability = 90) {
   return makeCudaKernelLibrary(capability)->plan(problem);
 }
@@ -163,6 +170,38 @@ TEST(CudaPlan, QuantizedWeightsAreWidenedInMemoryOnlyForManyRows) {
   EXPECT_EQ(planFor(head).routine.scratchBytes, 0);
 }
 
+TEST(CudaPlan, StripsAreWidenedInMemoryOnlyForManyRows) {
+  const RoutinePlan plan = planFor(encoded(gateAndUp()));
+  EXPECT_THAT(launched(plan, 1), ElementsAre("strip_matmul"));
+  EXPECT_THAT(launched(plan, 256), ElementsAre("norm_rows", "strip_matmul"));
+  EXPECT_THAT(launched(plan, 257),
+              ElementsAre("norm_rows", "widen_strips", kCublasMatmul, "finish_sums"));
+  EXPECT_THAT(launched(planFor(encoded(down())), 64), ElementsAre("strip_matmul", "finish_sums"));
+
+  const RoutinePlan grouped = planFor(encoded(experts()));
+  EXPECT_THAT(launched(grouped, 2), ElementsAre("expert_strip_matmul"));
+  EXPECT_THAT(launched(grouped, 2048), ElementsAre("sort_assignments", "grouped_strip_matmul"));
+}
+
+TEST(CudaPlan, StripsFitEveryAmpereGpuHoweverTheyAreTuned) {
+  struct Strips : Chooser {
+    int64_t count = 0;
+    int64_t choose(const Choice &) override { return count; }
+  } strips;
+  for (const char *name : {"int4.g32.f16", "int6.g256.s16.f16", "int8.g32.s32.f32.offsets"})
+    for (const DataType type : {BF16, F32})
+      for (strips.count = 0; strips.count <= 8; ++strips.count) {
+        MatmulProblem problem = encoded(gateAndUp(), name);
+        problem.sizeK = 8192;
+        problem.widenedType = type;
+        problem.tuning = {&strips};
+        const RoutinePlan plan = planFor(problem, 80);
+        for (const Variant &variant : plan.routine.variants)
+          for (const Launch &launch : variant.launches)
+            EXPECT_LE(launch.sharedBytes, 99 * 1024) << name << " at " << variant.maxRows;
+      }
+}
+
 TEST(CudaPlan, CodeForSm80FitsEveryAmpereGpu) {
   AttentionProblem wide = attention();
   wide.headDim = 256;
@@ -241,6 +280,12 @@ TEST_F(CudaCompilation, HotKernelsWaitAndNeitherSpillNorLoadIncoherently) {
     expectSoundCode(plan);
 }
 
+TEST_F(CudaCompilation, AttentionToCodesWaitsAndNeitherSpillsNorLoadsIncoherently) {
+  AttentionProblem problem = attention();
+  problem.widenedType = std::exchange(problem.cacheType, I8);
+  expectSoundCode(planFor(problem));
+}
+
 TEST_F(CudaCompilation, RowMatmulsDoNotSpillAtAnyK) {
   for (const int64_t sizeK : {768, 2048, 8192, 11008, 16384, 28672})
     for (MatmulProblem problem : {gateAndUp(), down()}) {
@@ -259,6 +304,14 @@ TEST_F(CudaCompilation, QuantizedKernelsWaitAndNeitherSpillNorLoadIncoherently) 
   for (const RoutinePlan &plan :
        {planFor(quantized(gateAndUp(), I8)), planFor(quantized(down(), F8)),
         planFor(quantized(experts(), I8))})
+    expectSoundCode(plan);
+}
+
+TEST_F(CudaCompilation, StripKernelsWaitAndNeitherSpillNorLoadIncoherently) {
+  MatmulProblem decode = encoded(down(), "int6.g256.s16.f16");
+  decode.maxRows = 8;
+  for (const RoutinePlan &plan : {planFor(encoded(wideGateAndUp())), planFor(decode),
+                                  planFor(encoded(experts(), "fp4.g32.bf16"))})
     expectSoundCode(plan);
 }
 

@@ -25,11 +25,27 @@ MatmulProblem oneExpertOf(const GroupedMatmulProblem &problem) {
           .weightType = problem.weightType,
           .epilogue = problem.epilogue,
           .widenedType = problem.widenedType,
-          .tuning = problem.tuning};
+          .tuning = problem.tuning,
+          .grouping = problem.grouping};
+}
+
+Launch directStripLaunch(const GroupedMatmulProblem &problem, CudaSources &sources) {
+  TilePlan tile = planStrips(oneExpertOf(problem), {1, 1, 1, kUnbounded}, sources, problem.chosen);
+  tile.kernel.name = "expert_strip_matmul";
+  tile.kernel.function =
+      fmt::format("expertStripMatmul<{}, {}>", tile.shape, assignmentsPerInput(problem));
+  tile.kernel.parameterType =
+      fmt::format("ExpertStripArguments<{}, FusedEpilogue>", cudaTypeName(problem.factorType()));
+  return sources.add(
+      tile.kernel, {Extent::of(Symbol::Rows, problem.chosen), Extent::constant(tile.columnBlocks)},
+      {Argument::operand(kInput), Argument::operand(kWeight), Argument::operand(kExperts)},
+      &problem.epilogue, kFirstEpilogueOperand);
 }
 
 /// Each assignment reads its expert's matrix by itself.
 std::optional<Launch> directLaunch(const GroupedMatmulProblem &problem, CudaSources &sources) {
+  if (problem.encoding().isGrouped())
+    return directStripLaunch(problem, sources);
   const std::optional<RowMatmulPlan> row = planRowMatmul(
       oneExpertOf(problem), {assignmentsPerInput(problem), problem.chosen, problem.experts});
   if (!row)
@@ -43,9 +59,9 @@ std::optional<Launch> directLaunch(const GroupedMatmulProblem &problem, CudaSour
 
 /// Of the kernels that follow sortAssignments(). `weightType` is that of the weights as they read
 /// them.
-std::string groupedParameterType(const GroupedMatmulProblem &problem, DataType weightType) {
+std::string groupedParameterType(const GroupedMatmulProblem &problem, std::string_view weightType) {
   return fmt::format("GroupedMatmulArguments<{}, {}, FusedEpilogue>",
-                     cudaTypeName(problem.factorType()), cudaTypeName(weightType));
+                     cudaTypeName(problem.factorType()), weightType);
 }
 
 /// The assignments in order of their experts, cut into tiles.
@@ -83,12 +99,21 @@ SortedAssignments sortAssignments(const GroupedMatmulProblem &problem, int64_t t
 std::vector<Launch> tileLaunches(const GroupedMatmulProblem &problem, const TileRange &range,
                                  CudaSources &sources, Routine &routine) {
   const SortedAssignments sorted = sortAssignments(problem, range.tileRows, sources, routine);
-  TilePlan tile = planTiles(oneExpertOf(problem), range, sources);
-  tile.kernel.name = "grouped_tile_matmul";
-  tile.kernel.function = fmt::format(
-      "groupedTileMatmul<GroupedTileShape{{.tile = {}, .experts = {}, .assignmentsPerInput = {}}}>",
-      tile.shape, problem.experts, assignmentsPerInput(problem));
-  tile.kernel.parameterType = groupedParameterType(problem, problem.weightType);
+  TilePlan tile;
+  if (problem.encoding().isGrouped()) {
+    tile = planStrips(oneExpertOf(problem), range, sources);
+    tile.kernel.name = "grouped_strip_matmul";
+    tile.kernel.function =
+        fmt::format("groupedStripMatmul<{}, {}>", tile.shape, assignmentsPerInput(problem));
+    tile.kernel.parameterType = groupedParameterType(problem, "char");
+  } else {
+    tile = planTiles(oneExpertOf(problem), range, sources);
+    tile.kernel.name = "grouped_tile_matmul";
+    tile.kernel.function = fmt::format("groupedTileMatmul<GroupedTileShape{{.tile = {}, .experts = "
+                                       "{}, .assignmentsPerInput = {}}}>",
+                                       tile.shape, problem.experts, assignmentsPerInput(problem));
+    tile.kernel.parameterType = groupedParameterType(problem, cudaTypeName(problem.weightType));
+  }
   return {sorted.launch,
           sources.add(tile.kernel, {sorted.tileCount, Extent::constant(tile.columnBlocks)},
                       {Argument::operand(kInput), Argument::operand(kWeight), sorted.assignments,
@@ -117,7 +142,7 @@ std::vector<Launch> blockLaunches(const GroupedMatmulProblem &problem, bool tran
                               ".assignmentsPerInput = {}, .stages = {}, .transposed = {}}}>",
                               problem.columns, problem.sizeK, assignmentsPerInput(problem), stages,
                               transposed),
-      .parameterType = groupedParameterType(problem, problem.factorType()),
+      .parameterType = groupedParameterType(problem, cudaTypeName(problem.factorType())),
       .threads = 256,
       .residentBlocks = 2,
       .sharedBytes = stages * kStageBytes};
@@ -147,7 +172,7 @@ RoutinePlan planCudaGroupedMatmul(const GroupedMatmulProblem &problem, CudaSourc
   // While assignments are at most half the experts, few share one, and sorting them gains little.
   if (const std::optional<Launch> direct = directLaunch(problem, sources))
     addVariant(std::max<int64_t>(1, problem.experts / (2 * problem.chosen)), {*direct});
-  if (problem.factorType() != DataType::F32) {
+  if (problem.factorType() != DataType::F32 || problem.encoding().isGrouped()) {
     // Up to 8 assignments for each expert on average, few have more than 16.
     addTiles(8 * problem.experts / problem.chosen, 16);
     if (isQuantized(problem.weightType))

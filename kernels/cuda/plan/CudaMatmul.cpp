@@ -14,7 +14,7 @@ using enum MatmulProblem::Operand;
 /// The rows of a tensor-core tile.
 constexpr int64_t kFewRows = 16;
 constexpr int64_t kMostTileRows = 64;
-/// Past these rows, cuBLASLt makes up for the time that widening 8-bit weights takes.
+/// Past these rows, cuBLASLt makes up for the time that widening quantized weights takes.
 constexpr int64_t kRowsWorthWidening = 256;
 constexpr int64_t kMostWidenedBytes = int64_t{512} << 20;
 
@@ -24,14 +24,18 @@ public:
       : problem_(problem), sources_(sources), type_(cudaTypeName(problem.factorType())) {}
 
   Routine plan() {
-    if (const std::optional<RowMatmulPlan> row = planRowMatmul(problem_))
+    if (inStrips()) {
+      if (stripsTakeNorm(problem_))
+        addVariant(1, tileLaunches({1, 1, 1}));
+    } else if (const std::optional<RowMatmulPlan> row = planRowMatmul(problem_)) {
       addVariant(1, {rowLaunch(*row)});
+    }
     // Beyond one row, every block would read more f32 input than weights to fold the norm in.
     if (rowsAreLeft() && problem_.norm != NormKind::None)
       start_.push_back(normLaunch());
     scratchOfAll_ = routine_.scratchBytes;
 
-    if (problem_.factorType() != DataType::F32)
+    if (problem_.factorType() != DataType::F32 || inStrips())
       addTensorCoreVariants();
     if (rowsAreLeft() && isQuantized(problem_.weightType))
       addVariant(kUnbounded, widenedLaunches());
@@ -44,6 +48,7 @@ public:
 
 private:
   bool rowsAreLeft() const { return rowsServed_ < problem_.maxRows; }
+  bool inStrips() const { return problem_.encoding().isGrouped(); }
 
   /// Variants never run together, so each reserves its scratch from the same place on.
   void addVariant(int64_t maxRows, const std::vector<Launch> &launches) {
@@ -62,11 +67,15 @@ private:
           problem_.tuning.pick({"tile_kernel", kFewRows + 1, kMostTileRows, 0, {0, 1}}) == 0)
         return;
     }
+    for (const int64_t rows : {1, 8})
+      if (inStrips() && rowsAreLeft() && rowsServed_ < rows)
+        addVariant(rows, tileLaunches({rowsServed_ + 1, rows, rows}));
     for (int64_t rows = std::max(kFewRows, 2 * rowsServed_); rows <= kMostTileRows && rowsAreLeft();
          rows *= 2)
       addVariant(rows, tileLaunches({rowsServed_ + 1, rows, rows}));
     if (quantized && rowsAreLeft()) {
-      const bool widens = problem_.columns * problem_.sizeK * 2 <= kMostWidenedBytes;
+      const bool widens =
+          problem_.columns * problem_.sizeK * byteSize(problem_.factorType()) <= kMostWidenedBytes;
       const int64_t rows = widens ? kRowsWorthWidening : problem_.maxRows;
       addVariant(
           rows, tileLaunches({rowsServed_ + 1, rows, kMostTileRows, ceilDiv(rows, kMostTileRows)}));
@@ -133,25 +142,37 @@ private:
   }
 
   std::vector<Launch> tileLaunches(const TileRange &range) {
-    TilePlan tile = planTiles(problem_, range, sources_);
-    tile.kernel.name = "tile_matmul";
-    tile.kernel.function = fmt::format("tileMatmul<{}>", tile.shape);
-    tile.kernel.parameterType = fmt::format("TileMatmulArguments<{}, {}, FusedEpilogue>", type_,
-                                            cudaTypeName(problem_.weightType));
+    TilePlan tile;
+    std::vector arguments{input_, Argument::operand(kWeight)};
+    if (inStrips()) {
+      const bool normed = range.tileRows == 1 && stripsTakeNorm(problem_);
+      tile = planStrips(problem_, range, sources_);
+      tile.kernel.name = "strip_matmul";
+      tile.kernel.function = fmt::format("stripMatmul<{}, {}>", tile.shape, type_);
+      tile.kernel.parameterType =
+          fmt::format("StripMatmulArguments<{}, FusedEpilogue>", normed ? "float" : type_);
+      arguments.insert(arguments.end(), {gain(), shift()});
+    } else {
+      tile = planTiles(problem_, range, sources_);
+      tile.kernel.name = "tile_matmul";
+      tile.kernel.function = fmt::format("tileMatmul<{}>", tile.shape);
+      tile.kernel.parameterType = fmt::format("TileMatmulArguments<{}, {}, FusedEpilogue>", type_,
+                                              cudaTypeName(problem_.weightType));
+    }
     const Argument partials =
         tile.splits > 1 ? reserveScratch(routine_, tile.rows * tile.splits * problem_.columns * 4)
                         : Argument::bits(0);
     const Extent parts =
         tile.splits > 1 ? Extent::constant(tile.splits) : Extent::of(Symbol::Rows, 1, tile.rows);
-    std::vector launches{withEpilogue(
-        tile.kernel, {parts, Extent::constant(tile.columnBlocks)},
-        {input_, Argument::operand(kWeight), partials, Argument::size(Extent::of(Symbol::Rows))})};
+    arguments.insert(arguments.end(), {partials, Argument::size(Extent::of(Symbol::Rows))});
+    std::vector launches{withEpilogue(tile.kernel, {parts, Extent::constant(tile.columnBlocks)},
+                                      std::move(arguments))};
     if (tile.splits > 1)
       launches.push_back(finishLaunch(partials, DataType::F32, tile.splits));
     return launches;
   }
 
-  /// cuBLASLt on a widened copy of 8-bit weights.
+  /// cuBLASLt on a widened copy of quantized weights.
   std::vector<Launch> widenedLaunches() {
     const DataType type = problem_.factorType();
     // Before their scales, the sums would overflow f16.
@@ -169,15 +190,17 @@ private:
                                  .sizeK = Extent::constant(problem_.sizeK),
                                  .inputType = type,
                                  .outputType = sumType};
-    return {widenLaunch(sources_, Argument::operand(kWeight), problem_.weightType, problem_.columns,
-                        problem_.sizeK, widened, type),
+    return {inStrips() ? widenStripsLaunch(sources_, problem_, widened)
+                       : widenLaunch(sources_, Argument::operand(kWeight), problem_.weightType,
+                                     problem_.columns, problem_.sizeK, widened, type),
             matmul.launch(), finishLaunch(sums, sumType, 1)};
   }
 
   Launch finishLaunch(const Argument &sums, DataType sumType, int64_t splits) {
     const int64_t runs = ceilDiv(problem_.columns, 8);
     const int64_t threads = std::min<int64_t>(128, roundUp(runs, kWarpSize));
-    const bool scaled = isQuantized(problem_.weightType) && problem_.factorType() != DataType::F32;
+    const bool scaled =
+        isQuantized(problem_.weightType) && !inStrips() && problem_.factorType() != DataType::F32;
     const CudaKernel kernel = {
         .name = "finish_sums",
         .header = "SumRun.cuh",

@@ -25,7 +25,7 @@ struct RowGrouping {
 std::optional<RowMatmulPlan> planRowMatmul(const MatmulProblem &problem,
                                            const RowGrouping &grouping = {});
 
-/// A TileShape of TileSums.cuh, and what follows from it.
+/// A TileShape of TileSums.cuh or a StripShape of StripSums.cuh, and what follows from it.
 struct TilePlan {
   int64_t rows = 0, columnBlocks = 0, splits = 1;
   std::string shape;
@@ -34,7 +34,7 @@ struct TilePlan {
 /// The row counts that a plan serves.
 struct TileRange {
   int64_t firstRow = 0, lastRow = 0;
-  int64_t tileRows = 0; ///< 16, 32 or 64.
+  int64_t tileRows = 0; ///< 16, 32 or 64. For strips also 1 or 8.
   /// Tiles of rows that run side by side. With more than one, K is not split.
   int64_t tiles = 1;
 };
@@ -44,5 +44,14 @@ TilePlan planTiles(const MatmulProblem &problem, const TileRange &range,
 /// Writes 8-bit weights of [rows, K] to `widened` as `type`: in f32 with their scales.
 Launch widenLaunch(CudaSources &sources, const Argument &weight, DataType weightType, int64_t rows,
                    int64_t sizeK, const Argument &widened, DataType type);
+
+/// Whether there is a norm, and the kernel for one row has the registers to apply it.
+bool stripsTakeNorm(const MatmulProblem &problem);
+/// For a weight in groups. Each of a token's `assignments` has its own blocks.
+TilePlan planStrips(const MatmulProblem &problem, const TileRange &range,
+                    const CudaSources &sources, int64_t assignments = 1);
+/// Writes the values of a weight in groups to `widened`, rounded to the factorType().
+Launch widenStripsLaunch(CudaSources &sources, const MatmulProblem &problem,
+                         const Argument &widened);
 
 } // namespace llmc

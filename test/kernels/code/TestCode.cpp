@@ -33,7 +33,7 @@ void store_f16(void *const *operands, int64_t row, int64_t firstPair, int64_t pa
                      [](float sum) { return static_cast<_Float16>(sum); });
 }
 
-/// See Outcome in MatmulTest.cpp.
+/// See Outcome in MatmulReference.h.
 void mix(void *const *operands, int64_t row, int64_t firstPair, int64_t pairs, const float *sums) {
   const int64_t rowPairs = (*static_cast<const int32_t *>(operands[2]) + 1) / 2;
   float *output = static_cast<float *>(operands[0]) + 2 * (row * rowPairs + firstPair);
