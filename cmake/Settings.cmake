@@ -8,6 +8,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Assertions stay on: they guard our own invariants and none sits in a hot loop.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+# So that linking drops what a program does not call, and folds equal functions.
+add_compile_options(-ffunction-sections -fdata-sections)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror)
 add_compile_definitions(LLMC_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})

@@ -62,14 +62,17 @@ def RaiseActivations : ModulePass<"transformer-raise-activations"> {
 }
 
 def QuantizeWeights : ModulePass<"transformer-quantize-weights"> {
-  let summary = "Marks the matrices that the device keeps in 8 bits";
+  let summary = "Gives their encodings to the matrices that the device keeps as codes";
   let description = [{
-    Those are the matrices of matmuls, but for routers, and the table of tokens. A matrix that has
-    a row for each token is int8 whatever the type, and is kept in units of its columns: the head's
-    input and the embedding's result are multiplied by the units.
+    Those are the matrices of matmuls, but for routers, and the tables of tokens. One that the module's
+    `transformer.stored_encodings` lists keeps the checkpoint's codes, and the others get `type`, if
+    there is one. Layers whose encodings differ get functions of their own.
+
+    A head that is rounded here is kept in units of its columns: its input and a tied embedding's
+    result are multiplied by the units. The input of a matrix with scattered groups is sorted.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
-  let options = [Option<"typeName", "type", "std::string", "\"int8\"", "int8 or fp8">];
+  let options = [Option<"typeName", "type", "std::string", "", "int8, fp8 or int4">];
 }
 
 def SetMesh : ModulePass<"transformer-set-mesh"> {
@@ -176,6 +179,21 @@ def ShareCaches : ModulePass<"transformer-share-caches"> {
 
 def SkipUnpickedRows : ModulePass<"transformer-skip-unpicked-rows"> {
   let summary = "Runs the last layers of @prefill on the picked tokens alone, if they write no state";
+}
+
+def FitEncodings : ModulePass<"transformer-fit-encodings"> {
+  let summary = "Fits each matrix's encoding to the rank's share of it, and to the target";
+  let description = [{
+    Groups shrink until the share has whole ones, or else the share is kept as floats. On the CPU, int8
+    rows become one group each, which its integer kernels take. No value changes.
+  }];
+  let options = [architecture];
+}
+
+def QuantizeCaches : ModulePass<"transformer-quantize-caches"> {
+  let summary = "Keeps keys and values as 8-bit codes, with a scale for each head of each position";
+  let dependentDialects = ["::mlir::math::MathDialect"];
+  let options = [Option<"typeName", "type", "std::string", "\"int8\"", "int8 or fp8">];
 }
 
 // Fuse

@@ -1,5 +1,6 @@
 #include "models/ReadConfig.h"
 
+#include "models/Quantization.h"
 #include "models/families/Families.h"
 #include "runtime/base/Files.h"
 #include "runtime/base/FormatJson.h"
@@ -69,14 +70,10 @@ constexpr Wrapper kWrappers[] = {
     {"qwen3_5", "qwen3_5_text", adaptAsTextModel},
     {"qwen3_5_moe", "qwen3_5_moe_text", adaptAsTextModel}};
 
-constexpr std::string_view kQuantised =
-    "quantised checkpoints cannot be read: use the model's original f32, f16 or bf16 safetensors";
-
 /// Keys that ask, when set, for maths that no family here has.
 constexpr std::pair<std::string_view, std::string_view> kUnsupported[] = {
-    {"quantization_config", kQuantised},
-    {"quantization", kQuantised},
-    {"compression_config", kQuantised},
+    {"quantization", "checkpoints that MLX has quantised cannot be read"},
+    {"compression_config", "llmc reads compressed-tensors only with a quantization_config"},
     {"is_encoder_decoder", "only decoders are supported"},
     {"add_cross_attention", "cross-attention is not supported"},
     {"attention_chunk_size", "chunked attention is not supported"},
@@ -126,6 +123,7 @@ void refuseUnsupported(Config &config) {
   for (const auto &[key, reason] : kUnsupported)
     if (config.isSet(key))
       config.refuse(key, reason);
+  config.ignore("quantization_config");
   if (!config.flag("is_causal", true))
     config.refuse("is_causal", "only causal attention is supported");
   if (const auto classes = config.optionalTexts("architectures"))
@@ -238,6 +236,7 @@ Result<ParsedConfig> parseConfig(std::string_view text) {
       std::ranges::find_if(kWrappers, [&](const Wrapper &each) { return type == each.modelType; });
   LLMC_ASSIGN(ParsedConfig parsed, wrapper == std::end(kWrappers) ? readTextModel(json, "")
                                                                   : readWrapper(json, *wrapper));
+  LLMC_TRY(readQuantization(json).status());
   parsed.json = formatJson(json);
   return parsed;
 }

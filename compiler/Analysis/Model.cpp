@@ -18,7 +18,19 @@ transformer::ModelOp findModel(ModuleOp module) {
   return {};
 }
 
+Encoding encodingOf(Type element) {
+  const auto encoded = dyn_cast<transformer::EncodedType>(element);
+  return encoded ? encodingNamed(encoded.getName()).value_or(Encoding())
+                 : Encoding{dataTypeOf(element)};
+}
+
+std::optional<Encoding> encodingOf(transformer::WeightOp weight) {
+  return weight.getEncoding() ? encodingNamed(*weight.getEncoding()) : std::nullopt;
+}
+
 DataType dataTypeOf(Type element) {
+  if (isa<transformer::EncodedType>(element))
+    return encodingOf(element).element;
   if (element.isBF16())
     return DataType::BF16;
   if (element.isF16())

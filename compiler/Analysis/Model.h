@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialects/Transformer/Transformer.h"
-#include "kernels/abi/DataType.h"
+#include "kernels/abi/Encoding.h"
 
 namespace llmc {
 
@@ -21,6 +21,12 @@ inline constexpr llvm::StringLiteral kRecomputed = "transformer.recomputed";
 /// On the module: the targets that LoRA adapted, as PEFT would list them.
 inline constexpr llvm::StringLiteral kLoraTargets = "transformer.lora_targets";
 
+/// On the module, until the raise stage ends: by stored name, the checkpoint's quantized tensors.
+/// Each has a list of words: its encoding's name, and perhaps the two below.
+inline constexpr llvm::StringLiteral kStoredEncodings = "transformer.stored_encodings";
+inline constexpr llvm::StringLiteral kStoredTransposed = "transposed",
+                                     kStoredScattered = "scattered";
+
 /// On a derived `transformer.layer`: its place in @forward. Layers of one place share caches.
 inline constexpr llvm::StringLiteral kLayerSite = "transformer.site";
 
@@ -29,6 +35,10 @@ transformer::ModelOp findModel(mlir::ModuleOp module);
 
 DataType dataTypeOf(mlir::Type element);
 mlir::Type elementTypeOf(DataType type, mlir::MLIRContext *context);
+/// Of a matrix whose elements are stored as `element`.
+Encoding encodingOf(mlir::Type element);
+/// Nothing for a weight that is kept as floats.
+std::optional<Encoding> encodingOf(transformer::WeightOp weight);
 
 /// Such as "mlp": relative to its layer, if the op is in a layer's function. May be empty.
 llvm::StringRef scopeOf(mlir::Operation *op);

@@ -61,10 +61,8 @@ bool mayBeNarrow(Value result, Block &region, ArrayRef<Value> wideInputs) {
 
 Type weightStorage(WeightOp weight, Type modelType) {
   Builder builder(weight);
-  if (weight.getQuantized() == Quantization::Int8)
-    return builder.getI8Type();
-  if (weight.getQuantized() == Quantization::Fp8)
-    return builder.getType<Float8E4M3FNType>();
+  if (const std::optional<StringRef> encoding = weight.getEncoding())
+    return builder.getType<EncodedType>(*encoding);
   return weight.getType().getRank() == 1 ? builder.getF32Type() : modelType;
 }
 

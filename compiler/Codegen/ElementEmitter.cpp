@@ -2,6 +2,7 @@
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
+#include "compiler/Codegen/Codes.h"
 #include "compiler/Codegen/ScalarOps.h"
 #include "dialects/Exec/Exec.h"
 #include "kernels/abi/Step.h"
@@ -17,22 +18,6 @@ using namespace mlir;
 
 namespace llmc {
 using namespace transformer;
-namespace {
-
-/// With its exponent in the low bits of an f16's, the number is 2^-8 of itself, subnormals too.
-Value widenE4M3(ImplicitLocOpBuilder &builder, Value byte) {
-  const auto bits = [&](int64_t value) { return arith::ConstantIntOp::create(builder, value, 32); };
-  const Value shifted = arith::ShLIOp::create(
-      builder, arith::ExtSIOp::create(builder, builder.getI32Type(), byte), bits(7));
-  const Value half = arith::BitcastOp::create(
-      builder, builder.getF16Type(),
-      arith::TruncIOp::create(builder, builder.getI16Type(),
-                              arith::AndIOp::create(builder, shifted, bits(0xbf80))));
-  return arith::MulFOp::create(builder, arith::ExtFOp::create(builder, builder.getF32Type(), half),
-                               arith::ConstantOp::create(builder, builder.getF32FloatAttr(0x1p8F)));
-}
-
-} // namespace
 
 ElementEmitter::ElementEmitter(ImplicitLocOpBuilder &builder, func::FuncOp routine,
                                ValueRange pointers)
@@ -56,8 +41,8 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
 
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
     const Type storage = exec::storageOf(routine_, argument.getArgNumber());
-    if (isQuantized(dataTypeOf(storage)))
-      return quantizedElement(argument, indices);
+    if (isa<EncodedType>(storage))
+      return encodedElement(argument, indices);
     const Value stored = LLVM::LoadOp::create(
         builder_, storage,
         address(pointers_[argument.getArgNumber()], storage, offsetOf(tensor.getType(), indices)));
@@ -94,21 +79,14 @@ Value ElementEmitter::compute(Value tensor, ValueRange indices) {
                       }));
 }
 
-Value ElementEmitter::quantizedElement(BlockArgument matrix, ValueRange indices) {
-  const Type f32 = builder_.getF32Type(), byte = builder_.getI8Type();
+Value ElementEmitter::encodedElement(BlockArgument matrix, ValueRange indices) {
   const RankedTensorType type = tensorType(matrix);
-  const Value pointer = pointers_[matrix.getArgNumber()];
-  const Value stored =
-      LLVM::LoadOp::create(builder_, byte, address(pointer, byte, offsetOf(type, indices)));
-  const Value value = exec::storageOf(routine_, matrix.getArgNumber()).isInteger()
-                          ? arith::SIToFPOp::create(builder_, f32, stored)
-                          : widenE4M3(builder_, stored);
-
-  const int64_t columns = lastSize(matrix), rows = type.getNumElements() / columns;
+  const int64_t columns = lastSize(matrix);
+  const EncodedMatrix encoded{pointers_[matrix.getArgNumber()],
+                              encodingOf(exec::storageOf(routine_, matrix.getArgNumber())),
+                              type.getNumElements() / columns, columns};
   const Value row = offsetOf(type.clone(type.getShape().drop_back()), indices.drop_back());
-  const Value scales = address(pointer, byte, index_.constant(scalesOffset(rows, columns)));
-  return arith::MulFOp::create(builder_, value,
-                               LLVM::LoadOp::create(builder_, f32, address(scales, f32, row)));
+  return emitDecoding(builder_, encoded, row, indices.back());
 }
 
 Value ElementEmitter::evaluateBody(linalg::GenericOp generic, ValueRange loops, Value running) {
@@ -245,27 +223,48 @@ Value ElementEmitter::offsetInCache(CacheWriteOp write, ValueRange indices) {
   if (rowsOf(type) == Rows::Sequences)
     return offsetInPage(type, write.getIndices(), indices);
   // The cache is [pages, heads, kPageSize, headDim].
+  const auto [head, slot] = placeInCache(write, indices);
+  const Value offset = index_.add(index_.times(head, kPageSize), slot);
+  return index_.add(index_.times(offset, type.getDimSize(3)), indices[3]);
+}
+
+std::pair<Value, Value> ElementEmitter::placeInCache(CacheWriteOp write, ValueRange indices) {
   const Value at =
       arith::IndexCastOp::create(builder_, builder_.getIndexType(),
                                  element(write.getIndices(), indices.take_front(kTokenAxes)));
-  Value offset =
-      index_.add(index_.times(index_.divide(at, kPageSize), type.getDimSize(2)), indices[2]);
-  offset = index_.add(index_.times(offset, kPageSize), index_.remainder(at, kPageSize));
-  return index_.add(index_.times(offset, type.getDimSize(3)), indices[3]);
+  const int64_t heads = write.getInput().getType().getDimSize(2);
+  return {index_.add(index_.times(index_.divide(at, kPageSize), heads), indices[2]),
+          index_.remainder(at, kPageSize)};
+}
+
+void ElementEmitter::storeCode(CacheWriteOp write, Value cache, DataType type, ValueRange indices) {
+  SmallVector<Value> ofHead(indices);
+  ofHead.back() = index_.constant(0);
+  const auto [code, scale] = emitCacheEncoding(builder_, type, element(write.getInput(), indices),
+                                               element(write.getPeaks(), ofHead));
+  const int64_t headDim = lastSize(write.getInput());
+  const auto [head, slot] = placeInCache(write, indices);
+  const Value start = index_.times(head, kPageSize * cachedHeadBytes(type, headDim));
+  const auto storeAt = [&](Value value, Value offset) {
+    LLVM::StoreOp::create(builder_, value,
+                          address(cache, builder_.getI8Type(), index_.add(start, offset)));
+  };
+  storeAt(code, index_.add(index_.times(slot, headDim), indices[3]));
+  // Only a head's first element stores the scale, or a GPU's threads would race.
+  const Value scaleAt =
+      index_.add(index_.times(slot, byteSize(DataType::BF16)), kPageSize * headDim);
+  inNestedBlock(scf::IfOp::create(builder_, index_.isBelow(indices[3], 1)).thenBlock(),
+                [&, stored = scale] { storeAt(stored, scaleAt); });
 }
 
 void ElementEmitter::store(unsigned result, ValueRange indices) {
   const Value tensor = storedTensor(result);
-  Value offset;
-  if (auto write =
-          routine_.front().getTerminator()->getOperand(result).getDefiningOp<CacheWriteOp>()) {
-    offset = offsetInCache(write, indices);
-  } else {
-    offset = offsetOf(tensor.getType(), indices);
-  }
-
   const unsigned buffer = routine_.getNumArguments() + result;
   const Type storage = exec::storageOf(routine_, buffer);
+  auto write = routine_.front().getTerminator()->getOperand(result).getDefiningOp<CacheWriteOp>();
+  if (write && write.getPeaks())
+    return storeCode(write, pointers_[buffer], dataTypeOf(storage), indices);
+  const Value offset = write ? offsetInCache(write, indices) : offsetOf(tensor.getType(), indices);
   Value value = element(tensor, indices);
   if (value.getType() != storage)
     value = isa<FloatType>(storage) ? Value(arith::TruncFOp::create(builder_, storage, value))

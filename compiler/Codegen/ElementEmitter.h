@@ -3,6 +3,7 @@
 
 #include "compiler/Codegen/Indices.h"
 #include "dialects/Transformer/Transformer.h"
+#include "kernels/abi/DataType.h"
 
 #include <map>
 
@@ -49,7 +50,12 @@ public:
 
 private:
   mlir::Value compute(mlir::Value tensor, mlir::ValueRange indices);
-  mlir::Value quantizedElement(mlir::BlockArgument matrix, mlir::ValueRange indices);
+  mlir::Value encodedElement(mlir::BlockArgument matrix, mlir::ValueRange indices);
+  /// The number of a token's head among those of all pages, and its slot in the page.
+  std::pair<mlir::Value, mlir::Value> placeInCache(transformer::CacheWriteOp write,
+                                                   mlir::ValueRange indices);
+  void storeCode(transformer::CacheWriteOp write, mlir::Value cache, DataType type,
+                 mlir::ValueRange indices);
   mlir::Value evaluateBody(mlir::linalg::GenericOp generic, mlir::ValueRange loops,
                            mlir::Value running);
   mlir::Value concatElement(mlir::Operation *concat, mlir::ValueRange indices);

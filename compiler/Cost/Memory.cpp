@@ -38,8 +38,8 @@ Memory measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
         continue;
       const auto layout = cast<RankedTensorType>(weight.getLayout());
       const DataType type = dataTypeOf(layout.getElementType());
-      memory.weights +=
-          matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), weight.getShards());
+      memory.weights += matrixBytes(encodingOf(layout.getElementType()), layout.getDimSize(0),
+                                    layout.getDimSize(1), weight.getShards());
       if (weight.getRole() == transformer::Role::Frozen)
         continue;
       const int64_t wideBytes =

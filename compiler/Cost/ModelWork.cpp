@@ -64,7 +64,7 @@ private:
   }
 
   LogicalResult count(Operation *op) {
-    if (auto weight = dyn_cast<WeightOp>(op); weight && weight.getReading() != WeightReading::Units)
+    if (auto weight = dyn_cast<WeightOp>(op); weight && !weight.describesColumns())
       countWeight(weight);
     const FailureOr<TokenCost> cost = costOf(op);
     if (failed(cost))

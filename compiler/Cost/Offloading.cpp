@@ -17,7 +17,7 @@ Count offloadedBytes(exec::ProgramOp step) {
     auto weight =
         (state ? state.getWeight() : offloaded.getArray()).getDefiningOp<exec::WeightOp>();
     const auto layout = cast<RankedTensorType>(weight.getLayout());
-    bytes += matrixBytes(state ? DataType::F32 : dataTypeOf(layout.getElementType()),
+    bytes += matrixBytes(state ? Encoding() : encodingOf(layout.getElementType()),
                          layout.getDimSize(0), layout.getDimSize(1), weight.getShards());
   }
   return bytes;

@@ -10,6 +10,7 @@
 #include "runtime/base/FormatJson.h"
 #include "runtime/checkpoint/CompanionFiles.h"
 #include "runtime/checkpoint/ModelIdentity.h"
+#include "runtime/checkpoint/gguf/GgufModel.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -34,12 +35,6 @@ CheckpointOp checkpointIn(ModuleOp module) {
     return *found.begin();
   auto builder = OpBuilder::atBlockBegin(module.getBody());
   return CheckpointOp::create(builder, module.getLoc(), TypeRange(), ValueRange());
-}
-
-fs::path folderOf(const fs::path &weights) {
-  std::error_code ignored;
-  return fs::is_regular_file(weights, ignored) ? fs::absolute(weights, ignored).parent_path()
-                                               : weights;
 }
 
 /// Nothing unless `text` is a JSON object.
@@ -115,8 +110,8 @@ void recordConfig(Operation *checkpoint, const std::string &config) {
 Result<ModelIdentity> identifyModel(ModuleOp module, const fs::path &weights, bool randomWeights) {
   CheckpointOp checkpoint = checkpointIn(module);
   MLIRContext &context = *module.getContext();
-  const fs::path ownFolder = folderOf(checkpoint.getPath().value_or("").str());
-  const fs::path usedFolder = weights.empty() ? ownFolder : folderOf(weights);
+  const fs::path ownFolder = companionFolderOf(checkpoint.getPath().value_or("").str());
+  const fs::path usedFolder = weights.empty() ? ownFolder : companionFolderOf(weights);
   ModelIdentity identity{.hash = hashModel(module)};
 
   // The weights' config may have been edited to match an edit of the module.

@@ -5,6 +5,7 @@
 #include "compiler/Analysis/Sharding.h"
 #include "compiler/Cost/Counts/ModelSize.h"
 #include "compiler/Pipeline/Placement.h"
+#include "compiler/Pipeline/StoredEncodings.h"
 #include "compiler/Target/ArtifactBuilder.h"
 
 using namespace mlir;
@@ -18,9 +19,10 @@ constexpr int64_t kDefaultBatch = 16, kDefaultLength = 8192;
 constexpr int64_t kDefaultTrainingBatch = 4, kDefaultTrainingLength = 1024;
 
 Status checkQuantization(const CompileOptions &options) {
-  if (!options.quantize.empty() && options.training != TrainingKind::None)
-    return fail("--quantize cannot be used with --train, which needs the weights unrounded; train "
-                "first, then compile the result with --quantize");
+  if (!options.quantize.empty() && options.training == TrainingKind::Full)
+    return fail(
+        "--quantize cannot be used with --train full, which needs the weights unrounded; use "
+        "--train lora, or compile the trained model with --quantize");
   if (options.quantize == "fp8" && options.target.computeCapability < 90)
     return fail("--quantize fp8 needs sm_90 or later, not {}; use --quantize int8",
                 options.target.name);
@@ -104,6 +106,9 @@ Status prepareModel(ModuleOp module, CompileOptions &options) {
   if (transformer::ModelOp model = findModel(module); trains && model && model.getDtype().isF16())
     model.setDtype(BFloat16Type::get(module.getContext()));
   LLMC_TRY(runStages(module, Stage::Input, Stage::Input, options));
+  // Full training starts from the numbers that the codes stand for.
+  if (options.training != TrainingKind::Full)
+    noteStoredEncodings(module, checkpointOf(module));
   transformer::ModelOp model = findModel(module);
   options.dataType = nameOf(dataTypeOf(model.getDtype()));
   const int64_t positions = std::min<int64_t>(model.getMaxPositions(), transformer::kMaxAxisSize);
@@ -142,6 +147,8 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
                     .parameters = size.parameters,
                     .checkpoint = checkpointOf(module),
                     .triple = options.target.triple()};
+
+  artifact.cacheCodes = options.cacheCodes;
 
   LLMC_TRY(runStages(module, Stage::Raise, Stage::Raise, options));
   // Only now is it known which matrices are quantized.

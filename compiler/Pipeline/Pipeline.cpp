@@ -63,9 +63,7 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     passes.addPass(createRaiseActivations());
     // Before autodiff, so that every copy that it makes of a weight is divided in the same way.
     passes.addPass(createApplyLayout({options.layout}));
-    if (!options.quantize.empty())
-      passes.addPass(createQuantizeWeights({options.quantize}));
-    return;
+    return passes.addPass(createQuantizeWeights({options.quantize}));
   case Stage::Derive:
     // Raising came first: users in the backward pass would keep its patterns from matching.
     if (options.training != TrainingKind::None)
@@ -79,7 +77,10 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     passes.addPass(createPropagateShardings());
     passes.addPass(createPartition());
     passes.addPass(createShareCaches());
-    return passes.addPass(createSkipUnpickedRows());
+    passes.addPass(createSkipUnpickedRows());
+    if (!options.cacheCodes.empty())
+      passes.addPass(createQuantizeCaches({options.cacheCodes}));
+    return passes.addPass(createFitEncodings({architecture}));
   case Stage::Fuse:
     return addFusion(passes, options);
   case Stage::Schedule:

@@ -42,8 +42,9 @@ struct PlacementOptions {
 
 struct CompileOptions {
   Architecture target;
-  std::string dataType; ///< Empty for the model's own.
-  std::string quantize; ///< "int8", "fp8", or empty.
+  std::string dataType;   ///< Empty for the model's own.
+  std::string quantize;   ///< "int8", "fp8", "int4", or empty.
+  std::string cacheCodes; ///< "int8", "fp8", or empty.
   std::vector<TuningRecord> tuning;
   int64_t maxBatch = 0; ///< This and the next are 0 for a default, which prepareModel() fills in.
   int64_t maxSequenceLength = 0;

@@ -51,6 +51,8 @@ Weight convertWeight(exec::WeightOp op) {
   Weight weight{dataTypeOf(layout.getElementType()), layout.getDimSize(0), layout.getDimSize(1)};
   weight.role = static_cast<WeightRole>(op.getRole());
   weight.shards = op.getShards();
+  weight.grouping = encodingOf(layout.getElementType()).grouping;
+  weight.rounding = encodingNamed(op.getRounding().value_or("")).value_or(Encoding());
   for (const exec::PieceAttr piece : op.getPieces().getAsRange<exec::PieceAttr>())
     weight.pieces.push_back({.tensor = piece.getTensor().str(),
                              .storedShape = piece.getShape().asArrayRef(),
@@ -136,9 +138,10 @@ private:
       return {kByArray[static_cast<int>(state.getArray())], convertBuffer(state.getWeight()).index};
     }
     auto weight = buffer.getDefiningOp<exec::WeightOp>();
-    const auto [entry, isNew] = weights_.try_emplace(
-        {weight.getLayout(), weight.getPieces(), weight.getRole(), weight.getReading()},
-        artifact_.weights.size());
+    const auto [entry, isNew] =
+        weights_.try_emplace({weight.getLayout(), weight.getPieces(), weight.getRole(),
+                              weight.getReading(), weight.getRoundingAttr()},
+                             artifact_.weights.size());
     if (isNew)
       artifact_.weights.push_back(convertWeight(weight));
     return {Space::Weight, entry->second};
@@ -186,15 +189,18 @@ private:
   int64_t addState(exec::CacheOp cache) {
     std::vector<StateBuffer> &states = artifact_.states;
     states.resize(std::max<size_t>(states.size(), cache.getNumber() + 1));
+    const DataType paged =
+        encodingNamed(artifact_.cacheCodes).value_or(Encoding{artifact_.dataType}).element;
     states[cache.getNumber()] = {groupOf(cache.getWindow(), cache.getPerSequence()),
-                                 cache.getPerSequence() ? DataType::F32 : artifact_.dataType,
+                                 cache.getPerSequence() ? DataType::F32 : paged,
                                  pageBytesOf(cache)};
     return static_cast<int64_t>(cache.getNumber());
   }
 
   Artifact &artifact_;
   llvm::StringMap<int32_t> routines_;
-  DenseMap<std::tuple<Type, Attribute, transformer::Role, transformer::WeightReading>, int64_t>
+  DenseMap<std::tuple<Type, Attribute, transformer::Role, transformer::WeightReading, Attribute>,
+           int64_t>
       weights_;
 };
 

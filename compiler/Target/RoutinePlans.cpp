@@ -102,6 +102,9 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
   };
 
   const DataType activationType = target.kernelLibrary()->activationType(routine.modelType);
+  const Grouping grouping =
+      encodingOf(exec::storageOf(routine.function, routine.bufferOf(weight))).grouping;
+  const bool roundsInput = grouping.columns > 0 && routine.modelType != DataType::F32;
   if (projection.experts)
     return plan(GroupedMatmulProblem{.maxRows = routine.limits.rows,
                                      .experts = tensorType(weight).getDimSize(0),
@@ -111,7 +114,9 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
                                      .inputPerAssignment = tensorType(input).getRank() == 4,
                                      .weightType = routine.storageOf(weight),
                                      .epilogue = epilogue,
-                                     .widenedType = activationType},
+                                     .widenedType = activationType,
+                                     .grouping = grouping,
+                                     .roundsInput = roundsInput},
                 {input, weight, projection.experts});
   MatmulProblem problem{.maxRows = routine.limits.rows,
                         .columns = projection.columns(),
@@ -119,7 +124,9 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
                         .inputType = routine.storageOf(input),
                         .weightType = routine.storageOf(weight),
                         .epilogue = epilogue,
-                        .widenedType = activationType};
+                        .widenedType = activationType,
+                        .grouping = grouping,
+                        .roundsInput = roundsInput};
   const auto [gain, shift] = describeNorm(projection.norm, weight, problem);
   return plan(problem, {input, weight, gain, shift});
 }
@@ -141,12 +148,13 @@ KernelProblem problemOf(Operation *op, const RoutineView &routine, SmallVector<i
                             .heads = tensorType(input).getDimSize(2),
                             .kvHeads = static_cast<int64_t>(attention.getKvHeads()),
                             .headDim = lastSize(input),
-                            .cacheType = routine.modelType,
+                            .cacheType = routine.storageOf(attention.getKeys()),
                             .scale = attention.getScale().convertToFloat(),
                             .softCap = softCapOf(attention),
                             .window = routine.windowOf(attention.getWindow()),
                             .scores = scoreOptionsOf<AttentionProblem>(attention, routine, buffers),
-                            .picked = rowsOf(input.getType()) == Rows::Picks};
+                            .picked = rowsOf(input.getType()) == Rows::Picks,
+                            .widenedType = routine.storageOf(input)};
   if (isa<CachedDeltaRuleOp>(op))
     return DeltaRuleProblem{deltaRuleShapeOf(op, routine)};
   if (auto collective = dyn_cast<CollectiveOp>(op))

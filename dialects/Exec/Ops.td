@@ -94,19 +94,24 @@ def Exec_AllocOp : Exec_BufferOp<"alloc"> {
   let assemblyFormat = "(`host` $host^)? $rows `x` $row_bytes (`at` $offset^)? attr-dict";
 }
 
+def Exec_Encoded : Type<CPred<"::llvm::isa<::llmc::transformer::EncodedType>($_self)">, "codes">;
+
 def Exec_WeightOp : Exec_BufferOp<"weight"> {
   let summary = "A matrix on the device, and the recipe that loads it";
   let description = [{
     Weights with equal recipes are one weight. If `shards` replicas divide it, the buffer has
     only this one's run of its elements.
   }];
-  let arguments = (ins TypeAttrOf<2DTensorOf<[F32, BF16, F16, I8, F8E4M3FN]>>:$layout,
+  let arguments = (ins TypeAttrOf<2DTensorOf<[F32, BF16, F16, Exec_Encoded]>>:$layout,
                        TypedArrayAttrBase<Exec_Piece, "pieces">:$pieces,
                        DefaultValuedAttr<Transformer_Role, "transformer::Role::Frozen">:$role,
                        DefaultValuedAttr<I64Attr, "1">:$shards,
                        DefaultValuedAttr<Transformer_Reading,
-                                         "transformer::WeightReading::Values">:$reading);
-  let assemblyFormat = "$layout $pieces (`is` $role^)? (`reads` $reading^)? attr-dict";
+                                         "transformer::WeightReading::Values">:$reading,
+                       OptionalAttr<StrAttr>:$rounding);
+  let assemblyFormat = [{
+    $layout $pieces (`is` $role^)? (`rounded` $rounding^)? (`reads` $reading^)? attr-dict
+  }];
 }
 
 def Exec_WeightStateOp : Exec_BufferOp<"weight_state"> {

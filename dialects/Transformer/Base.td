@@ -38,6 +38,14 @@ def Transformer_State : TypeDef<Transformer_Dialect, "State"> {
   let summary = "memory that outlives a step, in a layout that only kernels know";
 }
 
+def Transformer_Encoded : TypeDef<Transformer_Dialect, "Encoded"> {
+  let mnemonic = "encoded";
+  let summary = "the element of a matrix that is stored as codes with scales";
+  let description = [{ `name` is that of an encoding of `kernels/abi/Encoding.h`. }];
+  let parameters = (ins StringRefParameter<>:$name);
+  let assemblyFormat = "`<` $name `>`";
+}
+
 class Transformer_Tensor<Type element, string check, string summary>
     : Type<And<[RankedTensorOf<[element]>.predicate,
                 CPred<"::llmc::transformer::" # check>]>, summary, "::mlir::RankedTensorType">;

@@ -89,13 +89,9 @@ def Transformer_Role : Transformer_Enum<"Role", "what training does to a weight"
 def Transformer_Reading : Transformer_Enum<"WeightReading", "how a stored matrix is read", [
   I32EnumAttrCase<"Values", 0, "values">,
   I32EnumAttrCase<"InUnits", 1, "in_units">,
-  I32EnumAttrCase<"Units", 2, "units">
-]>;
-
-def Transformer_Quantization : Transformer_Enum<"Quantization", "an 8-bit storage type", [
-  I32EnumAttrCase<"None", 0, "none">,
-  I32EnumAttrCase<"Int8", 1, "int8">,
-  I32EnumAttrCase<"Fp8", 2, "fp8">
+  I32EnumAttrCase<"Units", 2, "units">,
+  I32EnumAttrCase<"Sorted", 3, "sorted">,
+  I32EnumAttrCase<"Order", 4, "order">
 ]>;
 
 def Transformer_WeightArray : Transformer_Enum<"WeightArray", "an array beside a weight", [

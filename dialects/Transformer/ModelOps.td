@@ -53,9 +53,11 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
     `sharded` gives the mesh axes of each of the result's dimensions, as `transformer.shard` does.
 
     The rest is set by the compiler, and a model cannot state it. `is` gives the role in training.
-    `as int8` or `as fp8` keeps a matrix in 8 bits on the device, with a scale for each row.
+    `as` gives the encoding in which the device keeps a matrix. Its codes are the checkpoint's, or
+    with `rounded` the loader makes them, in that encoding. One by row is always made so.
     `reads in_units` divides each column by a unit that the loader picks from the column's values.
     `reads units` gives those units, as a vector; `units_of` is then the stored matrix's row count.
+    Likewise `reads sorted` brings each group's columns together, and `reads order` gives their numbers.
 
     ```mlir
     %w = transformer.weight "h.{layer}.mlp.c_fc.weight" transposed : tensor<3072x768xf32>
@@ -64,23 +66,29 @@ def Transformer_WeightOp : Transformer_Op<"weight", [Pure, BufferSource]> {
   let arguments = (ins StrAttr:$name, UnitAttr:$transposed, OptionalAttr<I64Attr>:$first_row,
                        OptionalAttr<I64Attr>:$stored_rows, OptionalAttr<StrArrayAttr>:$axes,
                        DefaultValuedAttr<Transformer_Role, "Role::Frozen">:$role,
-                       DefaultValuedAttr<Transformer_Quantization, "Quantization::None">:$quantized,
+                       OptionalAttr<StrAttr>:$encoding,
                        DefaultValuedAttr<Transformer_Reading, "WeightReading::Values">:$reading,
                        DefaultValuedAttr<I64Attr, "0">:$units_of, UnitAttr:$depthwise,
-                       UnitAttr:$buffer);
+                       UnitAttr:$buffer, OptionalAttr<StrAttr>:$rounding);
   let results = (outs Transformer_Parameter:$result);
   let builders = [
     OpBuilder<(ins "::llvm::ArrayRef<int64_t>":$shape, "::llvm::StringRef":$name,
                    CArg<"bool", "false">:$transposed), [{
       build($_builder, $_state, ::mlir::RankedTensorType::get(shape, $_builder.getF32Type()), name,
-            transposed, ::mlir::IntegerAttr(), ::mlir::IntegerAttr(), ::mlir::ArrayAttr());
+            transposed, {}, {}, {}, Role::Frozen, {}, WeightReading::Values, 0, false, false, {});
     }]>
   ];
   let assemblyFormat = [{
     $name (`transposed` $transposed^)? (`depthwise` $depthwise^)? (`buffer` $buffer^)?
     (`rows` $first_row^ `of` $stored_rows)? (`is` $role^)?
-    (`as` $quantized^)? (`reads` $reading^)? (`sharded` $axes^)?
+    (`as` $encoding^)? (`rounded` $rounding^)? (`reads` $reading^)? (`sharded` $axes^)?
     attr-dict `:` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// Whether it gives a fact about each column of the stored matrix, and none of its values.
+    bool describesColumns() {
+      return getReading() == WeightReading::Units || getReading() == WeightReading::Order;
+    }
   }];
   let hasVerifier = 1;
 }

@@ -31,13 +31,22 @@ def Transformer_CacheOp : Transformer_Op<"cache", [Pure, BufferSource]> {
   let description = [{
     `number` tells apart the caches of one function; each layer that applies the function has its
     own. It has `width` elements for each position, of which a `window` above 0 keeps only the last,
-    or with `per_sequence` that many for each sequence.
+    or with `per_sequence` that many for each sequence. With `codes`, it keeps 8-bit codes of that type,
+    and a scale for each of a position's `heads`.
   }];
   let arguments = (ins I64Attr:$number, ConfinedAttr<I64Attr, [IntPositive]>:$width,
-                       DefaultValuedAttr<I64Attr, "0">:$window, UnitAttr:$per_sequence);
+                       DefaultValuedAttr<I64Attr, "0">:$window, UnitAttr:$per_sequence,
+                       OptionalAttr<TypeAttr>:$codes, DefaultValuedAttr<I64Attr, "0">:$heads);
   let results = (outs Transformer_State:$result);
+  let builders = [
+    OpBuilder<(ins "uint64_t":$number, "uint64_t":$width, "uint64_t":$window, "bool":$perSequence), [{
+      build($_builder, $_state, StateType::get($_builder.getContext()), number, width, window,
+            perSequence, ::mlir::TypeAttr(), 0);
+    }]>
+  ];
   let assemblyFormat = [{
-    $number `width` $width (`window` $window^)? (`per_sequence` $per_sequence^)? attr-dict
+    $number `width` $width (`window` $window^)? (`per_sequence` $per_sequence^)?
+    (`codes` $codes^ `heads` $heads)? attr-dict
   }];
 }
 
@@ -45,13 +54,20 @@ def Transformer_CacheWriteOp : Transformer_Op<"cache_write", [Columnwise, Costed
   let summary = "Stores each row in a cache, in place";
   let description = [{
     A token's heads go to its index, `page * 16 + offset`. A row for a sequence fills the page that
-    its index names. The result is the same memory, for the ops that must see the write.
+    its index names. The result is the same memory, for the ops that must see the write. A cache of
+    codes needs each head's largest magnitude, as `peaks`.
   }];
   let arguments = (ins Transformer_Heads:$input, Arg<Transformer_State, "", [MemWrite]>:$cache,
-                       Transformer_TokenIntegers:$indices);
+                       Transformer_TokenIntegers:$indices, Optional<Transformer_Heads>:$peaks);
   let results = (outs Transformer_State:$result);
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$cache, "::mlir::Value":$indices), [{
+      build($_builder, $_state, cache.getType(), input, cache, indices, ::mlir::Value());
+    }]>
+  ];
   let assemblyFormat = [{
-    $input `to` $cache `at` $indices attr-dict `:` type($input) `,` type($indices)
+    $input `to` $cache `at` $indices (`peaks` `(` $peaks^ `:` type($peaks) `)`)? attr-dict
+    `:` type($input) `,` type($indices)
   }];
 }
 

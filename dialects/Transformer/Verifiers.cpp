@@ -75,7 +75,7 @@ LogicalResult WeightOp::verify() {
   const bool stacks = getName().contains(kExpertPlaceholder);
   if (stacks && rank != 3)
     return emitOpError() << "stacks experts, so it needs rank 3, not " << rank;
-  if (getTransposed() && rank == 1 && getReading() != WeightReading::Units)
+  if (getTransposed() && rank == 1 && !describesColumns())
     return emitOpError() << "can only transpose a stored matrix, not a tensor of rank " << rank;
   if (getDepthwise() && (rank != 2 || getTransposed()))
     return emitOpError() << "is depthwise, so it must be a matrix that is not transposed";

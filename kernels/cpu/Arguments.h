@@ -48,12 +48,19 @@ struct MatmulMethod {
 };
 inline constexpr int64_t kMaxStreamedRows = 48;
 
+/// A Grouping, which has 0 columns unless the weight lies in strips.
+struct GroupingArguments {
+  int64_t columns, subColumns, scaleType, offsets;
+  int64_t roundsInput;
+};
+
 struct MatmulArguments {
   const float *input;
   const void *weight;
   float *normalized; ///< Scratch under a norm: [rows, K].
   int64_t rows, columns, sizeK;
   int64_t weightType; ///< A DataType.
+  GroupingArguments grouping;
   MatmulMethod method;
   NormArguments norm;
   EpilogueArguments epilogue;
@@ -72,6 +79,7 @@ struct GroupedMatmulArguments {
   int64_t rows, experts, chosen, columns, sizeK;
   int64_t assignmentsPerInput; ///< 1, or `chosen` if a token's assignments share an input row.
   int64_t weightType;          ///< A DataType.
+  GroupingArguments grouping;
   EpilogueArguments epilogue;
 };
 

@@ -1,6 +1,7 @@
 // The work that attention hands to one thread: a run of queries against one KV head.
 #pragma once
 
+#include "kernels/abi/Encoding.h"
 #include "kernels/cpu/Arguments.h"
 
 #include <algorithm>
@@ -39,12 +40,28 @@ struct AttentionTask {
   int64_t cacheOffset(int64_t position) const {
     if (!arguments.blockTable)
       return ((run.firstRow + position) * arguments.kvHeads + kvHead) * arguments.headDim;
+    return (pageHeadOf(position) * kPageSize + position % kPageSize) * arguments.headDim;
+  }
+  /// The number of the KV head in the position's page, among those of all pages.
+  int64_t pageHeadOf(int64_t position) const {
     const int32_t *pages = arguments.blockTable + arguments.batchSlots[tokenOf(run.firstRow)] *
                                                       arguments.pagesPerBatchSlot;
-    const int64_t block = pages[position / kPageSize] * arguments.kvHeads + kvHead;
-    return (block * kPageSize + position % kPageSize) * arguments.headDim;
+    return pages[position / kPageSize] * arguments.kvHeads + kvHead;
+  }
+
+  // In a cache of codes: the bytes of that head, and where they start.
+  int64_t codedPageBytes() const {
+    return kPageSize * cachedHeadBytes(DataType::I8, arguments.headDim);
+  }
+  const int8_t *codesOf(const void *cache, int64_t position) const {
+    return static_cast<const int8_t *>(cache) + pageHeadOf(position) * codedPageBytes();
   }
 };
+
+/// Writes the keys or values of `count` positions, `stride` apart, from a cache of codes. Each
+/// is filled up to whole vectors with numbers that mean nothing.
+void widenCodes(const AttentionTask &task, const void *cache, int64_t first, int64_t count,
+                float *to, int64_t stride);
 
 /// One token's queries, against the keys from `begin` up to `end`. With `partials` it leaves, for
 /// each query, the unnormalised output, the top score and the sum of exp(score - top). Sinks

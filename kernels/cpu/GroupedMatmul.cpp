@@ -20,6 +20,17 @@ void runGroupedMatmul(const uint64_t *arguments, Workers &workers) {
       const int64_t first = *task % columnBlocks * kBlockColumns;
       const int64_t columns = std::min(kBlockColumns, matmul.columns - first);
       const Multiplication work = multiplicationForExpert(matmul, arguments, order, expert);
+      if (work.isInStrips()) {
+        const int64_t most = mostEncodedRows(work);
+        for (int64_t row = 0; row < work.rows; row += most) {
+          const int64_t rows = std::min(most, work.rows - row);
+          if (expert != arrangedExpert || work.rows > most)
+            prepareEncodedRows(work, {NormArguments::kNone}, row, rows, tasks.workspace());
+          multiplyEncoded(work, {row, rows, first, columns}, tasks.workspace());
+        }
+        arrangedExpert = expert;
+        continue;
+      }
       if (suitsStreaming(work)) {
         if (expert != arrangedExpert)
           arrangeRows(work, {NormArguments::kNone}, tasks.workspace());

@@ -3,6 +3,7 @@
 #include "kernels/cpu/Multiplication.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace llmc::cpu {
 namespace {
@@ -45,6 +46,30 @@ void runStreamed(const Multiplication &work, const NormArguments &norm, Workers 
   });
 }
 
+/// Each thread prepares the rows that it meets, so there are parts enough for few to share any.
+void runEncoded(const Multiplication &work, const NormArguments &norm, Workers &workers) {
+  constexpr int64_t kLeastRows = 32, kColumnsForEachThread = 512, kTileRows = 8;
+  const int64_t most = mostEncodedRows(work), step = most >= kTileRows ? kTileRows : 1;
+  const int64_t wanted = std::clamp<int64_t>(workers.count() * kColumnsForEachThread / work.columns,
+                                             1, ceilDiv(work.rows, kLeastRows));
+  const int64_t partRows =
+      roundUp(ceilDiv(work.rows, std::max(wanted, ceilDiv(work.rows, most / step * step))), step);
+  const int64_t parts = ceilDiv(work.rows, partRows);
+  const HalvingTasks cuts(work, workers.count() / std::gcd<int64_t>(workers.count(), parts));
+  workers.share(parts * cuts.count(), [&](Tasks &tasks) {
+    int64_t preparedRow = -1;
+    while (const auto task = tasks.next()) {
+      const int64_t row = *task / cuts.count() * partRows,
+                    rows = std::min(partRows, work.rows - row);
+      if (std::exchange(preparedRow, row) != row)
+        prepareEncodedRows(work, norm, row, rows, tasks.workspace());
+      const int64_t cut = *task % cuts.count(), first = cuts.firstColumnOf(cut);
+      multiplyEncoded(work, {row, rows, first, cuts.firstColumnOf(cut + 1) - first},
+                      tasks.workspace());
+    }
+  });
+}
+
 /// A thread that keeps its panels can take the rows in small parts, which evens the threads out.
 /// If each part packs the weights again, there are only as many as the threads need.
 int64_t countRowParts(const Multiplication &work, const PanelShape &shape, int64_t threads) {
@@ -83,6 +108,11 @@ void runMatmul(const uint64_t *arguments, Workers &workers) {
   Multiplication work = multiplicationOf(matmul, arguments);
   work.scales = scalesOf(work, work.columns);
   work.method = matmul.method;
+  if (work.isInStrips()) {
+    if (work.rows > 0)
+      runEncoded(work, matmul.norm, workers);
+    return;
+  }
   if (suitsStreaming(work)) {
     runStreamed(work, matmul.norm, workers);
     return;

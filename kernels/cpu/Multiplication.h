@@ -1,6 +1,7 @@
 // The work that plain and grouped matmuls hand to one thread: some rows times a block of columns.
 #pragma once
 
+#include "kernels/abi/Encoding.h"
 #include "kernels/cpu/Arguments.h"
 #include "kernels/cpu/AssignmentOrder.h"
 #include "kernels/cpu/Workers.h"
@@ -21,10 +22,16 @@ struct Multiplication {
   /// / assignmentsPerInput.
   const int32_t *assignments = nullptr;
   int64_t assignmentsPerInput = 1;
-  const float *scales = nullptr; ///< One for each column of a quantized weight.
+  const float *scales = nullptr; ///< One for each column of a weight that is quantized by row.
   MatmulMethod method;
+  Grouping grouping;
+  bool roundsInput = false;
 
-  int64_t columnBytes() const { return sizeK * byteSize(weightType); }
+  Encoding encoding() const { return {weightType, grouping}; }
+  bool isInStrips() const { return encoding().isGrouped(); }
+  int64_t columnBytes() const {
+    return isInStrips() ? rowBytes(encoding(), sizeK) : sizeK * byteSize(weightType);
+  }
 
   const float *inputRow(int64_t row) const {
     return input + (assignments ? assignments[row] / assignmentsPerInput : row) * sizeK;
@@ -55,9 +62,9 @@ struct Multiplication {
   }
 };
 
-/// Of a weight that has `columns` in all, or null if it is not quantized.
+/// Of a weight that has `columns` in all, or null if it is not quantized by row.
 inline const float *scalesOf(const Multiplication &work, int64_t columns) {
-  if (!isQuantized(work.weightType))
+  if (!isQuantized(work.weightType) || work.isInStrips())
     return nullptr;
   const char *bytes = static_cast<const char *>(work.weight) + scalesOffset(columns, work.sizeK);
   return reinterpret_cast<const float *>(bytes);
@@ -66,14 +73,22 @@ inline const float *scalesOf(const Multiplication &work, int64_t columns) {
 /// `matmul` was read from `arguments`, where the epilogue's operands follow it.
 template <typename Arguments>
 Multiplication multiplicationOf(const Arguments &matmul, const uint64_t *arguments) {
-  return {.input = matmul.input,
-          .weight = matmul.weight,
-          .weightType = static_cast<DataType>(matmul.weightType),
-          .rows = matmul.rows,
-          .columns = matmul.columns,
-          .sizeK = matmul.sizeK,
-          .epilogue = matmul.epilogue,
-          .operands = reinterpret_cast<void *const *>(arguments + kArgumentCount<Arguments>)};
+  Multiplication work{.input = matmul.input,
+                      .weight = matmul.weight,
+                      .weightType = static_cast<DataType>(matmul.weightType),
+                      .rows = matmul.rows,
+                      .columns = matmul.columns,
+                      .sizeK = matmul.sizeK,
+                      .epilogue = matmul.epilogue,
+                      .operands =
+                          reinterpret_cast<void *const *>(arguments + kArgumentCount<Arguments>)};
+  if constexpr (requires { matmul.grouping; }) {
+    const auto &[columns, subColumns, scaleType, offsets, roundsInput] = matmul.grouping;
+    work.grouping = {static_cast<int32_t>(columns), static_cast<int32_t>(subColumns),
+                     static_cast<DataType>(scaleType), offsets != 0};
+    work.roundsInput = roundsInput != 0;
+  }
+  return work;
 }
 
 /// One expert's matrix, and the assignments that chose it.
@@ -132,5 +147,15 @@ void multiplyPacked(const Multiplication &work, const PanelShape &shape, const B
                     bool isPacked, float *workspace);
 /// The whole matmul, on all threads.
 void runPacked(const Multiplication &work, Workers &workers);
+
+// A weight in strips, and any number of rows.
+
+/// How many rows fit a workspace.
+int64_t mostEncodedRows(const Multiplication &work);
+/// Normalises and perhaps rounds the rows, into `workspace`.
+void prepareEncodedRows(const Multiplication &work, const NormArguments &norm, int64_t firstRow,
+                        int64_t rows, float *workspace);
+/// The block starts with a strip, and its rows are those that were prepared last.
+void multiplyEncoded(const Multiplication &work, const Block &block, float *workspace);
 
 } // namespace llmc::cpu

@@ -19,7 +19,7 @@ constexpr int64_t kBlockKeys = 48;
 constexpr int kTileRows = 4;
 constexpr hn::FixedTag<int32_t, kLanes> kPositions;
 
-/// A block of keys and values in f32, each [count, stride] and padded with zeros.
+/// A block of keys and values in f32, each [count, stride] and padded to whole vectors.
 struct KeyBlock {
   float *keys, *values;
   int64_t stride;
@@ -39,6 +39,8 @@ HWY_INLINE void widenRow(const Stored *from, int64_t count, float *to) {
 }
 
 void widenBlock(const AttentionTask &task, const void *cache, const KeyBlock &block, float *to) {
+  if (isQuantized(task.cacheType()))
+    return cpu::widenCodes(task, cache, block.first, block.count, to, block.stride);
   withStoredType(task.cacheType(), cache, [&](const auto *stored) {
     for (int64_t key = 0; key < block.count; ++key)
       widenRow(stored + task.cacheOffset(block.first + key), task.arguments.headDim,

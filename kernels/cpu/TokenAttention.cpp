@@ -1,5 +1,6 @@
 // Attention for one token, bound by memory. The cache is read as it lies, a block at a time, and
-// each block serves all the queries of its group while it is in the first-level cache.
+// each block serves all the queries of its group while it is in the first-level cache. Codes are
+// widened to f32 there, a page at a time.
 #include "kernels/cpu/AttentionTask.h"
 
 #include <cfloat>
@@ -23,8 +24,13 @@ constexpr int64_t kMaxQueries = 128;
 
 /// The part of a block that lies in one page.
 struct PageRun {
-  int64_t offset, keys;
+  int64_t first, offset, keys;
 };
+
+void fetchCodes(const AttentionTask &task, const void *cache, int64_t position) {
+  // A page's head need not start a line.
+  Prefetcher(task.codesOf(cache, position)).fetch(ceilDiv(task.codedPageBytes(), kCacheLine) + 1);
+}
 
 template <typename Stored>
 class TokenAttention {
@@ -34,7 +40,8 @@ public:
         values_(static_cast<const Stored *>(task.arguments.values)),
         headDim_(task.arguments.headDim), stride_(roundUp(headDim_, kSpan)),
         firstQuery_(firstQuery), queries_(queries), scaled_(workspace),
-        outputs_(scaled_ + queries * stride_), scores_(outputs_ + queries * stride_) {
+        outputs_(scaled_ + queries * stride_), scores_(outputs_ + queries * stride_),
+        widened_(scores_ + queries * kScoreStride) {
     const auto scale = static_cast<float>(task.arguments.scale);
     const float *from = task.arguments.query + task.offsetOf(firstQuery);
     for (int64_t query = 0; query < queries; ++query, from += headDim_) {
@@ -60,7 +67,7 @@ public:
       int64_t pages = 0, keys = 0;
       for (; pages < kBlockPages && begin < end; ++pages) {
         const int64_t count = std::min(kPageSize - begin % kPageSize, end - begin);
-        runs[pages] = {task_.cacheOffset(begin), count};
+        runs[pages] = {begin, task_.cacheOffset(begin), count};
         score(runs[pages], scores_ + keys);
         begin += count;
         keys += count;
@@ -74,7 +81,7 @@ public:
       // Scoring fetched these values, and adding them up fetches the next block's keys.
       for (int64_t page = 0, key = 0; page < pages; key += runs[page++].keys) {
         const int64_t upcoming = std::min(begin + page * kPageSize, end - 1);
-        addValues(runs[page], scores_ + key, keys_ + task_.cacheOffset(upcoming));
+        addValues(runs[page], scores_ + key, upcoming);
       }
     }
   }
@@ -99,14 +106,29 @@ public:
 private:
   static constexpr int64_t kSpanBytes = kSpan * sizeof(Stored);
 
+  /// The run's keys or values, and what to fetch while they are used: the `other` cache's, at
+  /// `upcoming`.
+  std::pair<const Stored *, const Stored *> read(const Stored *cache, PageRun run,
+                                                 const Stored *other, int64_t upcoming) const {
+    if constexpr (std::is_same_v<Stored, float>)
+      if (isQuantized(task_.cacheType())) {
+        fetchCodes(task_, other, upcoming);
+        cpu::widenCodes(task_, cache, run.first, run.keys, widened_, headDim_);
+        return {widened_, widened_};
+      }
+    return {cache + run.offset,
+            other + (upcoming == run.first ? run.offset : task_.cacheOffset(upcoming))};
+  }
+
   void score(PageRun run, float *scores) const {
+    const auto heads = read(keys_, run, values_, run.first);
     for (int64_t query = 0; query < queries_; query += kMaxDotRows)
       withConstant<kMaxDotRows>(std::min<int64_t>(kMaxDotRows, queries_ - query), [&](auto rows) {
         for (int64_t key = 0; key < run.keys; key += kDotColumns) {
-          const int64_t offset = run.offset + key * headDim_;
+          const int64_t offset = key * headDim_;
           DotTile<Stored, rows()>::multiply(
-              scaled_ + query * stride_, keys_ + offset, headDim_, run.keys - key, headDim_,
-              scores + query * kScoreStride + key, kScoreStride, Prefetcher(values_ + offset));
+              scaled_ + query * stride_, heads.first + offset, headDim_, run.keys - key, headDim_,
+              scores + query * kScoreStride + key, kScoreStride, Prefetcher(heads.second + offset));
         }
       });
   }
@@ -142,10 +164,11 @@ private:
     totals_[query] += sumOf(total);
   }
 
-  void addValues(PageRun run, const float *weights, const Stored *upcomingKeys) {
+  void addValues(PageRun run, const float *weights, int64_t upcoming) {
     constexpr int kMostQueries = 4;
+    const auto [values, upcomingKeys] = read(values_, run, keys_, upcoming);
     for (int64_t at = 0; at < headDim_; at += kSpan) {
-      const Stored *spans = values_ + run.offset + at;
+      const Stored *spans = values + at;
       int64_t spanStride = headDim_;
       Stored edge[kPageSize * kSpan];
       if (at + kSpan > headDim_) {
@@ -191,6 +214,7 @@ private:
   int64_t headDim_, stride_, firstQuery_, queries_;
   float *scaled_, *outputs_; ///< [queries, stride] in span order.
   float *scores_;            ///< [queries, kScoreStride].
+  float *widened_;           ///< [kPageSize, headDim] and a vector more, for a cache of codes.
   float tops_[kMaxQueries], totals_[kMaxQueries];
 };
 
@@ -201,8 +225,11 @@ void attendToken(const AttentionTask &task, int64_t begin, int64_t end, float *p
   withStoredType(task.cacheType(), task.arguments.keys, [&]<typename Stored>(const Stored *keys) {
     // Later keys are fetched during the block before theirs. These arrive during the set-up.
     for (int64_t key = begin; key < std::min(begin + kBlockKeys, end); ++key)
-      Prefetcher(keys + task.cacheOffset(key))
-          .fetch(ceilDiv(task.arguments.headDim * sizeof(Stored), kCacheLine));
+      if (!isQuantized(task.cacheType()))
+        Prefetcher(keys + task.cacheOffset(key))
+            .fetch(ceilDiv(task.arguments.headDim * sizeof(Stored), kCacheLine));
+      else if (key == begin || key % kPageSize == 0)
+        fetchCodes(task, keys, key);
     for (int64_t query = 0; query < task.run.queries; query += kMaxQueries) {
       TokenAttention<Stored> attention(task, query, std::min(kMaxQueries, task.run.queries - query),
                                        workspace);

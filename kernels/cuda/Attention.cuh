@@ -14,6 +14,9 @@ struct HeadColumns {
   int query = 0, key = 0, value = 0;
 };
 
+/// What a cache holds, if not the activations' type.
+enum class CacheCodes { None, Int8, Fp8 };
+
 struct AttentionShape {
   int kvHeads;
   int group; ///< Query heads for each KV head.
@@ -21,7 +24,9 @@ struct AttentionShape {
   float scale, softCap;
   bool sinks = false, headValues = false, rescored = false; ///< As in ScoreOptions.
   HeadColumns inputs = {}, gradients = {};                  ///< For packed sequences.
+  CacheCodes codes = CacheCodes::None;
 
+  constexpr bool hasCodes() const { return codes != CacheCodes::None; }
   constexpr bool hasScoreOperands() const { return sinks || headValues; }
 };
 
@@ -102,10 +107,16 @@ LLMC_DEVICE int firstSeenBy(int position, long long window) {
   return max(position - static_cast<int>(window) + 1, 0);
 }
 
-/// Where a page of one KV head starts, in the keys or the values.
-template <AttentionShape kShape>
+/// The size of a page of one KV head. Codes and their scales are counted in units of T too.
+template <AttentionShape kShape, typename T>
+inline constexpr int kPageElements =
+    kShape.hasCodes() ? kPageSize * (kShape.headDim + sizeof(bf16)) / sizeof(T)
+                      : kPageSize * kShape.headDim;
+
+/// Where it starts, in the keys or the values.
+template <AttentionShape kShape, typename T>
 LLMC_DEVICE size_t pageOffset(int page, int kvHead) {
-  return (size_t(page) * kShape.kvHeads + kvHead) * (kPageSize * kShape.headDim);
+  return (size_t(page) * kShape.kvHeads + kvHead) * kPageElements<kShape, T>;
 }
 
 /// Where a query head starts, in the query or the output.

@@ -3,9 +3,11 @@
 // A sequence's queries for one KV head are numbered token * group + head, so that a whole group
 // shares each tile of keys. A block takes a run of those queries, and each warp a part of the run.
 // With one stage, values arrive while scores are computed, and the next keys while the values are
-// used. With two, both arrive a whole step ahead.
+// used. With two, both arrive a whole step ahead. Codes pass through registers instead, where they
+// are widened.
 #pragma once
 
+#include "kernels/cuda/CacheCodes.cuh"
 #include "kernels/cuda/FlashWarp.cuh"
 #include "kernels/cuda/HeadRun.cuh"
 
@@ -19,7 +21,7 @@ struct FlashAttentionArguments {
 };
 
 /// Where a warp finds the keys and values of one sequence and KV head: in a paged cache.
-template <AttentionShape kShape>
+template <AttentionShape kShape, typename T>
 struct PagedLayout {
   static constexpr int kKeyStride = kShape.headDim;
   const int *pages;
@@ -29,9 +31,25 @@ struct PagedLayout {
   LLMC_DEVICE int locate(int position) const { return pages[unsigned(position) / kPageSize]; }
   /// Of the located key, which is at `row` in a tile that starts on a multiple of kPageSize.
   LLMC_DEVICE size_t offsetOf(int page, int row) const {
-    return pageOffset<kShape>(page, kvHead) + row % kPageSize * kKeyStride;
+    return pageOffset<kShape, T>(page, kvHead) + row % kPageSize * kKeyStride;
   }
 };
+
+/// HeadCopy::start() for codes: this lane's part of the dimensions from `firstDim` on.
+template <typename T, int kDims, typename Tile, AttentionShape kShape>
+LLMC_DEVICE void widenHead(HeadCopy<kDims>, Tile &tile, int row, CodedPage<kShape> page,
+                           int firstDim, bool wanted) {
+  const int slot = unsigned(row) % kPageSize;
+  const float scale = wanted ? page.scaleOf(slot) : 0;
+#pragma unroll
+  for (int first = 0; first < kDims; first += 64) {
+    const int dim = first + HeadCopy<kDims>::laneDim();
+    const bool inside = first + 64 <= kDims || dim < kDims;
+    const CodeRun run = inside && wanted ? page.runAt(slot, firstDim + dim) : CodeRun{};
+    if (inside || dim < roundUp(kDims, 16))
+      storeVector(tile.place(row, dim), decodeRun<kShape.codes, T>(run, scale));
+  }
+}
 
 /// Takes a run of queries through all the keys and values that it sees. `origin` is the position of
 /// the sequence's first row.
@@ -56,24 +74,31 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
   const unsigned laneOffset = opaque(Copy::laneRow() * Layout::kKeyStride + Copy::laneDim());
   const auto locate = [&](int start) { return layout.locate(min(start + warpKey, lastKey)); };
   // Slots outside firstKey..lastKey may hold NaNs, which a weight of 0 would not hide.
-  const auto fetch = [&](auto copy, auto &tile, const T *heads, int place, int start) {
+  const auto fetch = [&](auto copy, auto &tile, const T *heads, int firstDim, int place,
+                         int start) {
     const int row = warpKey + Copy::laneRow();
-    const T *source = opaque(heads + layout.offsetOf(place, warpKey) + laneOffset);
+    const T *source = kShape.attention.hasCodes()
+                          ? heads + layout.offsetOf(place, 0)
+                          : opaque(heads + firstDim + layout.offsetOf(place, warpKey) + laneOffset);
     // The inner part is the same in the whole warp, and so takes none of a lane's registers.
     const unsigned pastFirst = opaque(opaque(start + warpKey - firstKey) + Copy::laneRow());
 #pragma unroll
-    for (int step = 0; step < kWarpKeys; step += Copy::kRows)
-      copy.start(tile, row + step, source + step * Layout::kKeyStride,
-                 pastFirst + step <= lastKey - firstKey);
+    for (int step = 0; step < kWarpKeys; step += Copy::kRows) {
+      const bool wanted = pastFirst + step <= lastKey - firstKey;
+      if constexpr (kShape.attention.hasCodes())
+        widenHead<T>(copy, tile, row + step, CodedPage<kShape.attention>{source}, firstDim, wanted);
+      else
+        copy.start(tile, row + step, source + step * Layout::kKeyStride, wanted);
+    }
     commitCopies();
   };
 
   int start = firstKey / kPageSize * kPageSize, place = locate(start);
   const auto fetchKeys = [&](int stage, int from) {
-    fetch(Copy(), tiles.keys[stage], operands.keys, place, from);
+    fetch(Copy(), tiles.keys[stage], operands.keys, 0, place, from);
   };
   const auto fetchValues = [&](int stage, int from) {
-    fetch(HeadCopy<kShape.valueDim>(), tiles.values[stage], operands.values + Warp::firstDim(),
+    fetch(HeadCopy<kShape.valueDim>(), tiles.values[stage], operands.values, Warp::firstDim(),
           place, from);
     place = locate(from + kKeys);
   };
@@ -149,7 +174,7 @@ LLMC_DEVICE void flashAttention(const FlashAttentionArguments<T> &arguments) {
   FlashWarp<kShape, T> warp;
   if (const int batchSlot = operands.batchSlots[run.firstRow]; batchSlot >= 0)
     attendToKeys(warp, operands,
-                 PagedLayout<kShape.attention>{operands.pagesOf(batchSlot), run.kvHead}, run,
+                 PagedLayout<kShape.attention, T>{operands.pagesOf(batchSlot), run.kvHead}, run,
                  operands.positions[run.firstRow]);
   warp.finish(run.count, [&](int query) { return operands.output + run.offsetOf(query); });
 }

@@ -7,14 +7,14 @@
 // that it does see in their place, and gives that no weight.
 #pragma once
 
-#include "kernels/cuda/Attention.cuh"
+#include "kernels/cuda/CacheCodes.cuh"
 #include "kernels/cuda/TensorCore.cuh"
 
 namespace llmc {
 
 template <typename T>
 struct Page {
-  const T *keys, *values; ///< [kPageSize, headDim]
+  const T *keys, *values; ///< [kPageSize, headDim], or the start of a CodedPage.
   int first, last;        ///< The slots that the token sees.
 };
 
@@ -23,6 +23,42 @@ template <int kHeadDim>
 struct alignas(16) PartialAttention {
   float values[roundUp(kHeadDim, 4)];
   float peak, total;
+};
+
+/// What a lane holds of one key or value: `kCount` runs of 8 dimensions, as the cache has them.
+template <AttentionShape kShape, int kCount, typename T, bool = kShape.hasCodes()>
+struct HeldHead {
+  Vector runs[kCount];
+
+  /// Dimensions past the end repeat the last ones: they meet zeros in the query, or are dropped.
+  LLMC_DEVICE void load(const T *slots, int slot, int firstDim, int step) {
+    const T *head = slots + slot * kShape.headDim;
+#pragma unroll
+    for (int run = 0; run < kCount; ++run)
+      runs[run] = streamVector(kShape.headDim % 64 == 0
+                                   ? opaque(head + firstDim) + run * step
+                                   : head + min(firstDim + run * step, kShape.headDim - 8));
+  }
+  LLMC_DEVICE Vector operator[](int run) const { return runs[run]; }
+};
+
+template <AttentionShape kShape, int kCount, typename T>
+struct HeldHead<kShape, kCount, T, true> {
+  CodeRun runs[kCount];
+  float scale;
+
+  LLMC_DEVICE void load(const T *slots, int slot, int firstDim, int step) {
+    const CodedPage<kShape> page = {slots};
+    scale = page.scaleOf(slot);
+#pragma unroll
+    for (int run = 0; run < kCount; ++run) {
+      const int dim = firstDim + run * step;
+      runs[run] = page.runAt(slot, kShape.headDim % 64 == 0 ? dim : min(dim, kShape.headDim - 8));
+    }
+  }
+  LLMC_DEVICE Vector operator[](int run) const {
+    return decodeRun<kShape.codes, T>(runs[run], scale);
+  }
 };
 
 /// For 16-bit types, at most 8 heads, and a head size that is a multiple of 8. A whole page goes
@@ -49,22 +85,12 @@ public:
   LLMC_DEVICE void fetch(const Page<T> &page) {
     first_ = page.first;
     last_ = page.last;
-    // Dimensions past the end repeat the last ones: they meet zeros in the query, or are dropped.
-    const auto load = [&](const T *slots, int slot, int firstDim, int dim) {
-      const T *head = slots + clamp(slot, first_, last_) * kHeadDim;
-      return streamVector(kHeadDim % 64 == 0 ? opaque(head + firstDim) + (dim - firstDim)
-                                             : head + min(dim, kHeadDim - 8));
-    };
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk)
-        keys_[half][chunk] = load(page.keys, half * 8 + quadIndex(), keyDim(0), keyDim(chunk));
+      keys_[half].load(page.keys, clamp(half * 8 + quadIndex(), first_, last_), keyDim(0), 32);
 #pragma unroll
     for (int index = 0; index < 4; ++index)
-#pragma unroll
-      for (int span = 0; span < kSpans; ++span)
-        values_[index][span] = load(page.values, slotOf(index), valueDim(0), valueDim(span));
+      values_[index].load(page.values, clamp(slotOf(index), first_, last_), valueDim(0), 64);
   }
 
   template <typename Exponent>
@@ -76,9 +102,9 @@ public:
     for (int chunk = 0; chunk < kChunks; ++chunk)
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const unsigned *key = keys_[half][chunk].words;
-        multiplyAdd<T>(upper[half], query_[chunk], {key[0], key[1]});
-        multiplyAdd<T>(lower[half], query_[chunk], {key[2], key[3]});
+        const Vector key = keys_[half][chunk];
+        multiplyAdd<T>(upper[half], query_[chunk], {key.words[0], key.words[1]});
+        multiplyAdd<T>(lower[half], query_[chunk], {key.words[2], key.words[3]});
       }
 
     float exponents[4], highest = -infinity();
@@ -143,7 +169,8 @@ private:
   LLMC_DEVICE static int resultHead(int index) { return 2 * indexInQuad() + index; }
 
   FragmentA query_[kChunks];
-  Vector keys_[2][kChunks], values_[4][kSpans];
+  HeldHead<kShape, kChunks, T> keys_[2];
+  HeldHead<kShape, kSpans, T> values_[4];
   int first_, last_;
   RunningSoftmax softmax_; ///< Of head quadIndex(). The total is this lane's part.
   float results_[kSpans][4][4] = {};
@@ -172,8 +199,8 @@ public:
       float key[kSlots][kPieces], value[kSlots][kPieces];
 #pragma unroll
       for (int slot = 0; slot < kSlots; ++slot) {
-        load(keys + min(start + slot, last) * kHeadDim, key[slot]);
-        load(values + min(start + slot, last) * kHeadDim, value[slot]);
+        loadSlot(keys, min(start + slot, last), key[slot]);
+        loadSlot(values, min(start + slot, last), value[slot]);
       }
 #pragma unroll
       for (int head = 0; head < kHeads; ++head)
@@ -205,6 +232,21 @@ private:
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece)
       pieces[piece] = dimOf(piece) < kHeadDim ? toFloat(head[dimOf(piece)]) : 0;
+  }
+
+  LLMC_DEVICE static void loadSlot(const T *slots, int slot, float (&pieces)[kPieces]) {
+    if constexpr (kShape.hasCodes()) {
+      const CodedPage<kShape> page = {slots};
+      const float scale = page.scaleOf(slot);
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        const unsigned code = dimOf(piece) < kHeadDim ? page.codesOf(slot)[dimOf(piece)] : 0;
+        // Rounded as for tensor cores, so that a prompt and a lone token see the same numbers.
+        pieces[piece] = toFloat(fromFloat<T>(decodeByte<kShape.codes>(code, 0, scale)));
+      }
+    } else {
+      load(slots + slot * kHeadDim, pieces);
+    }
   }
 
   template <typename Exponent>

@@ -103,7 +103,7 @@ template <SplitAttentionShape kShape, typename Reader, typename T>
 LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &operands,
                                const ContextSplit &split, int batchSlot, int kvHead, const T *query,
                                int firstHead, int heads) {
-  constexpr int kHeadDim = kShape.attention.headDim, kWarps = kShape.rule.warps;
+  constexpr int kElements = kPageElements<kShape.attention, T>, kWarps = kShape.rule.warps;
   const int last = operands.positions[tokenOf<kShape.rule>(operands, split.row)],
             first = firstSeenBy(last, operands.window);
   const int firstPage = first / kPageSize, lastPage = last / kPageSize;
@@ -114,7 +114,7 @@ LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &opera
   const auto fetch = [&] {
     if (index > lastPage)
       return;
-    const size_t offset = pageOffset<kShape.attention>(page, kvHead);
+    const size_t offset = pageOffset<kShape.attention, T>(page, kvHead);
     const int start = index * kPageSize;
     reader.fetch({operands.keys + offset, operands.values + offset, max(first - start, 0),
                   min(last - start, kPageSize - 1)});
@@ -122,9 +122,9 @@ LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &opera
   };
   const auto prefetch = [&](int wanted) {
     constexpr int kLine = kLineBytes / sizeof(T);
-    const size_t offset = pageOffset<kShape.attention>(pages[wanted], kvHead);
+    const size_t offset = pageOffset<kShape.attention, T>(pages[wanted], kvHead);
 #pragma unroll 1
-    for (int at = laneIndex() * kLine; at < kPageSize * kHeadDim; at += kWarpSize * kLine) {
+    for (int at = laneIndex() * kLine; at < kElements; at += kWarpSize * kLine) {
       prefetchLine(operands.keys + offset + at);
       prefetchLine(operands.values + offset + at);
     }

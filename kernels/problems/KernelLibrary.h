@@ -4,6 +4,7 @@
 // inputs are finite and whose outputs must be written, with any finite value.
 #pragma once
 
+#include "kernels/abi/Encoding.h"
 #include "kernels/abi/Routine.h"
 #include "kernels/tuning/Tuning.h"
 
@@ -44,8 +45,7 @@ enum class NormKind : uint8_t { None, Rms, Layer };
 
 /// `epilogue(norm(input) * weight^T)`. The epilogue's operands follow the four named here.
 ///
-/// A quantized weight has its scales at scalesOffset(columns, K). Each sum is multiplied by its
-/// column's scale before the epilogue sees it.
+/// A quantized weight is a [columns, K] matrix in one of the layouts of kernels/abi/Encoding.h.
 struct MatmulProblem {
   enum Operand {
     kInput,  ///< [rows, K] of inputType.
@@ -64,7 +64,10 @@ struct MatmulProblem {
   Epilogue epilogue;
   DataType widenedType = DataType::F32; ///< With a quantized weight, the activationType().
   Tuning tuning;
+  Grouping grouping;
+  bool roundsInput = false; ///< With a weight in groups, the input may be rounded to integers.
 
+  Encoding encoding() const { return {weightType, grouping}; }
   /// The float type in which the weight enters the matmul.
   DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
@@ -90,7 +93,7 @@ struct ScoreOptions {
 struct AttentionProblem {
   enum Operand {
     kQuery,      ///< [rows, heads, headDim] of activationType().
-    kKeys,       ///< [pages, kvHeads, kPageSize, headDim] of cacheType.
+    kKeys,       ///< [pages, kvHeads, kPageSize, headDim] of cacheType; see cachedHeadBytes().
     kValues,     ///< Like kKeys.
     kPositions,  ///< [rows] i32, consecutive within a sequence. A token sees 0..position.
     kBatchSlots, ///< [rows] i32: the token's row of kBlockTable, or -1 for padding.
@@ -112,6 +115,10 @@ struct AttentionProblem {
   /// The queries are those of some of the step's tokens. kStarts then has each one's row in
   /// kPositions and kBatchSlots.
   bool picked = false;
+  DataType widenedType = DataType::F32; ///< With a quantized cache, the activationType().
+
+  /// The float type in which keys and values enter the matmuls.
+  DataType factorType() const { return isQuantized(cacheType) ? widenedType : cacheType; }
 };
 inline constexpr int64_t kMaxHeadDim = 576;
 
@@ -168,8 +175,8 @@ struct RoutingProblem {
 
 /// A matmul in which each of a token's `chosen` assignments uses its own expert's matrix. Only
 /// chosen experts are read. The epilogue's `row` is token * chosen + assignment, and its form is
-/// not used. A quantized weight has [experts, columns] scales at scalesOffset(experts * columns,
-/// K).
+/// not used. A quantized weight is one matrix of experts * columns rows; if it is in groups,
+/// `columns` is a multiple of kStripRows.
 struct GroupedMatmulProblem {
   enum Operand {
     kInput,   ///< [rows, K], or [rows, chosen, K] if inputPerAssignment; activationType().
@@ -183,7 +190,10 @@ struct GroupedMatmulProblem {
   Epilogue epilogue;
   DataType widenedType = DataType::F32; ///< With a quantized weight, the activationType().
   Tuning tuning;
+  Grouping grouping;
+  bool roundsInput = false; ///< With a weight in groups, the input may be rounded to integers.
 
+  Encoding encoding() const { return {weightType, grouping}; }
   /// The float type in which the weight enters the matmul.
   DataType factorType() const { return isQuantized(weightType) ? widenedType : weightType; }
 };
@@ -203,7 +213,7 @@ public:
   virtual DataType activationType(DataType modelType) const = 0;
   /// Whether the matmul kernels take this inner size. Others go by the general road.
   virtual bool takesK(int64_t sizeK) const = 0;
-  /// The same for a quantized weight.
+  /// The same for a weight that is quantized by row. All take one that is in groups.
   virtual bool takesQuantizedK(int64_t sizeK) const { return takesK(sizeK); }
 
   virtual RoutinePlan plan(const MatmulProblem &problem) const = 0;

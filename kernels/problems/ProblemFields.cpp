@@ -45,7 +45,9 @@ using Names = std::vector<std::string_view>;
 Names namesOf(bool) { return {"no", "yes"}; }
 Names namesOf(NormKind) { return {"none", "rms", "layer"}; }
 Names namesOf(Epilogue::Form) { return {"general", "store", "residual"}; }
-Names namesOf(DataType) { return {"f32", "bf16", "f16", "i32", "int8", "fp8"}; }
+Names namesOf(DataType) {
+  return {"f32", "bf16", "f16", "i32", "int8", "fp8", "int4", "int5", "int6", "fp4"};
+}
 Names namesOf(CollectiveKind) {
   return {"all_reduce", "all_reduce_max", "all_gather", "reduce_scatter", "all_to_all"};
 }
@@ -59,10 +61,19 @@ void visitFields(Epilogue &epilogue, auto &&field) {
   field("output", epilogue.outputType);
 }
 
+void visitWeightFields(auto &problem, auto &&field) {
+  field("weight", problem.weightType);
+  field("group", problem.grouping.columns, Range{0, kAxis.most});
+  field("subgroup", problem.grouping.subColumns, Range{0, kBlockCodes});
+  field("scale_type", problem.grouping.scaleType);
+  field("offsets", problem.grouping.offsets);
+  field("rounds_input", problem.roundsInput);
+}
+
 void visitFields(MatmulProblem &problem, auto &&field) {
   field("n", problem.columns, kAxis);
   field("k", problem.sizeK, kAxis);
-  field("weight", problem.weightType);
+  visitWeightFields(problem, field);
   field("norm", problem.norm);
   field("epsilon", problem.epsilon);
   field("gain_offset", problem.gainOffset);
@@ -76,7 +87,7 @@ void visitFields(GroupedMatmulProblem &problem, auto &&field) {
   field("n", problem.columns, kAxis);
   field("k", problem.sizeK, kAxis);
   field("input_per_assignment", problem.inputPerAssignment);
-  field("weight", problem.weightType);
+  visitWeightFields(problem, field);
   visitFields(problem.epilogue, field);
 }
 
@@ -238,17 +249,26 @@ bool complete(Problem &problem, const SymbolValues &limits) {
   if constexpr (requires { problem.heads; }) {
     problem.maxSequences = limits.sequences;
     problem.maxContext = limits.context;
+    if constexpr (std::is_same_v<Problem, AttentionProblem>)
+      if (problem.cacheType == DataType::I32 || problem.cacheType > DataType::F8)
+        return false;
     return problem.heads % problem.kvHeads == 0;
+  } else if constexpr (std::is_same_v<Problem, MatmulProblem>) {
+    return isSound(problem.encoding(), problem.sizeK);
+  } else if constexpr (std::is_same_v<Problem, GroupedMatmulProblem>) {
+    return isSound(problem.encoding(), problem.sizeK) &&
+           (!problem.encoding().isGrouped() || problem.columns % kStripRows == 0);
   } else if constexpr (requires { problem.shape; }) {
     DeltaRuleShape &shape = problem.shape;
     shape.maxRows = limits.rows;
     shape.maxSequences = limits.sequences;
     return std::is_same_v<Problem, DeltaRuleProblem> ? shape.valueHeads % shape.keyHeads == 0
                                                      : shape.valueHeads == shape.keyHeads;
-  } else if constexpr (std::is_same_v<Problem, Transposed<MatmulProblem>>) {
-    return complete(problem.problem, limits) && problem.problem.norm == NormKind::None;
   } else if constexpr (requires { problem.problem; }) {
-    return complete(problem.problem, limits);
+    if constexpr (std::is_same_v<Problem, Transposed<MatmulProblem>>)
+      if (problem.problem.norm != NormKind::None)
+        return false;
+    return complete(problem.problem, limits) && !isQuantized(problem.problem.weightType);
   } else if constexpr (std::is_same_v<Problem, AdamWProblem>) {
     return problem.type == DataType::F32 || problem.type == DataType::BF16;
   } else if constexpr (std::is_same_v<Problem, CollectiveProblem>) {

@@ -19,7 +19,7 @@ Names namesOf(NormKind) { return {"none", "rms", "layer"}; }
 Names namesOf(Epilogue::Form) { return {"general", "store", "residual"}; }
 Names namesOf(DataType) {
   Names names;
-  for (int type = 0; type <= static_cast<int>(DataType::F8); ++type)
+  for (int type = 0; type <= static_cast<int>(kLastDataType); ++type)
     names.push_back(nameOf(static_cast<DataType>(type)));
   return names;
 }
@@ -35,11 +35,20 @@ void visitFields(Epilogue &epilogue, auto &&field) {
   epilogue.wideCode = wide ? "#error Only the presence of this code is known." : "";
 }
 
+void visitWeightFields(auto &problem, auto &&field) {
+  Encoding encoding = problem.encoding();
+  field("weight", encoding);
+  problem.weightType = encoding.element;
+  problem.grouping = encoding.grouping;
+  field("widened", problem.widenedType);
+  if (encoding.isGrouped())
+    field("rounds_input", problem.roundsInput);
+}
+
 void visitFields(MatmulProblem &problem, auto &&field) {
   field("columns", problem.columns);
   field("depth", problem.sizeK);
-  field("weight", problem.weightType);
-  field("widened", problem.widenedType);
+  visitWeightFields(problem, field);
   field("input", problem.inputType);
   field("norm", problem.norm);
   visitFields(problem.epilogue, field);
@@ -50,8 +59,7 @@ void visitFields(GroupedMatmulProblem &problem, auto &&field) {
   field("chosen", problem.chosen);
   field("columns", problem.columns);
   field("depth", problem.sizeK);
-  field("weight", problem.weightType);
-  field("widened", problem.widenedType);
+  visitWeightFields(problem, field);
   field("per_slot", problem.inputPerAssignment);
   visitFields(problem.epilogue, field);
 }
@@ -61,6 +69,8 @@ void visitFields(AttentionProblem &problem, auto &&field) {
   field("kv_heads", problem.kvHeads);
   field("head_dim", problem.headDim);
   field("cache", problem.cacheType);
+  if (isQuantized(problem.cacheType))
+    field("widened", problem.widenedType);
   field("context", problem.maxContext);
   field("window", problem.window);
 }
@@ -71,6 +81,8 @@ void readValue(std::string_view word, Value &value) {
   if constexpr (std::is_same_v<Value, int64_t>) {
     std::from_chars(word.data(), word.data() + word.size(), value);
     value = std::clamp<int64_t>(value, 0, kMostOfAnySize);
+  } else if constexpr (std::is_same_v<Value, Encoding>) {
+    value = encodingNamed(word).value_or(value);
   } else {
     const Names names = namesOf(value);
     if (const auto found = std::ranges::find(names, word); found != names.end())
@@ -85,6 +97,7 @@ bool hasSoundWeight(const auto &matmul, const KernelLibrary &library) {
   return matmul.columns > 0 && matmul.sizeK > 0 && isFloat(matmul.factorType()) &&
          isFloat(matmul.epilogue.outputType) &&
          (matmul.epilogue.wideCode.empty() || matmul.columns % 8 == 0) &&
+         isSound(matmul.encoding(), matmul.sizeK) &&
          (quantized ? library.takesQuantizedK(matmul.sizeK) : library.takesK(matmul.sizeK));
 }
 
@@ -100,12 +113,13 @@ bool complete(MatmulProblem &problem, const KernelLibrary &library) {
 
 bool complete(GroupedMatmulProblem &problem, const KernelLibrary &library) {
   return hasSoundWeight(problem, library) && problem.chosen > 0 &&
-         problem.chosen <= problem.experts;
+         problem.chosen <= problem.experts &&
+         (!problem.encoding().isGrouped() || problem.columns % kStripRows == 0);
 }
 
 bool complete(AttentionProblem &problem, const KernelLibrary & /*library*/) {
   problem.pagesPerBatchSlot = ceilDiv(problem.maxContext, kPageSize);
-  return isFloat(problem.cacheType) && problem.maxContext > 0 && problem.kvHeads > 0 &&
+  return isFloat(problem.factorType()) && problem.maxContext > 0 && problem.kvHeads > 0 &&
          problem.heads > 0 && problem.heads % problem.kvHeads == 0 && problem.headDim > 0 &&
          problem.headDim <= kMaxHeadDim;
 }
@@ -117,6 +131,8 @@ std::string textOf(OpenProblem problem) {
   const auto write = [&text]<typename Value>(std::string_view name, Value value) {
     if constexpr (std::is_same_v<Value, int64_t>)
       text += fmt::format(" {}={}", name, value);
+    else if constexpr (std::is_same_v<Value, Encoding>)
+      text += fmt::format(" {}={}", name, nameOf(value));
     else
       text += fmt::format(" {}={}", name, namesOf(value)[static_cast<int>(value)]);
   };

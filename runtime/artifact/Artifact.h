@@ -73,6 +73,7 @@ struct Artifact {
   std::vector<CollectiveNote> collectives;
   Placement placement;
   std::vector<TunableProblem> tunableProblems;
+  std::string cacheCodes; ///< "int8" or "fp8" if the KV cache is quantized, and else empty.
   /// The module as it was given, in the text of model.mlir. Empty in format 1.
   std::string source;
   std::vector<std::string> flags; ///< Those of `llmc compile`, each as "--name=value".

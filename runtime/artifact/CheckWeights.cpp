@@ -56,10 +56,13 @@ Status checkShares(const WeightPiece &piece, const Weight &weight, const Mesh &m
 
 Status checkPiece(const WeightPiece &piece, const Weight &weight, const Mesh &mesh) {
   LLMC_TRY(checkStoredShape(piece));
-  LLMC_TRY(checkEnum("the reading", piece.reading, Reading::Units));
-  if (piece.reading == Reading::InUnits && !isQuantized(weight.type))
+  LLMC_TRY(checkEnum("the reading", piece.reading, Reading::Order));
+  if (piece.reading == Reading::InUnits && !isQuantized(weight.type) &&
+      !weight.rounding.isGrouped())
     return fail("it is read in units, yet is not quantized");
   // Scales are taken from whole stored rows.
+  if (!isSound(weight.rounding, piece.sourceColumns()))
+    return fail("its {} columns cannot be rounded in such groups", piece.sourceColumns());
   if (isQuantized(weight.type) && piece.sourceColumns() != weight.pieces.front().sourceColumns())
     return fail("it has {} columns and the first piece has {}", piece.sourceColumns(),
                 weight.pieces.front().sourceColumns());
@@ -132,7 +135,10 @@ Status checkWeights(const std::vector<Weight> &weights, const Mesh &mesh) {
   return checkEach("weight", weights, [&](const Weight &weight) {
     if (!isQuantized(weight.type))
       LLMC_TRY(checkEnum("the data type", weight.type, DataType::F16));
-    else if (weight.role != WeightRole::Frozen)
+    if (!isSound(weight.encoding(), weight.columns))
+      return fail("no kernel takes its encoding");
+    if ((isQuantized(weight.type) || weight.rounding.isGrouped()) &&
+        weight.role != WeightRole::Frozen)
       return fail("it is {}, yet not frozen", nameOf(weight.type));
     LLMC_TRY(checkEnum("the role", weight.role, WeightRole::Adapter));
     LLMC_TRY(checkRange("the row count", weight.rows, 1, limits::kWeightRows));

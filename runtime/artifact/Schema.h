@@ -16,8 +16,8 @@ constexpr bool endsAt(InMemory last) {
 
 // Enums are stored by a cast.
 static_assert(endsAt<Target>(llmc::Target::Cuda));
-static_assert(endsAt<DataType>(llmc::DataType::F8));
-static_assert(endsAt<Reading>(llmc::Reading::Units));
+static_assert(endsAt<DataType>(kLastDataType));
+static_assert(endsAt<Reading>(llmc::Reading::Order));
 static_assert(endsAt<Symbol>(llmc::Symbol::Context));
 static_assert(endsAt<ArgumentKind>(llmc::Argument::Kind::Function));
 static_assert(endsAt<RowKind>(llmc::RowKind::Picks));
@@ -104,6 +104,18 @@ LLMC_TABLE(WeightPiece) {
   LLMC_FIELD(reading, item.reading);
 }
 
+LLMC_TABLE(Grouping) {
+  LLMC_FIELD(columns, item.columns);
+  LLMC_FIELD(sub_columns, item.subColumns);
+  LLMC_FIELD(scale_type, item.scaleType);
+  LLMC_FIELD(offsets, item.offsets);
+}
+
+LLMC_TABLE(Encoding) {
+  LLMC_FIELD(element, item.element);
+  LLMC_FIELD(grouping, item.grouping);
+}
+
 LLMC_TABLE(Weight) {
   LLMC_FIELD(type, item.type);
   LLMC_FIELD(rows, item.rows);
@@ -111,6 +123,8 @@ LLMC_TABLE(Weight) {
   LLMC_FIELD(pieces, item.pieces);
   LLMC_FIELD(role, item.role);
   LLMC_FIELD(shards, item.shards);
+  LLMC_FIELD(grouping, item.grouping);
+  LLMC_FIELD(rounding, item.rounding);
 }
 
 LLMC_TABLE(Term) {
@@ -311,6 +325,7 @@ LLMC_TABLE(Artifact) {
   LLMC_FIELD(source, item.source);
   LLMC_FIELD(flags, item.flags);
   LLMC_FIELD(model_hash, item.modelHash);
+  LLMC_FIELD(cache_codes, item.cacheCodes);
 }
 
 #undef LLMC_TABLE

@@ -25,7 +25,8 @@ Status checkStates(const Artifact &artifact) {
   int64_t total = 0;
   return checkEach("state", artifact.states, [&](const StateBuffer &state) {
     LLMC_TRY(checkIndex("group", state.group, artifact.stateGroups));
-    LLMC_TRY(checkEnum("the data type", state.type, DataType::F16));
+    if (state.type != DataType::I8 && state.type != DataType::F8)
+      LLMC_TRY(checkEnum("the data type", state.type, DataType::F16));
     LLMC_TRY(checkRange("the page size", state.pageBytes, 1, limits::kCachePageBytes - total));
     total += state.pageBytes;
     return Status();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/abi/Collective.h"
-#include "kernels/abi/DataType.h"
+#include "kernels/abi/Encoding.h"
 
 #include <set>
 #include <string>
@@ -52,6 +52,8 @@ enum class Reading : uint8_t {
   Values,
   InUnits, ///< Each value over its column's unit.
   Units,   ///< The columns' units, in every row.
+  Sorted,  ///< The columns in the order of their groups, where the checkpoint scatters those.
+  Order,   ///< The column that comes to each place when they are sorted, in every row.
 };
 
 /// Copies rows of a stored tensor into a device weight. For g < groups and r < rowsPerGroup:
@@ -88,7 +90,7 @@ enum class WeightRole : uint8_t {
 };
 
 /// A [rows, columns] array on the device, every row of which comes from exactly one piece.
-/// A quantized one is frozen, and has the layout that scalesOffset() describes.
+/// A quantized one is frozen.
 struct Weight {
   DataType type = DataType::F32;
   int64_t rows = 0, columns = 0;
@@ -97,9 +99,15 @@ struct Weight {
   /// The replicas that divide the array between them. With more than 1, each holds one run of its
   /// elements, in order, and as much of the arrays beside it. A step gathers it where it is used.
   int64_t shards = 1;
+  Grouping grouping;
+  /// If it has groups, the loader rounds the stored tensors to it. Otherwise a weight in groups
+  /// takes their own codes. The weight may be held in smaller groups or as floats, if a mesh cuts
+  /// these.
+  Encoding rounding;
 
+  Encoding encoding() const { return {type, grouping}; }
   int64_t shardElements() const { return rows * columns / shards; }
-  int64_t bytes() const { return matrixBytes(type, rows, columns, shards); }
+  int64_t bytes() const { return matrixBytes(encoding(), rows, columns, shards); }
   /// Of its gradient, and of each other f32 array that goes with it.
   int64_t stateBytes() const { return shardElements() * byteSize(DataType::F32); }
   bool operator==(const Weight &) const = default;

@@ -17,6 +17,8 @@ public:
       : base_(std::move(base)), bySlot_(std::move(bySlot)),
         optionalPrefix_(std::move(optionalPrefix)) {}
 
+  Origin originOf(const WeightPiece &piece) const override { return base_->originOf(piece); }
+
   Status fill(const Tile &tile, TileScratch &scratch) const override {
     const std::optional<SlotFactor> factor = SlotFactor::parse(tile.piece->tensor);
     if (!factor)

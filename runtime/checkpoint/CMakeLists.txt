@@ -1,1 +1,2 @@
-llmc_library(llmc_checkpoint llmc_base llmc_artifact llmc_models llmc_text)
+llmc_library(llmc_checkpoint RECURSE llmc_base llmc_artifact llmc_models llmc_text)
+target_include_directories(llmc_checkpoint SYSTEM PRIVATE ${LLMC_XXHASH_INCLUDE})

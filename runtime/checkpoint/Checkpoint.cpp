@@ -2,6 +2,9 @@
 
 #include "models/TensorNames.h"
 #include "runtime/base/Json.h"
+#include "runtime/checkpoint/codes/CodedMatrix.h"
+#include "runtime/checkpoint/gguf/GgufModel.h"
+#include "runtime/checkpoint/schemes/PackedModules.h"
 
 #include <algorithm>
 
@@ -43,9 +46,7 @@ Status explainOtherFormats(const fs::path &folder) {
                 "transformers and write it out with save_pretrained",
                 folder.string(), names.front());
   if (const auto names = namesEnding(folder, {".gguf"}); !names.empty())
-    return fail("{} has no safetensors weights, only the GGUF file {}, llama.cpp's format; use the "
-                "model's original safetensors checkpoint",
-                folder.string(), names.front());
+    return fail("{} has no language model, only the GGUF file {}", folder.string(), names.front());
   if (const auto names = namesEnding(folder, {".incomplete", ".partial", ".part"}); !names.empty())
     return fail("{} has no weights, only the unfinished download {}; download the model again",
                 folder.string(), names.front());
@@ -96,7 +97,8 @@ const StoredTensor *findSorted(const std::vector<StoredTensor> &tensors, std::st
 
 /// GPTQ, AWQ and compressed-tensors rename packed matrices; bitsandbytes, MLX and FP8 retype them.
 bool isQuantised(const StoredTensor &tensor) {
-  if (tensor.name.ends_with(".qweight") || tensor.name.ends_with(".weight_packed"))
+  if (tensor.name.ends_with(".qweight") || tensor.name.ends_with(".weight_packed") ||
+      tensor.name.ends_with("_proj_blocks"))
     return true;
   const bool isWeight =
       tensor.name.ends_with(".weight") || !models::fusedProjections(tensor.name).empty();
@@ -124,6 +126,8 @@ std::vector<TensorPart> partsOf(const StoredTensor &tensor) {
   for (int64_t expert = 0; expert < tensor.shape[0]; ++expert)
     for (const std::string_view projection : projections) {
       matrix.name = fmt::format("expert {}'s {} in {}", expert, projection, tensor.name);
+      if (tensor.codes)
+        matrix.codes = sliceOf(tensor, std::ssize(parts) * matrix.shape[0], matrix.shape[0]);
       parts.push_back({models::expertMatrixName(tensor.name, expert, projection), matrix});
       matrix.offset += matrix.bytes;
     }
@@ -131,18 +135,30 @@ std::vector<TensorPart> partsOf(const StoredTensor &tensor) {
 }
 
 Result<Checkpoint> Checkpoint::open(const fs::path &path) {
+  Checkpoint checkpoint;
+  LLMC_ASSIGN(const fs::path gguf, findGguf(path));
+  if (!gguf.empty()) {
+    LLMC_ASSIGN(GgufModel model, openGgufModel(gguf));
+    checkpoint.folder_ = std::move(model.folder);
+    checkpoint.files_ = std::move(model.files);
+    checkpoint.tensors_ = std::move(model.tensors);
+    LLMC_TRY(checkpoint.addOtherSpellings());
+    return checkpoint;
+  }
+
   fs::path entryPoint = path;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     LLMC_ASSIGN(entryPoint, entryPointOf(path));
   }
-  Checkpoint checkpoint;
   // Links are not resolved: in a hub cache they lead away from the config and tokenizer.
   checkpoint.folder_ = entryPoint.has_parent_path() ? entryPoint.parent_path() : ".";
   LLMC_TRY(entryPoint.extension() == ".json" ? checkpoint.addShards(entryPoint)
                                              : checkpoint.addFile(entryPoint));
+  LLMC_TRY(joinPackedModules(checkpoint.folder_, checkpoint.tensors_));
   for (const StoredTensor &tensor : checkpoint.tensors_)
     if (isQuantised(tensor))
-      return fail("{} is quantised ({} is {}); use the model's f32, f16 or bf16 checkpoint",
+      return fail("{} is quantised ({} is {}), but its scales are missing, or no config.json "
+                  "beside it names their scheme",
                   tensor.file->path().string(), tensor.name, tensor.typeName);
   LLMC_TRY(checkpoint.addOtherSpellings());
   return checkpoint;

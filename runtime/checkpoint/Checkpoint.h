@@ -44,7 +44,7 @@ private:
   Status addOtherSpellings();
 
   std::filesystem::path folder_;
-  std::vector<std::unique_ptr<SafetensorsFile>> files_;
+  std::vector<std::unique_ptr<TensorFile>> files_;
   std::vector<StoredTensor> tensors_;
   /// By their unified names, the parts that are stored under another.
   std::map<std::string, StoredTensor> respelled_;

@@ -3,21 +3,17 @@
 #include "runtime/checkpoint/Convert.h"
 #include "runtime/checkpoint/TensorMatch.h"
 #include "runtime/checkpoint/WeightSource.h"
+#include "runtime/checkpoint/codes/CodedMatrix.h"
 
 namespace llmc {
 namespace {
-
-/// A rectangle of a tensor, whose last axis is the columns.
-struct StoredBlock {
-  int64_t firstRow, rows, firstColumn, columns;
-};
 
 /// Skipping less than a page spares the disk nothing, and copying it is cheaper than another call.
 constexpr int64_t kLeastSkippedBytes = 4096;
 constexpr int64_t kSpanBytes = 64 << 10;
 
 /// Reads `block` densely, in the stored type.
-Status readBlock(const StoredTensor &tensor, const StoredBlock &block, void *destination) {
+Status readBlock(const StoredTensor &tensor, const Rectangle &block, void *destination) {
   const int64_t size = byteSize(*tensor.type);
   const int64_t storedRowBytes = (tensor.shape.empty() ? 1 : tensor.shape.back()) * size;
   const int64_t start = block.firstRow * storedRowBytes + block.firstColumn * size;
@@ -44,7 +40,7 @@ Status readBlock(const StoredTensor &tensor, const StoredBlock &block, void *des
 }
 
 Status fillPlain(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
-  const StoredBlock block{tile.firstRow, tile.rows, tile.firstColumn, tile.columns};
+  const Rectangle block{tile.firstRow, tile.rows, tile.firstColumn, tile.columns};
   const int64_t rowBytes = tile.columns * byteSize(*tensor.type);
   if (tensor.type == tile.type && (tile.rows == 1 || tile.destinationStride == rowBytes))
     return readBlock(tensor, block, tile.destination);
@@ -58,7 +54,7 @@ Status fillPlain(const StoredTensor &tensor, const Tile &tile, TileScratch &scra
 }
 
 Status fillTransposed(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
-  const StoredBlock block{tile.firstColumn, tile.columns, tile.firstRow, tile.rows};
+  const Rectangle block{tile.firstColumn, tile.columns, tile.firstRow, tile.rows};
   LLMC_TRY(readBlock(tensor, block, scratch.first));
   const void *values = scratch.first;
   if (tensor.type != tile.type) {
@@ -71,12 +67,26 @@ Status fillTransposed(const StoredTensor &tensor, const Tile &tile, TileScratch 
   return {};
 }
 
+Status fillFromCodes(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
+  LLMC_TRY(readValues(*tensor.codes, {tile.firstRow, tile.rows, tile.firstColumn, tile.columns},
+                      scratch.first));
+  for (int64_t row = 0; row < tile.rows; ++row)
+    LLMC_TRY(convertWeights(tensor.name, DataType::F32, scratch.first + row * tile.columns,
+                            tile.type, tile.destination + row * tile.destinationStride,
+                            tile.columns));
+  return {};
+}
+
 class CheckpointSource final : public WeightSource {
 public:
   explicit CheckpointSource(TensorMatch match) : match_(std::move(match)) {}
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
     return fillFromTensor(*match_.tensors.at(tile.piece->tensor), tile, scratch);
+  }
+
+  Origin originOf(const WeightPiece &piece) const override {
+    return {match_.tensors.at(piece.tensor)};
   }
 
 private:
@@ -96,6 +106,8 @@ std::string listSome(const std::vector<const StoredTensor *> &tensors) {
 } // namespace
 
 Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
+  if (tensor.codes && tensor.isTransposed == tile.piece->transposed)
+    return fillFromCodes(tensor, tile, scratch);
   return tile.piece->transposed ? fillTransposed(tensor, tile, scratch)
                                 : fillPlain(tensor, tile, scratch);
 }

@@ -37,6 +37,7 @@ Result<std::string> editConfig(const std::string &text, const ConfigChanges &cha
     return fail("expected a JSON object");
   Json config = original;
   const auto edit = [&](Json &part) {
+    part.erase("quantization_config"); // llmc saves only floats.
     if (changes.untie)
       part["tie_word_embeddings"] = false;
     // transformers 4 has the longer spelling. With neither, readers go by the weights.

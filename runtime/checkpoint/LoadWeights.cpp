@@ -34,13 +34,15 @@ void addQuantized(const Weight &weight, DeviceAddress address, const TransferOpt
                   std::vector<Batch> &batches) {
   const Band held = heldBand(weight, options.place);
   const int64_t firstHeld = firstHeldByte(weight, options.place);
-  const int64_t rowBytes = weight.columns + byteSize(DataType::F32);
+  const int64_t step = bandStep(weight),
+                stepBytes = step * rowBytes(weight.encoding(), weight.columns);
   for (int64_t row = held.firstRow; row < held.endRow;) {
-    if (batches.empty() || batches.back().bytes + rowBytes > options.batchBytes)
+    if (batches.empty() || batches.back().bytes + stepBytes > options.batchBytes)
       batches.emplace_back();
     Batch &batch = batches.back();
     const int64_t rows =
-        std::clamp<int64_t>((options.batchBytes - batch.bytes) / rowBytes, 1, held.endRow - row);
+        std::min(std::max<int64_t>((options.batchBytes - batch.bytes) / stepBytes, 1) * step,
+                 held.endRow - row);
     const Band band = narrowed(held, row, row + rows);
     batch.bands.push_back({band, batch.windows.size()});
     for (const BufferPart &part : {band.values, band.scales}) {
@@ -146,7 +148,8 @@ public:
 private:
   Status fill(const Tile &tile, TileScratch &scratch) const {
     if (tile.piece)
-      return source_.fill(tile, scratch);
+      return tile.rounding ? CodeReader(source_, place_, scratch).fill(tile)
+                           : source_.fill(tile, scratch);
     fillWithZeros(tile);
     return {};
   }

@@ -4,6 +4,7 @@
 #include "runtime/checkpoint/LoadWeights.h"
 #include "runtime/checkpoint/MergedSource.h"
 #include "runtime/checkpoint/SafetensorsWriter.h"
+#include "runtime/checkpoint/SavedType.h"
 
 #include <set>
 
@@ -128,15 +129,18 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
   std::vector<Weight> weights;
   std::vector<TensorDeclaration> declarations;
   std::map<std::string, DataType> types;
+  const DataType dequantized = dequantizedType(base);
   for (const auto &[name, tensor] : origins) {
+    const DataType type =
+        settings.type.value_or(isStoredAsCodes(*tensor) ? dequantized : *tensor->type);
     StoredTensor saved = *tensor;
     saved.name = name;
     for (const TensorPart &part : partsOf(saved)) {
       weights.push_back(wholeTensor(part.name, part.tensor.shape));
       parts->add(part.name, part.tensor);
-      types[part.name] = settings.type.value_or(*tensor->type);
+      types[part.name] = type;
     }
-    declarations.push_back({name, tensor->shape, settings.type.value_or(*tensor->type)});
+    declarations.push_back({name, tensor->shape, type});
   }
   const bool fanInFanOut = adapter.config().fanInFanOut;
   const auto isInputMajor = [&](const WeightPiece &piece, const LoraModule &module) {

@@ -99,6 +99,10 @@ public:
     return {};
   }
 
+  Origin originOf(const WeightPiece &piece) const override {
+    return {base_->originOf(piece).tensor, changes_.contains({piece.tensor, piece.transposed})};
+  }
+
 private:
   /// A tensor's name, and whether it is read transposed.
   using View = std::pair<std::string, bool>;

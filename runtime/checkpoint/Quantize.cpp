@@ -1,46 +1,11 @@
-// The loops compute all their cases and then select one, so they vectorise on any instruction set.
 #include "runtime/checkpoint/Quantize.h"
 
-#include <bit>
-#include <cmath>
 #include <cstring>
 
 namespace llmc {
 namespace {
 
 constexpr int64_t kScaleBytes = sizeof(float);
-constexpr int32_t kMagnitude = 0x7fffffff;
-
-/// Compares bits, among which a NaN is the largest.
-float largestMagnitude(const float *values, int64_t count) {
-  int32_t largest = 0;
-  for (int64_t index = 0; index < count; ++index)
-    largest = std::max(largest, std::bit_cast<int32_t>(values[index]) & kMagnitude);
-  return std::bit_cast<float>(largest);
-}
-
-uint8_t toInt8(float value) {
-  // Floats of this size are whole numbers, so the addition does the rounding.
-  return std::bit_cast<uint32_t>(value + 0x1.8p23F);
-}
-
-uint8_t toE4M3(float value) {
-  constexpr int32_t kBiasDifference = (127 - 7) << 23;
-  const int32_t magnitude = std::bit_cast<int32_t>(value) & kMagnitude;
-  // An f32 near 2^14 has the spacing of E4M3's subnormals.
-  const int32_t subnormal = std::bit_cast<int32_t>(std::bit_cast<float>(magnitude) + 0x1p14F) -
-                            std::bit_cast<int32_t>(0x1p14F);
-  const int32_t normal = (magnitude - kBiasDifference + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
-  return (std::bit_cast<uint32_t>(value) >> 24 & 0x80) |
-         (magnitude < std::bit_cast<int32_t>(0x1p-6F) ? subnormal : normal);
-}
-
-template <uint8_t (*Narrow)(float)>
-void narrowAll(const float *__restrict values, int64_t count, float scale,
-               uint8_t *__restrict destination) {
-  for (int64_t index = 0; index < count; ++index)
-    destination[index] = Narrow(values[index] / scale);
-}
 
 BufferPart within(const BufferPart &part, int64_t first, int64_t end) {
   first = std::clamp(first, part.first, part.end);
@@ -74,19 +39,17 @@ std::optional<Weight> withWholeRows(Weight weight) {
   return weight;
 }
 
-} // namespace
-
-float quantizeRow(const float *values, int64_t count, float largest, DataType type,
-                  uint8_t *destination) {
-  const float scale = largest / (type == DataType::I8 ? 127.0F : 448.0F);
-  if (!std::isnormal(scale))
-    std::memset(destination, 0, count);
-  else if (type == DataType::I8)
-    narrowAll<toInt8>(values, count, scale, destination);
-  else
-    narrowAll<toE4M3>(values, count, scale, destination);
-  return scale;
+bool isByRow(const Weight &weight) {
+  return isQuantized(weight.type) && !weight.encoding().isGrouped();
 }
+
+/// The bytes of bandStep() rows, without the scales of a weight that is quantized by row.
+int64_t stepBytes(const Weight &weight) {
+  return weight.encoding().isGrouped() ? StripLayout(weight.encoding(), weight.columns).bytes
+                                       : weight.columns * byteSize(weight.type);
+}
+
+} // namespace
 
 int64_t firstHeldByte(const Weight &weight, const MeshPlace &place) {
   return place.on(fsdpAxes(weight, place.mesh)) * weight.bytes();
@@ -96,24 +59,30 @@ Band heldBand(const Weight &weight, const MeshPlace &place) {
   const int64_t first = firstHeldByte(weight, place);
   const BufferPart held{first, first + weight.bytes()};
   const int64_t scalesStart = scalesOffset(weight.rows, weight.columns);
+  const int64_t step = bandStep(weight),
+                scaleBytes = isByRow(weight) ? weight.rows * kScaleBytes : 0;
   Band band{.weight = &weight,
             .firstRow = weight.rows,
-            .values = within(held, 0, weight.rows * weight.columns),
-            .scales = within(held, scalesStart, scalesStart + weight.rows * kScaleBytes)};
-  const auto cover = [&band](const BufferPart &part, int64_t start, int64_t rowBytes) {
+            .values = within(held, 0, ceilDiv(weight.rows, step) * stepBytes(weight)),
+            .scales = within(held, scalesStart, scalesStart + scaleBytes)};
+  const auto cover = [&](const BufferPart &part, int64_t start, int64_t bytes) {
     if (part.first == part.end)
       return;
-    band.firstRow = std::min(band.firstRow, (part.first - start) / rowBytes);
-    band.endRow = std::max(band.endRow, ceilDiv(part.end - start, rowBytes));
+    band.firstRow = std::min(band.firstRow, (part.first - start) / bytes * step);
+    band.endRow = std::clamp(ceilDiv(part.end - start, bytes) * step, band.endRow, weight.rows);
   };
-  cover(band.values, 0, weight.columns);
+  cover(band.values, 0, stepBytes(weight));
   cover(band.scales, scalesStart, kScaleBytes);
   return band;
 }
 
 Band narrowed(const Band &band, int64_t firstRow, int64_t endRow) {
-  const int64_t columns = band.weight->columns, scales = scalesOffset(band.weight->rows, columns);
-  return {band.weight, firstRow, endRow, within(band.values, firstRow * columns, endRow * columns),
+  const Weight &weight = *band.weight;
+  const int64_t scales = scalesOffset(weight.rows, weight.columns);
+  const auto startOf = [&](int64_t row) {
+    return ceilDiv(row, bandStep(weight)) * stepBytes(weight);
+  };
+  return {&weight, firstRow, endRow, within(band.values, startOf(firstRow), startOf(endRow)),
           within(band.scales, scales + firstRow * kScaleBytes, scales + endRow * kScaleBytes)};
 }
 
@@ -121,7 +90,8 @@ void appendBands(const Band &whole, std::vector<Band> &bands) {
   // A band of a transposed matrix takes a short read from each stored row, so it needs more rows.
   const WeightPiece &piece = whole.weight->pieces.front();
   const int64_t elements = kMaxTileElements * (piece.transposed ? 16 : 2);
-  const int64_t rows = ceilDiv(elements, wholeColumns(*whole.weight));
+  const int64_t rows =
+      roundUp(ceilDiv(elements, wholeColumns(*whole.weight)), bandStep(*whole.weight));
   for (int64_t row = whole.firstRow; row < whole.endRow; row += rows)
     bands.push_back(narrowed(whole, row, std::min(row + rows, whole.endRow)));
 }
@@ -139,13 +109,29 @@ Status BandFiller::read(const Weight &weight, const Band &band) {
   return {};
 }
 
-Status BandFiller::fill(const Band &band) {
+Status BandFiller::fillFromCodes(const Band &band) {
   const Weight &weight = *band.weight;
+  LLMC_ASSIGN(const Codes *codes, codeReader_.read(weight, band.firstRow, band.endRow));
+  const int64_t step = bandStep(weight), bytes = stepBytes(weight);
+  row_.resize(bytes);
+  for (int64_t row = 0; row < codes->rows; row += step) {
+    packStrip(weight.encoding(), *codes, row, reinterpret_cast<std::byte *>(row_.data()));
+    write(band.values, (band.firstRow + row) / step * bytes, row_.data(), bytes);
+  }
+  return {};
+}
+
+Status BandFiller::fill(const Band &band) {
+  return isByRow(*band.weight) ? fillByRow(band) : fillFromCodes(band);
+}
+
+Status BandFiller::fillByRow(const Band &band) {
+  const Weight &weight = *band.weight;
+  row_.resize(weight.columns);
   if (std::exchange(current_, &weight) != &weight) {
     share_ = weight;
     share_.type = DataType::F32;
     wholeRows_ = withWholeRows(share_);
-    row_.resize(weight.columns);
   }
 
   // Scales come from whole rows, so that a mesh does not change the model.

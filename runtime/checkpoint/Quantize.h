@@ -1,15 +1,14 @@
-// Rounds weights to 8 bits as they are loaded, a band of rows at a time.
+// Makes quantized weights as they are loaded, a band of rows at a time.
 #pragma once
 
-#include "runtime/checkpoint/WeightSource.h"
+#include "runtime/checkpoint/codes/CodeReader.h"
 
 namespace llmc {
 
-/// Writes `values[i] / scale` as a quantized `type`, to nearest with ties to even, and returns the
-/// scale that takes `largest` to the type's limit. No magnitude may exceed `largest`. If that is
-/// not finite, neither is the scale, so a damaged row spoils its results as it would in 16 bits.
-float quantizeRow(const float *values, int64_t count, float largest, DataType type,
-                  uint8_t *destination);
+/// A band starts with a multiple of this many rows.
+inline int64_t bandStep(const Weight &weight) {
+  return weight.encoding().isGrouped() ? kStripRows : 1;
+}
 
 /// Bytes [first, end) of a quantized weight's buffer, and where in host memory they go.
 struct BufferPart {
@@ -40,17 +39,20 @@ void appendBands(const Band &whole, std::vector<Band> &bands);
 class BandFiller {
 public:
   BandFiller(const WeightSource &source, const MeshPlace &place, TileScratch &scratch)
-      : source_(source), place_(place), scratch_(scratch) {}
+      : source_(source), place_(place), scratch_(scratch), codeReader_(source, place, scratch) {}
 
   Status fill(const Band &band);
 
 private:
+  Status fillByRow(const Band &band);
+  Status fillFromCodes(const Band &band);
   /// Leaves the band's rows of an f32 weight in floats_.
   Status read(const Weight &weight, const Band &band);
 
   const WeightSource &source_;
   const MeshPlace &place_;
   TileScratch &scratch_;
+  CodeReader codeReader_;
   const Weight *current_ = nullptr;
   Weight share_;                    ///< current_ in f32.
   std::optional<Weight> wholeRows_; ///< The same with all columns, if the mesh divides them.

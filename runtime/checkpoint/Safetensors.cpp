@@ -1,14 +1,9 @@
 #include "runtime/checkpoint/Safetensors.h"
 
 #include "runtime/base/Json.h"
-#include "runtime/checkpoint/Convert.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 namespace llmc {
 namespace fs = std::filesystem;
@@ -21,8 +16,7 @@ Status refuseOtherFormats(std::string_view start) {
   if (start.starts_with("version https://git-lfs"))
     return fail("this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
   if (start.starts_with("GGUF"))
-    return fail("this is a GGUF file, llama.cpp's format; use the model's original safetensors "
-                "checkpoint");
+    return fail("this is a GGUF file, not safetensors; give it a name that ends in .gguf");
   // The shorter signatures below could also be the length of a header, whose top byte is zero.
   if (start.size() > kLengthBytes && start[kLengthBytes - 1] == 0 && start[kLengthBytes] == '{')
     return {};
@@ -111,49 +105,14 @@ Status checkRanges(const std::vector<StoredTensor> &tensors, int64_t fileBytes) 
 
 } // namespace
 
-std::string describeShape(const std::vector<int64_t> &shape) {
-  std::string text;
-  for (const int64_t size : shape)
-    text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
-  return "[" + text + "]";
-}
-
-Status StoredTensor::read(int64_t first, int64_t count, void *destination) const {
-  assert(first >= 0 && first + count <= bytes);
-  return file->read(offset + first, count, destination).within(file->path().string());
-}
-
-Result<std::vector<float>> StoredTensor::readFloats() const {
-  std::vector<std::byte> stored(bytes);
-  LLMC_TRY(read(0, bytes, stored.data()));
-  std::vector<float> values(bytes / byteSize(*type));
-  if (!values.empty())
-    convertFloats(*type, stored.data(), DataType::F32, values.data(), std::ssize(values));
-  return values;
-}
-
 Result<std::unique_ptr<SafetensorsFile>> SafetensorsFile::open(const fs::path &path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) {
-    const int cause = errno;
-    std::error_code ignored;
-    if (cause == ENOENT && fs::is_symlink(path, ignored))
-      return fail("{} is a link to a missing file; download it again", path.string());
-    return fail("cannot open {}: {}", path.string(), std::strerror(cause));
-  }
-  std::unique_ptr<SafetensorsFile> file(new SafetensorsFile(path, descriptor));
-  LLMC_TRY(file->readHeader().within(path.string()));
+  std::unique_ptr<SafetensorsFile> file(new SafetensorsFile);
+  LLMC_ASSIGN(const int64_t fileBytes, file->attach(path));
+  LLMC_TRY(file->readHeader(fileBytes).within(path.string()));
   return file;
 }
 
-SafetensorsFile::~SafetensorsFile() { close(descriptor_); }
-
-Status SafetensorsFile::readHeader() {
-  struct stat about{};
-  if (fstat(descriptor_, &about) != 0 || !S_ISREG(about.st_mode))
-    return fail("this is not a regular file");
-  const int64_t fileBytes = about.st_size;
+Status SafetensorsFile::readHeader(int64_t fileBytes) {
   std::string start(std::min<int64_t>(fileBytes, 32), '\0');
   LLMC_TRY(read(0, std::ssize(start), start.data()));
   LLMC_TRY(refuseOtherFormats(start));
@@ -181,24 +140,10 @@ Status SafetensorsFile::readHeader() {
     if (hasControlCharacter(name))
       return fail("the header is damaged: a tensor's name has a control character");
     LLMC_ASSIGN(StoredTensor tensor, parseEntry(name, entry).within("tensor " + name));
-    tensor.file = this;
     tensor.offset += dataStart;
-    tensors_.push_back(std::move(tensor));
+    add(std::move(tensor));
   }
-  return checkRanges(tensors_, fileBytes);
-}
-
-Status SafetensorsFile::read(int64_t offset, int64_t count, void *destination) const {
-  for (int64_t done = 0; done < count;) {
-    const ssize_t got =
-        pread(descriptor_, static_cast<char *>(destination) + done, count - done, offset + done);
-    if (got == 0)
-      return fail("the file was cut off at {} bytes while it was being read", offset + done);
-    if (got < 0 && errno != EINTR)
-      return fail("cannot read: {}", std::generic_category().message(errno));
-    done += std::max<ssize_t>(got, 0);
-  }
-  return {};
+  return checkRanges(tensors(), fileBytes);
 }
 
 } // namespace llmc

@@ -5,6 +5,7 @@
 #include "runtime/base/Files.h"
 #include "runtime/checkpoint/CompanionFiles.h"
 #include "runtime/checkpoint/ModelIdentity.h"
+#include "runtime/checkpoint/SavedType.h"
 #include "runtime/checkpoint/TensorMatch.h"
 
 #include <set>
@@ -17,8 +18,10 @@ namespace {
 DataType savedType(const Artifact &artifact, const Checkpoint *base) {
   if (artifact.dataType == DataType::F32 || !base || base->tensors().empty())
     return artifact.dataType;
-  return std::ranges::max_element(base->tensors(), {}, &StoredTensor::bytes)
-      ->type.value_or(artifact.dataType);
+  const StoredTensor &largest =
+      *std::ranges::max_element(base->tensors(), {}, &StoredTensor::bytes);
+  return isStoredAsCodes(largest) ? dequantizedType(*base)
+                                  : largest.type.value_or(artifact.dataType);
 }
 
 /// Whether the base stores [in, out] a matrix that the adapter changes.

@@ -140,7 +140,7 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
   LLMC_TRY(checkTies(checkpoint, naming, used));
 
   // A tensor begins where its first part does.
-  std::set<std::pair<const SafetensorsFile *, int64_t>> usedPlaces;
+  std::set<std::pair<const TensorFile *, int64_t>> usedPlaces;
   for (const StoredTensor *tensor : used)
     usedPlaces.emplace(tensor->file, tensor->offset);
   for (const StoredTensor &tensor : checkpoint.tensors()) {

@@ -11,7 +11,9 @@ namespace {
 /// and this many still fill a line of the cache in each row of the destination.
 constexpr int64_t kTransposedTileColumns = 32;
 
-void appendCut(const Tile &whole, std::vector<Tile> &tiles) {
+} // namespace
+
+void appendTiles(const Tile &whole, std::vector<Tile> &tiles) {
   const int64_t widest = whole.piece && whole.piece->transposed
                              ? std::max(kTransposedTileColumns, kMaxTileElements / whole.rows)
                              : kMaxTileElements;
@@ -28,21 +30,20 @@ void appendCut(const Tile &whole, std::vector<Tile> &tiles) {
     }
 }
 
-} // namespace
-
 void appendTiles(const Weight &weight, const MeshPlace &place, int64_t first, int64_t end,
                  std::byte *destination, std::vector<Tile> &tiles) {
   const int64_t size = byteSize(weight.type);
   for (const Block &block : blocksOf(weight, place, first, end))
-    appendCut({.piece = block.piece,
-               .firstRow = block.firstRow,
-               .rows = block.rows,
-               .firstColumn = block.firstColumn,
-               .columns = block.columns,
-               .type = weight.type,
-               .destination = destination + block.offset * size,
-               .destinationStride = block.stride * size},
-              tiles);
+    appendTiles({.piece = block.piece,
+                 .firstRow = block.firstRow,
+                 .rows = block.rows,
+                 .firstColumn = block.firstColumn,
+                 .columns = block.columns,
+                 .type = weight.type,
+                 .destination = destination + block.offset * size,
+                 .destinationStride = block.stride * size,
+                 .rounding = weight.rounding.isGrouped() ? &weight.rounding : nullptr},
+                tiles);
 }
 
 void fillWithZeros(const Tile &tile) {

@@ -18,7 +18,12 @@ struct Tile {
   DataType type = DataType::F32; ///< Of the destination.
   std::byte *destination = nullptr;
   int64_t destinationStride = 0; ///< In bytes, from one row to the next.
+  const Encoding *rounding =
+      nullptr; ///< For the loader: the floats are those nearest in this encoding.
 };
+
+/// Cuts `whole`, which may be of any size, into tiles.
+void appendTiles(const Tile &whole, std::vector<Tile> &tiles);
 
 /// Appends the tiles that write elements [first, end) of the rank's matrix to `destination`.
 void appendTiles(const Weight &weight, const MeshPlace &place, int64_t first, int64_t end,

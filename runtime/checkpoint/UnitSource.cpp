@@ -1,9 +1,12 @@
-// Gives the columns of a matrix their units, for pieces that read more than plain values.
+// Gives the columns of a matrix their units or their order, for pieces that read more than plain
+// values.
 #include "runtime/checkpoint/Convert.h"
 #include "runtime/checkpoint/WeightSource.h"
+#include "runtime/checkpoint/codes/CodedMatrix.h"
 
 #include <cmath>
 #include <map>
+#include <numeric>
 
 namespace llmc {
 namespace {
@@ -47,7 +50,8 @@ public:
   explicit UnitSource(const WeightSource &base) : base_(base) {}
 
   Status prepare(const WeightPiece &piece) {
-    if (piece.reading != Reading::Values && !units_.contains(keyOf(piece))) {
+    const bool hasUnits = piece.reading == Reading::InUnits || piece.reading == Reading::Units;
+    if (hasUnits && !units_.contains(keyOf(piece))) {
       LLMC_ASSIGN(units_[keyOf(piece)], measureUnits(base_, piece));
     }
     return {};
@@ -55,6 +59,8 @@ public:
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
     const Reading reading = tile.piece->reading;
+    if (reading == Reading::Order || reading == Reading::Sorted)
+      return fillSorted(tile, scratch);
     if (reading != Reading::Units)
       LLMC_TRY(base_.fill(tile, scratch));
     if (reading == Reading::Values)
@@ -72,7 +78,38 @@ public:
     return {};
   }
 
+  Origin originOf(const WeightPiece &piece) const override { return base_.originOf(piece); }
+
 private:
+  /// Where a mesh leaves sorted values as floats, each row is read whole and then picked from.
+  Status fillSorted(const Tile &tile, TileScratch &scratch) const {
+    const StoredTensor *tensor = base_.originOf(*tile.piece).tensor;
+    std::vector<float> order(tile.columns), whole(tile.piece->sourceColumns()),
+        picked(tile.columns);
+    if (tensor && tensor->codes && !tensor->codes->order.empty())
+      std::copy_n(&tensor->codes->order[tile.firstColumn], tile.columns, order.begin());
+    else
+      std::iota(order.begin(), order.end(), tile.firstColumn);
+    const bool givesOrder = tile.piece->reading == Reading::Order;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      std::vector<Tile> parts;
+      if (!givesOrder)
+        appendTiles({.piece = tile.piece,
+                     .firstRow = tile.firstRow + row,
+                     .rows = 1,
+                     .columns = std::ssize(whole),
+                     .destination = reinterpret_cast<std::byte *>(whole.data())},
+                    parts);
+      for (const Tile &part : parts)
+        LLMC_TRY(base_.fill(part, scratch));
+      for (int64_t column = 0; column < tile.columns; ++column)
+        picked[column] = givesOrder ? order[column] : whole[static_cast<size_t>(order[column])];
+      LLMC_TRY(convertWeights(tile.piece->tensor, DataType::F32, picked.data(), tile.type,
+                              tile.destination + row * tile.destinationStride, tile.columns));
+    }
+    return {};
+  }
+
   using Key = std::tuple<std::string, bool, int64_t>;
   static Key keyOf(const WeightPiece &piece) {
     return {piece.tensor, piece.transposed, piece.sourceColumns()};

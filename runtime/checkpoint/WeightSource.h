@@ -16,11 +16,18 @@ struct TileScratch {
   float wrapped[kMaxTileElements]; ///< For a source that has another one fill a tile for it.
 };
 
+/// What a source makes a piece's values from.
+struct Origin {
+  const StoredTensor *tensor = nullptr; ///< Null if they are made up.
+  bool isChanged = false;               ///< By an adapter.
+};
+
 class WeightSource {
 public:
   virtual ~WeightSource() = default;
   /// Thread-safe.
   virtual Status fill(const Tile &tile, TileScratch &scratch) const = 0;
+  virtual Origin originOf(const WeightPiece &) const { return {}; }
 };
 
 /// Fills `tile` from `tensor`, which has the stored shape of the tile's piece and a float type.

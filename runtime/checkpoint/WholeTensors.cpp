@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/Block.h"
 #include "runtime/checkpoint/Convert.h"
+#include "runtime/checkpoint/SavedType.h"
 
 #include <map>
 #include <set>
@@ -218,7 +219,8 @@ Status writeWholeTensors(const HeldModel &model, const std::vector<SavedTensor> 
       declarations.push_back({saved.name, inventory.at(saved.tensor).piece->storedShape,
                               saved.array == BufferRef::Space::Weight ? DataType::F32 : type});
     for (const StoredTensor *tensor : copied)
-      declarations.push_back({tensor->name, tensor->shape, *tensor->type});
+      declarations.push_back(
+          {tensor->name, tensor->shape, isStoredAsCodes(*tensor) ? type : *tensor->type});
     LLMC_ASSIGN(writer, SafetensorsWriter::create(path, std::move(declarations)));
   }
   Gatherer gatherer(model);

@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/Adapter.h"
 #include "runtime/checkpoint/LoadWeights.h"
 #include "runtime/checkpoint/ModelIdentity.h"
+#include "runtime/checkpoint/gguf/GgufModel.h"
 #include "runtime/collectives/Channels.h"
 #include "runtime/executor/AddAdapters.h"
 #include "runtime/executor/CheckpointSearch.h"
@@ -41,7 +42,7 @@ Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artif
   std::error_code ignored;
   const bool isFile = fs::is_regular_file(path, ignored);
   if (isRandom)
-    return WeightOrigin{.folder = isFile ? path.parent_path() : path, .source = makeRandomSource()};
+    return WeightOrigin{.folder = companionFolderOf(path), .source = makeRandomSource()};
   if (options.weights.empty() && !isFile && !Checkpoint::isIn(path))
     return explainMissingWeights(artifact.checkpoint, artifactPath);
 

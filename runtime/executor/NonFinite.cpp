@@ -65,6 +65,17 @@ Result<std::string> NonFiniteFinder::findInWeights() const {
     if (!plan.usedWeights[index] || (quantized && weight.shards > 1))
       continue;
     const DeviceAddress start = executor_.address({BufferRef::Space::Weight, index});
+    if (const Encoding encoding = weight.encoding(); encoding.isGrouped()) {
+      const StripLayout layout(encoding, weight.columns);
+      const DataType type = encoding.grouping.scaleType;
+      for (int64_t row = 0; row < weight.rows; row += kStripRows) {
+        LLMC_ASSIGN(const int64_t found, findIn(start + row / kStripRows * layout.bytes, type,
+                                                layout.subScalesAt / byteSize(type)));
+        if (found >= 0)
+          return tensorOf(weight, row + found % kStripRows);
+      }
+      continue;
+    }
     LLMC_ASSIGN(const int64_t found, quantized
                                          ? findIn(start + scalesOffset(weight.rows, weight.columns),
                                                   DataType::F32, weight.rows)
@@ -82,6 +93,9 @@ Result<std::string> NonFiniteFinder::findInCache(const PagesByGroup &pages) cons
   std::string lastSound;
   for (const auto &[buffer, scope] : cacheWriters(artifact)) {
     const StateBuffer &state = artifact.states[buffer];
+    // Among codes it shows only in the scales, and an artifact does not say where those lie.
+    if (isQuantized(state.type))
+      continue;
     const bool isRecurrent = artifact.stateGroups[state.group].kind == StateKind::PerSequence;
     const std::string name =
         fmt::format("the {} of {}", isRecurrent ? "state" : "keys and values", scope);

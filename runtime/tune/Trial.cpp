@@ -62,7 +62,7 @@ public:
     }
     starts.push_back(rows);
 
-    const DataType type = library_.activationType(problem.cacheType);
+    const DataType type = library_.activationType(problem.factorType());
     const int64_t width = problem.heads * problem.headDim;
     LLMC_ASSIGN(const DeviceAddress query, arrays_.floats(type, rows * width));
     std::vector<DeviceAddress> operands = {query, 0, 0};
@@ -71,10 +71,12 @@ public:
     }
     LLMC_TRY(addOutput(type, rows * width, operands));
 
-    const int64_t elements = sequences * pages * problem.kvHeads * kPageSize * problem.headDim;
-    for (int64_t copy = copiesOf(2 * elements * byteSize(problem.cacheType)); copy > 0; --copy) {
-      LLMC_ASSIGN(operands[AttentionProblem::kKeys], arrays_.floats(problem.cacheType, elements));
-      LLMC_ASSIGN(operands[AttentionProblem::kValues], arrays_.floats(problem.cacheType, elements));
+    const int64_t heads = sequences * pages * problem.kvHeads * kPageSize;
+    const int64_t bytes = heads * cachedHeadBytes(problem.cacheType, problem.headDim);
+    for (int64_t copy = copiesOf(2 * bytes); copy > 0; --copy) {
+      for (const int cache : {AttentionProblem::kKeys, AttentionProblem::kValues}) {
+        LLMC_ASSIGN(operands[cache], makeCache(problem.cacheType, heads, problem.headDim));
+      }
       trial_.operands.push_back(operands);
     }
     return trial_;
@@ -83,6 +85,24 @@ public:
 private:
   int64_t copiesOf(int64_t bytes) const {
     return std::clamp<int64_t>(ceilDiv(streamedBytes_, bytes), 1, kMostCopies);
+  }
+
+  Result<DeviceAddress> makeCache(DataType type, int64_t heads, int64_t headDim) {
+    if (!isQuantized(type))
+      return arrays_.floats(type, heads * headDim);
+    // Pages repeat after a prime number of heads. No code is E4M3's NaN, and no number exceeds 1.
+    constexpr int kPeriod = 61;
+    std::string pattern;
+    for (int head = 0; head < kPeriod; ++head) {
+      for (int64_t code = 0; code < kPageSize * headDim; ++code)
+        pattern += static_cast<char>(arrays_.random()() & 0xfe);
+      for (int64_t slot = 0; slot < kPageSize; ++slot)
+        pattern += {0, type == I8 ? '\x3c' : '\x3b'}; // 2^-7 or 2^-9, in bf16.
+    }
+    const int64_t bytes = heads * cachedHeadBytes(type, headDim);
+    LLMC_ASSIGN(const DeviceAddress address, arrays_.uninitialised(bytes));
+    LLMC_TRY(arrays_.repeat(address, bytes, pattern));
+    return address;
   }
 
   Status addOutput(DataType type, int64_t elements, std::vector<DeviceAddress> &operands) {
@@ -106,11 +126,11 @@ private:
     LLMC_ASSIGN(operands.emplace_back(), arrays_.integers({static_cast<int32_t>(problem.columns),
                                                            static_cast<int32_t>(type)}));
 
-    const int64_t bytes = matrixBytes(problem.weightType, weightRows, problem.sizeK);
+    const int64_t bytes = matrixBytes(problem.encoding(), weightRows, problem.sizeK);
     for (int64_t copy = copiesOf(bytes); copy > 0; --copy) {
       DeviceAddress &weight = operands[Problem::kWeight];
       LLMC_ASSIGN(weight, arrays_.uninitialised(bytes));
-      LLMC_TRY(arrays_.fillMatrix(weight, problem.weightType, weightRows, problem.sizeK));
+      LLMC_TRY(arrays_.fillMatrix(weight, problem.encoding(), weightRows, problem.sizeK));
       trial_.operands.push_back(operands);
     }
     return trial_;

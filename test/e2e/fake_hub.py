@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 REPOSITORY = "owner/tiny"
+LARGE = (".safetensors", ".gguf")  # These are kept in the storage.
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class FakeHub:
 
     def etag(self, name: str) -> str:
         data = self.files[name]
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             return self.etags.get(name, hashlib.sha256(data).hexdigest())
         return self.etags.get(name, hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest())
 
@@ -98,7 +99,7 @@ class Handler(BaseHTTPRequestHandler):
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.answer(401, b"gated", X_Error_Code="GatedRepo")
         blob, etag = f"/blob/{quote(name)}", f'"{hub.etag(name)}"'
-        if not name.endswith(".safetensors"):
+        if not name.endswith(LARGE):
             return self.answer(307, b"moved", Location=blob, X_Linked_ETag=etag)
         size = str(len(hub.files[name]))
         return self.answer(
@@ -111,9 +112,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET" and hub.corrupted.get(name):
             hub.corrupted[name] -= 1
             whole = whole[:-1] + bytes([whole[-1] ^ 1])
-        first = (
-            int(wanted.removeprefix("bytes=").rstrip("-")) if wanted and hub.honours_ranges else 0
-        )
+        start, _, last = wanted.partition("-") if wanted and hub.honours_ranges else ("0", "", "")
+        first, end = int(start.removeprefix("bytes=")), int(last) + 1 if last else len(whole)
         sent = hub.weight_bytes_left if self.is_storage else None
         if sent == 0:
             return self.answer(503, Retry_After="0")
@@ -121,10 +121,10 @@ class Handler(BaseHTTPRequestHandler):
             sent = hub.weight_bytes_a_request
         elif sent is not None:
             hub.weight_bytes_left = max(sent - len(whole[first:]), 0)
-        if first == 0:
+        if first == 0 and not last:
             return self.answer(200, whole, sent, ETag='"of-the-storage"')
-        span = f"bytes {first}-{len(whole) - 1}/{len(whole)}"
-        return self.answer(206, whole[first:], sent, Content_Range=span)
+        span = f"bytes {first}-{end - 1}/{len(whole)}"
+        return self.answer(206, whole[first:end], sent, Content_Range=span)
 
     def do_GET(self) -> None:
         authorization, wanted = self.headers["Authorization"], self.headers["Range"]

@@ -263,7 +263,7 @@ class Hub(LlmcTest):
         config = whole["config.json"]
         quantised = json.dumps(json.loads(config) | {"quantization_config": {"bits": 4}}).encode()
         for cause, files in (
-            ("GGUF", {"tiny.Q4_K_M.gguf": b"GGUF"}),
+            ("several GGUF", {"tiny.Q4_K_M.gguf": b"GGUF", "tiny.Q8_0.gguf": b"GGUF"}),
             ("save_pretrained", {"config.json": config, "pytorch_model.bin": b"PK"}),
             ("adapter", {"adapter_config.json": b"{}", "adapter_model.safetensors": b""}),
             ("quantised", whole | {"config.json": quantised}),

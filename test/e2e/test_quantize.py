@@ -118,9 +118,8 @@ class Reports(LlmcTest):
 
 class Refusals(LlmcTest):
     def test_training(self) -> None:
-        for kind in ("full", "lora"):
-            words = ("compile", Fixture("llama").folder, *INT8, "--train", kind)
-            self.assert_refused(["--quantize", "--train"], *words)
+        words = ("compile", Fixture("llama").folder, *INT8, "--train", "full")
+        self.assert_refused(["--quantize", "--train full", "lora"], *words)
 
     def test_fp8_needs_a_gpu_that_has_it(self) -> None:
         for arch in ("sm_80", "sm_89", "generic"):
@@ -128,5 +127,5 @@ class Refusals(LlmcTest):
             self.assert_refused(["fp8", "sm_90", arch], *words)
 
     def test_an_unknown_type(self) -> None:
-        words = ("compile", Fixture("llama").folder, "--quantize", "int4")
-        self.assert_refused(["--quantize", "int4", "int8"], *words)
+        words = ("compile", Fixture("llama").folder, "--quantize", "int3")
+        self.assert_refused(["--quantize", "int3", "int8"], *words)

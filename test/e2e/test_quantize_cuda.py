@@ -1,9 +1,11 @@
 """--quantize on a GPU, or on the stand-in for its driver."""
 
+import json
 import os
 import unittest
 
 from harness import Fixture, LlmcTest
+from test_four_bits import EXPERTS, INT4, distance
 
 
 @unittest.skipUnless(os.environ.get("LLMC_TEST_CUDA") == "1", "built without the CUDA Toolkit")
@@ -12,6 +14,22 @@ class QuantizedCuda(LlmcTest):
         flags = ("--arch", "sm_80", "--quantize", "int8")
         artifact = self.compile(Fixture("qwen2"), *flags, dtype="bf16", target="cuda")
         self.assert_rounded_scores(artifact, Fixture("quantized/int8-qwen2"), "bf16")
+
+    def test_int4_is_the_model_that_the_cpu_runs(self) -> None:
+        (self.scratch / "config.json").write_text(json.dumps(EXPERTS | {"num_hidden_layers": 1}))
+        flags = ("--random-weights", *INT4, "--prefill-chunk", 8)
+        cpu = self.compile(self.scratch, *flags, name="cpu.llmc")
+        cuda = self.compile(self.scratch, *flags, "--arch", "sm_80", target="cuda")
+        for kernel in ("strip_matmul", "expert_strip_matmul", "grouped_strip_matmul"):
+            self.assertIn(f'"{kernel}"', json.dumps(self.inspect(cuda)))
+        requests = ("--input", self.requests([list(range(12))]))
+        wanted, got = (self.lines("score", each, *requests)[0]["logprobs"] for each in (cpu, cuda))
+        self.assertLess(distance(got, wanted), 2e-5)
+        wanted, got = (
+            self.lines("run", each, *requests, "--max-new-tokens", 4)[0]["tokens"]
+            for each in (cpu, cuda)
+        )
+        self.assertEqual(got, wanted)
 
     def test_fp8_on_both_roads(self) -> None:
         """The kernels take the inner size of 48, but not that of 72."""

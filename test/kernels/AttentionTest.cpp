@@ -25,7 +25,7 @@ constexpr int64_t kMaxRows = 160;
 class AttentionData {
 public:
   AttentionData(KernelTest &test, const AttentionProblem &problem, const Step &step)
-      : problem_(problem), activation_(test.library().activationType(problem.cacheType)),
+      : problem_(problem), activation_(test.library().activationType(problem.factorType())),
         blockTable_(problem.maxSequences * problem.pagesPerBatchSlot, 0) {
     int64_t pageCount = 1;
     for (const auto [cached, fresh] : step.sequences)
@@ -34,6 +34,10 @@ public:
     const std::vector<int32_t> batchSlots = shuffledRange(test, 0, problem.maxSequences);
     keys_.assign(pageCount * problem.kvHeads * kPageSize * problem.headDim, NAN);
     values_ = keys_;
+    if (isQuantized(problem.cacheType))
+      keyCodes_ = valueCodes_ = std::string(std::ssize(keys_) / problem.headDim *
+                                                cachedHeadBytes(problem.cacheType, problem.headDim),
+                                            '\xff');
 
     for (size_t index = 0; index < step.sequences.size(); ++index) {
       const auto [cached, fresh] = step.sequences[index];
@@ -74,9 +78,12 @@ public:
   }
 
   std::vector<Operand> operands() const {
+    const auto cache = [&](const Numbers &numbers, const std::string &codes) {
+      return codes.empty() ? Operand::input(numbers, problem_.cacheType) : Operand{codes};
+    };
     std::vector<Operand> all = {Operand::input(query_, activation_),
-                                Operand::input(keys_, problem_.cacheType),
-                                Operand::input(values_, problem_.cacheType),
+                                cache(keys_, keyCodes_),
+                                cache(values_, valueCodes_),
                                 Operand::input(positions_),
                                 Operand::input(batchSlots_),
                                 Operand::input(problem_.picked ? tokens_ : starts_),
@@ -117,9 +124,34 @@ private:
   void cacheToken(KernelTest &test, int32_t batchSlot, int32_t position) {
     for (int64_t kvHead = 0; kvHead < problem_.kvHeads; ++kvHead)
       for (Numbers *cache : {&keys_, &values_}) {
-        const Numbers row = randomNumbers(test.random(), problem_.headDim, problem_.cacheType);
-        std::copy(row.begin(), row.end(), cache->begin() + offsetOf(batchSlot, kvHead, position));
+        const int64_t offset = offsetOf(batchSlot, kvHead, position);
+        const Numbers row =
+            isQuantized(problem_.cacheType)
+                ? drawCodes(test, cache == &keys_ ? keyCodes_ : valueCodes_,
+                            offset / problem_.headDim)
+                : randomNumbers(test.random(), problem_.headDim, problem_.cacheType);
+        std::copy(row.begin(), row.end(), cache->begin() + offset);
       }
+  }
+
+  /// Gives one of the cache's heads any finite codes, and returns what they are as activations.
+  Numbers drawCodes(KernelTest &test, std::string &cache, int64_t head) const {
+    const int64_t headDim = problem_.headDim, slot = head % kPageSize;
+    const int64_t page = (head - slot) * (headDim + 2);
+    const Numbers scale = randomNumbers(test.random(), 1, BF16, 0.003, 0.012);
+    cache.replace(page + kPageSize * headDim + 2 * slot, 2, encode(scale, BF16));
+    Numbers row;
+    for (int64_t at = 0; at < headDim; ++at) {
+      const bool integer = problem_.cacheType == I8, negative = test.random()() % 2 == 1;
+      const int code = static_cast<int>(test.random()() % (integer ? 128 : 127));
+      const double size = integer || code < 8 ? std::ldexp(code, integer ? 0 : -9)
+                                              : std::ldexp(8 + code % 8, code / 8 - 10);
+      cache[page + slot * headDim + at] = static_cast<char>(!negative ? code
+                                                            : integer ? -code
+                                                                      : code + 128);
+      row.push_back((negative ? -size : size) * scale[0]);
+    }
+    return decode(encode(row, activation_), activation_);
   }
 
   Expected score(const double *query, const double *key) const {
@@ -174,6 +206,7 @@ private:
   const AttentionProblem &problem_;
   DataType activation_;
   Numbers query_, keys_, values_, sinks_, headValues_;
+  std::string keyCodes_, valueCodes_; ///< The bytes of an 8-bit cache.
   std::vector<int32_t> positions_, batchSlots_, starts_{0}, blockTable_;
   std::vector<int32_t> tokens_; ///< For each query, its row in the first two.
 };
@@ -187,6 +220,7 @@ struct AttentionCase {
   int64_t batchSlots = 16;
   ScoreOptions scores;
   bool picked = false;
+  DataType modelType = BF16; ///< Beside an 8-bit cache.
 };
 
 /// A step of single tokens is run both as decoding and as prefill.
@@ -206,7 +240,8 @@ void checkAttention(KernelTest &test, const AttentionCase &given, const std::vec
                                  .softCap = given.softCap,
                                  .window = given.window,
                                  .scores = given.scores,
-                                 .picked = given.picked};
+                                 .picked = given.picked,
+                                 .widenedType = test.library().activationType(given.modelType)};
   ASSERT_TRUE(succeeded(test.plan(problem)));
 
   for (size_t index = 0; index < steps.size(); ++index) {
@@ -321,6 +356,37 @@ TEST_P(KernelTest, AttentionOfPickedTokens) {
       {kOneDecoding, kPrefillAroundTiles, kChunksOnContext});
 }
 
+TEST_P(KernelTest, AttentionToInt8Codes) {
+  checkAttention(*this, {I8, 6, 2, 64}, {kOneDecoding, kDecodingAroundPages, kChunksOnContext});
+}
+
+TEST_P(KernelTest, AttentionToFp8CodesInAWindowWithSinksAtAPaddedHeadSize) {
+  checkAttention(*this,
+                 {.cacheType = F8,
+                  .heads = 2,
+                  .kvHeads = 2,
+                  .headDim = 72,
+                  .window = 21,
+                  .scores = testScoreOptions(onCuda())},
+                 {kDecodingAroundPages, kChunksOnContext});
+}
+
+TEST_P(KernelTest, AttentionToCodesAtAnOddHeadSizeInF32) {
+  checkAttention(*this,
+                 {.cacheType = F8, .heads = 4, .kvHeads = 2, .headDim = 21, .modelType = F32},
+                 {kOneDecoding, kChunksOnContext});
+}
+
+TEST_P(KernelTest, AttentionToCodesAtTheLargestHeadSize) {
+  checkAttention(
+      *this, {.cacheType = I8, .heads = 1, .kvHeads = 1, .headDim = kMaxHeadDim, .modelType = F16},
+      {{{{10, 9}, {17, 1}}, 1}});
+}
+
+TEST_P(HopperKernelTest, PrefillFromCodes) {
+  checkAttention(*this, {I8, 3, 1, 64}, {kChunksOnContext});
+}
+
 TEST_P(HopperKernelTest, PrefillWithSinksAndAFunctionOfItsScores) {
   checkAttention(*this,
                  {.cacheType = BF16,
@@ -338,7 +404,7 @@ TEST_P(HopperKernelTest, Prefill) {
 
 TEST_P(CpuKernelTest, AttentionAtEveryKindOfHeadSize) {
   for (const int64_t headDim : {1, 3, 8, 31, 32, 33, 80, 512})
-    for (const DataType type : kFloatTypes)
+    for (const DataType type : {F32, BF16, F16, I8, F8})
       checkAttention(*this, {type, 2, 1, headDim}, {{{{70, 1}}}, {{{3, 9}, {17, 1}}, 1}});
 }
 
@@ -349,7 +415,8 @@ TEST_P(CpuKernelTest, AttentionAtEveryKindOfGroup) {
 
 TEST_P(CpuKernelTest, AttentionAtEveryKindOfWindow) {
   for (const int64_t window : {1, 2, 15, 16, 17, 48, 64, 65, 1000})
-    checkAttention(*this, {F16, 1, 1, 8, window}, {kOneDecoding, {{{50, 129}}}});
+    for (const DataType type : {F16, I8})
+      checkAttention(*this, {type, 1, 1, 8, window}, {kOneDecoding, {{{50, 129}}}});
 }
 
 } // namespace

@@ -1,5 +1,7 @@
 #include "test/kernels/Numbers.h"
 
+#include "kernels/abi/Encoding.h"
+
 #include <bit>
 #include <cmath>
 
@@ -61,7 +63,7 @@ QuantizedMatrix randomQuantized(std::mt19937 &random, int64_t rows, int64_t colu
     matrix.values.push_back((negative ? -size : size) * scales[at / columns]);
   }
   matrix.bytes += encode(scales, DataType::F32);
-  matrix.bytes.resize(matrixBytes(type, rows, columns), '\xff');
+  matrix.bytes.resize(matrixBytes({type}, rows, columns), '\xff');
   return matrix;
 }
 

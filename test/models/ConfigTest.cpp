@@ -151,7 +151,7 @@ TEST(Config, BothGenerationsOfSpellingAreRead) {
 
 TEST(Config, UnsupportedMathsIsRefusedByName) {
   for (const auto &[key, value] : std::map<std::string, std::string>{
-           {"quantization_config", R"({"quant_method":"gptq"})"},
+           {"quantization", R"({"bits":4})"},
            {"use_bidirectional_attention", "true"},
            {"add_cross_attention", "true"},
            {"is_causal", "false"},

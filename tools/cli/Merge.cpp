@@ -48,7 +48,7 @@ Result<Base> openBase(const fs::path &path, const fs::path &adapter) {
   if (!fs::exists(path, ignored))
     return fail("{} does not exist; name a checkpoint's folder or an artifact", path.string());
   if (fs::is_directory(path, ignored) || path.extension() == ".safetensors" ||
-      path.extension() == ".json") {
+      path.extension() == ".json" || path.extension() == ".gguf") {
     LLMC_ASSIGN(Checkpoint checkpoint, Checkpoint::open(path));
     Conventions conventions = readConventions(checkpoint.folder());
     // An adapter that was trained on an edited model brings that model along.

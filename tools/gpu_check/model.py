@@ -13,6 +13,7 @@ MANIFEST = "gpu-check.json"
 # Those that `llmc compile` chooses by itself, oldest first.
 USUAL_ARCHITECTURES = ("sm_80", "sm_90")
 HOPPER = "sm_90a"
+CPU = "x86-64-v3"
 # The goals were set for the H100 and H200.
 GOAL_CAPABILITY = 90
 GOAL_MEMORY = 80 * 10**9

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpu_check.host import LLMC_RUN
-from gpu_check.model import MANIFEST, Artifact, CannotCheck, Check
+from gpu_check.model import CPU, MANIFEST, Artifact, CannotCheck, Check
 
 # A way to a GPU's host may take only this much, for the archive and the checkout together.
 MOST_BYTES = 64 << 20
@@ -41,7 +41,8 @@ def copy_programs(paths: Iterable[str], build: Path, stage: Path) -> None:
 def compile_artifact(artifact: Artifact, llmc: Path, root: Path, stage: Path) -> None:
     output = stage / artifact.path
     output.parent.mkdir(exist_ok=True)
-    flags = ("--target", "cuda", "--arch", artifact.architecture, *artifact.flags)
+    target = "cpu" if artifact.architecture == CPU else "cuda"
+    flags = ("--target", target, "--arch", artifact.architecture, *artifact.flags)
     with tempfile.TemporaryDirectory() as scratch:
         source = artifact.source
         if not isinstance(source, str):

@@ -3,17 +3,21 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from gpu_check.host import Host, Word
-from gpu_check.model import Artifact, Check, Failed, Outcome
+from gpu_check.model import CPU, Artifact, Check, Failed, Outcome
 from gpu_check.trials import try_models
 
 F32_TOLERANCE = 1e-4
 # The fixtures' prompts end just before, at and just after these buckets' edges.
 LIMITS = ("--max-batch", "4", "--max-seq-len", "72", "--bucket-size", "16")
+
+
+def read_answers(host: Host, folder: str) -> dict[str, Any]:
+    return dict(json.loads((host.root / folder / "expected.json").read_text()))
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,16 @@ class Case:
     flags: tuple[str, ...] = ()
     module: str = ""  # For a model that is written by hand rather than imported.
     quantize: str = ""
+    cache: str = ""
 
     @property
     def name(self) -> str:
         words = [self.fixture, self.dtype, *(flag.lstrip("-") for flag in self.flags)]
-        return "-".join(words + [self.quantize] * bool(self.quantize))
+        return "-".join(words + [self.rounding] * bool(self.rounding))
+
+    @property
+    def rounding(self) -> str:
+        return "-".join(filter(None, (self.quantize, self.cache and f"{self.cache}-cache")))
 
     @property
     def folder(self) -> str:
@@ -36,24 +45,25 @@ class Case:
     @property
     def answers(self) -> str:
         """The folder of expected.json."""
-        rounded = f"test/fixtures/quantized/{self.quantize}-{self.fixture}"
-        return rounded if self.quantize else self.folder
+        rounded = f"test/fixtures/quantized/{self.rounding}-{self.fixture}"
+        return rounded if self.rounding else self.folder
 
     def artifact(self, architecture: str) -> Artifact:
         flags = ("--dtype", self.dtype, *LIMITS, *self.flags)
         flags += ("--quantize", self.quantize) if self.quantize else ()
+        flags += ("--cache-dtype", self.cache) if self.cache else ()
         return Artifact(self.name, self.module or self.folder, architecture, flags)
 
     def expected(self, host: Host) -> dict[str, Any]:
-        return dict(json.loads((host.root / self.answers / "expected.json").read_text()))
+        return read_answers(host, self.folder) | read_answers(host, self.answers)
 
     def arguments(self, host: Host, architecture: str, rows: Iterable[list[int]]) -> list[Word]:
         """For a command of llmc-run that takes `rows` as its requests."""
         requests = host.write_lines({"tokens": row} for row in rows)
         return [self.artifact(architecture).path, "--weights", self.folder, "--input", requests]
 
-    def generation(self, host: Host, architecture: str) -> list[Word]:
-        rows = self.expected(host)["generate"]
+    def generation(self, host: Host, architecture: str, expected: dict[str, Any]) -> list[Word]:
+        rows = expected["generate"]
         arguments = self.arguments(host, architecture, (row["prompt"] for row in rows))
         return ["run", *arguments, "--max-new-tokens", len(rows[0]["greedy"])]
 
@@ -75,9 +85,12 @@ class Parity(Check):
     def models(self) -> dict[str, Callable[[Host], float]]:
         return {case.name: partial(self.compare, case=case) for case in self.cases}
 
+    def expected(self, host: Host, case: Case) -> dict[str, Any]:
+        return case.expected(host)
+
     def compare(self, host: Host, case: Case) -> float:
         """Returns the error of the log-probabilities, as a share of what is allowed."""
-        expected = case.expected(host)
+        expected = self.expected(host, case)
         rows = expected["score"]
         arguments = case.arguments(host, self.architecture, (row["tokens"] for row in rows))
         errors = [
@@ -95,29 +108,32 @@ class Parity(Check):
             raise Failed(f"log-probabilities are off by {error:.2g}, and the bound is {bound:.2g}")
 
         if case.dtype == "f32":
-            self.compare_tokens(host, case, "greedy")
+            self.compare_tokens(host, case, expected, "greedy")
             if not case.module:  # The reference for such a model has no beam search.
-                self.compare_tokens(host, case, "beam", "--num-beams", 3)
+                self.compare_tokens(host, case, expected, "beam", "--num-beams", 3)
         else:
-            self.compare_decode_with_score(host, case, bound)
+            self.compare_decode_with_score(host, case, expected, bound)
         return float(error / bound)
 
-    def compare_tokens(self, host: Host, case: Case, answer: str, *flags: Word) -> None:
-        got = [
-            line["tokens"] for line in host.llmc(*case.generation(host, self.architecture), *flags)
-        ]
-        wanted = [row[answer] for row in case.expected(host)["generate"]]
+    def compare_tokens(
+        self, host: Host, case: Case, expected: dict[str, Any], answer: str, *flags: Word
+    ) -> None:
+        command = case.generation(host, self.architecture, expected)
+        got = [line["tokens"] for line in host.llmc(*command, *flags)]
+        wanted = [row[answer] for row in expected["generate"]]
         if got != wanted:
             raise Failed(f"{answer} tokens differ\ngot    {got}\nwanted {wanted}")
 
-    def compare_decode_with_score(self, host: Host, case: Case, mean_bound: float) -> None:
+    def compare_decode_with_score(
+        self, host: Host, case: Case, expected: dict[str, Any], mean_bound: float
+    ) -> None:
         """Rounding may flip a near-tie, so in 16 bits a decoded answer may leave transformers'.
 
         Where it does, the score program, which has just been checked, must see such a tie.
         """
-        answers = host.llmc(*case.generation(host, self.architecture))
+        answers = host.llmc(*case.generation(host, self.architecture, expected))
         forks = []
-        for answer, row in zip(answers, case.expected(host)["generate"], strict=True):
+        for answer, row in zip(answers, expected["generate"], strict=True):
             for place, pair in enumerate(zip(answer["tokens"], row["greedy"], strict=True)):
                 if pair[0] != pair[1]:
                     forks += [[*row["prompt"], *row["greedy"][:place], token] for token in pair]
@@ -129,4 +145,27 @@ class Parity(Check):
         gap = max(wanted - got for got, wanted in zip(last[::2], last[1::2], strict=True))
         # Two programs each round two tokens' scores, and one error can be well above the mean.
         if not gap <= 4 * mean_bound:
-            raise Failed(f"decode chose a token {gap:.2g} less likely than transformers' choice")
+            raise Failed(f"decode chose a token {gap:.2g} less likely than the reference's choice")
+
+
+@dataclass
+class CpuParity(Parity):
+    """For rounding that only llmc does. The reference is its CPU target in f32."""
+
+    def __post_init__(self) -> None:
+        self.source_folders = [case.folder for case in self.cases]
+        self.artifacts = [
+            *(case.artifact(self.architecture) for case in self.cases),
+            *(replace(case, dtype="f32").artifact(CPU) for case in self.cases),
+        ]
+
+    def expected(self, host: Host, case: Case) -> dict[str, Any]:
+        exact, expected = replace(case, dtype="f32"), read_answers(host, case.folder)
+        arguments = exact.arguments(host, CPU, (row["tokens"] for row in expected["score"]))
+        for row, line in zip(expected["score"], host.llmc("score", *arguments), strict=True):
+            row["logprobs"] = line["logprobs"]
+        for answer, beams in (("greedy", 1), ("beam", 3)):
+            lines = host.llmc(*exact.generation(host, CPU, expected), "--num-beams", beams)
+            for row, line in zip(expected["generate"], lines, strict=True):
+                row[answer] = line["tokens"]
+        return expected

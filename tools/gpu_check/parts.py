@@ -8,7 +8,7 @@ from gpu_check import shapes
 from gpu_check.gtest import GoogleTests
 from gpu_check.mixed_requests import MixedRequests
 from gpu_check.model import HOPPER, USUAL_ARCHITECTURES, CannotCheck, Check, Part
-from gpu_check.parity import Case, Parity
+from gpu_check.parity import Case, CpuParity, Parity
 from gpu_check.placement import Offloaded, OffloadedModelTrains, OffloadedStep
 from gpu_check.ranks import RanksParity
 from gpu_check.real_size import RealSizeServing, RealSizeTraining
@@ -53,6 +53,12 @@ INT8 = [
     Case("qwen3-moe", "bf16", quantize="int8"),
 ]
 FP8 = [Case("llama", quantize="fp8"), Case("qwen3-moe", "bf16", quantize="fp8")]
+INT4 = [
+    Case("qwen3-head128", quantize="int4"),
+    Case("qwen3-moe", "bf16", quantize="int4"),
+    Case("llama-yarn-head64", "f16", quantize="int4", cache="int8"),
+]
+INT8_CACHE = [Case("llama", "bf16", cache="int8")]
 HALF_PRECISION_TRAINING = [TrainingCase("full", "llama-yarn-head64", "bf16")]
 TRAINING = [
     TrainingCase("full", "gpt2"),
@@ -116,8 +122,10 @@ def tiny_models() -> list[Check]:
                 ("parity in f32", FAMILIES),
                 ("parity of generated code", GENERATED_KERNELS),
                 ("parity in int8", INT8),
+                ("parity with an int8 cache", INT8_CACHE),
             )
         ),
+        *(CpuParity(f"parity in int4, {each}", each, INT4) for each in USUAL_ARCHITECTURES),
         Parity("parity in 16 bits, sm_80", "sm_80", HALF_PRECISION),
         Parity("parity in fp8, sm_90", "sm_90", FP8),
         MixedRequests("mixed requests, sm_90", "sm_90"),
@@ -175,7 +183,8 @@ def all_parts(rehearsal: bool) -> list[Part]:
     """A rehearsal has the same checks, at sizes that the stand-in can run."""
     memcheck = SanitizedTests("memcheck, kernel tests", "memcheck", KERNEL_TESTS)
     serving = ("decode-8b", "decode-1b", "batch-8b", "prefill-8b")
-    others = ("decode-8b-int8", "decode-8b-fp8", "decode-gemma", "decode-qwen", "decode-experts")
+    quantized = ("decode-8b-int8", "decode-8b-fp8", "decode-8b-int4")
+    others = ("decode-gemma", "decode-qwen", "decode-experts")
     return [
         Part("main", main_job(rehearsal), is_required=True),
         Part("kernels", test_programs()),
@@ -185,7 +194,7 @@ def all_parts(rehearsal: bool) -> list[Part]:
         Part("bench-traffic", [Rows(["start-1b"]), Rows(["mixed-8b"])]),
         Part("memcheck", [*sanitized_models("memcheck"), memcheck]),
         Part("racecheck", sanitized_models("racecheck")),
-        Part("bench-models", [Rows(others)]),
+        Part("bench-models", [Rows((*quantized, *others))]),
         Part("settings", settings(rehearsal)),
         Part("offload", offloading(rehearsal)),
     ]

@@ -74,7 +74,8 @@ class SanitizedModels(Check):
         sampling: list[Word] = ["--temperature", 1, "--top-k", 12, "--top-p", "0.9", "--seed", 1]
 
         def sample(case: Case, host: Host) -> float:
-            words = [*start, *case.generation(host, self.architecture), *sampling]
+            command = case.generation(host, self.architecture, case.expected(host))
+            words = [*start, *command, *sampling]
             return host.attempt(words).checked().status
 
         outcome = try_models(host, {case.name: partial(sample, case) for case in self.cases})

@@ -173,8 +173,10 @@ void addCompileFlags(CLI::App &command, CompileCommand &compile) {
                      "Such as sm_90 or x86-64-v3 (default: this machine's)");
   addChoice(command, "--dtype", compile.dataType, {"f32", "bf16", "f16"},
             "Storage type (default: the checkpoint's)");
-  addOptionalChoice(command, "--quantize", compile.quantize, {"int8", "fp8"},
-                    "Keep matrices in 8 bits; fp8 needs sm_90");
+  addOptionalChoice(command, "--quantize", compile.quantize, {"int8", "fp8", "int4"},
+                    "Round the matrices that are stored as floats; fp8 needs sm_90");
+  addOptionalChoice(command, "--cache-dtype", compile.cacheCodes, {"int8", "fp8"},
+                    "Keep the KV cache in 8 bits");
   CLI::Option *weights =
       addName(command, "--weights", compile.weights, "DIR", "The checkpoint to use");
   command.add_flag("--random-weights", compile.randomWeights, "Run with seeded random weights")

@@ -60,9 +60,10 @@ void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
   command.get_option("--max-batch")
       ->description("Sequences at a time (default: all that a device gets)");
   command.get_option("--max-seq-len")->description("Default: --seq-len");
+  command.get_option("--weights")->description("A checkpoint, to count as it is quantized");
   // They are accepted so that one list of flags serves both to compile and to ask.
-  for (const char *flag : {"--weights", "--random-weights", "--bucket-size", "--length-buckets",
-                           "--buckets-from", "--max-buckets"})
+  for (const char *flag :
+       {"--random-weights", "--bucket-size", "--length-buckets", "--buckets-from", "--max-buckets"})
     command.get_option(flag)->description("As for compile; it changes no figure");
 }
 

@@ -29,7 +29,7 @@ bool isSource(const std::string &name) {
   const fs::path extension = fs::path(name).extension();
   return !namesArtifact(name) &&
          (!fs::exists(name, ignored) || fs::is_directory(name, ignored) || extension == ".mlir" ||
-          extension == ".json" || extension == ".safetensors");
+          extension == ".json" || extension == ".safetensors" || extension == ".gguf");
 }
 
 bool has(const Flags &flags, const std::string &name) {
@@ -77,10 +77,15 @@ Flags flagsThatKeep(const Artifact &artifact) {
           fmt::format("--max-seq-len={}", artifact.maxSequenceLength)};
 }
 
-/// Room for an adapter can cost a model its small cache, which merging keeps.
-bool cachesMoreThanLatent(const std::string &path) {
+/// Room for an adapter can cost a model its small cache, which merging keeps. But stored codes take
+/// no merge.
+bool isBetterMerged(const std::string &path) {
   const Result<Artifact> artifact = readArtifact(path);
-  return artifact.ok() && std::ranges::any_of(artifact->fusions, [](const FusionNote &note) {
+  const auto hasStoredCodes = [](const Weight &weight) {
+    return weight.encoding().isGrouped() && !weight.rounding.isGrouped();
+  };
+  return artifact.ok() && std::ranges::none_of(artifact->weights, hasStoredCodes) &&
+         std::ranges::any_of(artifact->fusions, [](const FusionNote &note) {
            return !note.fused && note.kind == kLatentAttention;
          });
 }
@@ -106,7 +111,7 @@ Result<std::string> findArtifact(const ModelOptions &model, Flags flags, bool se
     std::ranges::copy(artifact ? flagsThatKeep(*artifact) : flags, std::back_inserter(more));
     // A lone adapter can still be merged, as on a machine that lacks the CUDA Toolkit.
     if (Result<std::string> compiled = compile(model, more);
-        (compiled.ok() && !cachesMoreThanLatent(*compiled)) || !model.namedAdapters.empty())
+        (compiled.ok() && !isBetterMerged(*compiled)) || !model.namedAdapters.empty())
       return std::move(compiled).within(
           "making room for the adapters, which must be of this model");
   }

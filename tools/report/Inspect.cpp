@@ -119,8 +119,14 @@ Report fusionsOf(const Artifact &artifact) {
 
 } // namespace
 
+DataType cacheTypeOf(const Artifact &artifact) {
+  const auto found = std::ranges::find_if(artifact.states, isQuantized, &StateBuffer::type);
+  return found != artifact.states.end() ? found->type : artifact.dataType;
+}
+
 std::optional<DataType> quantizedTypeOf(const Artifact &artifact) {
-  for (const DataType type : {DataType::F8, DataType::I8})
+  using enum DataType;
+  for (const DataType type : {I4, F4, I5, I6, F8, I8})
     if (std::ranges::count(artifact.weights, type, &Weight::type) > 0)
       return type;
   return std::nullopt;
@@ -146,6 +152,7 @@ std::string describeAsJson(const Artifact &artifact) {
       {"flags", artifact.flags},
       {"dtype", nameOf(artifact.dataType)},
       {"quantize", quantized ? Report(nameOf(*quantized)) : Report()},
+      {"cache_dtype", nameOf(cacheTypeOf(artifact))},
       {"parameters", artifact.parameters},
       {"vocabulary", artifact.vocabulary},
       {"mesh", artifact.mesh.text()},

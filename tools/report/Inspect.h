@@ -17,7 +17,9 @@ std::string describeAsText(const Artifact &artifact);
 /// One line.
 std::string describeAsJson(const Artifact &artifact);
 
-/// What --quantize was, if it left any weight in 8 bits.
+/// The narrowest codes among the weights, if any has codes.
 std::optional<DataType> quantizedTypeOf(const Artifact &artifact);
+/// Of the cached keys and values.
+DataType cacheTypeOf(const Artifact &artifact);
 
 } // namespace llmc

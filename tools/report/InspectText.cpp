@@ -161,14 +161,16 @@ std::string memorySection(const Artifact &artifact) {
       arenas.push_back(
           fmt::format("{} {}", nameOf(program.phase), describeBytes(program.arenaBytes)));
 
+  const DataType cacheType = cacheTypeOf(artifact);
   std::vector<Row> rows = {
       {"weights", describeBytes(plan.weights.bytes),
        fmt::format("decoding a token reads {}", describeBytes(artifact.streamedWeightBytes))},
       {"arena", describeBytes(plan.arenaBytes), joined(arenas)},
       {"step arrays", describeBytes(plan.stepArrays.bytes + plan.counters.bytes)},
       {"KV cache", sizes(0),
-       fmt::format("one sequence to a full batch, at {} a position",
-                   describeBytes(plan.cachePageBytes / kPageSize))},
+       fmt::format("one sequence to a full batch, at {} a position{}",
+                   describeBytes(plan.cachePageBytes / kPageSize),
+                   isQuantized(cacheType) ? fmt::format(" in {}", nameOf(cacheType)) : "")},
       {"total", sizes(plan.deviceBytes(0))}};
   for (const MemoryPlan::StatePool &pool : plan.statePools)
     if (pool.group.kind == StateKind::Windowed)

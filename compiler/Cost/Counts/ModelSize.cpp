@@ -18,8 +18,8 @@ int64_t streamedBytes(Operation &op, DataType modelType) {
   const int64_t weights =
       isMatmul(&op) ? cast<CostOpInterface>(op).getTokenCost().matrixFlops / 2 : 0;
   WeightOp matrix = storedMatrixOf(&op);
-  if (matrix && matrix.getQuantized() != Quantization::None)
-    return weights + weights / lastSize(matrix) * byteSize(DataType::F32);
+  if (const std::optional<Encoding> encoding = matrix ? encodingOf(matrix) : std::nullopt)
+    return weights / lastSize(matrix) * rowBytes(*encoding, lastSize(matrix));
   return weights * byteSize(modelType);
 }
 
@@ -31,8 +31,7 @@ ModelSize measureModel(ModuleOp module) {
   const DataType modelType = dataTypeOf(findModel(module).getDtype());
   llvm::StringSet<> counted;
   const auto measure = [&](Operation &op, int64_t layer) {
-    if (auto weight = dyn_cast<WeightOp>(op);
-        weight && weight.getReading() != WeightReading::Units) {
+    if (auto weight = dyn_cast<WeightOp>(op); weight && !weight.describesColumns()) {
       const StringRef name = weight.getName();
       const std::string key = fmt::format("{} {} {}", name.contains(kLayerPlaceholder) ? layer : -1,
                                           weight.getFirstRow().value_or(0), name.str());

@@ -40,23 +40,27 @@ private:
 
   /// Tables and stacks of experts are read only in part.
   void addTensor(BlockArgument argument, int64_t bytes) {
-    const bool scaled = isQuantized(dataTypeOf(exec::storageOf(routine_, argument.getArgNumber())));
-    const int64_t scaleBytes =
-        scaled ? tokenWidth(argument.getType()) / lastSize(argument) * kF32Bytes : 0;
+    const Encoding encoding = encodingOf(exec::storageOf(routine_, argument.getArgNumber()));
+    const bool isEncoded =
+        isQuantized(encoding.element) && isa<RankedTensorType>(argument.getType());
+    const auto bytesOfRows = [&](int64_t elements) {
+      return elements / lastSize(argument) * rowBytes(encoding, lastSize(argument));
+    };
     OpOperand *use = argument.use_empty() ? nullptr : &*argument.use_begin();
     Operation *asWeight = use && use->getOperandNumber() == 1 ? use->getOwner() : nullptr;
     if (isa_and_present<EmbeddingOp>(asWeight)) {
-      cost_.bytesPerRow += lastSize(argument) * bytes + (scaled ? kF32Bytes : 0);
+      cost_.bytesPerRow += bytesOfRows(lastSize(argument));
     } else if (auto biases = dyn_cast_if_present<ExpertBiasOp>(asWeight)) {
       addWhole(biases.getType(), bytes);
     } else if (auto matmul = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
       cost_.experts = tensorType(argument).getDimSize(0);
       // A rank may hold fewer experts than a token chooses.
       cost_.expertsPerRow = std::min(lastSize(matmul.getExperts()), cost_.experts);
-      cost_.bytesPerExpert += (tokenWidth(argument.getType()) * bytes + scaleBytes) / cost_.experts;
+      cost_.bytesPerExpert += bytesOfRows(tokenWidth(argument.getType())) / cost_.experts;
+    } else if (isEncoded) {
+      cost_.fixedBytes += bytesOfRows(tokenWidth(argument.getType()));
     } else {
       addWhole(argument.getType(), bytes);
-      cost_.fixedBytes += scaleBytes;
     }
   }
 
@@ -66,13 +70,17 @@ private:
     TypeSwitch<Operation *>(op)
         .Case([&](CacheWriteOp write) {
           addWhole(write.getInput().getType(), elementBytes(write.getCache()));
+          if (write.getPeaks())
+            addWhole(write.getPeaks().getType(), byteSize(DataType::BF16));
         })
         .Case([&](CacheReadOp read) { addWhole(read.getType(), elementBytes(read.getCache())); })
         .Case([&](PagedAttentionOp attention) {
           const int64_t caches = attention.getKeys() == attention.getValues() ? 1 : 2;
-          cost_.bytesPerPosition += caches * attention.getKvHeads() *
-                                    lastSize(attention.getQuery()) *
-                                    elementBytes(attention.getKeys());
+          const Type storage =
+              exec::storageOf(routine_, cast<BlockArgument>(attention.getKeys()).getArgNumber());
+          cost_.bytesPerPosition +=
+              caches * attention.getKvHeads() *
+              cachedHeadBytes(dataTypeOf(storage), lastSize(attention.getQuery()));
         })
         .Case([&](CachedDeltaRuleOp rule) {
           cost_.bytesPerSequence +=

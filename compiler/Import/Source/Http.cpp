@@ -53,14 +53,16 @@ std::string HttpResponse::header(const std::string &name) const {
   return found == headers.end() ? "" : found->second;
 }
 
-Result<HttpResponse> HttpClient::head(const std::string &url) { return perform(url, 0, nullptr); }
+Result<HttpResponse> HttpClient::head(const std::string &url) { return perform(url, "", nullptr); }
 
 Result<HttpResponse> HttpClient::get(const std::string &url, int64_t firstByte,
-                                     const Receiver &receive) {
-  return perform(url, firstByte, &receive);
+                                     const Receiver &receive, std::optional<int64_t> lastByte) {
+  const std::string range =
+      fmt::format("{}-{}", firstByte, lastByte ? std::to_string(*lastByte) : "");
+  return perform(url, firstByte > 0 || lastByte ? range : "", &receive);
 }
 
-Result<HttpResponse> HttpClient::perform(const std::string &url, int64_t firstByte,
+Result<HttpResponse> HttpClient::perform(const std::string &url, const std::string &range,
                                          const Receiver *receive) {
   LLMC_TRY(loadCurl().status());
   const Curl &curl = *loadCurl();
@@ -73,8 +75,8 @@ Result<HttpResponse> HttpClient::perform(const std::string &url, int64_t firstBy
   } else {
     curl.setOption(handle, CURLOPT_NOBODY, 1L);
   }
-  if (firstByte > 0)
-    curl.setOption(handle, CURLOPT_RANGE, fmt::format("{}-", firstByte).c_str());
+  if (!range.empty())
+    curl.setOption(handle, CURLOPT_RANGE, range.c_str());
 
   Transfer transfer{curl, handle, receive};
   char reason[CURL_ERROR_SIZE] = "";

@@ -38,7 +38,8 @@ public:
   /// Follows no redirect.
   Result<HttpResponse> head(const std::string &url);
   /// Follows redirects. A server that cannot start at `firstByte` answers 200 with the whole.
-  Result<HttpResponse> get(const std::string &url, int64_t firstByte, const Receiver &receive);
+  Result<HttpResponse> get(const std::string &url, int64_t firstByte, const Receiver &receive,
+                           std::optional<int64_t> lastByte = std::nullopt);
 
   /// Whether the last request failed for a connection that was refused, dropped or stalled.
   bool lostConnection() const { return lostConnection_; }
@@ -46,7 +47,8 @@ public:
 
 private:
   /// Without a receiver, asks for the headers alone.
-  Result<HttpResponse> perform(const std::string &url, int64_t firstByte, const Receiver *receive);
+  Result<HttpResponse> perform(const std::string &url, const std::string &range,
+                               const Receiver *receive);
 
   Settings settings_;
   std::unique_ptr<void, void (*)(void *)> handle_{nullptr, nullptr}; ///< Made on first use.

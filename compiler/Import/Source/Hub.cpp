@@ -1,6 +1,6 @@
 #include "compiler/Import/Source/Hub.h"
 
-#include "compiler/Import/Source/HubClient.h"
+#include "compiler/Import/Source/HubGguf.h"
 #include "models/ReadConfig.h"
 #include "models/TensorNames.h"
 #include "runtime/base/Json.h"
@@ -41,9 +41,6 @@ Status checkFormat(const HubListing &listing, bool needWeights) {
   const bool hasWeights = listing.files.contains(kIndex) || listing.files.contains(kWeightsFile);
   if (listing.files.contains(kConfigFile) && (hasWeights || !needWeights))
     return {};
-  if (has(".gguf"))
-    return fail("it holds GGUF files, llama.cpp's format; name the original model, which has "
-                "safetensors weights");
   if (has("adapter_config.json"))
     return fail("it holds a PEFT adapter, not a whole model; name its base model");
   if (!listing.files.contains(kConfigFile))
@@ -94,14 +91,24 @@ Status download(HubClient &client, const HubCache &cache, const HubListing &list
   return {};
 }
 
+/// Without a tag, a repository's GGUF files count only if it has nothing else to offer.
+Result<fs::path> downloadModel(HubClient &client, const HubCache &cache, const HubListing &listing,
+                               const HubId &id, bool needWeights) {
+  if (!id.tag.empty() || (!checkFormat(listing, needWeights).ok() && hasGguf(listing)))
+    return downloadGguf(client, cache, listing, id.tag);
+  LLMC_TRY(download(client, cache, listing, needWeights));
+  return cache.snapshot(listing.commit);
+}
+
 std::optional<fs::path> findWholeCopy(const HubCache &cache, const HubId &id, bool needWeights) {
   const std::optional<std::string> commit = cache.commitOf(id.revision);
   if (!commit)
     return std::nullopt;
   fs::path folder = cache.snapshot(*commit);
   std::error_code ignored;
-  if (!fs::exists(folder / kConfigFile, ignored) || (needWeights && !Checkpoint::open(folder).ok()))
-    return std::nullopt;
+  if (!id.tag.empty() || !fs::exists(folder / kConfigFile, ignored) ||
+      (needWeights && !Checkpoint::open(folder).ok()))
+    return findCachedGguf(folder, id.tag);
   return folder;
 }
 
@@ -109,13 +116,15 @@ std::optional<fs::path> findWholeCopy(const HubCache &cache, const HubId &id, bo
 
 std::optional<HubId> HubId::parse(std::string_view text) {
   const size_t at = text.find('@');
-  const std::string_view repository = text.substr(0, at);
+  const std::string_view named = text.substr(0, at), repository = named.substr(0, named.find(':'));
+  const std::string_view tag = named.substr(std::min(repository.size() + 1, named.size()));
   const std::string_view revision = at == std::string_view::npos ? "main" : text.substr(at + 1);
   const size_t slash = repository.find('/');
   if (slash == std::string_view::npos || !isHubName(repository.substr(0, slash)) ||
-      !isHubName(repository.substr(slash + 1)) || !staysInside(revision))
+      !isHubName(repository.substr(slash + 1)) || !staysInside(revision) ||
+      (named != repository && !staysInside(tag)))
     return std::nullopt;
-  return HubId{std::string(repository), std::string(revision)};
+  return HubId{std::string(repository), std::string(revision), std::string(tag)};
 }
 
 Result<fs::path> fetchFromHub(const HubId &id, const ImportOptions &options) {
@@ -132,20 +141,23 @@ Result<fs::path> fetchFromHub(const HubId &id, const ImportOptions &options) {
   client.setRetrying(!copy);
   const Result<HubListing> listing = client.list(id.revision);
   // If a file of the copy's own commit has to be fetched, the copy is not whole after all.
-  const bool hasFallback = copy && (!listing.ok() || cache.snapshot(listing->commit) != *copy);
+  const bool hasFallback =
+      copy && (!listing.ok() || cache.commitOf(id.revision) != listing->commit);
   client.setRetrying(!hasFallback);
-  Status fetched = listing.ok() ? download(client, cache, *listing, needWeights) : listing.status();
+  Result<fs::path> fetched =
+      listing.ok() ? downloadModel(client, cache, *listing, id, needWeights) : listing.status();
   if (!fetched.ok()) {
     if (!hasFallback || !client.wasUnavailable())
       return fetched;
     if (options.warn)
-      options.warn(fmt::format("using the cached {}: {}", id.repository, fetched.message()));
+      options.warn(
+          fmt::format("using the cached {}: {}", id.repository, fetched.status().message()));
     return *copy;
   }
   // Last, and never from a whole copy to a config alone: what worked offline goes on working.
   if (needWeights || !cache.commitOf(id.revision))
     LLMC_TRY(cache.setCommit(id.revision, listing->commit));
-  return cache.snapshot(listing->commit);
+  return fetched;
 }
 
 } // namespace llmc

@@ -138,6 +138,25 @@ Result<HubClient::RemoteFile> HubClient::describe(const std::string &commit,
   return file;
 }
 
+Status HubClient::readRange(const RemoteFile &file, int64_t offset, int64_t count,
+                            void *destination) {
+  for (int retry = 0;; ++retry) {
+    int64_t done = 0, passed = 0;
+    const auto store = [&](const HttpResponse &response, std::string_view piece) {
+      // A server that has no ranges sends the whole file.
+      const int64_t skipped =
+          response.status == 200 ? std::min(offset - passed, std::ssize(piece)) : 0;
+      passed += skipped;
+      done += piece.copy(static_cast<char *>(destination) + done, count - done, skipped);
+      return done < count ? Status() : fail("the rest is not needed");
+    };
+    const Result<HttpResponse> outcome = http_.get(file.url, offset, store, offset + count - 1);
+    if (done == count)
+      return {};
+    LLMC_TRY(retrying_ ? waitToRetry(outcome, retry) : explain(outcome));
+  }
+}
+
 Result<HttpResponse> HubClient::append(const RemoteFile &file, int output, int64_t &done) {
   bool first = true;
   const auto store = [&](const HttpResponse &response, std::string_view piece) -> Status {

@@ -27,16 +27,19 @@ public:
   /// Puts `file` in the cache's snapshot unless it is there. Resumes an interrupted download.
   Status fetch(const HubCache &cache, const std::string &commit, const std::string &file);
 
-  /// Whether the last failure was the hub's not serving us, and no fault in what it served.
-  bool wasUnavailable() const { return unavailable_; }
-
-private:
   struct RemoteFile {
     std::string name, url, etag;
     bool etagIsHash = false;
     int64_t bytes = 0;
   };
   Result<RemoteFile> describe(const std::string &commit, const std::string &file);
+  /// Keeps nothing in the cache.
+  Status readRange(const RemoteFile &file, int64_t offset, int64_t count, void *destination);
+
+  /// Whether the last failure was the hub's not serving us, and no fault in what it served.
+  bool wasUnavailable() const { return unavailable_; }
+
+private:
   Status downloadAndCheck(const RemoteFile &file, const std::filesystem::path &partial);
   Status download(const RemoteFile &file, const std::filesystem::path &partial);
   /// Appends what one request brings to `output`, which holds `done` bytes.

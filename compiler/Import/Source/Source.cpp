@@ -5,6 +5,8 @@
 #include "models/ReadConfig.h"
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/CompanionFiles.h"
+#include "runtime/checkpoint/gguf/GgufModel.h"
+#include "runtime/checkpoint/gguf/GgufNames.h"
 
 namespace llmc {
 namespace fs = std::filesystem;
@@ -33,7 +35,20 @@ Status explainMissingConfig(const fs::path &folder) {
   return fail("{} has no {}", folder.string(), kConfigFile);
 }
 
+Result<Source> fromGguf(const fs::path &path, const ImportOptions &options) {
+  LLMC_ASSIGN(const GgufModel model, openGgufModel(path));
+  LLMC_ASSIGN(models::ParsedConfig config, readConfig(model.folder / kConfigFile, options));
+  // The file's own name is kept: in a hub cache it is a link to a blob.
+  const fs::path first = model.files.front()->path();
+  std::error_code ignored;
+  const fs::path folder = fs::canonical(fs::absolute(first, ignored).parent_path(), ignored);
+  return Source{ggufStemOf(first.filename()), std::move(config.decoder), std::move(config.json),
+                folder / first.filename()};
+}
+
 Result<Source> fromFolder(const fs::path &folder, const ImportOptions &options) {
+  if (const Result<fs::path> gguf = findGguf(folder); gguf.ok() && !gguf->empty())
+    return fromGguf(*gguf, options);
   std::error_code error;
   if (!fs::exists(folder / kConfigFile, error) && !error)
     return explainMissingConfig(folder);
@@ -66,10 +81,8 @@ Result<Source> fromFile(const fs::path &path, const ImportOptions &options) {
   if (extension == ".safetensors" || path.filename() == "model.safetensors.index.json")
     return fail("{} holds weights alone; name its folder, which needs a {}", path.string(),
                 kConfigFile);
-  if (extension == ".gguf")
-    return fail("{} is a GGUF file, llama.cpp's format; name the original model, which has "
-                "safetensors weights",
-                path.string());
+  if (const Result<fs::path> gguf = findGguf(path); gguf.ok() && !gguf->empty())
+    return fromGguf(path, options);
   if (extension == ".bin" || extension == ".pt" || extension == ".pth")
     return fail("{} is a PyTorch pickle; load the model with transformers, write it out with "
                 "save_pretrained, and name that folder",
@@ -96,13 +109,18 @@ Result<Source> resolveSource(const std::string &source, const ImportOptions &opt
     return Source{source, std::move(preset->decoder), std::move(preset->json)};
 
   const std::optional<HubId> id = HubId::parse(source);
-  if (id && !source.ends_with(".json")) {
-    LLMC_ASSIGN(const fs::path folder, fetchFromHub(*id, options).within(source));
-    LLMC_ASSIGN(Source model, fromFolder(folder, options));
-    model.name = id->repository;
+  const bool namesFile = source.ends_with(".json") || source.ends_with(".gguf");
+  if (id && (!namesFile || !id->tag.empty())) {
+    LLMC_ASSIGN(const fs::path path, fetchFromHub(*id, options).within(source));
+    // Offline, it may be the only one in the cache and not the only one in the repository.
+    if (id->tag.empty() && path.extension() == ".gguf")
+      warn(options, fmt::format("{} has no tag; using {}", source, path.filename().string()));
+    LLMC_ASSIGN(Source model, fs::is_directory(path, error) ? fromFolder(path, options)
+                                                            : fromGguf(path, options));
+    model.name = id->repository + (id->tag.empty() ? "" : ":" + id->tag);
     return model;
   }
-  if (source.find('/') != std::string::npos || source.ends_with(".json"))
+  if (source.find('/') != std::string::npos || namesFile)
     return fail("cannot open {}: {}", source, error.message());
   return fail("\"{}\" is no file, folder, preset (see `llmc models`) or hub id (OWNER/NAME)",
               source);

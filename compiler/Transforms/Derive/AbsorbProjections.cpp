@@ -53,6 +53,7 @@ std::optional<Expansion> findExpansion(AttentionOp attention) {
   found.matrix = found.linear ? found.linear.getWeight().getDefiningOp<WeightOp>() : WeightOp();
   if (!found.matrix || found.linear.getTransposed() || found.matrix.getTransposed() ||
       found.matrix.getStoredRows() || found.matrix.getDepthwise() ||
+      found.matrix.getReading() != WeightReading::Values ||
       attention.getKey().getType() != attention.getQuery().getType())
     return std::nullopt;
   // Both a key and a value are cached otherwise. Without a saving, the extra work buys nothing.
@@ -82,7 +83,8 @@ Value multiplyHeads(ImplicitLocOpBuilder &builder, Expansion &expansion, SliceOp
   stack.setStoredRows(expansion.matrix.getType().getDimSize(0));
   stack.removeAxesAttr();
   // A scale belongs to a stored row, which the key's part now reads as a column.
-  stack.setQuantized(Quantization::None);
+  stack.removeEncodingAttr();
+  stack.removeRoundingAttr();
   if (lastSize(input) * outputs % shardsOf(stack) != 0)
     stack->removeAttr(kShards);
   return HeadLinearOp::create(builder, expansion.linear.getLoc(),

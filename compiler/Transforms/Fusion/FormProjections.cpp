@@ -23,9 +23,14 @@ Status checkTuned(Operation *matmul, const KernelLibrary &library) {
   const int64_t sizeK = lastSize(matmul->getOperand(0));
   if ((!isTransposed(matmul) || isShallowMatmul(matmul)) && !library.takesK(sizeK))
     return fail("this target's kernels do not take an inner size of {}", sizeK);
-  if (storedMatrixOf(matmul).getQuantized() != Quantization::None &&
-      !library.takesQuantizedK(sizeK))
+  const std::optional<Encoding> encoding = encodingOf(storedMatrixOf(matmul));
+  if (!encoding || isTransposed(matmul))
+    return {};
+  if (!encoding->isGrouped() && !library.takesQuantizedK(sizeK))
     return fail("this target's 8-bit kernels do not take an inner size of {}", sizeK);
+  if (const int64_t width = lastSize(matmul->getResult(0));
+      encoding->isGrouped() && isa<ExpertLinearOp>(matmul) && width % kStripRows != 0)
+    return fail("an expert's {} quantized rows are no multiple of {}", width, kStripRows);
   return {};
 }
 
@@ -52,7 +57,9 @@ struct FormProjections : impl::FormProjectionsBase<FormProjections> {
       return fail("each weight is kept as it is stored");
     if (shardsOf(storedMatrixOf(left)) != shardsOf(storedMatrixOf(right)))
       return fail("the replicas divide only one of their weights");
-    if (storedMatrixOf(left).getQuantized() != storedMatrixOf(right).getQuantized())
+    if (WeightOp first = storedMatrixOf(left), second = storedMatrixOf(right);
+        first.getEncoding() != second.getEncoding() ||
+        first.getRounding() != second.getRounding() || first.getReading() != second.getReading())
       return fail("their weights are kept in different types");
     for (Operation *matmul : {left, right})
       if (const int64_t width = lastSize(matmul->getResult(0)); width % 2 != 0)

@@ -76,6 +76,8 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
       return fail("it joins a matmul of few terms, which is then never stored");
     if (isElementwise(consumer) && !mayBeInEpilogue(consumer))
       return fail("epilogues do not support this op");
+    if (auto write = dyn_cast<CacheWriteOp>(consumer); write && write.getPeaks())
+      return fail("a cache of codes needs whole heads for their scales");
     if (auto pairwise = dyn_cast<PairwiseOpInterface>(consumer);
         pairwise && pairwise.getColumnPairing().distance > 1 && keepsRowOrder(projection))
       return fail("the weight's rows are kept in their stored order");

@@ -11,8 +11,8 @@ namespace {
 Tensor describe(exec::WeightOp weight) {
   const auto layout = cast<RankedTensorType>(weight.getLayout());
   const DataType type = dataTypeOf(layout.getElementType());
-  const int64_t bytes =
-      matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), weight.getShards());
+  const int64_t bytes = matrixBytes(encodingOf(layout.getElementType()), layout.getDimSize(0),
+                                    layout.getDimSize(1), weight.getShards());
   return {type, bytes / byteSize(type), static_cast<WeightRole>(weight.getRole())};
 }
 

@@ -120,7 +120,7 @@ private:
                               << " nor " << kExpertPlaceholder;
     if (op.getRole() != Role::Frozen)
       return op.emitOpError() << "cannot state a role; --train decides what is trained";
-    if (op.getQuantized() != Quantization::None || op.getReading() != WeightReading::Values ||
+    if (op.getEncoding() || op.getRounding() || op.getReading() != WeightReading::Values ||
         op.getUnitsOf() != 0)
       return op.emitOpError() << "cannot state how it is kept; --quantize decides that";
     return success();

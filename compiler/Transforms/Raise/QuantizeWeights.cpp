@@ -1,11 +1,13 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Projection.h"
+#include "compiler/Analysis/Roles.h"
 #include "compiler/Analysis/Sharding.h"
-#include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringSet.h"
+
+#include <map>
 
 using namespace mlir;
 
@@ -16,54 +18,160 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-/// A router is tiny, and a small error in it can swap a token's experts.
-bool feedsRouter(Operation *matmul) {
-  const auto keepsColumns = [](Operation *user) {
-    return user->hasTrait<Columnwise>() || isElementwise(user) || isa<ShardOp, SoftmaxOp>(user);
-  };
-  return llvm::any_of(usesThrough(matmul->getResult(0), keepsColumns),
-                      [](OpOperand *use) { return isa<RouteOp>(use->getOwner()); });
+/// What becomes of one weight in one layer.
+struct Choice {
+  std::string encoding; ///< Empty for floats.
+  bool isRounded = false;
+  WeightReading reading = WeightReading::Values;
+  auto operator<=>(const Choice &) const = default;
+};
+
+/// Runs of 32 columns have 8-bit multipliers, under a scale for as many of them as divide the row.
+Encoding groupsOf(DataType element, int64_t columns) {
+  int32_t group = 256;
+  while (columns % group != 0)
+    group -= kBlockCodes;
+  return {element, {group, kBlockCodes, DataType::BF16, /*offsets=*/true}};
 }
 
-bool allowsEightBits(OpOperand &use) {
-  Operation *user = use.getOwner();
-  if (auto embedding = dyn_cast<EmbeddingOp>(user))
-    return !embedding.getIds().getDefiningOp<PositionsOp>();
-  return isMatmul(user) && use.getOperandNumber() == 1 && !isTransposed(user) && !feedsRouter(user);
+/// Errors cost most in the logits, in what is cached, and in the MLP's result near either end of
+/// the model. `depth` runs from 0 to 1.
+DataType elementForFourBits(WeightOp weight, bool isCached, double depth) {
+  if (const char *rule = std::getenv("QQ")) {
+    const char pick = hasRowForEachToken(weight) ? rule[0]
+                      : isCached                 ? rule[1]
+                      : narrows(weight)          ? rule[depth < 0.125 || depth >= 0.75 ? 2 : 3]
+                                                 : rule[4];
+    return pick == '4'   ? DataType::I4
+           : pick == '5' ? DataType::I5
+           : pick == '6' ? DataType::I6
+                         : DataType::I8;
+  }
+  if (hasRowForEachToken(weight) || isCached)
+    return DataType::I6;
+  return narrows(weight) && (depth < 0.125 || depth >= 0.75) ? DataType::I5 : DataType::I4;
 }
 
-/// A head, or a table of tokens.
-bool hasRowForEachToken(WeightOp weight) {
-  auto function = weight->getParentOfType<func::FuncOp>();
-  return llvm::any_of(weight->getUsers(), llvm::IsaPred<EmbeddingOp>) ||
-         (function.getName() == kForward && weight.getType().getRank() == 2 &&
-          weight.getType().getDimSize(0) == tokenWidth(function.getResultTypes()[0]));
-}
+class Chooser {
+public:
+  Chooser(ModuleOp module, StringRef type)
+      : stored_(module->getAttrOfType<DictionaryAttr>(kStoredEncodings)), type_(type) {
+    // The ops of one tensor are decided together, so that a tied one is still stored once.
+    module.walk([&](WeightOp weight) {
+      const StringRef name = weight.getName();
+      if (!mayBeEncoded(weight))
+        keptAsFloats_.insert(name);
+      if (feedsCache(weight))
+        cached_.insert(name);
+      if (!hasRowForEachToken(weight))
+        inLayers_.insert(name);
+      else if (llvm::any_of(weight->getUsers(), isMatmul))
+        heads_.insert(name);
+    });
+  }
 
-Value timesUnits(ImplicitLocOpBuilder &builder, Value activation, WeightOp matrix) {
-  auto units = WeightOp::create(builder, ArrayRef(lastSize(matrix)), matrix.getName(),
-                                matrix.getTransposed());
-  units.setReading(WeightReading::Units);
+  Choice choose(WeightOp weight, int64_t layer, int64_t layers) const {
+    if (keptAsFloats_.contains(weight.getName()))
+      return {};
+    const std::string name = substitute(weight.getName().str(), kLayerPlaceholder, layer);
+    const bool stacks = weight.getName().contains(kExpertPlaceholder);
+    const ArrayAttr stored = storedAs(name, 0);
+    for (int64_t expert = 1; stacks && expert < weight.getType().getDimSize(0); ++expert)
+      if (storedAs(name, expert) != stored)
+        return {};
+    return stored ? keep(weight, stored) : round(weight, static_cast<double>(layer) / layers);
+  }
+
+private:
+  ArrayAttr storedAs(const std::string &name, int64_t expert) const {
+    return stored_ ? stored_.getAs<ArrayAttr>(substitute(name, kExpertPlaceholder, expert))
+                   : ArrayAttr();
+  }
+
+  static Choice keep(WeightOp weight, ArrayAttr stored) {
+    const auto words = llvm::to_vector(stored.getAsValueRange<StringAttr>());
+    const bool isScattered = llvm::is_contained(words, kStoredScattered);
+    // Experts would each need their input in another order.
+    if (llvm::is_contained(words, kStoredTransposed) != weight.getTransposed() ||
+        (isScattered && !llvm::all_of(weight->getUsers(), llvm::IsaPred<LinearOp>)))
+      return {};
+    return {words[0].str(), false, isScattered ? WeightReading::Sorted : WeightReading::Values};
+  }
+
+  Choice round(WeightOp weight, double depth) const {
+    if (type_.empty())
+      return {};
+    const bool isVocabulary = !inLayers_.contains(weight.getName());
+    const WeightReading reading = isVocabulary && heads_.contains(weight.getName())
+                                      ? WeightReading::InUnits
+                                      : WeightReading::Values;
+    if (type_ == "int4" && lastSize(weight) % kBlockCodes == 0)
+      return {nameOf(groupsOf(elementForFourBits(weight, cached_.contains(weight.getName()), depth),
+                              lastSize(weight))),
+              true, reading};
+    // The three bits of E4M3's fraction are too few for logits.
+    return {type_ == "fp8" && !isVocabulary ? "fp8" : "int8", false, reading};
+  }
+
+  DictionaryAttr stored_;
+  StringRef type_;
+  llvm::StringSet<> keptAsFloats_, inLayers_, heads_, cached_;
+};
+
+/// A fact about each column of `matrix`, for each token of `activation`.
+Value columnsOf(ImplicitLocOpBuilder &builder, WeightOp matrix, WeightReading fact,
+                Value activation) {
+  auto vector = WeightOp::create(builder, ArrayRef(lastSize(matrix)), matrix.getName(),
+                                 matrix.getTransposed());
+  vector.setReading(fact);
   const auto unpadded = matrix->getAttrOfType<DenseI64ArrayAttr>(kModelShape);
-  units.setUnitsOf(
+  vector.setUnitsOf(
       matrix.getStoredRows().value_or(unpadded ? unpadded[0] : matrix.getType().getDimSize(0)));
-  return arith::MulFOp::create(builder, activation,
-                               BroadcastOp::create(builder, activation.getType(), units));
+  return BroadcastOp::create(builder, activation.getType(), vector);
 }
 
 /// The inputs of a head can have columns hundreds of times the size of the rest, which magnify the
 /// rounding errors of the weights that they meet.
-void keepInUnits(WeightOp matrix) {
-  matrix.setReading(WeightReading::InUnits);
+void multiplyByUnits(WeightOp matrix) {
   for (Operation *user : matrix->getUsers()) {
     ImplicitLocOpBuilder builder(user->getLoc(), user);
+    const auto timesUnits = [&](Value value) -> Value {
+      return arith::MulFOp::create(builder, value,
+                                   columnsOf(builder, matrix, WeightReading::Units, value));
+    };
     if (isMatmul(user)) {
-      user->setOperand(0, timesUnits(builder, user->getOperand(0), matrix));
+      user->setOperand(0, timesUnits(user->getOperand(0)));
       continue;
     }
     builder.setInsertionPointAfter(user);
-    const Value restored = timesUnits(builder, user->getResult(0), matrix);
+    const Value restored = timesUnits(user->getResult(0));
     user->getResult(0).replaceAllUsesExcept(restored, restored.getDefiningOp());
+  }
+}
+
+void sortInputs(WeightOp matrix) {
+  for (Operation *user : matrix->getUsers()) {
+    ImplicitLocOpBuilder builder(user->getLoc(), user);
+    const Value input = user->getOperand(0);
+    const Value order =
+        arith::FPToSIOp::create(builder, tensorType(input).clone(builder.getI32Type()),
+                                columnsOf(builder, matrix, WeightReading::Order, input));
+    user->setOperand(0, TakeOp::create(builder, input, order));
+  }
+}
+
+void applyChoices(func::FuncOp function, ArrayRef<Choice> choices) {
+  for (auto [weight, choice] : llvm::zip(llvm::to_vector(function.getOps<WeightOp>()), choices)) {
+    if (choice.encoding.empty())
+      continue;
+    weight.setEncoding(choice.encoding);
+    if (choice.isRounded)
+      weight.setRounding(choice.encoding);
+    weight.setReading(choice.reading);
+    if (choice.reading == WeightReading::InUnits)
+      multiplyByUnits(weight);
+    else if (choice.reading == WeightReading::Sorted)
+      sortInputs(weight);
   }
 }
 
@@ -71,32 +179,43 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   using Base::Base;
 
   void runOnOperation() override {
-    const Quantization type = symbolizeQuantization(typeName).value_or(Quantization::None);
-    if (type == Quantization::None) {
-      emitError(getOperation().getLoc())
-          << "cannot quantize to '" << typeName.getValue() << "'; choose int8 or fp8";
+    ModuleOp module = getOperation();
+    if (!llvm::is_contained({"", "int8", "fp8", "int4"}, typeName.getValue())) {
+      emitError(module.getLoc()) << "cannot quantize to '" << typeName.getValue()
+                                 << "'; choose int8, fp8 or int4";
       return signalPassFailure();
     }
+    if (typeName.empty() && !module->hasAttr(kStoredEncodings))
+      return;
+    const Chooser chooser(module, typeName);
+    module->removeAttr(kStoredEncodings);
 
-    // The ops of one tensor are decided together, so that a tied one is still stored once.
-    llvm::MapVector<StringAttr, SmallVector<WeightOp>> byName;
-    getOperation().walk([&](WeightOp weight) { byName[weight.getNameAttr()].push_back(weight); });
-    for (auto &[name, weights] : byName) {
-      if (!llvm::all_of(weights, [](WeightOp weight) {
-            return !isAdapterFactor(weight) && llvm::all_of(weight->getUses(), allowsEightBits);
-          }))
+    SymbolTable symbols(module);
+    using Variants = std::map<std::vector<Choice>, func::FuncOp>;
+    DenseMap<Operation *, Variants> variants;
+    const auto variantOf = [&](func::FuncOp function, int64_t layer, int64_t layers) {
+      std::vector<Choice> choices;
+      for (const WeightOp weight : function.getOps<WeightOp>())
+        choices.push_back(chooser.choose(weight, layer, layers));
+      Variants &known = variants[function];
+      const auto [entry, isNew] = known.try_emplace(std::move(choices), function);
+      if (isNew && known.size() > 1)
+        symbols.insert(entry->second = function.clone(), std::next(function->getIterator()));
+      return entry->second;
+    };
+    for (func::FuncOp entry : llvm::to_vector(module.getOps<func::FuncOp>())) {
+      if (!entry.isPublic())
         continue;
-      const bool isVocabulary = llvm::all_of(weights, hasRowForEachToken);
-      const bool isHead = isVocabulary && llvm::any_of(weights, [](WeightOp weight) {
-                            return llvm::any_of(weight->getUsers(), isMatmul);
-                          });
-      for (WeightOp weight : weights) {
-        // The three bits of E4M3's fraction are too few for logits.
-        weight.setQuantized(isVocabulary ? Quantization::Int8 : type);
-        if (isHead)
-          keepInUnits(weight);
-      }
+      variantOf(entry, 0, 1);
+      const auto layers = llvm::to_vector(entry.getOps<LayerOp>());
+      for (LayerOp layer : layers)
+        layer.setCallee(variantOf(symbols.lookup<func::FuncOp>(layer.getCallee()),
+                                  layer.getNumber(), std::ssize(layers))
+                            .getName());
     }
+    for (const auto &[original, known] : variants)
+      for (const auto &[choices, function] : known)
+        applyChoices(function, choices);
   }
 };
 

@@ -82,7 +82,8 @@ private:
     if (shards == 1)
       return part;
     const DataType type = dataTypeOf(part.storage);
-    const int64_t bytes = matrixBytes(type, layout.getDimSize(0), layout.getDimSize(1), shards);
+    const int64_t bytes =
+        matrixBytes(encodingOf(part.storage), layout.getDimSize(0), layout.getDimSize(1), shards);
     const Buffer whole = {
         exec::AllocOp::create(builder_, Rows::One, bytes * shards, false, IntegerAttr()),
         part.storage};
@@ -110,11 +111,14 @@ private:
       auto &numbers = tables_.cacheNumbers;
       const auto entry =
           numbers.try_emplace({site ? site.getInt() : -1, cache.getNumber()}, numbers.size()).first;
-      const Type element = cache.getPerSequence() ? builder_.getF32Type() : storage.model;
+      const Type element =
+          cache.getCodes().value_or(cache.getPerSequence() ? builder_.getF32Type() : storage.model);
+      const int64_t heads = std::max<int64_t>(cache.getHeads(), 1);
       return buffers_[value] = {
-                 exec::CacheOp::create(builder_, entry->second,
-                                       cache.getWidth() * byteSize(dataTypeOf(element)),
-                                       cache.getWindow(), cache.getPerSequence()),
+                 exec::CacheOp::create(
+                     builder_, entry->second,
+                     heads * cachedHeadBytes(dataTypeOf(element), cache.getWidth() / heads),
+                     cache.getWindow(), cache.getPerSequence()),
                  element};
     }
     if (auto state = value.getDefiningOp<WeightStateOp>())
@@ -139,6 +143,22 @@ private:
     exec::DispatchOp::create(builder_, routine.getName(),
                              llvm::map_to_vector(buffers, [](Buffer each) { return each.handle; }),
                              rows, /*stream=*/0, /*host=*/false, scope);
+  }
+
+  /// The backward pass and the loss have no kernels for codes, so they get floats for a moment.
+  Buffer decodedIfNeeded(Buffer matrix, Value weight, FusionOp region) {
+    const bool needsFloats = llvm::any_of(weight.getUsers(), [&](Operation *user) {
+      return user->getParentOp() == region &&
+             (isa<HeadLossOp>(user) ||
+              (region.getKind() == FusionKind::Projection && isMatmul(user) && isTransposed(user)));
+    });
+    if (!isa<EncodedType>(matrix.storage) || !needsFloats)
+      return matrix;
+    const Buffer floats = allocate(weight.getType(), tables_.storage.model);
+    emit(tables_.routines.conversion(region.getLoc(), weight.getType(), matrix.storage,
+                                     floats.storage),
+         {matrix, floats}, Rows::One, region);
+    return floats;
   }
 
   /// The input's buffer, converted if its producer could not store it as this region needs.
@@ -174,7 +194,8 @@ private:
     SmallVector<Buffer> buffers;
     SmallVector<Value> wideInputs;
     for (const Value input : inputs) {
-      buffers.push_back(merged.contains(input) ? merged[input] : inputBuffer(input, region));
+      buffers.push_back(decodedIfNeeded(
+          merged.contains(input) ? merged[input] : inputBuffer(input, region), input, region));
       if (buffers.back().storage.isF32())
         wideInputs.push_back(input);
     }

@@ -29,7 +29,7 @@ SmallVector<int64_t> storedShapeOf(WeightOp weight, SmallVector<int64_t> shape) 
     shape.erase(shape.begin());
   else if (weight.getStoredRows() && !isStoredTogether(weight))
     shape[0] = *weight.getStoredRows();
-  if (weight.getReading() == WeightReading::Units)
+  if (weight.describesColumns())
     shape.insert(shape.begin(), weight.getUnitsOf());
   if (weight.getTransposed())
     std::swap(shape.end()[-2], shape.back());
@@ -92,7 +92,7 @@ exec::WeightOp create(ImplicitLocOpBuilder &builder, int64_t rows, int64_t colum
   const Type element = weightStorage(like, context.matrixType);
   return exec::WeightOp::create(builder, RankedTensorType::get({rows, columns}, element),
                                 builder.getArrayAttr(pieces), like.getRole(), shardsOf(like),
-                                like.getReading());
+                                like.getReading(), like.getRoundingAttr());
 }
 
 } // namespace

@@ -48,6 +48,12 @@ public:
     return add(Argument::size(Extent::of(symbol, times)));
   }
   CpuCall &type(DataType type) { return integers({static_cast<int64_t>(type)}); }
+  /// The type of a matmul's weight, and its GroupingArguments.
+  CpuCall &encoding(const auto &problem) {
+    const auto &[columns, subColumns, scaleType, offsets] = problem.grouping;
+    type(problem.weightType).integers({columns, subColumns}).type(scaleType);
+    return integers({offsets ? 1 : 0, problem.roundsInput ? 1 : 0});
+  }
   CpuCall &real(double value) { return integers({std::bit_cast<int64_t>(value)}); }
 
   CpuCall &integers(std::initializer_list<int64_t> values) {

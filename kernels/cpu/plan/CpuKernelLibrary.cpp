@@ -14,10 +14,12 @@ cpu::NormArguments::Kind kindOf(NormKind norm) {
 RoutinePlan planMatmul(const MatmulProblem &problem, const cpu::MatmulMethod &method) {
   return CpuCall(cpu::kMatmulKernel)
       .operands(MatmulProblem::kInput, MatmulProblem::kGain)
-      .scratch<float>(problem.norm == NormKind::None ? 0 : problem.maxRows * problem.sizeK)
+      .scratch<float>(problem.norm == NormKind::None || problem.encoding().isGrouped()
+                          ? 0
+                          : problem.maxRows * problem.sizeK)
       .size(Symbol::Rows)
       .integers({problem.columns, problem.sizeK})
-      .type(problem.weightType)
+      .encoding(problem)
       .integers({method.kind, method.fetchBytes, method.panelBytes})
       .integers({kindOf(problem.norm)})
       .operands(MatmulProblem::kGain, MatmulProblem::kFirstEpilogueOperand)
@@ -63,6 +65,8 @@ public:
 
   RoutinePlan plan(const MatmulProblem &problem) const override {
     assert(problem.inputType == DataType::F32);
+    if (problem.encoding().isGrouped())
+      return planMatmul(problem, {});
     RoutinePlan plan;
     std::vector<Variant> variants;
     for (const auto &[lastRow, method] : chooseMethods(problem)) {
@@ -84,7 +88,7 @@ public:
         .size(Symbol::Rows)
         .integers({problem.experts, problem.chosen, problem.columns, problem.sizeK})
         .integers({problem.inputPerAssignment ? 1 : problem.chosen})
-        .type(problem.weightType)
+        .encoding(problem)
         .epilogue(problem.epilogue, cpu::EpilogueArguments::kCall,
                   GroupedMatmulProblem::kFirstEpilogueOperand)
         .plan<cpu::GroupedMatmulArguments>();

@@ -44,7 +44,7 @@ public:
             cpu::assignmentOrderSize(problem.maxRows * problem.chosen, problem.experts))
         .size(Symbol::Rows)
         .integers({problem.experts, problem.chosen, problem.columns, problem.sizeK, 1})
-        .type(problem.weightType)
+        .encoding(problem)
         .epilogue(problem.epilogue, cpu::EpilogueArguments::kCall,
                   GroupedMatmulProblem::kFirstEpilogueOperand)
         .plan<cpu::GroupedMatmulArguments>();

@@ -17,12 +17,13 @@ public:
       : problem_(problem), sources_(sources), shape_{problem.kvHeads,
                                                      problem.heads / problem.kvHeads,
                                                      problem.headDim,
-                                                     problem.cacheType,
+                                                     problem.factorType(),
                                                      problem.scale,
                                                      problem.softCap,
                                                      {},
                                                      {},
-                                                     problem.scores},
+                                                     problem.scores,
+                                                     problem.cacheType},
         tensorCores_(shape_.fitsTensorCores()) {}
 
   Routine plan() {
@@ -101,8 +102,7 @@ private:
             tensorCores_ ? "TensorCorePageReader" : "PlainPageReader", shape_.text(), heads_,
             warps_, unsplitPages_, mostSplits_, mostTokens, tokens == Tokens::One,
             tokens == Tokens::Picked),
-        .parameterType =
-            fmt::format("SplitAttentionArguments<{}>", cudaTypeName(problem_.cacheType)),
+        .parameterType = fmt::format("SplitAttentionArguments<{}>", cudaTypeName(shape_.type)),
         .threads = warps_ * kWarpSize,
         .residentBlocks = (problem_.headDim <= 128 ? 12 : 8) / warps_};
     return sources_.add(

@@ -11,12 +11,16 @@ struct FlashBlock {
   int64_t warps, queryTiles, keys, stages, resident;
 };
 
-FlashBlock chooseBlock(int64_t headDim, bool warpgroups, const CudaSources &sources) {
+FlashBlock chooseBlock(const CudaAttentionShape &shape, bool warpgroups,
+                       const CudaSources &sources) {
+  const int64_t headDim = shape.headDim;
   if (headDim > 256)
     return {sources.hasLargeSharedMemory() ? 4 : 2, 1, 32, 1, 1};
   // Two tiles of queries halve a warp's reads of shared memory, where their results fit.
+  // Fewer keys leave registers for their codes.
+  const int64_t keys = isQuantized(shape.cacheType) && headDim > 64 ? 32 : 64;
   if (!warpgroups)
-    return headDim <= 128 ? FlashBlock{4, 2, 64, 1, 2} : FlashBlock{4, 1, 32, 1, 2};
+    return headDim <= 128 ? FlashBlock{4, 2, keys, 1, 2} : FlashBlock{4, 1, 32, 1, 2};
   // A warpgroup waits for its own matmuls, so it takes several to keep the tensor cores busy.
   if (headDim == 64)
     return {8, 1, 64, 2, 2};
@@ -33,9 +37,13 @@ std::string textOf(const PackedAttentionProblem::Columns &columns) {
 std::string CudaAttentionShape::text() const {
   return fmt::format(
       "{{.kvHeads = {}, .group = {}, .headDim = {}, .scale = {}, .softCap = {}, "
-      ".sinks = {}, .headValues = {}, .rescored = {}, .inputs = {}, .gradients = {}}}",
+      ".sinks = {}, .headValues = {}, .rescored = {}, .inputs = {}, .gradients = {}, "
+      ".codes = CacheCodes::{}}}",
       kvHeads, group, headDim, cudaLiteral(scale), cudaLiteral(softCap), scores.sinks,
-      scores.headValues, !scores.code.empty(), textOf(inputs), textOf(gradients));
+      scores.headValues, !scores.code.empty(), textOf(inputs), textOf(gradients),
+      cacheType == DataType::I8   ? "Int8"
+      : cacheType == DataType::F8 ? "Fp8"
+                                  : "None");
 }
 
 int64_t CudaAttentionShape::flashValueDim() const {
@@ -48,7 +56,7 @@ int64_t CudaAttentionShape::flashValueDim() const {
 FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, const CudaSources &sources,
                                       CudaKernel kernel) {
   const bool warpgroups = shape.fitsWarpgroups(sources);
-  const FlashBlock block = chooseBlock(shape.headDim, warpgroups, sources);
+  const FlashBlock block = chooseBlock(shape, warpgroups, sources);
   CudaAttentionShape values = shape;
   values.headDim = shape.flashValueDim();
   const int64_t queries = block.warps * block.queryTiles * 16;

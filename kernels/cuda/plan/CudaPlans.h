@@ -37,6 +37,7 @@ struct CudaAttentionShape {
   float scale = 1, softCap = 0;
   PackedAttentionProblem::Columns inputs, gradients;
   ScoreOptions scores;
+  DataType cacheType = type;
 
   bool fitsTensorCores() const {
     return type != DataType::F32 && headDim % 8 == 0 && headDim <= 256;

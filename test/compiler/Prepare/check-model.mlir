@@ -136,7 +136,7 @@ transformer.model "m" max_positions 16 dtype f32
 func.func @forward(%t: tensor<?x?xi32>) -> tensor<?x?x8xf32> {
   %z = transformer.splat 0.0 : tensor<?x?x8xf32>
   // expected-error @+1 {{cannot state how it is kept; --quantize decides that}}
-  %w = transformer.weight "w" as int8 : tensor<4x4xf32>
+  %w = transformer.weight "w" as "int8" : tensor<4x4xf32>
   return %z : tensor<?x?x8xf32>
 }
 

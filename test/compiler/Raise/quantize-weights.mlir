@@ -1,21 +1,21 @@
 // RUN: llmc-opt %s -transformer-quantize-weights=type=fp8 | llmc-opt | FileCheck %s
-// RUN: not llmc-opt %s -transformer-quantize-weights=type=int4 2>&1 | FileCheck %s --check-prefix=BAD
+// RUN: not llmc-opt %s -transformer-quantize-weights=type=int3 2>&1 | FileCheck %s --check-prefix=BAD
 
-// BAD: cannot quantize to 'int4'; choose int8 or fp8
+// BAD: cannot quantize to 'int3'; choose int8, fp8 or int4
 
 !ids = tensor<?x?xi32>
 !x = tensor<?x?x8xf32>
 !square = tensor<8x8xf32>
 
 // CHECK-LABEL: func.func @forward
-// CHECK: %[[TABLE:.*]] = transformer.weight "table" as int8 reads in_units : tensor<20x8xf32>
+// CHECK: %[[TABLE:.*]] = transformer.weight "table" as "int8" reads in_units : tensor<20x8xf32>
 // CHECK: transformer.weight "places" : tensor<16x8xf32>
 // CHECK: %[[LOOKED_UP:.*]] = transformer.embedding %arg0, %[[TABLE]]
 // CHECK: %[[UNITS:.*]] = transformer.weight "table" reads units {units_of = 20 : i64} : tensor<8xf32>
 // CHECK: %[[SPREAD:.*]] = transformer.broadcast %[[UNITS]]
 // CHECK: %[[RESTORED:.*]] = arith.mulf %[[LOOKED_UP]], %[[SPREAD]]
 // CHECK: %[[SUM:.*]] = arith.addf %[[RESTORED]]
-// CHECK: %[[HEAD:.*]] = transformer.weight "table" as int8 reads in_units
+// CHECK: %[[HEAD:.*]] = transformer.weight "table" as "int8" reads in_units
 // CHECK: %[[SCALED:.*]] = arith.mulf %[[SUM]]
 // CHECK: transformer.linear %[[SCALED]], %[[HEAD]]
 func.func @forward(%tokens: !ids) -> tensor<?x?x20xf32> {
@@ -32,7 +32,7 @@ func.func @forward(%tokens: !ids) -> tensor<?x?x20xf32> {
 
 // CHECK-LABEL: func.func @experts_but_not_their_router
 // CHECK: transformer.weight "router" : tensor<4x8xf32>
-// CHECK: transformer.weight "experts.{expert}" as fp8 : tensor<4x8x8xf32>
+// CHECK: transformer.weight "experts.{expert}" as "fp8" : tensor<4x8x8xf32>
 func.func @experts_but_not_their_router(%x: !x) -> tensor<?x?x2x8xf32> {
   %router = transformer.weight "router" : tensor<4x8xf32>
   %stack = transformer.weight "experts.{expert}" : tensor<4x8x8xf32>
@@ -44,7 +44,7 @@ func.func @experts_but_not_their_router(%x: !x) -> tensor<?x?x2x8xf32> {
 
 // CHECK-LABEL: func.func @another_use_keeps_every_op_of_the_tensor
 // CHECK-COUNT-2: transformer.weight "shared" : tensor<8x8xf32>
-// CHECK: transformer.weight "alone" as fp8
+// CHECK: transformer.weight "alone" as "fp8"
 func.func @another_use_keeps_every_op_of_the_tensor(%x: !x) -> !x {
   %plain = transformer.weight "shared" : !square
   %again = transformer.weight "shared" : !square

@@ -157,8 +157,8 @@ TEST_F(CheckpointFiles, SaysWhatAFolderHoldsInstead) {
   EXPECT_FAILURE(open(), "has no model.safetensors");
   folder.write("model.safetensors.incomplete", "");
   EXPECT_FAILURE(open(), "unfinished download");
-  folder.write("model-q4.gguf", "");
-  EXPECT_FAILURE(open(), "model-q4.gguf", "GGUF", "original safetensors");
+  folder.write("mmproj-f16.gguf", "");
+  EXPECT_FAILURE(open(), "mmproj-f16.gguf", "no language model");
   folder.write("pytorch_model.bin", "");
   EXPECT_FAILURE(open(), "pytorch_model.bin", "save_pretrained");
   EXPECT_TRUE(Checkpoint::isIn(folder.path()));
@@ -169,7 +169,7 @@ TEST_F(CheckpointFiles, SaysWhatAFolderHoldsInstead) {
 
 TEST_F(CheckpointFiles, RefusesQuantisedWeights) {
   EXPECT_FAILURE(openFile(safetensorsBytes({rawTensor<int32_t>("q.qweight", {1}, "I32", {0})})),
-                 "quantised", "q.qweight", "bf16");
+                 "quantised", "q.qweight", "config.json");
   EXPECT_FAILURE(openFile(safetensorsBytes({rawTensor<uint8_t>("q.weight", {1}, "F8_E4M3", {0})})),
                  "quantised", "F8_E4M3");
 }

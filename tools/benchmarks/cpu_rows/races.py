@@ -33,6 +33,7 @@ QWEN35 = Shape(
 GEMMA4 = Shape(
     *("Gemma 4 E2B", "gemma-4-e2b", 35, 1536, 8, 1, 512, 6144, 262144), gguf_architecture="gemma4"
 )
+LLAMA_1B = Shape("Llama-3.2-1B", "llama-3.2-1b", 16, 2048, 32, 8, 64, 8192, 128256)
 # For each phase, the limit that it meets and llmc's use of it, as `bench --json` names them.
 LIMITS: dict[str, tuple[Literal["read", "matrix"], str, str]] = {
     "decode": ("read", "read_bandwidth", "decode_bandwidth"),
@@ -138,6 +139,23 @@ def beside_llama_cpp(bench: Bench, name: str, model: Shape) -> Iterator[Row]:
         yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
 
 
+def in_fewer_bits(bench: Bench, name: str, bits: int, model: Shape = LLAMA_1B) -> Iterator[Row]:
+    """Beside llmc's own bf16, and llama.cpp's fastest type of as many bits."""
+    artifacts = {
+        LLMC: bench.compile(model.preset, f"--dtype bf16 --quantize int{bits}"),
+        "llmc in bf16": bench.compile(model.preset),
+    }
+    for phase, prompt, steps in (("decode", 32, 32), ("prefill", 512, 0)):
+        work = {"work": phase, "batch": 1, "prompt": prompt, "steps": steps}
+        job = ("llama_cpp_cpu.py", {"model": asdict(model), "weight_types": [f"q{bits}_0"]} | work)
+        flags = f"--prompt-len {prompt} --new-tokens {steps + 1}"
+        runs = {who: partial(bench.llmc, artifact, flags) for who, artifact in artifacts.items()}
+        figures, limit = race_for_tokens(bench, runs, phase, steps or prompt, [job])
+        what = "decode at batch 1" if steps else f"prefill of {prompt}"
+        title = f"{model.title} in int{bits}, {what}"
+        yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
+
+
 def alone(bench: Bench, name: str, title: str, model: str | Mapping[str, Any]) -> Iterator[Row]:
     """llmc's prefill of a larger model, and the decoding that follows it."""
     prompt = 512
@@ -163,6 +181,8 @@ RACES: dict[str, Workload] = {
     "train": partial(train, batch=4, length=128),
     "lora": partial(train, batch=4, length=128, lora_rank=4),
     "start": partial(first_token, prompt=128),
+    "int4": partial(in_fewer_bits, bits=4),
+    "int8": partial(in_fewer_bits, bits=8),
     "qwen3.5": partial(beside_llama_cpp, model=QWEN35),
     "gemma4": partial(beside_llama_cpp, model=GEMMA4),
     "gemma": partial(alone, title="Gemma-2B", model="gemma-2b"),

@@ -183,6 +183,7 @@ SERVING: list[Workload] = [
     FirstToken("start-1b", models.LLAMA_1B),
     Decode("decode-8b-int8", models.LLAMA_8B, quantize="int8"),
     Decode("decode-8b-fp8", models.LLAMA_8B, quantize="fp8"),
+    Decode("decode-8b-int4", models.LLAMA_8B, quantize="int4"),
     Decode("decode-gemma", models.GEMMA_2B),
     Decode("decode-qwen", models.QWEN_SMALL),
     Decode("decode-experts", models.QWEN_EXPERTS),

@@ -24,7 +24,7 @@ struct ImportCommand {
 struct CompileCommand {
   std::string input, output;
   std::string target, architecture, dataType;
-  std::string quantize, tuningFile;
+  std::string quantize, cacheCodes, tuningFile;
   std::string weights;
   bool randomWeights = false;
   int64_t maxBatch = 0, maxSequenceLength = 0, prefillChunk = 0;

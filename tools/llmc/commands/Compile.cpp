@@ -1,5 +1,7 @@
+#include "compiler/Pipeline/Compile.h"
 #include "compiler/Driver/Driver.h"
 #include "compiler/Pipeline/ModelFile.h"
+#include "compiler/Pipeline/StoredEncodings.h"
 #include "compiler/Target/Llvm.h"
 #include "runtime/base/Files.h"
 #include "runtime/base/Json.h"
@@ -107,9 +109,13 @@ Result<std::string> compileCached(Session &session, const CompileCommand &comman
   const Result<std::string> tuning =
       readFile(command.tuningFile.empty() ? defaultTuningFile().string() : command.tuningFile,
                kMaxJsonFileBytes);
-  // What the flags leave to this machine counts too.
+  // How the checkpoint is quantized counts too, and what the flags leave to this machine.
+  const mlir::OwningOpRef<mlir::ModuleOp> noted = (*model).clone();
+  if (!job.weights.empty())
+    setCheckpointPath(*noted, job.weights);
+  noteStoredEncodings(*noted, checkpointOf(*noted));
   std::vector<std::string> inputs = {
-      printModel(*model, {}), job.options.target.name,
+      printModel(*noted, {}), job.options.target.name,
       std::to_string(job.options.placement.budgetBytes), tuning.ok() ? *tuning : "",
       command.weights.empty() ? "" : resolvePath(command.weights).string()};
   inputs.insert(inputs.end(), command.flags.begin(), command.flags.end());

@@ -3,6 +3,7 @@
 #include "compiler/Driver/AutoLayout.h"
 #include "compiler/Driver/PlannedDevice.h"
 #include "compiler/Pipeline/Compile.h"
+#include "compiler/Pipeline/ModelFile.h"
 #include "compiler/Pipeline/Placement.h"
 #include "runtime/artifact/Limits.h"
 #include "runtime/base/Files.h"
@@ -98,6 +99,8 @@ Result<Question> readQuestion(Session &session, const FlopsCommand &command) {
   if (ranks > 1 && scenario.devices != ranks)
     return fail("--devices is {}, but the mesh has {} ranks", command.devices, ranks);
   LLMC_ASSIGN(auto module, session.load(flags.input, /*configOnly=*/true));
+  if (!flags.weights.empty())
+    setCheckpointPath(*module, flags.weights);
   // Asking what a longer context would cost is no error.
   options.maxSequenceLength = 0;
   LLMC_TRY(prepareModel(*module, options));

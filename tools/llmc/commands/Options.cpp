@@ -109,6 +109,7 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   LLMC_TRY(checkTrainingFlags(command));
   CompileOptions options{.dataType = command.dataType,
                          .quantize = command.quantize,
+                         .cacheCodes = command.cacheCodes,
                          .maxSequenceLength = command.maxSequenceLength,
                          .prefillChunk = command.prefillChunk,
                          .fusion = {.rope = !command.noRopeFusion,

@@ -1,5 +1,6 @@
 #include "tools/llmc/commands/Workload.h"
 
+#include "runtime/checkpoint/gguf/GgufModel.h"
 #include "runtime/model/RequestParser.h"
 #include "tools/cli/terminal/LineReader.h"
 #include "tools/cli/terminal/Output.h"
@@ -24,8 +25,9 @@ Result<std::vector<int64_t>> countDecodeSteps(const std::string &requests,
                                               const std::string &templateFile,
                                               const WorkloadLimits &limits) {
   const int64_t maxLength = limits.maxLength;
-  LLMC_ASSIGN(const GenerationSettings defaults, readGenerationDefaults(limits.checkpoint));
-  LLMC_ASSIGN(TextSource text, openTextSource(limits.checkpoint, {}, templateFile));
+  const std::filesystem::path folder = companionFolderOf(limits.checkpoint);
+  LLMC_ASSIGN(const GenerationSettings defaults, readGenerationDefaults(folder));
+  LLMC_ASSIGN(TextSource text, openTextSource(folder, {}, templateFile));
   const RequestParser parser(std::move(text), limits.vocabulary, {}, printWarning);
   LLMC_ASSIGN(const std::unique_ptr<LineReader> lines, LineReader::open(requests));
 

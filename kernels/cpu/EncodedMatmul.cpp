@@ -1,0 +1,214 @@
+// Matmuls on a weight in strips. A thread prepares the rows of its task in its own workspace. One
+// row then meets the codes in registers, and more meet an unpacked chunk of a strip.
+#include "kernels/cpu/Multiplication.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/EncodedMatmul.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/EncodedTiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace llmc::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kMaxRows = 256;
+
+// In the workspace lie a block's sums, an unpacked chunk, and the inputs as [chunks, rows,
+// kChunkBlocks]. A normalised row waits at its end.
+constexpr int64_t kChunkAt = kMaxRows * kBlockColumns;
+constexpr int64_t kInputsAt = kChunkAt + kChunkBlocks * kBlockCodes * kStripRows;
+
+/// Calls `body` with the weight's element, as a std::integral_constant, and its arithmetic.
+template <typename Body>
+HWY_INLINE void withArithmetic(const Multiplication &work, const Body &body) {
+  static const bool isFused = hasFusedDots();
+  const auto withElement = [&]<DataType kElement>() HWY_ATTR {
+    constexpr std::integral_constant<DataType, kElement> element;
+    constexpr int kLevelBits = kElement == DataType::F4 ? 5 : bitsOf(kElement);
+    if constexpr (kElement != DataType::F8)
+      if (work.roundsInput)
+        return isFused ? body(element, RoundedArithmetic<kLevelBits, true>())
+                       : body(element, RoundedArithmetic<kLevelBits, kIsAlwaysFused>());
+    return body(element, ExactArithmetic());
+  };
+  switch (work.weightType) {
+  case DataType::I4:
+    return withElement.template operator()<DataType::I4>();
+  case DataType::I5:
+    return withElement.template operator()<DataType::I5>();
+  case DataType::I6:
+    return withElement.template operator()<DataType::I6>();
+  case DataType::I8:
+    return withElement.template operator()<DataType::I8>();
+  case DataType::F4:
+    return withElement.template operator()<DataType::F4>();
+  default:
+    return withElement.template operator()<DataType::F8>();
+  }
+}
+
+template <typename Arithmetic>
+HWY_NOINLINE void prepareRow(const float *values, int64_t blocks, int64_t row, int64_t rows,
+                             float *workspace) {
+  auto *inputs = reinterpret_cast<Arithmetic::Inputs *>(workspace + kInputsAt);
+  for (int64_t block = 0; block < blocks; ++block)
+    Arithmetic::prepare(
+        values + block * kBlockCodes,
+        inputs[(block / kChunkBlocks * rows + row) * kChunkBlocks + block % kChunkBlocks]);
+}
+
+template <DataType kElement, typename Arithmetic>
+HWY_NOINLINE void multiplyOneRow(const Multiplication &work, const StripLayout &layout,
+                                 const uint8_t *strip, const typename Arithmetic::Inputs *inputs,
+                                 float *results) {
+  // Fetching keeps a steady pace through the strip, and so has the next one's scales in time.
+  constexpr int64_t kLeadBytes = 2048;
+  const int64_t blocks = work.sizeK / kBlockCodes, pace = layout.bytes / blocks;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(strip) + layout.codesAt + kLeadBytes;
+  StripReader<kElement> reader(work.grouping, layout, strip, 0);
+  Floats sums[1][kStripVectors];
+  std::fill_n(sums[0], kStripVectors, splat(0));
+  for (int64_t block = 0; block < blocks; ++block, ahead += pace) {
+    HWY_UNROLL(9)
+    for (int64_t line = 0; line <= bitsOf(kElement); ++line)
+      __builtin_prefetch(reinterpret_cast<const void *>(ahead + line * kCacheLine));
+    RunTerms terms[Arithmetic::kRuns];
+    const uint8_t *codes = reader.next(terms);
+    Arithmetic::accumulate(
+        [&](int vector, int word)
+            HWY_ATTR { return Arithmetic::template wordOf<kElement>(codes, vector, word); },
+        terms, inputs + block, sums);
+  }
+  for (int vector = 0; vector < kStripVectors; ++vector)
+    store(sums[0][vector], results + vector * kLanes);
+}
+
+template <DataType kElement, typename Arithmetic>
+HWY_NOINLINE void unpackChunk(const Multiplication &work, const StripLayout &layout,
+                              const uint8_t *strip, int64_t firstBlock, int64_t blocks,
+                              typename Arithmetic::Weights *chunk) {
+  StripReader<kElement> reader(work.grouping, layout, strip, firstBlock);
+  for (int64_t block = 0; block < blocks; ++block)
+    Arithmetic::unpack(reader, chunk[block]);
+}
+
+/// Adds to `results`, whose rows are kBlockColumns apart.
+template <typename Arithmetic, int kRows = kEncodedTileRows>
+HWY_NOINLINE void multiplyChunk(const typename Arithmetic::Weights *chunk, int64_t blocks,
+                                const typename Arithmetic::Inputs *inputs, int64_t rows,
+                                float *results, PacedFetch &fetch) {
+  for (; rows >= kRows;
+       rows -= kRows, inputs += kRows * kChunkBlocks, results += kRows * kBlockColumns) {
+    fetch.step();
+    Floats sums[kRows][kStripVectors];
+    for (int row = 0; row < kRows; ++row)
+      for (int vector = 0; vector < kStripVectors; ++vector)
+        sums[row][vector] = load(results + row * kBlockColumns + vector * kLanes);
+    HWY_UNROLL(1)
+    for (int64_t block = 0; block < blocks; ++block)
+      Arithmetic::multiply(chunk[block], inputs + block, sums);
+    for (int row = 0; row < kRows; ++row)
+      for (int vector = 0; vector < kStripVectors; ++vector)
+        store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
+  }
+  if constexpr (kRows > 1)
+    if (rows > 0)
+      multiplyChunk<Arithmetic, kRows / 2>(chunk, blocks, inputs, rows, results, fetch);
+}
+
+/// Leaves the sums of `rows` rows and `strips` strips at the start of the workspace.
+template <DataType kElement, typename Arithmetic>
+HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &layout,
+                                 const uint8_t *first, int64_t strips, int64_t rows,
+                                 float *workspace) {
+  const auto *inputs = reinterpret_cast<const Arithmetic::Inputs *>(workspace + kInputsAt);
+  if constexpr (!std::is_same_v<Arithmetic, ExactArithmetic>)
+    if (rows == 1) {
+      for (int64_t strip = 0; strip < strips; ++strip)
+        multiplyOneRow<kElement, Arithmetic>(work, layout, first + strip * layout.bytes, inputs,
+                                             workspace + strip * kStripRows);
+      return;
+    }
+  auto *chunk = reinterpret_cast<Arithmetic::Weights *>(workspace + kChunkAt);
+  const int64_t blocks = work.sizeK / kBlockCodes, bytes = strips * layout.bytes;
+  const int64_t tiles = strips * ceilDiv(blocks, kChunkBlocks) * ceilDiv(rows, kEncodedTileRows);
+  PacedFetch fetch(first + bytes, 1, bytes, bytes, tiles);
+  std::fill_n(workspace, rows * kBlockColumns, 0.0F);
+  for (int64_t block = 0; block < blocks; block += kChunkBlocks)
+    for (int64_t strip = 0; strip < strips; ++strip) {
+      const int64_t count = std::min(kChunkBlocks, blocks - block);
+      unpackChunk<kElement, Arithmetic>(work, layout, first + strip * layout.bytes, block, count,
+                                        chunk);
+      multiplyChunk<Arithmetic>(chunk, count, inputs + block * rows, rows,
+                                workspace + strip * kStripRows, fetch);
+    }
+}
+
+} // namespace
+
+int64_t mostEncodedRows(const Multiplication &work) {
+  int64_t rowBytes = roundUp(work.sizeK / kBlockCodes, kChunkBlocks);
+  withArithmetic(work, [&]<typename Arithmetic>(auto, Arithmetic) {
+    rowBytes *= sizeof(typename Arithmetic::Inputs);
+  });
+  const int64_t room = (kWorkspaceFloats - kInputsAt - work.sizeK) * int64_t{sizeof(float)};
+  return std::min(room / rowBytes, kMaxRows);
+}
+
+void prepareEncodedRows(const Multiplication &work, const NormArguments &norm, int64_t firstRow,
+                        int64_t rows, float *workspace) {
+  float *normalized = workspace + kWorkspaceFloats - work.sizeK;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float *values = work.inputRow(firstRow + row);
+    if (norm.kind != NormArguments::kNone) {
+      cpu::normalizeRow(norm, values, normalized, work.sizeK);
+      values = normalized;
+    }
+    withArithmetic(work, [&]<typename Arithmetic>(auto, Arithmetic) {
+      prepareRow<Arithmetic>(values, work.sizeK / kBlockCodes, row, rows, workspace);
+    });
+  }
+}
+
+void multiplyEncoded(const Multiplication &work, const Block &block, float *workspace) {
+  const StripLayout layout(work.encoding(), work.sizeK);
+  const int64_t end = block.firstColumn + block.columns;
+  for (int64_t first = block.firstColumn; first < end; first += kBlockColumns) {
+    const int64_t count = std::min(kBlockColumns, end - first);
+    const uint8_t *strip =
+        static_cast<const uint8_t *>(work.weight) + first / kStripRows * layout.bytes;
+    withArithmetic(work, [&]<typename Arithmetic>(auto element, Arithmetic) {
+      multiplyStrips<element(), Arithmetic>(work, layout, strip, ceilDiv(count, kStripRows),
+                                            block.rows, workspace);
+    });
+    for (int64_t row = 0; row < block.rows; ++row)
+      work.finish(block.firstRow + row, first, count, workspace + row * kBlockColumns);
+  }
+}
+
+} // namespace llmc::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace llmc::cpu {
+
+HWY_EXPORT(mostEncodedRows);
+HWY_EXPORT(prepareEncodedRows);
+HWY_EXPORT(multiplyEncoded);
+
+int64_t mostEncodedRows(const Multiplication &work) {
+  return HWY_DYNAMIC_DISPATCH(mostEncodedRows)(work);
+}
+
+void prepareEncodedRows(const Multiplication &work, const NormArguments &norm, int64_t firstRow,
+                        int64_t rows, float *workspace) {
+  HWY_DYNAMIC_DISPATCH(prepareEncodedRows)(work, norm, firstRow, rows, workspace);
+}
+
+void multiplyEncoded(const Multiplication &work, const Block &block, float *workspace) {
+  HWY_DYNAMIC_DISPATCH(multiplyEncoded)(work, block, workspace);
+}
+
+} // namespace llmc::cpu
+#endif

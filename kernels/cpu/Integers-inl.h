@@ -1,0 +1,133 @@
+// Dot products of the small integers in each 32-bit lane, which Highway 1.0 has no words for.
+#if defined(LLMC_CPU_INTEGERS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LLMC_CPU_INTEGERS_INL_H
+#undef LLMC_CPU_INTEGERS_INL_H
+#else
+#define LLMC_CPU_INTEGERS_INL_H
+#endif
+
+#include "kernels/cpu/Vectors-inl.h"
+
+#if HWY_TARGET <= HWY_AVX2
+#include <cpuid.h>
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace llmc::cpu::HWY_NAMESPACE {
+
+inline constexpr hn::FixedTag<int32_t, kLanes> kWords;
+inline constexpr hn::FixedTag<int16_t, 2 * kLanes> kShorts;
+inline constexpr hn::FixedTag<uint8_t, 4 * kLanes> kBytes;
+using Words = hn::Vec<hn::FixedTag<int32_t, kLanes>>;
+
+HWY_INLINE Words splatWord(int32_t word) { return hn::Set(kWords, word); }
+HWY_INLINE Words loadWords(const uint8_t *from) {
+  return hn::BitCast(kWords, hn::LoadU(kBytes, from));
+}
+
+/// The bits of `mask` after a shift to the right, or to the left if `shift` is negative.
+HWY_INLINE Words bitsAt(Words words, int shift, int32_t mask) {
+  const auto bits = hn::BitCast(kBits, words);
+  const auto moved = shift >= 0 ? hn::ShiftRightSame(bits, shift) : hn::ShiftLeftSame(bits, -shift);
+  return hn::And(hn::BitCast(kWords, moved), splatWord(mask));
+}
+
+// "Fused" is the name here for VNNI's way, which multiplies and adds into 32 bits in one
+// instruction.
+
+#if HWY_TARGET <= HWY_AVX2
+inline constexpr bool kIsAlwaysFused = false;
+
+inline bool hasFusedDots() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid_count(7, kHas32Registers ? 0 : 1, &eax, &ebx, &ecx, &edx);
+  return (kHas32Registers ? ecx & bit_AVX512VNNI : eax & bit_AVXVNNI) != 0;
+}
+
+/// Keeps the compiler from regrouping a chain of additions, which would spill its terms.
+HWY_INLINE Words pinned(Words words) {
+  asm("" : "+v"(words.raw));
+  return words;
+}
+
+// The fused instructions are written out, so that the rest of a kernel is compiled without them.
+#if HWY_TARGET <= HWY_AVX3
+HWY_INLINE Words dotBytePairs(Words levels, Words inputs) {
+  return Words{_mm512_maddubs_epi16(levels.raw, inputs.raw)};
+}
+HWY_INLINE Words dotShorts(Words left, Words right) {
+  return Words{_mm512_madd_epi16(left.raw, right.raw)};
+}
+HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(inputs.raw));
+  return sums;
+}
+HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(inputs.raw));
+  return sums;
+}
+#else
+HWY_INLINE Words dotBytePairs(Words levels, Words inputs) {
+  return Words{_mm256_maddubs_epi16(levels.raw, inputs.raw)};
+}
+HWY_INLINE Words dotShorts(Words left, Words right) {
+  return Words{_mm256_madd_epi16(left.raw, right.raw)};
+}
+HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(levels.raw), "x"(inputs.raw));
+  return sums;
+}
+HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(levels.raw), "x"(inputs.raw));
+  return sums;
+}
+#endif
+
+/// Adds the dot product of a lane's unsigned `levels` and signed `inputs` to `sums`. Products of
+/// bytes wait in the 16-bit `pairs` until `endsRun`, which must come before those can overflow.
+template <bool kIsWide>
+HWY_INLINE void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words inputs,
+                               bool endsRun) {
+  if constexpr (kIsWide) {
+    sums = pinned(hn::Add(sums, dotShorts(levels, inputs)));
+  } else {
+    pairs =
+        pinned(hn::BitCast(kWords, hn::Add(hn::BitCast(kShorts, pairs),
+                                           hn::BitCast(kShorts, dotBytePairs(levels, inputs)))));
+    if (endsRun) {
+      sums = hn::Add(sums, dotShorts(pairs, splatWord(0x00010001)));
+      pairs = hn::Zero(kWords);
+    }
+  }
+}
+#else
+inline constexpr bool kIsAlwaysFused = true;
+inline bool hasFusedDots() { return true; }
+
+template <typename Level, typename Input>
+HWY_NOINLINE Words addDots(Words sums, Words levels, Words inputs) {
+  constexpr int kCount = sizeof(int32_t) / sizeof(Level);
+  int32_t total[kLanes];
+  Level left[kLanes * kCount];
+  Input right[kLanes * kCount];
+  hn::StoreU(sums, kWords, total);
+  hn::StoreU(hn::BitCast(kBytes, levels), kBytes, reinterpret_cast<uint8_t *>(left));
+  hn::StoreU(hn::BitCast(kBytes, inputs), kBytes, reinterpret_cast<uint8_t *>(right));
+  for (int index = 0; index < kLanes * kCount; ++index)
+    total[index / kCount] += left[index] * right[index];
+  return hn::LoadU(kWords, total);
+}
+HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
+  return addDots<uint8_t, int8_t>(sums, levels, inputs);
+}
+HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
+  return addDots<int16_t, int16_t>(sums, levels, inputs);
+}
+template <bool kIsWide>
+void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words inputs, bool endsRun);
+#endif
+
+} // namespace llmc::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
