@@ -60,7 +60,7 @@ class GgufTest(LlmcTest):
 @for_each(FILES)
 class Families(GgufTest):
     def check_scores_and_ids(self, fixture: Fixture) -> None:
-        artifact = self.compile(fixture, "--bucket-size", 72)
+        artifact = self.compile(fixture, "--max-seq-len", 64, "--bucket-size", 64)
         self.assert_scores(artifact, fixture)
         texts = fixture.expected["texts"]
         path = self.requests([*({"prompt": each} for each in texts), *texts.values()])
@@ -79,10 +79,9 @@ class Files(GgufTest):
     def test_a_file_alone_is_a_model_with_its_template_and_end_tokens(self) -> None:
         model = self.write(WHOLE)
         chat = {"messages": [{"role": "user", "content": "hat"}]}
-        # A template writes the first token itself, where a plain prompt is given one.
         path = self.requests([chat, {"prompt": "user: hat<|im_end|>the"}])
         rendered, plain = self.lines("score", model, "--input", path, "--max-seq-len", 32)
-        self.assertEqual(len(rendered["logprobs"]) + 1, len(plain["logprobs"]))
+        self.assertEqual(rendered["logprobs"], plain["logprobs"])
         [settings] = self.scratch.glob("cache/gguf/*/*/generation_config.json")
         self.assertEqual(json.loads(settings.read_text())["eos_token_id"], [1, 2])
 
