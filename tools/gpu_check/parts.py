@@ -56,7 +56,7 @@ FP8 = [Case("llama", quantize="fp8"), Case("qwen3-moe", "bf16", quantize="fp8")]
 INT4 = [
     Case("qwen3-head128", quantize="int4"),
     Case("qwen3-moe", "bf16", quantize="int4"),
-    Case("llama-yarn-head64", "f16", quantize="int4", cache="int8"),
+    Case("llama-yarn-head64", "f16", quantize="int4"),
 ]
 INT8_CACHE = [Case("llama", "bf16", cache="int8")]
 HALF_PRECISION_TRAINING = [TrainingCase("full", "llama-yarn-head64", "bf16")]
