@@ -34,22 +34,11 @@ Encoding groupsOf(DataType element, int64_t columns) {
   return {element, {group, kBlockCodes, DataType::BF16, /*offsets=*/true}};
 }
 
-/// Errors cost most in the logits, in what is cached, and in the MLP's result near either end of
-/// the model. `depth` runs from 0 to 1.
-DataType elementForFourBits(WeightOp weight, bool isCached, double depth) {
-  if (const char *rule = std::getenv("QQ")) {
-    const char pick = hasRowForEachToken(weight) ? rule[0]
-                      : isCached                 ? rule[1]
-                      : narrows(weight)          ? rule[depth < 0.125 || depth >= 0.75 ? 2 : 3]
-                                                 : rule[4];
-    return pick == '4'   ? DataType::I4
-           : pick == '5' ? DataType::I5
-           : pick == '6' ? DataType::I6
-                         : DataType::I8;
-  }
-  if (hasRowForEachToken(weight) || isCached)
-    return DataType::I6;
-  return narrows(weight) && (depth < 0.125 || depth >= 0.75) ? DataType::I5 : DataType::I4;
+/// Errors cost most in what is cached, and then in the logits and in the MLP's result.
+DataType elementForFourBits(WeightOp weight, bool isCached) {
+  if (hasRowForEachToken(weight))
+    return DataType::I5;
+  return isCached ? DataType::I6 : narrows(weight) ? DataType::I5 : DataType::I4;
 }
 
 class Chooser {
@@ -70,7 +59,7 @@ public:
     });
   }
 
-  Choice choose(WeightOp weight, int64_t layer, int64_t layers) const {
+  Choice choose(WeightOp weight, int64_t layer) const {
     if (keptAsFloats_.contains(weight.getName()))
       return {};
     const std::string name = substitute(weight.getName().str(), kLayerPlaceholder, layer);
@@ -79,7 +68,7 @@ public:
     for (int64_t expert = 1; stacks && expert < weight.getType().getDimSize(0); ++expert)
       if (storedAs(name, expert) != stored)
         return {};
-    return stored ? keep(weight, stored) : round(weight, static_cast<double>(layer) / layers);
+    return stored ? keep(weight, stored) : round(weight);
   }
 
 private:
@@ -98,7 +87,7 @@ private:
     return {words[0].str(), false, isScattered ? WeightReading::Sorted : WeightReading::Values};
   }
 
-  Choice round(WeightOp weight, double depth) const {
+  Choice round(WeightOp weight) const {
     if (type_.empty())
       return {};
     const bool isVocabulary = !inLayers_.contains(weight.getName());
@@ -106,7 +95,7 @@ private:
                                       ? WeightReading::InUnits
                                       : WeightReading::Values;
     if (type_ == "int4" && lastSize(weight) % kBlockCodes == 0)
-      return {nameOf(groupsOf(elementForFourBits(weight, cached_.contains(weight.getName()), depth),
+      return {nameOf(groupsOf(elementForFourBits(weight, cached_.contains(weight.getName())),
                               lastSize(weight))),
               true, reading};
     // The three bits of E4M3's fraction are too few for logits.
@@ -193,10 +182,10 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
     SymbolTable symbols(module);
     using Variants = std::map<std::vector<Choice>, func::FuncOp>;
     DenseMap<Operation *, Variants> variants;
-    const auto variantOf = [&](func::FuncOp function, int64_t layer, int64_t layers) {
+    const auto variantOf = [&](func::FuncOp function, int64_t layer) {
       std::vector<Choice> choices;
       for (const WeightOp weight : function.getOps<WeightOp>())
-        choices.push_back(chooser.choose(weight, layer, layers));
+        choices.push_back(chooser.choose(weight, layer));
       Variants &known = variants[function];
       const auto [entry, isNew] = known.try_emplace(std::move(choices), function);
       if (isNew && known.size() > 1)
@@ -206,12 +195,11 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
     for (func::FuncOp entry : llvm::to_vector(module.getOps<func::FuncOp>())) {
       if (!entry.isPublic())
         continue;
-      variantOf(entry, 0, 1);
-      const auto layers = llvm::to_vector(entry.getOps<LayerOp>());
-      for (LayerOp layer : layers)
-        layer.setCallee(variantOf(symbols.lookup<func::FuncOp>(layer.getCallee()),
-                                  layer.getNumber(), std::ssize(layers))
-                            .getName());
+      variantOf(entry, 0);
+      for (LayerOp layer : entry.getOps<LayerOp>())
+        layer.setCallee(
+            variantOf(symbols.lookup<func::FuncOp>(layer.getCallee()), layer.getNumber())
+                .getName());
     }
     for (const auto &[original, known] : variants)
       for (const auto &[choices, function] : known)
