@@ -62,17 +62,13 @@ template <DataType kElement, typename Arithmetic>
 HWY_NOINLINE void multiplyOneRow(const Multiplication &work, const StripLayout &layout,
                                  const uint8_t *strip, const typename Arithmetic::Inputs *inputs,
                                  float *results) {
-  // Fetching keeps a steady pace through the strip, and so has the next one's scales in time.
-  constexpr int64_t kLeadBytes = 2048;
   const int64_t blocks = work.sizeK / kBlockCodes, pace = layout.bytes / blocks;
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(strip) + layout.codesAt + kLeadBytes;
+  WindowFetch fetch(strip + layout.codesAt);
   StripReader<kElement> reader(work.grouping, layout, strip, 0);
   Floats sums[1][kStripVectors];
   std::fill_n(sums[0], kStripVectors, splat(0));
-  for (int64_t block = 0; block < blocks; ++block, ahead += pace) {
-    HWY_UNROLL(9)
-    for (int64_t line = 0; line <= bitsOf(kElement); ++line)
-      __builtin_prefetch(reinterpret_cast<const void *>(ahead + line * kCacheLine));
+  for (int64_t block = 0; block < blocks; ++block) {
+    fetch.advance(pace);
     RunTerms terms[Arithmetic::kRuns];
     const uint8_t *codes = reader.next(terms);
     Arithmetic::accumulate(

@@ -29,6 +29,28 @@ private:
   int64_t step_;
 };
 
+/// While one window of memory is read in order, fetches the next from two places at a time,
+/// which a core does a sixth faster than from one.
+class WindowFetch {
+public:
+  explicit WindowFetch(const void *start)
+      : wanted_(reinterpret_cast<uintptr_t>(start) + kWindow), fetched_(wanted_ / kStep * kStep) {}
+
+  HWY_INLINE void advance(int64_t bytes) {
+    HWY_UNROLL(1)
+    for (wanted_ += bytes; fetched_ + kStep <= wanted_; fetched_ += kStep) {
+      const uintptr_t first = fetched_ / kWindow * kWindow + fetched_ % kWindow / kStreams;
+      for (uintptr_t stream = 0; stream < kStreams; ++stream)
+        __builtin_prefetch(reinterpret_cast<const void *>(first + stream * kWindow / kStreams), 0,
+                           2);
+    }
+  }
+
+private:
+  static constexpr uintptr_t kWindow = 32 << 10, kStreams = 2, kStep = kStreams * kCacheLine;
+  uintptr_t wanted_, fetched_;
+};
+
 /// Fetches some rows of memory evenly over `steps` calls. It asks for no line twice, since the
 /// loops that call it have few instructions to spare.
 class PacedFetch {

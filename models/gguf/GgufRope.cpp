@@ -70,7 +70,10 @@ Json readRope(const Translation &t) {
   }
   if (rope["rope_type"] == "yarn") {
     rope["original_max_position_embeddings"] = context;
-    t.copyPositive("rope.scaling.yarn_attn_factor", rope, "attention_factor");
+    // The converter also puts a config's "attn_factor" here, which shrinks, and which neither
+    // transformers nor llama.cpp heeds.
+    if (in.positive("rope.scaling.yarn_attn_factor", 1) >= 1)
+      t.copyPositive("rope.scaling.yarn_attn_factor", rope, "attention_factor");
     t.copyPositive("rope.scaling.yarn_beta_fast", rope, "beta_fast");
     t.copyPositive("rope.scaling.yarn_beta_slow", rope, "beta_slow");
     if (in.has("rope.scaling.yarn_truncate"))

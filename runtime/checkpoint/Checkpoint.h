@@ -1,4 +1,4 @@
-// The tensors of a saved model, in one safetensors file or in shards.
+// The tensors of a saved model, in one file or in shards.
 #pragma once
 
 #include "runtime/checkpoint/Safetensors.h"
@@ -21,8 +21,8 @@ std::vector<TensorPart> partsOf(const StoredTensor &tensor);
 
 class Checkpoint {
 public:
-  /// `path` is a Hugging Face folder, a .safetensors file or a shard index. Reads headers alone.
-  /// A checkpoint in another format, or a quantised one, is refused with what to do about it.
+  /// `path` is a Hugging Face folder, a .safetensors or GGUF file, or a shard index. Reads no
+  /// weights. A checkpoint in another format or scheme is refused with what to do about it.
   static Result<Checkpoint> open(const std::filesystem::path &path);
 
   /// Whether `folder` holds weights in any format, readable or not, rather than a config alone.

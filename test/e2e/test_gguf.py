@@ -137,6 +137,7 @@ class Files(GgufTest):
     def test_a_folder_has_one_whole_model(self) -> None:
         first, second = (self.write(data, f"split/{name}") for name, data in PARTS.items())
         self.write(b"", "split/mmproj-f16.gguf")
+        self.write(b"", "split/mtp-tiny-Q8_0.gguf")
         for source in (first.parent, second):
             self.llmc("import", source, "-o", "model.mlir")
         self.assert_not_imported(self.write(first.read_bytes()), "split.count 2")
@@ -144,6 +145,16 @@ class Files(GgufTest):
         self.assert_not_imported(first, second.name)
         self.write(WHOLE, "split/other.gguf")
         self.assert_not_imported(first.parent, "several", "other.gguf")
+        self.write(b'{"model_type": "llama"}', "split/config.json")
+        self.assert_refused(["several"], "flops", first.parent)
+
+    def test_a_blob_without_an_ending_runs(self) -> None:
+        requests = self.requests([[1, 2, 3]])
+        named, blob = (
+            self.lines("score", self.write(WHOLE, name), "--input", requests)
+            for name in ("model.gguf", "sha256-abc")
+        )
+        self.assertEqual(blob, named)
 
 
 class Hub(GgufTest):

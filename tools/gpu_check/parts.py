@@ -172,7 +172,7 @@ def sanitized_models(tool: str) -> list[Check]:
     return [
         SanitizedModels(f"{tool}, models, {architecture}", tool, architecture, cases)
         for architecture, cases in (
-            ("sm_90", HALF_PRECISION + GENERATED_KERNELS),
+            ("sm_90", HALF_PRECISION + GENERATED_KERNELS + INT4 + INT8_CACHE),
             (HOPPER, HALF_PRECISION),
             ("sm_80", HALF_PRECISION),
         )

@@ -9,7 +9,7 @@ from functools import partial
 from gpu_check.gtest import GoogleTests
 from gpu_check.host import CUDA_HOME, LLMC_RUN, Host, Word
 from gpu_check.model import Check, Outcome, Skipped, Verdict, counted
-from gpu_check.parity import Case
+from gpu_check.parity import Case, read_answers
 from gpu_check.trials import try_models
 
 # What it prints where the driver gives it no access, as in some sandboxes.
@@ -74,7 +74,7 @@ class SanitizedModels(Check):
         sampling: list[Word] = ["--temperature", 1, "--top-k", 12, "--top-p", "0.9", "--seed", 1]
 
         def sample(case: Case, host: Host) -> float:
-            command = case.generation(host, self.architecture, case.expected(host))
+            command = case.generation(host, self.architecture, read_answers(host, case.folder))
             words = [*start, *command, *sampling]
             return host.attempt(words).checked().status
 

@@ -18,7 +18,8 @@ constexpr int64_t kMaxDevices = 1 << 24;
 
 void addImport(CLI::App &app, ImportCommand &import, Status &outcome) {
   CLI::App &command = *app.add_subcommand("import", "Write a checkpoint's model as MLIR");
-  addName(command, "source", import.source, "TEXT", "A folder, a hub id, a config file or a preset")
+  addName(command, "source", import.source, "TEXT",
+          "A folder, a GGUF file, a hub id, a config file or a preset")
       ->required();
   addName(command, "-o,--output", import.output, "FILE", "The .mlir file (default: stdout)");
   command.add_flag("--config-only", import.configOnly, "Fetch no weights, and need none");

@@ -1,6 +1,7 @@
 #include "tools/llmc/Sources.h"
 
 #include "runtime/checkpoint/AdapterSlots.h"
+#include "runtime/checkpoint/gguf/GgufModel.h"
 #include "tools/cli/Loading.h"
 #include "tools/cli/RankProcess.h"
 #include "tools/llmc/CompileFlags.h"
@@ -27,9 +28,10 @@ const std::set<std::string> kNotForServing = {
 bool isSource(const std::string &name) {
   std::error_code ignored;
   const fs::path extension = fs::path(name).extension();
+  const Result<fs::path> gguf = findGguf(name);
   return !namesArtifact(name) &&
          (!fs::exists(name, ignored) || fs::is_directory(name, ignored) || extension == ".mlir" ||
-          extension == ".json" || extension == ".safetensors" || extension == ".gguf");
+          extension == ".json" || extension == ".safetensors" || (gguf.ok() && !gguf->empty()));
 }
 
 bool has(const Flags &flags, const std::string &name) {

@@ -94,7 +94,7 @@ Status download(HubClient &client, const HubCache &cache, const HubListing &list
 /// Without a tag, a repository's GGUF files count only if it has nothing else to offer.
 Result<fs::path> downloadModel(HubClient &client, const HubCache &cache, const HubListing &listing,
                                const HubId &id, bool needWeights) {
-  if (!id.tag.empty() || (!checkFormat(listing, needWeights).ok() && hasGguf(listing)))
+  if (!id.tag.empty() || (!checkFormat(listing, /*needWeights=*/true).ok() && hasGguf(listing)))
     return downloadGguf(client, cache, listing, id.tag);
   LLMC_TRY(download(client, cache, listing, needWeights));
   return cache.snapshot(listing.commit);

@@ -47,8 +47,9 @@ Result<Source> fromGguf(const fs::path &path, const ImportOptions &options) {
 }
 
 Result<Source> fromFolder(const fs::path &folder, const ImportOptions &options) {
-  if (const Result<fs::path> gguf = findGguf(folder); gguf.ok() && !gguf->empty())
-    return fromGguf(*gguf, options);
+  LLMC_ASSIGN(const fs::path gguf, findGguf(folder));
+  if (!gguf.empty())
+    return fromGguf(gguf, options);
   std::error_code error;
   if (!fs::exists(folder / kConfigFile, error) && !error)
     return explainMissingConfig(folder);

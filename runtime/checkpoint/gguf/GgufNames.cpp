@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/gguf/GgufNames.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 namespace llmc {
@@ -61,8 +62,11 @@ std::vector<std::string> ggufModelsAmong(const std::vector<std::string> &names) 
   std::vector<std::string> models;
   for (const std::string &name : names) {
     const std::string file = lowered(name.substr(name.rfind('/') + 1));
+    const auto startsFile = [&](const char *start) { return file.starts_with(start); };
     if (name.ends_with(kEnding) && file.find("mmproj") == std::string::npos &&
-        !file.starts_with("imatrix") && !file.ends_with("imatrix.gguf"))
+        std::ranges::none_of(std::array{"imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"},
+                             startsFile) &&
+        !file.ends_with("imatrix.gguf"))
       models.push_back(partCountIn(name) > 0 ? partOf(name, 0) : name);
   }
   std::ranges::sort(models);

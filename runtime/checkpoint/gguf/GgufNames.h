@@ -13,7 +13,7 @@ std::vector<std::string> ggufPartsOf(const std::string &name);
 /// Without the ending, and the number of a part.
 std::string ggufStemOf(const std::string &name);
 
-/// The first file of each model. Image encoders and importance matrices are no models.
+/// The first file of each model. Image encoders, draft heads and importance matrices are no models.
 std::vector<std::string> ggufModelsAmong(const std::vector<std::string> &names);
 
 /// The one of `models` that is called `tag`, or whose name ends in it, as in "NAME-Q4_K_M.gguf".

@@ -53,8 +53,8 @@ constexpr WordRule kWordRules[] = {
 
 /// Files state one end token, and llama.cpp knows the others by their text.
 constexpr std::string_view kEndTokens[] = {
-    "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>", "<|return|>",      "<|call|>",
-    "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<turn|>", "<|tool_response>"};
+    "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>", "<|return|>",       "<|call|>",
+    "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<turn|>", "<|tool_response>", "<eos>"};
 
 const Json &lookUp(const Json &metadata, const std::string &key) {
   static const Json kAbsent;
