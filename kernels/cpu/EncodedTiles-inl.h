@@ -95,7 +95,7 @@ struct RoundedArithmetic {
         const int word = run * kRunWords + step;
         forEach<kRows>([&](int row, int vector) HWY_ATTR {
           int32_t bits;
-          std::memcpy(&bits, inputs[row * kChunkBlocks].codes + word * 4 / sizeof(Code),
+          std::memcpy(&bits, inputs[row * kChunkBlocks].codes + word * (kIsWide ? 2 : 4),
                       sizeof bits);
           Words &dot = dots[row][vector];
           if constexpr (kIsFused)
