@@ -9,3 +9,10 @@ function(llmc_library name)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARG_UNPARSED_ARGUMENTS})
 endfunction()
+
+# llmc_optimize_for_size(GLOB...): for this folder's sources that no step or load spends time in. The
+# runtime's package has a limit, and holds most of them twice.
+function(llmc_optimize_for_size)
+  file(GLOB_RECURSE sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Oz)
+endfunction()

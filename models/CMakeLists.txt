@@ -1,4 +1,5 @@
 llmc_library(llmc_models RECURSE llmc_base)
+llmc_optimize_for_size(*.cpp)
 
 # The shipped layout maps are built in, each under its file's name.
 file(GLOB layouts CONFIGURE_DEPENDS layouts/*.json)

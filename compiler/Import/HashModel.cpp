@@ -10,6 +10,11 @@ using namespace mlir;
 namespace llmc {
 namespace {
 
+/// Of a weight's attributes. Only a layout or the compiler sets these, and they change no maths.
+bool isAboutStorage(StringRef name) {
+  return llvm::is_contained({"axes", "role", "reading", "units_of"}, name);
+}
+
 /// Spells out functions with numbers in place of all names.
 class MathsPrinter {
 public:
@@ -56,7 +61,7 @@ private:
       out_ << " %" << values_.lookup(operand);
     for (const NamedAttribute attribute : op.getAttrDictionary()) {
       const StringRef name = attribute.getName();
-      if (op.getDiscardableAttr(name) || (isa<transformer::WeightOp>(op) && name == "axes"))
+      if (op.getDiscardableAttr(name) || (isa<transformer::WeightOp>(op) && isAboutStorage(name)))
         continue;
       out_ << " " << name << "=";
       if (const auto callee = dyn_cast<FlatSymbolRefAttr>(attribute.getValue()))

@@ -15,3 +15,4 @@ target_sources(llmc_artifact PRIVATE ${generated})
 target_include_directories(llmc_artifact SYSTEM PRIVATE ${LLMC_FLATBUFFERS_INCLUDE}
                                                       ${LLMC_XXHASH_INCLUDE})
 target_compile_definitions(llmc_artifact PRIVATE XXH_INLINE_ALL)
+llmc_optimize_for_size(Check*.cpp Migrate*.cpp Parse.cpp Serialize.cpp TuningFile.cpp Validate.cpp)

@@ -45,14 +45,14 @@ func.func @experts_but_not_their_router(%x: !x) -> tensor<?x?x2x8xf32> {
 // CHECK-LABEL: func.func @another_use_keeps_every_op_of_the_tensor
 // CHECK-COUNT-2: transformer.weight "shared" : tensor<8x8xf32>
 // CHECK: transformer.weight "alone" as "fp8"
-func.func @another_use_keeps_every_op_of_the_tensor(%x: !x) -> !x {
+func.func @another_use_keeps_every_op_of_the_tensor(%x: !x) -> (!x, tensor<?x?x4xf32>) {
   %plain = transformer.weight "shared" : !square
   %again = transformer.weight "shared" : !square
-  %alone = transformer.weight "alone" : !square
+  %alone = transformer.weight "alone" : tensor<4x8xf32>
   %0 = transformer.linear %x, %plain : !x, !square
   %1 = transformer.linear %0, %again transposed : !x, !square
-  %2 = transformer.linear %1, %alone : !x, !square
-  return %2 : !x
+  %2 = transformer.linear %1, %alone : !x, tensor<4x8xf32>
+  return %1, %2 : !x, tensor<?x?x4xf32>
 }
 
 // CHECK-LABEL: func.func @router_with_a_temperature

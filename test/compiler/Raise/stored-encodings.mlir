@@ -14,15 +14,15 @@ module attributes {transformer.stored_encodings = {
   // CHECK: transformer.weight "scattered" reads order
   // CHECK: %[[INPUT:.*]] = transformer.take
   // CHECK: transformer.linear %[[INPUT]], %[[SORTED]]
-  func.func @f(%x: !x) -> !x {
+  func.func @f(%x: !x) -> (!x, tensor<?x?x64xf32>) {
     %kept = transformer.weight "kept" : !square
     %scattered = transformer.weight "scattered" : !square
     %turned = transformer.weight "turned" : !square
-    %plain = transformer.weight "plain" : !square
+    %plain = transformer.weight "plain" : tensor<64x96xf32>
     %0 = transformer.linear %x, %kept : !x, !square
     %1 = transformer.linear %0, %scattered : !x, !square
     %2 = transformer.linear %1, %turned : !x, !square
-    %3 = transformer.linear %2, %plain : !x, !square
-    return %3 : !x
+    %3 = transformer.linear %2, %plain : !x, tensor<64x96xf32>
+    return %2, %3 : !x, tensor<?x?x64xf32>
   }
 }
