@@ -12,3 +12,4 @@ add_custom_command(
   DEPENDS llmc_bind_to_loopback preload/EmbedBytes.cmake
   VERBATIM)
 target_sources(llmc_launch PRIVATE ${embedded})
+llmc_optimize_for_size(*.cpp)

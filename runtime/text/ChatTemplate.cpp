@@ -158,7 +158,14 @@ private:
     const auto asSent = runChanged([](OrderedJson &message) {
       return !message.contains("content") && writeCallsAsSent(message);
     });
-    return asSent && asSent->ok() && (*asSent)->size() > text->size() ? *asSent : text;
+    // A template may only have printed the null.
+    const auto nullAlone = runChanged([](OrderedJson &message) {
+      return !message.contains("content") && writeCallsAsSent(message) &&
+             message.erase("tool_calls") > 0;
+    });
+    const bool showsCalls = asSent && asSent->ok() && (*asSent)->size() > text->size() &&
+                            (!nullAlone->ok() || **nullAlone != **asSent);
+    return showsCalls ? *asSent : text;
   }
 
   /// A template that was written for strings fails on parts, drops them, or prints them as Python

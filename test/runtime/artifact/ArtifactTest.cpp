@@ -190,7 +190,8 @@ TEST_F(Validation, Problems) {
   problem() += " bias=yes", refused("no routing kernel knows 'bias'");
   problem() = "routing experts=4 chosen=5", refused("no routing kernel takes chosen=5");
   problem() = "matmul n=8", refused("no matmul kernel takes k=0");
-  problem() = "matmul n=8 k=8 weight=int4", refused("takes weight=int4");
+  problem() = "matmul n=8 k=8 weight=int3", refused("takes weight=int3");
+  problem() = "matmul n=8 k=8 weight=int4", refused("contradict each other");
   problem() = "attention heads=3 kv_heads=2 head_dim=8", refused("contradict each other");
   artifact.routines[4].problemOperands = {0}, refused("needs more than 1 operands");
 }
