@@ -16,7 +16,10 @@ add_custom_target(llmc_products COMMENT "All that is installed")
 
 llmc_product($ORIGIN/../${private_libraries} llmc-run)
 llmc_product($ORIGIN/llmc llmc_runtime)
-install(TARGETS llmc-run RUNTIME_DEPENDENCY_SET bundled DESTINATION bin COMPONENT runtime)
+llmc_product($ORIGIN llmc_cpu_kernels)
+install(TARGETS llmc-run llmc_cpu_kernels RUNTIME_DEPENDENCY_SET bundled
+        RUNTIME DESTINATION bin COMPONENT runtime
+        LIBRARY DESTINATION ${private_libraries} COMPONENT runtime NAMELINK_SKIP)
 install(TARGETS llmc_runtime EXPORT llmc DESTINATION lib COMPONENT runtime
         INCLUDES DESTINATION include)
 install(FILES runtime/api/llmc.h DESTINATION include COMPONENT runtime)

@@ -1,5 +1,5 @@
-// Matmuls on a weight in strips. A thread prepares the rows of its task in its own workspace. One
-// row then meets the codes in registers, and more meet an unpacked chunk of a strip.
+// Matmuls on a weight in strips. A thread prepares the rows of its task in its own workspace. A few
+// rows then meet the codes in registers, and more meet an unpacked chunk of a strip.
 #include "kernels/cpu/Multiplication.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,7 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kMaxRows = 256;
+constexpr int64_t kMaxRows = 256, kMostRowsInOrder = 16;
+constexpr int kMostRowsInRegisters = kIsAlwaysFused ? 1 : 4;
 
 // In the workspace lie a block's sums, an unpacked chunk, and the inputs as [chunks, rows,
 // kChunkBlocks]. A normalised row waits at its end.
@@ -26,6 +27,11 @@ HWY_INLINE void withArithmetic(const Multiplication &work, const Body &body) {
   const auto withElement = [&]<DataType kElement>() HWY_ATTR {
     constexpr std::integral_constant<DataType, kElement> element;
     constexpr int kLevelBits = kElement == DataType::F4 ? 5 : bitsOf(kElement);
+    if constexpr (kElement == DataType::I8)
+      if (work.roundsInput && work.grouping.columns == work.sizeK && !work.grouping.offsets &&
+          work.grouping.subColumns == 0)
+        return isFused ? body(element, ChunkArithmetic<true>())
+                       : body(element, ChunkArithmetic<kIsAlwaysFused>());
     if constexpr (kElement != DataType::F8)
       if (work.roundsInput)
         return isFused ? body(element, RoundedArithmetic<kLevelBits, true>())
@@ -52,65 +58,70 @@ template <typename Arithmetic>
 HWY_NOINLINE void prepareRow(const float *values, int64_t blocks, int64_t row, int64_t rows,
                              float *workspace) {
   auto *inputs = reinterpret_cast<Arithmetic::Inputs *>(workspace + kInputsAt);
-  for (int64_t block = 0; block < blocks; ++block)
-    Arithmetic::prepare(
-        values + block * kBlockCodes,
-        inputs[(block / kChunkBlocks * rows + row) * kChunkBlocks + block % kChunkBlocks]);
+  for (int64_t block = 0; block < blocks; block += kChunkBlocks)
+    Arithmetic::prepare(values + block * kBlockCodes, std::min(kChunkBlocks, blocks - block),
+                        inputs + block * rows + row * kChunkBlocks);
 }
 
-template <DataType kElement, typename Arithmetic>
-HWY_NOINLINE void multiplyOneRow(const Multiplication &work, const StripLayout &layout,
-                                 const uint8_t *strip, const typename Arithmetic::Inputs *inputs,
-                                 float *results) {
-  const int64_t blocks = work.sizeK / kBlockCodes, pace = layout.bytes / blocks;
-  WindowFetch fetch(strip + layout.codesAt);
+/// Writes `results`, whose rows are kBlockColumns apart.
+template <DataType kElement, typename Arithmetic, int kRows>
+HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLayout &layout,
+                                      const uint8_t *strip,
+                                      const typename Arithmetic::Inputs *inputs, float *results) {
+  const int64_t blocks = work.sizeK / kBlockCodes;
+  WindowFetch fetch(strip + layout.codesAt, layout.bytes, blocks);
   StripReader<kElement> reader(work.grouping, layout, strip, 0);
-  Floats sums[1][kStripVectors];
-  std::fill_n(sums[0], kStripVectors, splat(0));
+  Floats sums[kRows][kStripVectors];
+  for (auto &row : sums)
+    std::fill_n(row, kStripVectors, splat(0));
   for (int64_t block = 0; block < blocks; ++block) {
-    fetch.advance(pace);
+    fetch.advance();
     RunTerms terms[Arithmetic::kRuns];
     const uint8_t *codes = reader.next(terms);
     Arithmetic::accumulate(
         [&](int vector, int word)
             HWY_ATTR { return Arithmetic::template wordOf<kElement>(codes, vector, word); },
-        terms, inputs + block, sums);
+        terms, inputs + block / kChunkBlocks * (kRows - 1) * kChunkBlocks + block, sums);
   }
-  for (int vector = 0; vector < kStripVectors; ++vector)
-    store(sums[0][vector], results + vector * kLanes);
+  for (int row = 0; row < kRows; ++row)
+    for (int vector = 0; vector < kStripVectors; ++vector)
+      store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
 }
 
 template <DataType kElement, typename Arithmetic>
 HWY_NOINLINE void unpackChunk(const Multiplication &work, const StripLayout &layout,
                               const uint8_t *strip, int64_t firstBlock, int64_t blocks,
-                              typename Arithmetic::Weights *chunk) {
+                              typename Arithmetic::Weights *chunk, WindowFetch &shared) {
+  WindowFetch fetch = shared; // In registers.
   StripReader<kElement> reader(work.grouping, layout, strip, firstBlock);
-  for (int64_t block = 0; block < blocks; ++block)
+  for (int64_t block = 0; block < blocks; ++block) {
+    fetch.advance();
     Arithmetic::unpack(reader, chunk[block]);
+  }
+  shared = fetch;
 }
 
 /// Adds to `results`, whose rows are kBlockColumns apart.
 template <typename Arithmetic, int kRows = kEncodedTileRows>
 HWY_NOINLINE void multiplyChunk(const typename Arithmetic::Weights *chunk, int64_t blocks,
                                 const typename Arithmetic::Inputs *inputs, int64_t rows,
-                                float *results, PacedFetch &fetch) {
+                                float *results, WindowFetch &shared) {
+  WindowFetch fetch = shared; // In registers.
   for (; rows >= kRows;
        rows -= kRows, inputs += kRows * kChunkBlocks, results += kRows * kBlockColumns) {
-    fetch.step();
     Floats sums[kRows][kStripVectors];
     for (int row = 0; row < kRows; ++row)
       for (int vector = 0; vector < kStripVectors; ++vector)
         sums[row][vector] = load(results + row * kBlockColumns + vector * kLanes);
-    HWY_UNROLL(1)
-    for (int64_t block = 0; block < blocks; ++block)
-      Arithmetic::multiply(chunk[block], inputs + block, sums);
+    Arithmetic::multiply(chunk, blocks, inputs, sums, fetch);
     for (int row = 0; row < kRows; ++row)
       for (int vector = 0; vector < kStripVectors; ++vector)
         store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
   }
+  shared = fetch;
   if constexpr (kRows > 1)
     if (rows > 0)
-      multiplyChunk<Arithmetic, kRows / 2>(chunk, blocks, inputs, rows, results, fetch);
+      multiplyChunk<Arithmetic, kRows / 2>(chunk, blocks, inputs, rows, results, shared);
 }
 
 /// Leaves the sums of `rows` rows and `strips` strips at the start of the workspace.
@@ -120,25 +131,31 @@ HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &
                                  float *workspace) {
   const auto *inputs = reinterpret_cast<const Arithmetic::Inputs *>(workspace + kInputsAt);
   if constexpr (!std::is_same_v<Arithmetic, ExactArithmetic>)
-    if (rows == 1) {
-      for (int64_t strip = 0; strip < strips; ++strip)
-        multiplyOneRow<kElement, Arithmetic>(work, layout, first + strip * layout.bytes, inputs,
-                                             workspace + strip * kStripRows);
-      return;
-    }
+    if (rows <= kMostRowsInRegisters)
+      return withConstant<kMostRowsInRegisters>(rows, [&](auto count) {
+        for (int64_t strip = 0; strip < strips; ++strip)
+          multiplyInRegisters<kElement, Arithmetic, count()>(
+              work, layout, first + strip * layout.bytes, inputs, workspace + strip * kStripRows);
+      });
   auto *chunk = reinterpret_cast<Arithmetic::Weights *>(workspace + kChunkAt);
-  const int64_t blocks = work.sizeK / kBlockCodes, bytes = strips * layout.bytes;
-  const int64_t tiles = strips * ceilDiv(blocks, kChunkBlocks) * ceilDiv(rows, kEncodedTileRows);
-  PacedFetch fetch(first + bytes, 1, bytes, bytes, tiles);
+  const int64_t blocks = work.sizeK / kBlockCodes;
+  const int64_t tiles =
+      rows / kEncodedTileRows + std::popcount(static_cast<uint64_t>(rows % kEncodedTileRows));
+  // Few rows read the weights in order. Many take a chunk of their inputs to several strips.
+  const int64_t together = rows <= kMostRowsInOrder ? 1 : strips, bytes = together * layout.bytes;
   std::fill_n(workspace, rows * kBlockColumns, 0.0F);
-  for (int64_t block = 0; block < blocks; block += kChunkBlocks)
-    for (int64_t strip = 0; strip < strips; ++strip) {
-      const int64_t count = std::min(kChunkBlocks, blocks - block);
-      unpackChunk<kElement, Arithmetic>(work, layout, first + strip * layout.bytes, block, count,
-                                        chunk);
-      multiplyChunk<Arithmetic>(chunk, count, inputs + block * rows, rows,
-                                workspace + strip * kStripRows, fetch);
-    }
+  for (int64_t lead = 0; lead < strips; lead += together) {
+    WindowFetch fetch(first + (lead + together - 1) * layout.bytes + layout.codesAt, bytes,
+                      together * blocks * (1 + tiles));
+    for (int64_t block = 0; block < blocks; block += kChunkBlocks)
+      for (int64_t strip = lead; strip < lead + together; ++strip) {
+        const int64_t count = std::min(kChunkBlocks, blocks - block);
+        unpackChunk<kElement, Arithmetic>(work, layout, first + strip * layout.bytes, block, count,
+                                          chunk, fetch);
+        multiplyChunk<Arithmetic>(chunk, count, inputs + block * rows, rows,
+                                  workspace + strip * kStripRows, fetch);
+      }
+  }
 }
 
 } // namespace

@@ -1,5 +1,5 @@
-// The two kinds of arithmetic on a strip: on inputs rounded to integers, and on exact ones.
-// Each says how a block of inputs and a block of weights lie, and how a tile of rows meets them.
+// The kinds of arithmetic on a strip: on inputs rounded to integers, and on exact ones. Each says
+// how a block of inputs and a block of weights lie, and how a tile of rows meets a chunk of them.
 #if defined(LLMC_CPU_ENCODED_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LLMC_CPU_ENCODED_TILES_INL_H
 #undef LLMC_CPU_ENCODED_TILES_INL_H
@@ -7,6 +7,7 @@
 #define LLMC_CPU_ENCODED_TILES_INL_H
 #endif
 
+#include "kernels/cpu/Prefetch.h"
 #include "kernels/cpu/Strips-inl.h"
 
 #include <bit>
@@ -36,15 +37,23 @@ struct RoundedArithmetic {
     RunTerms terms[kRuns];
   };
 
-  static HWY_INLINE void prepare(const float *values, Inputs &inputs) {
-    constexpr float kLimit = std::numeric_limits<Code>::max();
-    // Among bits, a NaN is the largest. It spoils the scale, and so the results.
+  static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
+    for (int64_t block = 0; block < blocks; ++block, values += kBlockCodes)
+      round(values, peakOf(values, kBlockCodes), std::numeric_limits<Code>::max(), inputs[block]);
+  }
+
+  /// Among bits, a NaN is the largest. It spoils the scale, and so the results.
+  static HWY_INLINE float peakOf(const float *values, int64_t count) {
     Words peaks = hn::Zero(kWords);
-    for (int64_t first = 0; first < kBlockCodes; first += kLanes)
+    for (int64_t first = 0; first < count; first += kLanes)
       peaks = hn::Max(peaks, hn::BitCast(kWords, hn::Abs(load(values + first))));
-    const auto peak = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kWords, peaks)));
-    const Floats inverse = splat(peak > 0x1p-100F ? kLimit / peak : 0);
-    inputs.scale = peak / kLimit;
+    return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kWords, peaks)));
+  }
+
+  /// `peak` becomes the code `limit`.
+  static HWY_INLINE void round(const float *values, float peak, float limit, Inputs &inputs) {
+    const Floats inverse = splat(peak > 0x1p-100F ? limit / peak : 0);
+    inputs.scale = peak / limit;
     static constexpr int32_t kOrder[] = {0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15};
     const hn::Rebind<Code, decltype(kWords)> narrow;
     for (int run = 0; run < kRuns; ++run) {
@@ -80,10 +89,17 @@ struct RoundedArithmetic {
     }
   }
 
+  static HWY_INLINE Words inputWord(const Inputs &inputs, int word) {
+    int32_t bits;
+    std::memcpy(&bits, inputs.codes + word * (kIsWide ? 2 : 4), sizeof bits);
+    return splatWord(bits);
+  }
+
   /// `levels(vector, word)` gives the weights.
   template <int kRows, typename Levels>
   static HWY_INLINE void accumulate(const Levels &levels, const RunTerms (&terms)[kRuns],
-                                    const Inputs *inputs, Floats (&sums)[kRows][kStripVectors]) {
+                                    const std::derived_from<Inputs> auto *inputs,
+                                    Floats (&sums)[kRows][kStripVectors]) {
     constexpr int kRunWords = kWordCount / kRuns, kSafeWords = kIsWide ? 1 : 128 >> kLevelBits;
     HWY_UNROLL(2)
     for (int run = 0; run < kRuns; ++run) {
@@ -94,15 +110,13 @@ struct RoundedArithmetic {
       for (int step = 0; step < kRunWords; ++step) {
         const int word = run * kRunWords + step;
         forEach<kRows>([&](int row, int vector) HWY_ATTR {
-          int32_t bits;
-          std::memcpy(&bits, inputs[row * kChunkBlocks].codes + word * (kIsWide ? 2 : 4),
-                      sizeof bits);
+          const Words input = inputWord(inputs[row * kChunkBlocks], word);
           Words &dot = dots[row][vector];
           if constexpr (kIsFused)
-            dot = kIsWide ? addShortDots(dot, levels(vector, word), splatWord(bits))
-                          : addByteDots(dot, levels(vector, word), splatWord(bits));
+            dot = kIsWide ? addShortDots(dot, levels(vector, word), input)
+                          : addByteDots(dot, levels(vector, word), input);
           else
-            addUnfusedDots<kIsWide>(dot, pairs[row][vector], levels(vector, word), splatWord(bits),
+            addUnfusedDots<kIsWide>(dot, pairs[row][vector], levels(vector, word), input,
                                     (step + 1) % kSafeWords == 0);
         });
       }
@@ -117,10 +131,14 @@ struct RoundedArithmetic {
   }
 
   template <int kRows>
-  static HWY_INLINE void multiply(const Weights &weights, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kStripVectors]) {
-    accumulate([&](int vector, int word) HWY_ATTR { return weights.words[word][vector]; },
-               weights.terms, inputs, sums);
+  static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
+                                  Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
+    HWY_UNROLL(1)
+    for (const Weights *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
+      fetch.advance();
+      accumulate([&](int vector, int word) HWY_ATTR { return chunk->words[word][vector]; },
+                 chunk->terms, inputs, sums);
+    }
   }
 
   template <int kRows, typename Body>
@@ -128,6 +146,91 @@ struct RoundedArithmetic {
     HWY_UNROLL(16)
     for (int index = 0; index < kRows * kStripVectors; ++index) [[clang::always_inline]]
       body(index / kStripVectors, index % kStripVectors);
+  }
+};
+
+/// For 8-bit levels with one scale for a whole column. A chunk of inputs shares a scale too, so its
+/// sums stay integers. They may wrap on the way, as the result fits 32 bits.
+///
+/// Without VNNI, the multiplier is what a core is short of. Winograd's inner product halves its
+/// work: w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1, and the last two are summed once for
+/// each column and each row.
+template <bool kIsFused>
+struct ChunkArithmetic : RoundedArithmetic<8, kIsFused> {
+  using Base = RoundedArithmetic<8, kIsFused>;
+  static constexpr int32_t kCenter = Encoding{DataType::I8}.center();
+  /// Leaves room to add a level in 16 bits.
+  static constexpr int32_t kLimit = INT16_MAX - UINT8_MAX;
+  static_assert(kChunkBlocks * kBlockCodes * kCenter * kLimit <= INT32_MAX);
+
+  /// Each excess is what this block and those before it add to a sum, beyond the wanted products.
+  struct Inputs : Base::Inputs {
+    uint32_t excess;
+  };
+  struct Weights : Base::Weights {
+    Words excess[kStripVectors];
+  };
+
+  static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
+    const float peak = Base::peakOf(values, blocks * kBlockCodes);
+    uint32_t excess = 0;
+    for (int64_t block = 0; block < blocks; ++block) {
+      Base::round(values + block * kBlockCodes, peak, kLimit, inputs[block]);
+      const int16_t *codes = inputs[block].codes;
+      for (int at = 0; at < kBlockCodes; ++at)
+        excess += codes[at] * (kCenter + (kIsFused || at % 4 >= 2 ? 0 : codes[at + 2]));
+      inputs[block].excess = excess;
+    }
+  }
+
+  template <DataType kElement>
+  static HWY_INLINE void unpack(StripReader<kElement> &reader, Weights &weights) {
+    Base::unpack(reader, weights);
+    if constexpr (!kIsFused)
+      for (int vector = 0; vector < kStripVectors; ++vector) {
+        Words excess = hn::Zero(kWords);
+        HWY_UNROLL(8)
+        for (int word = 0; word < Base::kWordCount; word += 2)
+          excess = hn::Add(excess,
+                           dotShorts(weights.words[word][vector], weights.words[word + 1][vector]));
+        weights.excess[vector] = excess;
+      }
+  }
+
+  template <int kRows>
+  static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
+                                  Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
+    Words dots[kRows][kStripVectors];
+    Base::template forEach<kRows>([&](int row, int vector) HWY_ATTR {
+      dots[row][vector] = splatWord(-inputs[row * kChunkBlocks + blocks - 1].excess);
+    });
+    HWY_UNROLL(1)
+    for (int64_t block = 0; block < blocks; ++block) {
+      fetch.advance();
+      HWY_UNROLL(8)
+      for (int word = 0; word < Base::kWordCount; word += 2)
+        Base::template forEach<kRows>([&](int row, int vector) HWY_ATTR {
+          const Inputs &input = inputs[row * kChunkBlocks + block];
+          const Words x0 = Base::inputWord(input, word), x1 = Base::inputWord(input, word + 1);
+          const Words w0 = chunk[block].words[word][vector];
+          const Words w1 = chunk[block].words[word + 1][vector];
+          Words &dot = dots[row][vector];
+          if constexpr (kIsFused)
+            dot = addShortDots(addShortDots(dot, w0, x0), w1, x1);
+          else
+            dot = pinned(hn::Add(dot, dotShorts(addShorts(w0, x1), addShorts(w1, x0))));
+        });
+    }
+    for (int vector = 0; vector < kStripVectors; ++vector) {
+      Words excess = hn::Zero(kWords);
+      for (int64_t block = 0; !kIsFused && block < blocks; ++block)
+        excess = hn::Add(excess, chunk[block].excess[vector]);
+      for (int row = 0; row < kRows; ++row)
+        sums[row][vector] = hn::MulAdd(
+            hn::ConvertTo(kFloats, hn::Sub(dots[row][vector], excess)),
+            hn::Mul(chunk->terms[0].scale[vector], splat(inputs[row * kChunkBlocks].scale)),
+            sums[row][vector]);
+    }
   }
 };
 
@@ -139,8 +242,8 @@ struct ExactArithmetic {
     Floats values[kBlockCodes][kStripVectors];
   };
 
-  static HWY_INLINE void prepare(const float *values, Inputs &inputs) {
-    std::copy_n(values, kBlockCodes, inputs.values);
+  static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
+    std::memcpy(inputs, values, blocks * sizeof(Inputs));
   }
 
   template <DataType kElement>
@@ -160,10 +263,20 @@ struct ExactArithmetic {
       }
   }
 
+  template <int kRows>
+  static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
+                                  Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
+    HWY_UNROLL(1)
+    for (int64_t block = 0; block < blocks; ++block) {
+      fetch.advance();
+      accumulate(chunk[block], inputs + block, sums);
+    }
+  }
+
   /// A block is summed by itself, so that one need not wait for the last.
   template <int kRows>
-  static HWY_INLINE void multiply(const Weights &weights, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kStripVectors]) {
+  static HWY_INLINE void accumulate(const Weights &weights, const Inputs *inputs,
+                                    Floats (&sums)[kRows][kStripVectors]) {
     Floats own[kRows][kStripVectors];
     for (auto &row : own)
       std::fill_n(row, kStripVectors, splat(0));

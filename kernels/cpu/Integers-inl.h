@@ -32,6 +32,10 @@ HWY_INLINE Words bitsAt(Words words, int shift, int32_t mask) {
   return hn::And(hn::BitCast(kWords, moved), splatWord(mask));
 }
 
+HWY_INLINE Words addShorts(Words left, Words right) {
+  return hn::BitCast(kWords, hn::Add(hn::BitCast(kShorts, left), hn::BitCast(kShorts, right)));
+}
+
 // "Fused" is the name here for VNNI's way, which multiplies and adds into 32 bits in one
 // instruction.
 
@@ -91,9 +95,7 @@ HWY_INLINE void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words in
   if constexpr (kIsWide) {
     sums = pinned(hn::Add(sums, dotShorts(levels, inputs)));
   } else {
-    pairs =
-        pinned(hn::BitCast(kWords, hn::Add(hn::BitCast(kShorts, pairs),
-                                           hn::BitCast(kShorts, dotBytePairs(levels, inputs)))));
+    pairs = pinned(addShorts(pairs, dotBytePairs(levels, inputs)));
     if (endsRun) {
       sums = hn::Add(sums, dotShorts(pairs, splatWord(0x00010001)));
       pairs = hn::Zero(kWords);
@@ -123,8 +125,11 @@ HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
 HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
   return addDots<int16_t, int16_t>(sums, levels, inputs);
 }
+// Named only in branches that are discarded.
 template <bool kIsWide>
 void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words inputs, bool endsRun);
+Words pinned(Words words);
+Words dotShorts(Words left, Words right);
 #endif
 
 } // namespace llmc::cpu::HWY_NAMESPACE

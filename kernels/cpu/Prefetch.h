@@ -33,12 +33,14 @@ private:
 /// which a core does a sixth faster than from one.
 class WindowFetch {
 public:
-  explicit WindowFetch(const void *start)
-      : wanted_(reinterpret_cast<uintptr_t>(start) + kWindow), fetched_(wanted_ / kStep * kStep) {}
+  /// `steps` calls cover `bytes` bytes, a window after `start`.
+  WindowFetch(const void *start, int64_t bytes, int64_t steps)
+      : wanted_(reinterpret_cast<uintptr_t>(start) + kWindow), fetched_(wanted_ / kStep * kStep),
+        pace_(ceilDiv(bytes, steps)) {}
 
-  HWY_INLINE void advance(int64_t bytes) {
+  HWY_INLINE void advance() {
     HWY_UNROLL(1)
-    for (wanted_ += bytes; fetched_ + kStep <= wanted_; fetched_ += kStep) {
+    for (wanted_ += pace_; fetched_ + kStep <= wanted_; fetched_ += kStep) {
       const uintptr_t first = fetched_ / kWindow * kWindow + fetched_ % kWindow / kStreams;
       for (uintptr_t stream = 0; stream < kStreams; ++stream)
         __builtin_prefetch(reinterpret_cast<const void *>(first + stream * kWindow / kStreams), 0,
@@ -48,7 +50,7 @@ public:
 
 private:
   static constexpr uintptr_t kWindow = 32 << 10, kStreams = 2, kStep = kStreams * kCacheLine;
-  uintptr_t wanted_, fetched_;
+  uintptr_t wanted_, fetched_, pace_;
 };
 
 /// Fetches some rows of memory evenly over `steps` calls. It asks for no line twice, since the

@@ -134,7 +134,9 @@ class Permissions(OutputTest):
     def test_a_group_that_cannot_be_kept_passes_its_rights_to_no_other(self) -> None:
         if os.geteuid() != 0:
             self.skipTest("only root can give a file to a group that its owner is not in")
-        program = shutil.copy(BIN / "llmc-run", self.scratch)
+        shutil.copytree(BIN.parent / "lib/llmc", self.scratch / "lib/llmc")
+        (self.scratch / "bin").mkdir()
+        program = shutil.copy(BIN / "llmc-run", self.scratch / "bin")
         words = ["merge", self.copy(LLAMA), "--adapter", self.copy(ADAPTER, "adapter")]
         self.llmc(*self.merge(self.output))
         for path in access(self.scratch):

@@ -90,11 +90,16 @@ EncodedMatrix randomEncoded(std::mt19937 &random, const Encoding &encoding, int6
 }
 
 /// How far a kernel may move each input before it multiplies: by `relative` of itself, and then by
-/// half a step of `levels` on either side of zero, which span the largest of its block.
-Numbers inputErrors(const Numbers &input, double relative, int levels) {
+/// half a step of the levels on either side of zero, which span the largest that shares its scale.
+Numbers inputErrors(const Numbers &input, double relative, const EncodedMatrix &matrix,
+                    bool roundsInput) {
+  const auto &[element, grouping] = matrix.encoding;
+  const bool byChunk = element == I8 && grouping.columns == matrix.sizeK && !grouping.offsets;
+  const int levels = !roundsInput ? 0 : bitsOf(element) < 8 ? 127 : byChunk ? 32512 : 32767;
   Numbers errors;
-  for (size_t first = 0; first < input.size(); first += kBlockCodes) {
-    const std::span block(&input[first], kBlockCodes);
+  while (errors.size() < input.size()) {
+    const int64_t left = matrix.sizeK - std::ssize(errors) % matrix.sizeK;
+    const std::span block(&input[errors.size()], std::min(byChunk ? 512 : kBlockCodes, left));
     double largest = 0;
     for (const double value : block)
       largest = std::max(largest, std::abs(value));
@@ -102,10 +107,6 @@ Numbers inputErrors(const Numbers &input, double relative, int levels) {
       errors.push_back(relative * std::abs(value) + (levels > 0 ? largest / levels / 2 : 0));
   }
   return errors;
-}
-
-int levelsOfInput(const Encoding &encoding, bool roundsInput) {
-  return !roundsInput ? 0 : bitsOf(encoding.element) == 8 ? 32767 : 127;
 }
 
 /// `errors` are those of `input`.
@@ -185,8 +186,7 @@ void checkMatmul(KernelTest &test, const EncodedCase &given, bool roundsInput) {
   const Numbers factors = normed ? normalized(input, problem, gain, shift) : input;
   const auto sumsWith = [&](double weightError) {
     const double normError = normed ? roundingError(activation) + summationError(sizeK) : 0;
-    const Numbers errors =
-        inputErrors(factors, normError + weightError, levelsOfInput(*encoding, roundsInput));
+    const Numbers errors = inputErrors(factors, normError + weightError, weight, roundsInput);
     std::vector<Expected> sums;
     for (int64_t at = 0; at < maxRows * sizeK; at += sizeK)
       for (int64_t column = 0; column < columns; ++column)
@@ -287,8 +287,8 @@ TEST_P(CpuKernelTest, EncodedMatmulAroundEveryTile) {
   for (const Form form : {Form::General, Form::Store, Form::AddResidual})
     for (const int64_t columns : {1, 2, 15, 16, 17, 33, 63, 65, 129})
       checkMatmul(*this, {"int4.g32.f16", columns, 32, {1, 25}, BF16, NormKind::None, form});
-  checkMatmul(*this, {kRounded, 17, 2304, {2, 40}});
-  checkMatmul(*this, {"int8.g2336.f32", 17, 2336, {1, 40}});
+  checkMatmul(*this, {kRounded, 17, 2304, {2, 3, 7, 40}});
+  checkMatmul(*this, {"int8.g2336.f32", 17, 2336, {1, 4, 7, 40}});
 }
 
 struct GroupedCase {
@@ -328,7 +328,7 @@ void checkGroupedMatmul(KernelTest &test, const GroupedCase &given, bool roundsI
     const int64_t assignments = std::ssize(experts);
     const Numbers input =
         randomInput(test.random(), assignments / assignmentsPerInput * sizeK, activation);
-    const Numbers errors = inputErrors(input, 0, levelsOfInput(*encoding, roundsInput));
+    const Numbers errors = inputErrors(input, 0, weight, roundsInput);
     std::vector<Expected> sums;
     for (int64_t assignment = 0; assignment < assignments; ++assignment)
       for (int64_t column = 0; column < columns; ++column) {
