@@ -64,5 +64,5 @@ if(LLMC_COMPILER)
   install(FILES runtime/api/llmc.h DESTINATION ${documents}/runtime/api COMPONENT compiler)
   install(FILES runtime/artifact/artifact.fbs DESTINATION ${documents}/runtime/artifact
           COMPONENT compiler)
-  llmc_install_licences(compiler llvm-22-dev)
+  llmc_install_licences(compiler libssl-dev llvm-22-dev)
 endif()

@@ -185,6 +185,13 @@ class Hub(LlmcTest):
         self.fetch()
         self.assertEqual(self.snapshot(), self.hub.files)
 
+    def test_a_file_of_more_bits_than_32_can_count_has_its_hash(self) -> None:
+        self.hub.files["tokenizer.json"] = bytes(512 << 20 | 5)
+        digest = "067afeb284bda066154edc29030dbfdb883432345edbb83b37c54f87fb33931e"  # sha256sum's.
+        self.hub.etags = {"tokenizer.json": digest}
+        self.fetch()
+        self.assertEqual((self.cache / "blobs" / digest).stat().st_size, 512 << 20 | 5)
+
     def test_a_mirror_may_give_other_etags(self) -> None:
         plain = hashlib.sha1(self.hub.files[WEIGHTS]).hexdigest()
         self.hub.etags = {WEIGHTS: plain, "config.json": "5f3a-1c9"}
