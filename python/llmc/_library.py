@@ -47,6 +47,8 @@ class LoadOptions(Sized):
         ("adapter_names", POINTER(c_char_p)),
         ("adapter_folders", POINTER(c_char_p)),
         ("adapter_count", c_size_t),
+        ("speculate", c_char_p),
+        ("draft_tokens", c_int64),
     ]
 
 

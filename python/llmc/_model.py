@@ -36,6 +36,8 @@ class Model:
         threads: int | None = None,
         cache_tokens: int | None = None,
         chat_template: PathLike | None = None,
+        speculate: PathLike | None = None,
+        draft_tokens: int | None = None,
     ) -> None:
         heard: list[bytes] = []
         named = adapters or {}
@@ -51,6 +53,8 @@ class Model:
             adapter_names=strings(*map(_path, named)),
             adapter_folders=strings(*map(_path, named.values())),
             adapter_count=len(named),
+            speculate=_path(speculate),
+            draft_tokens=integer("draft_tokens", draft_tokens or 0),
         )
         self._handle = ctypes.c_void_p()
         c.check(c.load().llmc_model_load(_path(path), options, self._handle))

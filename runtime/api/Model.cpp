@@ -54,9 +54,11 @@ llmc_model_info describe(Executor &executor) {
 }
 
 Status load(llmc_model &model, const char *path, const LoadOptions &options,
-            const char *templateFile) {
+            const llmc_load_options &given) {
   LLMC_ASSIGN(model.loaded,
-              Model::load(path, options, TextOptions{templateFile ? templateFile : ""}));
+              Model::load(path, options,
+                          TextOptions{given.chat_template ? given.chat_template : ""},
+                          {given.speculate ? given.speculate : "", given.draft_tokens}));
   LLMC_TRY(model.loaded->defaults().status());
   for (const std::string &stop : model.loaded->defaults()->stop)
     model.defaultStops.push_back(stop.c_str());
@@ -88,8 +90,7 @@ llmc_error *llmc_model_load(const char *path, const llmc_load_options *options,
     if (!how.ok())
       return errorOf(LLMC_ERROR_USAGE, how.status());
     auto loaded = std::make_unique<llmc_model>();
-    if (llmc_error *error =
-            errorOf(LLMC_ERROR_LOAD, load(*loaded, path, *how, given->chat_template)))
+    if (llmc_error *error = errorOf(LLMC_ERROR_LOAD, load(*loaded, path, *how, *given)))
       return error;
     *model = loaded.release();
     return nullptr;

@@ -90,6 +90,8 @@ typedef struct llmc_load_options {
   /* More adapters, which a request picks with {"adapter": NAME} in its settings' `more`. */
   const char *const *adapter_names, *const *adapter_folders;
   size_t adapter_count;
+  const char *speculate; /* "ngram", or a draft model's artifact. */
+  int64_t draft_tokens;  /* The drafts of a step, up to 15. By default, as many as pay. */
 } llmc_load_options;
 
 /* An artifact is executable code: load only those that you trust. `options` may be NULL. */

@@ -2,6 +2,7 @@
 
 #include "kernels/abi/Step.h"
 #include "kernels/abi/Training.h"
+#include "runtime/artifact/TokenSets.h"
 
 #include <functional>
 #include <numeric>
@@ -85,6 +86,7 @@ int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
   using enum StepRole;
   constexpr int64_t kWord = 4;
   const StepSizes most = largestStep(use);
+  const TokenSets sets(*this);
   switch (role) {
   case Tokens:
   case Positions:
@@ -102,8 +104,9 @@ int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
     return (maxBatch + 1) * kWord;
   case NextPages:
   case LastRows:
-  case LastTokens:
     return maxBatch * kWord;
+  case LastTokens: // The sampler has one number for a pick's row of this and of SeenTokens.
+    return sets.end * kWord;
   case PickRows:
   case Picked:
     return most.picks * kWord;
@@ -114,7 +117,7 @@ int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
   case BlockTable:
     return maxBatch * pagesPerBatchSlot() * kWord;
   case SeenTokens:
-    return 2 * maxBatch * (ceilDiv(vocabulary, 32) + biasesPerBatchSlot()) * kWord;
+    return (sets.end * sets.words + 2 * maxBatch * biasesPerBatchSlot()) * kWord;
   case LoraScale:
     return kWord;
   case Coordinates:

@@ -9,7 +9,7 @@ namespace {
 class BeamPolicy final : public Generation {
 public:
   BeamPolicy(Request request, const Artifact &artifact)
-      : Generation(std::move(request), artifact), search_(settings_, maxNewTokens()),
+      : Generation(request, artifact), search_(settings_, maxNewTokens()),
         candidatesPerBeam_(std::min(BeamSearch::candidatesPerBeam(settings_), vocabulary_)),
         paths_(footprint_.sequences), candidates_(1) {}
 
@@ -25,7 +25,7 @@ public:
     pick.candidates = candidatesPerBeam_;
     // The filters must leave a beam one way to go on that is not an EOS.
     pick.minKept = std::min(std::max<int64_t>(2, 1 + std::ssize(settings_.eosTokens)), vocabulary_);
-    listBans(sequence, positions.end, plan.bans);
+    listBans(sequence, positions.end, plan.last.bans);
   }
 
   void accept(int64_t sequence, std::span<const Pick> picks, StateStore &store) override {

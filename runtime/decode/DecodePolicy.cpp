@@ -2,6 +2,7 @@
 
 #include "runtime/decode/BeamSearch.h"
 #include "runtime/decode/Policies.h"
+#include "runtime/decode/SpeculativePolicy.h"
 #include "runtime/decode/TokenBans.h"
 
 namespace llmc {
@@ -73,7 +74,7 @@ DecodePolicy::DecodePolicy(Request &request)
 }
 
 Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact &artifact,
-                                                 const Tokenizer *tokenizer) {
+                                                 const Tokenizer *tokenizer, bool speculates) {
   LLMC_TRY(checkPrompt(request.prompt, artifact));
   if (request.use == PromptUse::Scoring) {
     if (!artifact.program(Phase::Score))
@@ -85,8 +86,11 @@ Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact
   if (!request.tokenizer)
     request.tokenizer = tokenizer;
   LLMC_TRY(checkGeneration(request, artifact));
-  const auto make = request.settings.numBeams > 1 ? makeBeamPolicy : makeSamplingPolicy;
-  return make(std::move(request), artifact);
+  if (request.settings.numBeams > 1)
+    return makeBeamPolicy(std::move(request), artifact);
+  if (speculates)
+    return std::make_unique<SpeculativePolicy>(std::move(request), artifact);
+  return std::make_unique<SamplingPolicy>(std::move(request), artifact);
 }
 
 } // namespace llmc

@@ -34,6 +34,8 @@ struct PositionRange {
   int64_t size() const { return end - begin; }
 };
 
+class SpeculativePolicy;
+
 /// The engine runs each sequence up to the end of what the policy wants, in as many steps as that
 /// takes. It may give up a sequence's state and compute it again, which the policy need not notice.
 /// One thread uses a policy at a time.
@@ -56,6 +58,15 @@ public:
   virtual bool needsSteps() const = 0;
   /// Whether its next step cannot be planned before this one's results have arrived.
   virtual bool awaitsResults() const { return false; }
+
+  /// Null unless it takes drafts.
+  virtual SpeculativePolicy *speculative() { return nullptr; }
+
+  /// Comes before each step is planned. What it does not commit, it can still truncate.
+  virtual void settle(StateStore &store) {
+    for (Sequence &sequence : sequences_)
+      store.commit(sequence.state, sequence.tokens);
+  }
 
   /// False if it has work of its own to finish before its next step, even by that time.
   virtual bool isReadyBy(std::chrono::steady_clock::time_point /*deadline*/) { return true; }
@@ -90,8 +101,8 @@ protected:
 
 /// Sampling, beams or scoring, as the request says. Refuses one that the artifact cannot run.
 /// Without a `tokenizer`, here or in the request, answers have no text and stop strings are
-/// refused.
+/// refused. With `speculates`, sampling takes drafts.
 Result<std::unique_ptr<DecodePolicy>> makePolicy(Request request, const Artifact &artifact,
-                                                 const Tokenizer *tokenizer);
+                                                 const Tokenizer *tokenizer, bool speculates);
 
 } // namespace llmc

@@ -12,7 +12,7 @@ constexpr float kLeastTemperature = 1e-6F;
 
 } // namespace
 
-Generation::Generation(Request request, const Artifact &artifact)
+Generation::Generation(Request &request, const Artifact &artifact)
     : DecodePolicy(request), settings_(std::move(request.settings)),
       vocabulary_(artifact.vocabulary), tokenizer_(request.tokenizer),
       continuesPrompt_(request.continuesPrompt), shownSpecials_(std::move(request.shownSpecials)) {

@@ -11,7 +11,8 @@ public:
   Status explainNoPick(int64_t sequence) const override;
 
 protected:
-  Generation(Request request, const Artifact &artifact);
+  /// Takes the prompt and the settings out of `request`.
+  Generation(Request &request, const Artifact &artifact);
 
   int64_t promptLength() const { return footprint_.promptLength; }
   /// The last token is never run.

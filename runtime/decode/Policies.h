@@ -6,7 +6,6 @@
 namespace llmc {
 
 /// Greedy search too.
-std::unique_ptr<DecodePolicy> makeSamplingPolicy(Request request, const Artifact &artifact);
 std::unique_ptr<DecodePolicy> makeBeamPolicy(Request request, const Artifact &artifact);
 std::unique_ptr<DecodePolicy> makeScoringPolicy(Request request);
 

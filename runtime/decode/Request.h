@@ -60,10 +60,15 @@ struct Output {
   void append(const Output &more);
 };
 
+struct DraftCounts {
+  int64_t drafted = 0, accepted = 0;
+};
+
 struct Ending {
   FinishReason reason = FinishReason::Length;
   int64_t promptLength = 0;
   int64_t cachedTokens = 0; ///< Those of the prompt whose state came from an earlier request.
+  std::optional<DraftCounts> drafts; ///< Nothing unless the engine speculates.
 };
 
 /// Refuses a prompt that is empty or too long, or holds an id outside the vocabulary.

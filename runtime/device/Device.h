@@ -110,7 +110,9 @@ protected:
 };
 
 /// `threads` of 0 means LLMC_THREADS, or else this process's share of the cores that it may use.
-Result<std::unique_ptr<Device>> openCpuDevice(int threads = 0, const Ranks &ranks = {});
+/// With a `sibling`, it shares that CPU device's threads, and the two must take turns.
+Result<std::unique_ptr<Device>> openCpuDevice(int threads = 0, const Ranks &ranks = {},
+                                              const Device *sibling = nullptr);
 /// Loads the CUDA driver and opens a GPU. The ranks of a host take its visible ones in order.
 Result<std::unique_ptr<Device>> openCudaDevice(const Ranks &ranks = {});
 /// 90 for sm_90; nothing if there is no driver or no GPU.

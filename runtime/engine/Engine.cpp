@@ -29,22 +29,28 @@ private:
   std::unique_lock<std::mutex> &lock_;
 };
 
-Engine::Engine(Executor &executor, const Tokenizer *tokenizer, std::unique_ptr<StepQueue> queue)
+Engine::Engine(Executor &executor, const Tokenizer *tokenizer, std::unique_ptr<StepQueue> queue,
+               Speculation speculation)
     : executor_(executor), tokenizer_(tokenizer), queue_(std::move(queue)) {
   if (executor.ranks().leads())
-    loop_ = std::make_unique<StepLoop>(executor, *queue_);
+    loop_ = std::make_unique<StepLoop>(executor, *queue_, std::move(speculation));
 }
 
 Engine::~Engine() = default;
 
-Result<std::unique_ptr<Engine>> Engine::create(Executor &executor, const Tokenizer *tokenizer) {
+Result<std::unique_ptr<Engine>> Engine::create(Executor &executor, const Tokenizer *tokenizer,
+                                               Speculation speculation) {
   LLMC_ASSIGN(auto queue, StepQueue::create(executor));
-  return std::unique_ptr<Engine>(new Engine(executor, tokenizer, std::move(queue)));
+  return std::unique_ptr<Engine>(
+      new Engine(executor, tokenizer, std::move(queue), std::move(speculation)));
+}
+
+Result<std::unique_ptr<DecodePolicy>> Engine::policyFor(Request request) const {
+  return makePolicy(std::move(request), artifact(), tokenizer_, loop_->speculates());
 }
 
 Result<RequestId> Engine::submit(Request request, const std::shared_ptr<Inbox> &inbox) {
-  Result<std::unique_ptr<DecodePolicy>> policy =
-      makePolicy(std::move(request), artifact(), tokenizer_);
+  Result<std::unique_ptr<DecodePolicy>> policy = policyFor(std::move(request));
   LLMC_TRY(policy.status().as(ErrorKind::InvalidRequest));
   return submit(*std::move(policy), inbox);
 }

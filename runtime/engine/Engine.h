@@ -1,7 +1,7 @@
 // Answers requests from any number of threads, in one continuous batch.
 #pragma once
 
-#include "runtime/decode/DecodePolicy.h"
+#include "runtime/engine/Drafter.h"
 #include "runtime/engine/Event.h"
 
 #include <condition_variable>
@@ -29,15 +29,18 @@ class Inbox {
 /// A failure of the device ends every request, then and later, with ErrorKind::Device.
 class Engine {
 public:
-  /// Takes all the device's memory that stepping needs. Borrows both. Without a `tokenizer`,
-  /// answers have no text and stop strings are refused.
-  static Result<std::unique_ptr<Engine>> create(Executor &executor, const Tokenizer *tokenizer);
+  /// Takes all the device's memory that stepping needs. Borrows the first two. Without a
+  /// `tokenizer`, answers have no text and stop strings are refused.
+  static Result<std::unique_ptr<Engine>> create(Executor &executor, const Tokenizer *tokenizer,
+                                                Speculation speculation = {});
   ~Engine();
 
   const Artifact &artifact() const { return executor_.artifact(); }
   /// False on a rank of a mesh other than 0, where follow() is all that may be called.
   bool leads() const { return loop_ != nullptr; }
 
+  /// The policy that `submit` would make of it, for a caller that prepares several.
+  Result<std::unique_ptr<DecodePolicy>> policyFor(Request request) const;
   /// Neither waits for a step. A refusal has ErrorKind::InvalidRequest, and no events.
   Result<RequestId> submit(Request request, const std::shared_ptr<Inbox> &inbox);
   Result<RequestId> submit(std::unique_ptr<DecodePolicy> policy,
@@ -65,7 +68,8 @@ public:
 private:
   class Turn;
 
-  Engine(Executor &executor, const Tokenizer *tokenizer, std::unique_ptr<StepQueue> queue);
+  Engine(Executor &executor, const Tokenizer *tokenizer, std::unique_ptr<StepQueue> queue,
+         Speculation speculation);
 
   /// Needs the lock, which it gives up meanwhile.
   void step(std::unique_lock<std::mutex> &lock, const StepObserver &observe);

@@ -23,6 +23,7 @@ struct StepReport {
   int64_t promptTokens = 0;      ///< Those of `tokens` that belong to prompts.
   int64_t attendedPositions = 0; ///< The sum of the sequences' lengths after the step.
   int64_t endedRequests = 0;
+  DraftCounts drafts; ///< They are among `tokens`.
 };
 
 /// How full the engine is, on all replicas.

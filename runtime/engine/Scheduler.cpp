@@ -13,7 +13,7 @@ void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedSte
   // A job whose last run is queued makes way now, a step before its result is read. It keeps its
   // state until then, as a result that is not finite is explained from that.
   std::erase_if(members_, [&](Job *job) {
-    commit(*job);
+    job->policy->settle(store_);
     if (!job->policy->needsSteps())
       freeBatchSlots(*job);
     return !job->policy->needsSteps();
@@ -43,11 +43,6 @@ void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedSte
 
 int64_t Scheduler::runningJobs() const {
   return std::ranges::count_if(members_, [](const Job *job) { return !job->batchSlots.empty(); });
-}
-
-void Scheduler::commit(Job &job) {
-  for (Sequence &sequence : job.policy->sequences())
-    store_.commit(sequence.state, sequence.tokens);
 }
 
 std::span<const int32_t> Scheduler::reusableTokens(DecodePolicy &policy) {
@@ -127,6 +122,13 @@ bool Scheduler::scheduleJob(size_t index, PlannedStep &step) {
   return true;
 }
 
+int64_t Scheduler::fitDrafts(const SpeculativePolicy &policy, int64_t end) const {
+  const int64_t plainEnd = policy.wanted(0).end - policy.drafts();
+  if (const int64_t sets = policy.tokenSetsPerDraft(); sets > 0)
+    end = std::min(end, plainEnd + builder_.spareTokenSets() / sets);
+  return store_.canReserve(policy.sequence().state, end) ? end : std::min(end, plainEnd);
+}
+
 bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, PlannedStep &step) {
   Job &job = *members_[index];
   DecodePolicy &policy = *job.policy;
@@ -135,6 +137,9 @@ bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, 
   int64_t end = std::min(wanted.end, begin + builder_.room(policy.phase()));
   if (policy.phase() == Phase::Prefill)
     end = std::min(end, wanted.begin + builder_.roomForPicks());
+  if (const SpeculativePolicy *speculative = policy.speculative();
+      speculative && speculative->drafts() > 0)
+    end = fitDrafts(*speculative, end);
   end = store_.nextStop(sequence.state, end);
   if (end == begin)
     return false;
@@ -151,15 +156,10 @@ bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, 
   const PositionRange asked{wanted.begin, end};
   if (asked.size() > 0)
     policy.ask(number, asked, plan);
-  StepRun run{job.batchSlots[sequence.slotIndex],
-              sequence.tokens,
-              sequence.state,
-              plan,
-              {},
-              policy.scope().adapter};
   if (!plan.picks.empty() && !std::exchange(sequence.slotHasSeenTokens, true))
-    run.seenTokens = sequence.seen;
-  const ResultPlace place = builder_.add(run);
+    plan.last.seen = sequence.seen;
+  const ResultPlace place = builder_.add({job.batchSlots[sequence.slotIndex], sequence.tokens,
+                                          sequence.state, plan, policy.scope().adapter});
   if (asked.size() > 0) {
     step.runs.push_back({job.id, number, asked, place});
     step.awaitsResults |= policy.awaitsResults();

@@ -2,7 +2,8 @@
 // step.
 #pragma once
 
-#include "runtime/decode/DecodePolicy.h"
+#include "runtime/base/Stopwatch.h"
+#include "runtime/engine/Drafter.h"
 #include "runtime/engine/Event.h"
 
 namespace llmc {
@@ -16,7 +17,8 @@ struct Job {
   int64_t runsToDrop = 0;          ///< The first of those, if it has started again since.
   std::optional<int64_t> cachedTokens;
   bool tookPrefix = false, distrustsPrefixes = false;
-  std::optional<size_t> replica; ///< It stays on the one that it is dealt to.
+  std::optional<size_t> replica;    ///< It stays on the one that it is dealt to.
+  std::unique_ptr<Drafter> drafter; ///< From its first chance of drafts on.
 };
 
 /// Some positions of a sequence, whose results a job is waiting for.
@@ -31,6 +33,7 @@ struct PlannedStep {
   std::vector<AwaitedRun> runs;
   StepReport report;
   bool awaitsResults = false; ///< The step after this one cannot be planned without its results.
+  Stopwatch age;
 };
 
 /// For one replica. Earlier jobs come first. One that lacks pages evicts the latest, which later
@@ -50,6 +53,7 @@ public:
   /// Takes back all that the job holds, if anything.
   void remove(Job &job);
 
+  std::span<Job *const> members() const { return members_; }
   int64_t runningJobs() const;
   int64_t evictions() const { return evictions_; }
 
@@ -57,12 +61,13 @@ public:
   static std::span<const int32_t> reusableTokens(DecodePolicy &policy);
 
 private:
-  void commit(Job &job);
   bool admit(Job &job);
   void freeBatchSlots(Job &job);
   void evict(Job &job);
   /// False if no later job may join this step.
   bool scheduleJob(size_t index, PlannedStep &step);
+  /// Where a run that would go up to `end` must stop for its drafts to fit, which evict nobody.
+  int64_t fitDrafts(const SpeculativePolicy &policy, int64_t end) const;
   bool scheduleRun(size_t index, int64_t number, PositionRange wanted, PlannedStep &step);
 
   StepBuilder &builder_;

@@ -3,8 +3,19 @@
 #include <cmath>
 
 namespace llmc {
+namespace {
 
-StepLoop::StepLoop(Executor &executor, StepQueue &queue) : queue_(queue), nonFinite_(executor) {
+DraftCounts draftsOf(const Job &job) {
+  const SpeculativePolicy *policy = job.policy->speculative();
+  return policy ? policy->counts() : DraftCounts();
+}
+
+} // namespace
+
+StepLoop::StepLoop(Executor &executor, StepQueue &queue, Speculation speculation)
+    : queue_(queue), nonFinite_(executor) {
+  if (speculation.source && executor.artifact().program(Phase::Prefill))
+    drafts_.emplace(std::move(speculation), executor.artifact(), costs_);
   for (StepBuilder &builder : queue.builders())
     replicas_.emplace_back(executor, builder);
 }
@@ -35,6 +46,8 @@ void StepLoop::cancel(RequestId id) {
 }
 
 Status StepLoop::step(const StepObserver &observe) {
+  if (drafts_)
+    LLMC_TRY(draft());
   // Scoring has a program of its own. While both kinds of request are open, they take turns.
   const Phase other = lastPhase_ == Phase::Score ? Phase::Prefill : Phase::Score;
   if (plan(other))
@@ -42,6 +55,7 @@ Status StepLoop::step(const StepObserver &observe) {
   else
     plan(lastPhase_);
   const bool hasWork = queue_.hasWork();
+  isIdle_ = !hasWork;
   if (hasWork)
     LLMC_TRY(queue_.submit(lastPhase_));
 
@@ -52,6 +66,12 @@ Status StepLoop::step(const StepObserver &observe) {
   while (queue_.inFlight() > (runsAhead && !jobs_.empty() ? 1 : 0))
     LLMC_TRY(collect(observe));
   return {};
+}
+
+Status StepLoop::draft() {
+  for (const Replica &replica : replicas_)
+    drafts_->start(replica.scheduler.members());
+  return drafts_->finish();
 }
 
 bool StepLoop::plan(Phase phase) {
@@ -104,56 +124,67 @@ Job *StepLoop::pullFor(size_t replica) {
 
 Status StepLoop::collect(const StepObserver &observe) {
   LLMC_ASSIGN(const std::span<const StepResults> results, queue_.collect());
+  // A step that was queued ahead began when the one before it ended.
+  const double seconds = std::min(replicas_.front().inFlight.front().age.seconds(),
+                                  std::exchange(sinceCollecting_, {}).seconds());
   StepReport total;
+  int64_t widest = 0;
   for (size_t index = 0; index < replicas_.size(); ++index) {
-    const auto &[runs, report, awaitsResults] = replicas_[index].inFlight.front();
+    const auto &[runs, report, awaitsResults, age] = replicas_[index].inFlight.front();
     total.phase = report.phase == Phase::Decode ? total.phase : report.phase;
     total.tokens += report.tokens;
+    widest = std::max(widest, report.tokens);
     total.sequences += report.sequences;
     total.promptTokens += report.promptTokens;
     total.attendedPositions += report.attendedPositions;
     for (const AwaitedRun &run : runs)
-      total.endedRequests += accept(run, results[index]);
+      accept(run, results[index], total);
     replicas_[index].inFlight.pop_front();
   }
+  if (total.promptTokens == 0 && total.phase != Phase::Score)
+    costs_.record(widest, seconds);
   if (observe)
     observe(total);
   return {};
 }
 
-bool StepLoop::accept(const AwaitedRun &run, const StepResults &results) {
+void StepLoop::accept(const AwaitedRun &run, const StepResults &results, StepReport &report) {
   // A step that was queued before a stop was seen picks one token too many.
   const auto found = jobs_.find(run.id);
   if (found == jobs_.end())
-    return false;
+    return;
   Job &job = found->second;
   --job.runsInFlight;
   if (job.runsToDrop > 0) {
     --job.runsToDrop;
-    return false;
+    return;
   }
 
+  StateStore &store = replicas_[*job.replica].scheduler.store();
   picks_.clear();
   for (int64_t index = 0; index < run.positions.size(); ++index) {
     const Pick &pick = picks_.emplace_back(results.at(run.place, index, run.positions.size()));
-    if (results.phase == Phase::Score ? !std::isfinite(pick.logprob) : pick.token == kNotFinite) {
-      const Status failure = explainNotFinite(job, run.sequence, run.positions.begin + index);
-      if (failure.kind() == ErrorKind::NotFinite && std::exchange(job.tookPrefix, false)) {
-        restartWithoutPrefixes(job);
-        return false;
-      }
-      end(job, failure);
-      return true;
-    }
+    if (results.phase == Phase::Score ? std::isfinite(pick.logprob) : pick.token != kNotFinite)
+      continue;
+    // The cause may be a draft that would have been rejected.
+    if (SpeculativePolicy *policy = job.policy->speculative(); policy && policy->isRunningDrafts())
+      return policy->withdraw(store);
+    const Status failure = explainNotFinite(job, run.sequence, run.positions.begin + index);
+    if (failure.kind() == ErrorKind::NotFinite && std::exchange(job.tookPrefix, false))
+      return restartWithoutPrefixes(job);
+    ++report.endedRequests;
+    return end(job, failure);
   }
-  job.policy->accept(run.sequence, picks_, replicas_[*job.replica].scheduler.store());
+  const DraftCounts before = draftsOf(job);
+  job.policy->accept(run.sequence, picks_, store);
+  report.drafts.drafted += draftsOf(job).drafted - before.drafted;
+  report.drafts.accepted += draftsOf(job).accepted - before.accepted;
   if (const std::optional<FinishReason> reason = job.policy->finishReason()) {
-    end(job, *reason);
-    return true;
+    ++report.endedRequests;
+    return end(job, *reason);
   }
   if (Output output = job.policy->takeOutput(); !output.empty())
     events_.push_back({job.id, std::move(output)});
-  return false;
 }
 
 Status StepLoop::explainNotFinite(Job &job, int64_t sequence, int64_t position) {
@@ -190,7 +221,8 @@ void StepLoop::end(Job &job, const Result<FinishReason> &reason) {
   const Footprint &footprint = job.policy->footprint();
   Event &event = events_.emplace_back(Event{job.id, job.policy->takeOutput()});
   if (reason.ok())
-    event.end.emplace(Ending{*reason, footprint.promptLength, job.cachedTokens.value_or(0)});
+    event.end.emplace(Ending{*reason, footprint.promptLength, job.cachedTokens.value_or(0),
+                             drafts_ ? std::optional(draftsOf(job)) : std::nullopt});
   else
     event.end.emplace(reason.status());
   if (job.replica) {

@@ -1,7 +1,7 @@
 // The one loop behind every decode policy: plan a step, queue it, read the one before.
 #pragma once
 
-#include "runtime/engine/Scheduler.h"
+#include "runtime/engine/DraftPlanner.h"
 #include "runtime/executor/NonFinite.h"
 #include "runtime/step/StepQueue.h"
 
@@ -12,8 +12,14 @@ namespace llmc {
 /// On rank 0, for one thread at a time. Engine is what several may use.
 class StepLoop {
 public:
-  /// Borrows both.
-  StepLoop(Executor &executor, StepQueue &queue);
+  /// Borrows the first two.
+  StepLoop(Executor &executor, StepQueue &queue, Speculation speculation = {});
+
+  bool speculates() const { return drafts_.has_value(); }
+  StepCosts &costs() { return costs_; }
+  const StepCosts &costs() const { return costs_; }
+  /// Whether the last call of `step` found no work. No step is in flight then.
+  bool isIdle() const { return isIdle_; }
 
   /// Refuses what could not run even alone. Reads nothing that changes.
   Status checkFits(const Footprint &request) const;
@@ -24,6 +30,8 @@ public:
   /// Queues a step if there is work. It leaves that one running if the device works beside the host
   /// and the next can be planned without it. After a failure it must not be called again.
   Status step(const StepObserver &observe);
+  /// Waits for the step that was left running, if any.
+  Status drain() { return queue_.inFlight() > 0 ? collect({}) : Status(); }
   std::vector<Event> takeEvents() { return std::exchange(events_, {}); }
 
   EngineLoad load() const;
@@ -38,20 +46,24 @@ private:
     std::deque<PlannedStep> inFlight;
   };
 
+  Status draft();
   /// Plans each replica's step. False if none has work of that phase.
   bool plan(Phase phase);
   /// The first that has not been cancelled, or null.
   Job *popJob(std::deque<RequestId> &ids);
   Job *pullFor(size_t replica);
   Status collect(const StepObserver &observe);
-  /// Says whether the results end their request.
-  bool accept(const AwaitedRun &run, const StepResults &results);
+  void accept(const AwaitedRun &run, const StepResults &results, StepReport &report);
   Status explainNotFinite(Job &job, int64_t sequence, int64_t position);
   void restartWithoutPrefixes(Job &job);
   void end(Job &job, const Result<FinishReason> &reason);
 
   StepQueue &queue_;
   NonFiniteFinder nonFinite_;
+  StepCosts costs_;
+  Stopwatch sinceCollecting_;
+  bool isIdle_ = true;
+  std::optional<DraftPlanner> drafts_; ///< It outlives the jobs' drafters.
   std::deque<Replica> replicas_;
   std::unordered_map<RequestId, Job> jobs_;
   std::deque<RequestId> waiting_; ///< Not yet dealt to a replica.

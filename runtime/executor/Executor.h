@@ -66,6 +66,8 @@ struct LoadOptions {
   /// merged into the weights. Training LoRA factors leaves it to the caller.
   std::filesystem::path adapter;
   std::vector<NamedAdapter> namedAdapters; ///< For serving. They take the slots from 1 on.
+  /// The device of another model of the same target, with which this one takes turns.
+  const Device *sibling = nullptr;
 };
 
 Result<std::unique_ptr<Executor>> loadExecutor(const std::filesystem::path &artifactPath,

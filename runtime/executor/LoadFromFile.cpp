@@ -21,8 +21,9 @@ Result<std::unique_ptr<Executor>> loadExecutor(const std::filesystem::path &arti
   LLMC_ASSIGN(Artifact artifact, readArtifact(artifactPath));
   LLMC_ASSIGN(const Ranks ranks, Ranks::join(artifact.mesh).within(artifactPath.string()));
   LLMC_TRY(checkAllRanksHave(artifact, ranks).within(artifactPath.string()));
-  auto device = artifact.target == Target::Cuda ? openCudaDevice(ranks)
-                                                : openCpuDevice(options.threads, ranks);
+  auto device = artifact.target == Target::Cuda
+                    ? openCudaDevice(ranks)
+                    : openCpuDevice(options.threads, ranks, options.sibling);
   if (!device.ok())
     return device.status().within(artifactPath.string());
   return loadExecutor(std::move(artifact), *std::move(device), artifactPath, options);

@@ -6,6 +6,7 @@
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
+#include <deque>
 #include <thread>
 
 namespace {
@@ -175,71 +176,112 @@ Result<std::shared_ptr<const Grammar>> GrammarCompiler::compile(const Pattern &p
 }
 
 struct GrammarMatcher::State {
-  std::shared_ptr<const Grammar> grammar;
-  xgrammar::GrammarMatcher matcher;
-  std::vector<int32_t> ends;
-  std::vector<uint32_t> allowed;
-  bool isOver = false;
+  struct Place {
+    int32_t token = 0; ///< That led here.
+    std::vector<uint32_t> allowed;
+    bool isOver = false;
 
-  void allow(int32_t token, bool isAllowed) {
-    if (const size_t word = token / 32; word < allowed.size())
-      allowed[word] = (allowed[word] & ~(1U << token % 32)) | uint32_t{isAllowed} << token % 32;
+    bool allows(int32_t next) const {
+      const size_t word = next / 32;
+      return word < allowed.size() && (allowed[word] >> next % 32 & 1) != 0;
+    }
+    void allow(int32_t next, bool isAllowed) {
+      if (const size_t word = next / 32; word < allowed.size())
+        allowed[word] = (allowed[word] & ~(1U << next % 32)) | uint32_t{isAllowed} << next % 32;
+    }
+  };
+
+  std::shared_ptr<const Grammar> grammar;
+  xgrammar::GrammarMatcher matcher; ///< At the last place.
+  std::vector<int32_t> ends;
+  int64_t words = 0;
+  std::deque<Place> places; ///< The answer's end, and then one after each draft.
+
+  void addPlace(int32_t token) {
+    Place &place = places.emplace_back(Place{token, std::vector<uint32_t>(words)});
+    DLTensor mask{place.allowed.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words};
+    matcher.FillNextTokenBitmask(&mask);
+    for (const int32_t banned : grammar->bans)
+      place.allow(banned, false);
+    for (const int32_t end : ends)
+      place.allow(end, false);
+    place.isOver = matcher.IsCompleted() && std::ranges::none_of(place.allowed, std::identity());
+    for (const int32_t end : ends)
+      place.allow(end, matcher.IsCompleted());
   }
 
-  void findAllowed() {
-    int64_t words = std::ssize(allowed);
-    DLTensor mask{allowed.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words};
-    matcher.FillNextTokenBitmask(&mask);
-    for (const int32_t token : grammar->bans)
-      allow(token, false);
-    for (const int32_t token : ends)
-      allow(token, false);
-    isOver = matcher.IsCompleted() && std::ranges::none_of(allowed, std::identity());
-    for (const int32_t token : ends)
-      allow(token, matcher.IsCompleted());
+  void take(int32_t token) {
+    const bool isAccepted = matcher.AcceptToken(token);
+    assert(isAccepted);
+    addPlace(token);
   }
 };
 
 GrammarMatcher::GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::vector<int32_t> ends) {
   const xgrammar::CompiledGrammar compiled = grammar->compiled;
   const int words = xgrammar::GetBitmaskSize(compiled.GetTokenizerInfo().GetVocabSize());
-  state_ = std::make_shared<State>(State{std::move(grammar), xgrammar::GrammarMatcher(compiled),
-                                         std::move(ends), std::vector<uint32_t>(words)});
-  state_->findAllowed();
+  state_ = std::make_shared<State>(
+      State{std::move(grammar), xgrammar::GrammarMatcher(compiled), std::move(ends), words});
+  state_->addPlace(0);
 }
 
 GrammarMatcher::~GrammarMatcher() = default;
 
-void GrammarMatcher::advance(int32_t token) {
+void GrammarMatcher::start(std::function<void(State &)> work) {
   // A thread of its own costs microseconds, and no slow mask then queues before a quick one. It
   // owns the state too, so that a cancelled request need not wait for it.
-  std::packaged_task<void()> task([state = state_, token] {
-    try {
-      const bool isAccepted = state->matcher.AcceptToken(token);
-      assert(isAccepted);
-      state->findAllowed();
-    } catch (const std::exception &) {
-      // With nothing to pick, its request fails.
-      std::ranges::fill(state->allowed, 0);
-    }
-  });
+  std::packaged_task<void()> task(
+      [state = state_, earlier = std::move(ready_), work = std::move(work)]() mutable {
+        // The task lives as long as its future, so this keeps no chain of them.
+        if (const std::future<void> last = std::move(earlier); last.valid())
+          last.wait();
+        try {
+          if (state->places.size() > 1)
+            state->matcher.Rollback(static_cast<int>(state->places.size() - 1));
+          state->places.resize(1);
+          work(*state);
+        } catch (const std::exception &) {
+          // With nothing to pick, its request fails.
+          state->places = {{0, std::vector<uint32_t>(state->words)}};
+        }
+      });
   ready_ = task.get_future();
   std::thread(std::move(task)).detach();
+}
+
+void GrammarMatcher::lookAhead(std::vector<int32_t> drafts) {
+  start([drafts = std::move(drafts)](State &state) {
+    for (size_t at = 0; at < drafts.size() && state.places.back().allows(drafts[at]); ++at)
+      state.take(drafts[at]);
+  });
+}
+
+void GrammarMatcher::advance(int32_t token) {
+  if (allowedDrafts() > 0 && state_->places[1].token == token)
+    return state_->places.pop_front();
+  start([token](State &state) {
+    state.take(token);
+    state.places.pop_front();
+  });
 }
 
 bool GrammarMatcher::isReadyBy(std::chrono::steady_clock::time_point deadline) const {
   return !ready_.valid() || ready_.wait_until(deadline) == std::future_status::ready;
 }
 
-bool GrammarMatcher::isOver() const { return state_->isOver; }
+int64_t GrammarMatcher::allowedDrafts() const { return std::ssize(state_->places) - 1; }
 
-std::span<const uint32_t> GrammarMatcher::allowed() const { return state_->allowed; }
+bool GrammarMatcher::isOver(int64_t drafts) const { return state_->places[drafts].isOver; }
+
+std::span<const uint32_t> GrammarMatcher::allowed(int64_t drafts) const {
+  return state_->places[drafts].allowed;
+}
 
 bool GrammarMatcher::allowsAnyBut(std::span<const int32_t> bans) const {
-  std::vector<uint32_t> left = state_->allowed;
+  State::Place left = state_->places.front();
   for (const int32_t token : bans)
-    left[token / 32] &= ~(1U << token % 32);
-  return std::ranges::any_of(left, std::identity());
+    left.allow(token, false);
+  return std::ranges::any_of(left.allowed, std::identity());
 }
 
 } // namespace llmc

@@ -4,6 +4,7 @@
 #include "runtime/text/Tokenizer.h"
 
 #include <chrono>
+#include <functional>
 #include <future>
 
 namespace llmc {
@@ -53,19 +54,27 @@ public:
   GrammarMatcher(std::shared_ptr<const Grammar> grammar, std::vector<int32_t> ends);
   ~GrammarMatcher();
 
-  /// Takes an allowed token.
-  void advance(int32_t token);
+  /// Also finds what may follow each of the `drafts`, as far as they are allowed. It stays ready
+  /// while it advances over those.
+  void lookAhead(std::vector<int32_t> drafts);
   bool isReadyBy(std::chrono::steady_clock::time_point deadline) const;
 
   // These need it to be ready.
-  /// Whether the answer is whole, and nothing can follow.
-  bool isOver() const;
+  /// Takes an allowed token.
+  void advance(int32_t token);
+  int64_t allowedDrafts() const;
+  /// Whether the answer is whole after so many drafts, and nothing can follow.
+  bool isOver(int64_t drafts = 0) const;
   /// A bit for each token.
-  std::span<const uint32_t> allowed() const;
+  std::span<const uint32_t> allowed(int64_t drafts = 0) const;
   bool allowsAnyBut(std::span<const int32_t> bans) const;
 
 private:
   struct State;
+
+  /// Takes back the drafts, and then does `work`, on another thread.
+  void start(std::function<void(State &)> work);
+
   std::shared_ptr<State> state_;
   std::future<void> ready_;
 };

@@ -1,1 +1,1 @@
-llmc_library(llmc_model llmc_engine)
+llmc_library(llmc_model llmc_drafts)

@@ -1,5 +1,7 @@
 #include "runtime/model/Model.h"
 
+#include "runtime/drafts/DraftSources.h"
+#include "runtime/model/DraftModel.h"
 #include "runtime/text/Unicode.h"
 
 namespace llmc {
@@ -9,14 +11,30 @@ Model::Model(std::unique_ptr<Executor> executor)
       defaults_(readGenerationDefaults(executor_->checkpointFolder())) {}
 
 Result<std::unique_ptr<Model>> Model::load(const std::filesystem::path &artifact,
-                                           const LoadOptions &options,
-                                           const std::optional<TextOptions> &text) {
+                                           LoadOptions options,
+                                           const std::optional<TextOptions> &text,
+                                           const DraftOptions &drafts) {
   std::vector<std::string> names;
   for (const NamedAdapter &adapter : options.namedAdapters) {
     if (adapter.name.empty() || std::ranges::count(names, adapter.name) > 0)
       return fail("each adapter needs a name of its own, and {} has {}", adapter.folder.string(),
                   excerpt(adapter.name));
     names.push_back(adapter.name);
+  }
+  if (drafts.tokens < 0 || drafts.tokens > kMaxDrafts)
+    return fail("draft_tokens is {}; it must be from 0 to {}", drafts.tokens, kMaxDrafts);
+  if (drafts.tokens > 0 && drafts.source.empty())
+    return fail("draft_tokens is set, and speculate is not");
+  Speculation speculation{.draftTokens = drafts.tokens};
+  if (drafts.source == DraftOptions::kNgram) {
+    speculation.source = makeNgramSource();
+  } else if (!drafts.source.empty()) {
+    // It comes first, as the served model's cache takes the memory that is left.
+    LLMC_ASSIGN(auto draft, loadDraftModel(drafts.source, artifact, options));
+    if (draft) {
+      options.sibling = &draft->device();
+      LLMC_ASSIGN(speculation.source, makeModelSource(std::move(draft)));
+    }
   }
   LLMC_ASSIGN(auto executor, loadExecutor(artifact, options));
   std::unique_ptr<Model> model(new Model(std::move(executor)));
@@ -27,7 +45,8 @@ Result<std::unique_ptr<Model>> Model::load(const std::filesystem::path &artifact
       LLMC_TRY(model->addParser(adapter.folder, options, *text));
   }
   LLMC_ASSIGN(model->engine_,
-              Engine::create(*model->executor_, text ? model->parser().tokenizer() : nullptr));
+              Engine::create(*model->executor_, text ? model->parser().tokenizer() : nullptr,
+                             std::move(speculation)));
   return model;
 }
 

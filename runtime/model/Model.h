@@ -11,13 +11,21 @@ struct TextOptions {
   ChatOptions chat;
 };
 
+struct DraftOptions {
+  static constexpr std::string_view kNgram = "ngram";
+
+  std::string source; ///< kNgram, or a draft model's artifact. Empty for no speculation.
+  int64_t tokens = 0; ///< The drafts of a sequence in a step. 0 takes as many as pay.
+};
+
 /// Any thread may use it, and the requests of all are batched together.
 class Model {
 public:
   /// Without `text` it reads no tokenizer, and has no parser.
   static Result<std::unique_ptr<Model>> load(const std::filesystem::path &artifact,
-                                             const LoadOptions &options,
-                                             const std::optional<TextOptions> &text);
+                                             LoadOptions options,
+                                             const std::optional<TextOptions> &text,
+                                             const DraftOptions &drafts = {});
 
   const Artifact &artifact() const { return executor_->artifact(); }
   /// Only while no request is open may its device be used, or its commands be timed.

@@ -126,7 +126,7 @@ Status Calls::prepare(Call given, OpenCall &call) const {
     for (int64_t sample = 0; sample < given.samples; ++sample) {
       request.settings.sample = sample;
       requests.push_back(request);
-      LLMC_ASSIGN(call.policies.emplace_back(), makePolicy(request, artifact, nullptr));
+      LLMC_ASSIGN(call.policies.emplace_back(), model_.engine().policyFor(request));
     }
   }
   call.writer.emplace(given.reply, requests, given.samples);
@@ -205,8 +205,9 @@ void Calls::count(Sequence &sequence, const Event &event) {
   if (const int64_t tokens = std::ssize(event.output.tokens); tokens > 0) {
     if (sequence.newTokens == 0)
       metrics_.firstToken.add(sinceArrival);
-    else
-      metrics_.betweenTokens.add(sequence.sinceLastToken.seconds());
+    const double gap = sequence.sinceLastToken.seconds() / static_cast<double>(tokens);
+    for (int64_t token = 0; sequence.newTokens > 0 && token < tokens; ++token)
+      metrics_.betweenTokens.add(gap);
     sequence.sinceLastToken = {};
     sequence.newTokens += tokens;
     metrics_.generatedTokens += tokens;
@@ -218,6 +219,9 @@ void Calls::count(Sequence &sequence, const Event &event) {
     return;
   metrics_.promptTokens += (*event.end)->promptLength;
   metrics_.cachedTokens += (*event.end)->cachedTokens;
+  const DraftCounts drafts = (*event.end)->drafts.value_or(DraftCounts());
+  metrics_.drafts.drafted += drafts.drafted;
+  metrics_.drafts.accepted += drafts.accepted;
   metrics_.promptLengths.add((*event.end)->promptLength);
   metrics_.answerLengths.add(sequence.newTokens);
   metrics_.wholeRequest.add(sinceArrival);

@@ -52,6 +52,10 @@ std::string Metrics::text(const EngineLoad &load, int64_t open) const {
       single("prompt_tokens_cached_total", "Those of them that were not computed again.",
              cachedTokens) +
       single("generation_tokens_total", "New tokens.", generatedTokens) +
+      single("spec_decode_num_draft_tokens_total", "Drafts that ended requests have run.",
+             drafts.drafted) +
+      single("spec_decode_num_accepted_tokens_total", "Those of them that were accepted.",
+             drafts.accepted) +
       headOf("request_success_total", "counter", "Ended requests.");
   for (const auto &[reason, count] : endings)
     text += fmt::format("llmc_request_success_total{{finished_reason=\"{}\"}} {}\n", reason, count);

@@ -23,6 +23,7 @@ private:
 
 struct Metrics {
   int64_t promptTokens = 0, cachedTokens = 0, generatedTokens = 0;
+  DraftCounts drafts;
   std::map<std::string_view, int64_t> endings; ///< By their reason.
   Histogram firstToken{1e-3, 1e3}, betweenTokens{1e-3, 1e2}, wholeRequest{1e-2, 1e4};
   Histogram promptLengths{1, 1e6}, answerLengths{1, 1e6};

@@ -7,7 +7,8 @@
 namespace llmc {
 namespace {
 
-constexpr size_t kBefore = SequenceState::kBefore, kAfter = SequenceState::kAfter;
+constexpr size_t kBefore = SequenceState::kBefore, kAfter = SequenceState::kAfter,
+                 kCommitted = SequenceState::kCommitted;
 
 /// A scope's prefixes hang from a node of their own, which has no pages.
 std::array<int32_t, kPageSize> rootOf(PrefixScope scope) {
@@ -125,13 +126,19 @@ bool StateStore::canReserve(const SequenceState &state, int64_t end) const {
 }
 
 void StateStore::reserve(SequenceState &state, int64_t end, std::vector<PageCopy> &copies) {
-  assert(state.committed == state.length && end > state.length);
+  assert(end > state.length);
   state.pages.resize(groups());
   for (size_t group = 0; group < groups(); ++group) {
     PageList &pages = state.pages[group];
     PagePool &pool = pools_[group];
     if (isPerSequence(group)) {
-      pages.resize(2);
+      if (state.committed == state.length)
+        pages.resize(2);
+      else if (const int32_t before = std::exchange(pages[kBefore], pages[kAfter]);
+               pages.size() > kCommitted)
+        pool.drop(before);
+      else
+        pages.push_back(before);
       pages[kAfter] = pool.take();
       continue;
     }
@@ -143,7 +150,7 @@ void StateStore::reserve(SequenceState &state, int64_t end, std::vector<PageCopy
     while (std::ssize(pages) < pagesFor(end))
       pages.push_back(pool.take());
   }
-  state.length = end;
+  state.runBegin = std::exchange(state.length, end);
 }
 
 /// The last goes first, so that a prefix loses its end before its start.
@@ -159,10 +166,11 @@ void StateStore::truncate(SequenceState &state, int64_t length) {
   state.length = hasPerSequence_ ? state.committed : length;
   for (size_t group = 0; group < groups(); ++group) {
     PageList &pages = state.pages[group];
+    if (isPerSequence(group) && pages.size() > kCommitted)
+      std::swap(pages[kBefore], pages[kCommitted]);
     dropPages(group, pages, isPerSequence(group) ? int64_t{kAfter} : pagesFor(state.length),
               std::ssize(pages));
-    if (!isPerSequence(group))
-      pages.resize(pagesFor(state.length));
+    pages.resize(isPerSequence(group) ? 2 : pagesFor(state.length));
   }
 }
 
@@ -209,10 +217,13 @@ void StateStore::commit(SequenceState &state, std::span<const int32_t> tokens) {
     rememberPages(state, tokens);
   for (size_t group = 0; group < groups(); ++group) {
     PageList &pages = state.pages[group];
-    if (isPerSequence(group))
-      pools_[group].drop(std::exchange(pages[kBefore], std::exchange(pages[kAfter], 0)));
-    else
+    if (isPerSequence(group)) {
+      std::swap(pages[kBefore], pages[kAfter]);
+      dropPages(group, pages, kAfter, std::ssize(pages));
+      pages.resize(2);
+    } else {
       slideWindow(group, state);
+    }
   }
   state.committed = state.length;
 }

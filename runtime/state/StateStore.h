@@ -19,11 +19,12 @@ struct PrefixScope {
 
 /// What one sequence holds of a store. Only the store changes it. Empty, it holds nothing.
 struct SequenceState {
-  static constexpr size_t kBefore = 0, kAfter = 1;
+  static constexpr size_t kBefore = 0, kAfter = 1, kCommitted = 2;
 
   /// By state group. Paged and windowed: a page for each kPageSize positions, and 0 for one that
-  /// the window has left. Per sequence: the page of the state at `committed`, and then that at
-  /// `length` or 0 if the two are equal.
+  /// the window has left. Per sequence: the page of the state before the last run, and then that at
+  /// `length`, or 0 once that run is committed. If several runs are not, a third page has the state
+  /// at `committed`.
   std::vector<PageList> pages;
   int64_t length = 0;    ///< The positions that it has once the queued steps have run.
   int64_t committed = 0; ///< Those of them that cannot be taken back.
@@ -36,6 +37,7 @@ struct SequenceState {
   std::array<int64_t, 3> checkpoints{};
   /// Per-sequence state is also kept at the latest whole page, which is this one, for a next turn.
   PrefixTree::Node *latest = nullptr;
+  int64_t runBegin = 0; ///< Where the positions that were reserved last begin.
 };
 
 /// The lengths of one request's sequences, which share their prompt.
@@ -43,8 +45,8 @@ struct Footprint {
   int64_t promptLength = 0, length = 0, sequences = 1;
 };
 
-/// A step reserves positions. Before the next is planned they are committed, but for any that are
-/// truncated first. Committed whole pages become prefixes that any later sequence can match.
+/// A step reserves positions, which can be truncated until they are committed. Committed whole
+/// pages become prefixes that any later sequence can match.
 class StateStore {
 public:
   /// `stepTokens` is the most that one step brings.
@@ -71,11 +73,10 @@ public:
   /// Where a step that would take the sequence to `end` should stop, to leave a checkpoint.
   int64_t nextStop(const SequenceState &state, int64_t end) const;
   bool canReserve(const SequenceState &state, int64_t end) const;
-  /// Makes room up to `end` in a sequence that is all committed. `copies` must come before the
-  /// step.
+  /// Makes room for a run up to `end`. `copies` must come before its step.
   void reserve(SequenceState &state, int64_t end, std::vector<PageCopy> &copies);
   /// Takes back the reserved positions from `length` on. State that is per sequence cannot be cut,
-  /// so with any of that all of them go, to be computed again.
+  /// so with any of that all that are not committed go, to be computed again.
   void truncate(SequenceState &state, int64_t length);
   /// The step that writes the reserved positions must be queued. They hold these `tokens`.
   void commit(SequenceState &state, std::span<const int32_t> tokens);

@@ -33,8 +33,9 @@ Pick StepResults::at(const ResultPlace &place, int64_t index, int64_t count) con
 }
 
 StepBuilder::StepBuilder(const Executor &executor, bool fitsPrefill)
-    : artifact_(executor.artifact()), layout_(executor), fitsPrefill_(fitsPrefill),
-      image_(layout_.bytes()), sentBans_(artifact_.maxBatch) {}
+    : artifact_(executor.artifact()), layout_(executor), sets_(artifact_),
+      fitsPrefill_(fitsPrefill), image_(layout_.bytes()), sentBans_(artifact_.maxBatch),
+      nextSpareSet_(sets_.firstSpare) {}
 
 int64_t StepBuilder::roomInDecode() const {
   return sizes_.tokens == sizes_.sequences && sizes_.sequences < artifact_.maxBatch &&
@@ -65,7 +66,7 @@ void StepBuilder::write(StepRole role, size_t group, int64_t first, int64_t coun
 
 ResultPlace StepBuilder::add(const StepRun &run) {
   using enum StepRole;
-  const int64_t begin = run.state.committed, count = run.state.length - begin;
+  const int64_t begin = run.state.runBegin, count = run.state.length - begin;
   const int64_t first = sizes_.tokens, known = std::ssize(run.tokens);
   assert(count > 0 && begin + count <= known + 1 && std::ssize(run.plan.picks) <= count);
   write(Tokens, 0, first, count, [&](int64_t at) {
@@ -82,17 +83,22 @@ ResultPlace StepBuilder::add(const StepRun &run) {
   for (size_t group = 0; group < run.state.pages.size(); ++group)
     writePages(run, group);
 
-  if (!run.seenTokens.empty())
-    std::ranges::copy(run.seenTokens, changeTokenSet(run.batchSlot).begin());
-  const int32_t bans = run.plan.bans.empty() && run.plan.allowed.empty() ? 0 : writeBans(run);
-  const int32_t biases = run.plan.biases.empty() ? 0 : writeBiases(run);
-  auto row = static_cast<int32_t>(first + count - std::ssize(run.plan.picks));
-  for (SamplingSettings settings : run.plan.picks) {
-    settings.batchSlot = row == first + count - 1 ? run.batchSlot : -1;
-    settings.bans = bans;
-    settings.biases = biases;
-    settings.biasCount = static_cast<int>(run.plan.biases.size());
-    picks_.push_back({row++, settings});
+  const auto &[picks, last, earlier] = run.plan;
+  auto row = static_cast<int32_t>(first + count - std::ssize(picks));
+  for (const SamplingSettings &settings : picks)
+    picks_.emplace_back(PendingPick{row++, settings}).settings.batchSlot = -1;
+  if (!picks.empty())
+    filterLastPick(run, picks_.back().settings);
+  for (size_t index = 0; index < earlier.size(); ++index) {
+    SamplingSettings &settings = picks_[sizes_.picks + index].settings;
+    filterEarlierPick(earlier[index], settings);
+    if (const std::span biases = earlier[index].biases; biases.data() == last.biases.data()) {
+      settings.biases = picks_.back().settings.biases;
+      settings.biasCount = picks_.back().settings.biasCount;
+    } else if (!biases.empty()) {
+      writeBiases(biases, takeSpareSets(sets_.rowsForBiases(std::ssize(biases))) * sets_.words,
+                  settings);
+    }
   }
 
   const ResultPlace place{sizes_.picks, first + count};
@@ -104,7 +110,7 @@ ResultPlace StepBuilder::add(const StepRun &run) {
 void StepBuilder::writePages(const StepRun &run, size_t group) {
   using enum StepRole;
   const PageList &pages = run.state.pages[group];
-  const int64_t begin = run.state.committed, count = run.state.length - begin;
+  const int64_t begin = run.state.runBegin, count = run.state.length - begin;
   if (artifact_.stateGroups[group].kind == StateKind::PerSequence) {
     write(PreviousPages, group, sizes_.tokens, count,
           [&](int64_t) { return pages[SequenceState::kBefore]; });
@@ -130,35 +136,61 @@ void StepBuilder::writePages(const StepRun &run, size_t group) {
 }
 
 std::span<uint32_t> StepBuilder::changeTokenSet(int64_t index) {
-  const int64_t words = ceilDiv(artifact_.vocabulary, 32), first = index * words;
+  const int64_t words = sets_.words, first = index * words;
   changedSeenTokens_.push_back(layout_.rangeOf(StepRole::SeenTokens, 0, first, first + words));
   return {array<uint32_t>(StepRole::SeenTokens) + first, static_cast<size_t>(words)};
 }
 
-int32_t StepBuilder::writeBans(const StepRun &run) {
-  const auto index = static_cast<int32_t>(artifact_.maxBatch + run.batchSlot);
-  const auto &[picks, bans, allowed, biases] = run.plan;
-  std::vector<int32_t> &sent = sentBans_[run.batchSlot];
-  if (allowed.empty() && sent == bans)
-    return index;
-  sent = allowed.empty() ? bans : std::vector<int32_t>();
-  const std::span banned = changeTokenSet(index);
-  std::ranges::fill(banned, 0);
-  std::ranges::transform(allowed, banned.begin(), std::bit_not());
-  for (const int32_t token : bans)
-    banned[token / 32] |= 1U << (token % 32);
-  return index;
+int32_t StepBuilder::takeSpareSets(int64_t count) {
+  assert(count <= spareTokenSets());
+  return static_cast<int32_t>(std::exchange(nextSpareSet_, nextSpareSet_ + count));
 }
 
-int32_t StepBuilder::writeBiases(const StepRun &run) {
-  assert(std::ssize(run.plan.biases) <= artifact_.biasesPerBatchSlot());
-  const int64_t first = 2 * (artifact_.maxBatch * ceilDiv(artifact_.vocabulary, 32) +
-                             run.batchSlot * artifact_.biasesPerBatchSlot());
-  std::memcpy(array(StepRole::SeenTokens) + first, run.plan.biases.data(),
-              run.plan.biases.size_bytes());
+void StepBuilder::writeBans(const PickFilter &filter, int64_t set) {
+  const std::span banned = changeTokenSet(set);
+  std::ranges::fill(banned, 0);
+  std::ranges::transform(filter.allowed, banned.begin(), std::bit_not());
+  for (const int32_t token : filter.bans)
+    banned[token / 32] |= 1U << (token % 32);
+}
+
+void StepBuilder::writeBiases(std::span<const TokenBias> biases, int64_t word,
+                              SamplingSettings &settings) {
+  std::memcpy(array(StepRole::SeenTokens) + word, biases.data(), biases.size_bytes());
   changedSeenTokens_.push_back(
-      layout_.rangeOf(StepRole::SeenTokens, 0, first, first + 2 * std::ssize(run.plan.biases)));
-  return static_cast<int32_t>(first);
+      layout_.rangeOf(StepRole::SeenTokens, 0, word, word + 2 * std::ssize(biases)));
+  settings.biases = static_cast<int>(word);
+  settings.biasCount = static_cast<int>(biases.size());
+}
+
+void StepBuilder::filterLastPick(const StepRun &run, SamplingSettings &settings) {
+  const auto &[bans, allowed, biases, seen] = run.plan.last;
+  settings.batchSlot = run.batchSlot;
+  if (!seen.empty())
+    std::ranges::copy(seen, changeTokenSet(run.batchSlot).begin());
+  if (!bans.empty() || !allowed.empty()) {
+    settings.bans = static_cast<int>(artifact_.maxBatch + run.batchSlot);
+    if (std::vector<int32_t> &sent = sentBans_[run.batchSlot]; !allowed.empty() || sent != bans) {
+      sent = allowed.empty() ? bans : std::vector<int32_t>();
+      writeBans(run.plan.last, settings.bans);
+    }
+  }
+  assert(std::ssize(biases) <= artifact_.biasesPerBatchSlot());
+  if (!biases.empty())
+    writeBiases(biases,
+                sets_.end * sets_.words + 2 * artifact_.biasesPerBatchSlot() * run.batchSlot,
+                settings);
+}
+
+void StepBuilder::filterEarlierPick(const PickFilter &filter, SamplingSettings &settings) {
+  if (!filter.seen.empty()) {
+    settings.batchSlot = takeSpareSets(1);
+    std::ranges::copy(filter.seen, changeTokenSet(settings.batchSlot).begin());
+  }
+  if (!filter.bans.empty() || !filter.allowed.empty()) {
+    settings.bans = takeSpareSets(1);
+    writeBans(filter, settings.bans);
+  }
 }
 
 void StepBuilder::pad(const StepSizes &padded) {
@@ -227,6 +259,7 @@ void StepBuilder::finish(Phase phase, const StepSizes &padded, Message &message)
       appendToPatch(message, range, image_.data());
 
   sizes_ = {0, 0, 0, 0};
+  nextSpareSet_ = sets_.firstSpare;
   picks_.clear();
   pageCopies_.clear();
   changedInputs_.clear();

@@ -1,19 +1,30 @@
 // Packs one replica's sequences into steps, pads them to a bucket, and unpacks their results.
 #pragma once
 
+#include "runtime/artifact/TokenSets.h"
 #include "runtime/step/StepOrder.h"
 
 namespace llmc {
 
-/// How to pick after the last positions of a run.
-struct PickPlan {
-  /// One for each. Only a pick after the run's very last position sees and changes what the batch
-  /// slot keeps.
-  std::vector<SamplingSettings> picks;
-  // These hold for all of them.
+/// What changes the logits of one pick.
+struct PickFilter {
   std::vector<int32_t> bans;         ///< Tokens that may not be picked.
   std::span<const uint32_t> allowed; ///< Unless empty, a bit set of the only ones that may.
   std::span<const TokenBias> biases;
+  /// A bit set for the repetition penalty. If empty, a run's last pick has its batch slot's, and
+  /// any other has none.
+  std::span<const uint32_t> seen;
+};
+
+/// How to pick after the last positions of a run.
+struct PickPlan {
+  /// One for each. Only a pick after the run's very last position changes what the batch slot
+  /// keeps.
+  std::vector<SamplingSettings> picks;
+  PickFilter last;
+  /// One for each pick before the last, or none. They take spare token sets: one for bans, one for
+  /// what was seen, and those that biases fill unless they are the last pick's.
+  std::vector<PickFilter> earlier;
 };
 
 /// One sequence's share of a step.
@@ -22,10 +33,9 @@ struct StepRun {
   /// The whole sequence, as far as the host knows it. The position just past its end stands for the
   /// token that this batch slot picked last, which may still be on its way.
   std::span<const int32_t> tokens;
-  const SequenceState &state; ///< The run is its reserved positions.
+  const SequenceState &state; ///< The run is what it reserved last.
 
   const PickPlan &plan;
-  std::span<const uint32_t> seenTokens; ///< Unless empty, replaces the slot's row of SeenTokens.
   int32_t adapter = 0;
 };
 
@@ -65,6 +75,7 @@ public:
   /// The most tokens that one more run may bring. A step for Phase::Prefill may become a decode.
   int64_t room(Phase phase) const;
   int64_t roomForPicks() const;
+  int64_t spareTokenSets() const { return sets_.end - nextSpareSet_; }
   /// Whether the decode program can run it.
   bool decodes() const;
 
@@ -95,10 +106,13 @@ private:
   void writePages(const StepRun &run, size_t group);
   /// Row number `index` of SeenTokens, which the caller rewrites and the step then sends.
   std::span<uint32_t> changeTokenSet(int64_t index);
-  /// Returns the row of SeenTokens that holds them.
-  int32_t writeBans(const StepRun &run);
-  /// Returns the word of SeenTokens at which they start.
-  int32_t writeBiases(const StepRun &run);
+  /// Returns the first.
+  int32_t takeSpareSets(int64_t count);
+  void writeBans(const PickFilter &filter, int64_t set);
+  void writeBiases(std::span<const TokenBias> biases, int64_t word, SamplingSettings &settings);
+  /// Each writes a filter, and points `settings` at it.
+  void filterLastPick(const StepRun &run, SamplingSettings &settings);
+  void filterEarlierPick(const PickFilter &filter, SamplingSettings &settings);
   /// Also marks the per-step arrays as changed.
   void pad(const StepSizes &padded);
   /// Returns the outputs that they ask for.
@@ -106,6 +120,7 @@ private:
 
   const Artifact &artifact_;
   StepLayout layout_;
+  TokenSets sets_;
   bool fitsPrefill_;
   /// Its block tables are what the device's hold once the queue has run.
   std::vector<std::byte> image_;
@@ -114,6 +129,7 @@ private:
 
   // Of the step being built.
   StepSizes sizes_{0, 0, 0, 0};
+  int64_t nextSpareSet_;
   std::vector<PendingPick> picks_;
   std::vector<PageCopy> pageCopies_;
   std::vector<ByteRange> changedInputs_, changedSeenTokens_;

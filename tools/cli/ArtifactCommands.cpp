@@ -85,6 +85,15 @@ void addModelFlags(CLI::App &command, ModelOptions &model) {
            "Positions in the KV cache (default: from free memory)");
 }
 
+void addDraftFlags(CLI::App &command, DraftOptions &drafts) {
+  CLI::Option *source = addName(
+      command, "--speculate", drafts.source, "ngram|MODEL",
+      "Draft tokens from the request's own text, or with a smaller model; answers stay the same");
+  addInRange<int64_t>(command, "--draft-tokens", drafts.tokens, 1, kMaxDrafts,
+                      "The drafts of a sequence in each step (default: as many as pay)")
+      ->needs(source);
+}
+
 void addInputFlags(CLI::App &command, InputOptions &input) {
   CLI::Option *prompt = addRepeated(command, "--prompt", "A prompt; repeat it for several",
                                     [&input](const auto &texts) { input.prompts = texts; });
@@ -186,6 +195,7 @@ Options &servesWith(CLI::App &command, Status (*action)(const Options &), Status
 void addChat(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("chat", "Talk with a model in the terminal");
   ChatCommandOptions &options = servesWith(command, chat, outcome, sources);
+  addDraftFlags(command, options.model.drafts);
   command.add_option("--system", options.system, "A system message");
   addTemplateFlag(command, options.templateFile);
   addEndingFlags(command, options.settings);
@@ -197,6 +207,7 @@ void addChat(CLI::App &app, Status &outcome, const SourceSupport &sources) {
 void addServe(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("serve", "Answer over HTTP, with OpenAI's API");
   ServeOptions &options = servesWith(command, serve, outcome, sources);
+  addDraftFlags(command, options.model.drafts);
   addName(command, "--host", options.host, "ADDRESS",
           "Any but loopback needs a key (default: 127.0.0.1)");
   addInRange(command, "--port", options.port, 0, 65535, "0 takes any that is free (default: 8000)");
@@ -224,6 +235,7 @@ void addServe(CLI::App &app, Status &outcome, const SourceSupport &sources) {
 void addRun(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("run", "Generate text or tokens");
   RunOptions &options = servesWith(command, run, outcome, sources);
+  addDraftFlags(command, options.model.drafts);
   addInputFlags(command, options.input);
   addEndingFlags(command, options.settings);
   addSamplingFlags(command, options.settings);
@@ -300,6 +312,7 @@ void addTrain(CLI::App &app, Status &outcome) {
 void addBench(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("bench", "Measure speed and memory on this device");
   BenchOptions &options = servesWith(command, bench, outcome, sources);
+  addDraftFlags(command, options.model.drafts);
   addCount(command, "--batch", options.batch,
            "Requests run together (default: 1), or rows in a train step (default: --max-batch)");
   addCount(command, "--prompt-len", options.promptLength,

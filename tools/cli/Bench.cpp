@@ -60,7 +60,8 @@ public:
       countDecode(step, seconds);
     }
     ended_ += step.endedRequests;
-    progress_.update(tokens_ += step.tokens, allTokens_);
+    tokens_ += step.tokens - step.drafts.drafted + step.drafts.accepted;
+    progress_.update(std::min(tokens_, allTokens_), allTokens_);
   }
 
   const Status &failure() const { return failure_; }
@@ -68,11 +69,13 @@ public:
 private:
   void countDecode(const StepReport &step, double seconds) {
     DecodeTotals &decode = measured_.decode;
-    if (step.phase != Phase::Decode || step.sequences < decode.sequences)
+    if ((step.phase != Phase::Decode && !measured_.speculates) || step.sequences < decode.sequences)
       return;
     if (step.sequences > decode.sequences)
       decode = {step.sequences};
     ++decode.steps;
+    decode.drafts.drafted += step.drafts.drafted;
+    decode.drafts.accepted += step.drafts.accepted;
     decode.attendedPositions += step.attendedPositions;
     decode.seconds += seconds;
   }
@@ -183,6 +186,7 @@ Status bench(const BenchOptions &options) {
     source = benchedWeights(source, artifact);
   }
   measured.randomWeights = source.randomWeights;
+  measured.speculates = !source.drafts.source.empty();
 
   const Stopwatch loading;
   LLMC_ASSIGN(const auto loaded, loadModel(source));

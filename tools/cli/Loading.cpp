@@ -37,7 +37,8 @@ Result<std::unique_ptr<Executor>> loadFor(Use use, const ModelOptions &options) 
 Result<std::unique_ptr<Model>> loadModel(const ModelOptions &options,
                                          const std::optional<TextOptions> &text) {
   ProgressBar bar("loading", ProgressBar::Unit::Bytes);
-  return Model::load(options.artifact, loadOptionsOf(options, Use::Serving, bar), text);
+  return Model::load(options.artifact, loadOptionsOf(options, Use::Serving, bar), text,
+                     options.drafts);
 }
 
 Status followFirstRank(const ModelOptions &options) {

@@ -15,6 +15,7 @@ struct ModelOptions {
   bool randomWeights = false;
   int threads = 0;
   int64_t cacheTokens = 0;
+  DraftOptions drafts;
 };
 
 /// Shows progress and warnings on stderr.

@@ -54,6 +54,9 @@ std::string jsonFields(const Completion &answer, bool hasText, const ReplySyntax
     line += fmt::format(R"("logprobs": [{}], )", listLogprobs(answer.logprobs));
   if (!answer.alternatives.empty())
     line += fmt::format(R"("top_logprobs": [{}], )", listAlternatives(answer));
+  if (answer.drafts)
+    line += fmt::format(R"("drafted_tokens": {}, "accepted_tokens": {}, )", answer.drafts->drafted,
+                        answer.drafts->accepted);
   return line + fmt::format("\"finish_reason\": \"{}\", \"cached_tokens\": {}}}\n",
                             nameOf(answer.reason), answer.cachedTokens);
 }

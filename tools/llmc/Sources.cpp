@@ -18,7 +18,8 @@ namespace fs = std::filesystem;
 using Flags = std::vector<std::string>; ///< Each as "--name=value".
 
 /// A supervisor's ranks run its command line again, and must all get the artifact that it did.
-constexpr char kCompiledVariable[] = "LLMC_COMPILED_ARTIFACT";
+constexpr char kCompiledVariable[] = "LLMC_COMPILED_ARTIFACT",
+               kDraftVariable[] = "LLMC_COMPILED_DRAFT";
 
 const std::set<std::string> kNotForServing = {
     "--help",        "--output",        "--compile-to", "--reproducer",       "--buckets-from",
@@ -120,6 +121,18 @@ Result<std::string> findArtifact(const ModelOptions &model, Flags flags, bool se
   return mustCompile ? compile(model, flags) : model.artifact;
 }
 
+/// A source is compiled for the served model's device, in its own type.
+Result<std::string> findDraftArtifact(const ModelOptions &model) {
+  const std::string &name = model.drafts.source;
+  if (name.empty() || name == DraftOptions::kNgram || !isSource(name))
+    return name;
+  LLMC_ASSIGN(const Artifact served, readArtifact(model.artifact));
+  return compile({.artifact = name, .randomWeights = model.randomWeights},
+                 {served.target == Target::Cuda ? "--target=cuda" : "--target=cpu",
+                  "--arch=" + served.architecture})
+      .within("--speculate takes ngram or a draft model");
+}
+
 } // namespace
 
 std::function<Status(ModelOptions &)> acceptSources(CLI::App &command) {
@@ -152,6 +165,9 @@ std::function<Status(ModelOptions &)> acceptSources(CLI::App &command) {
     if (isSource(model.artifact))
       model.source = model.artifact;
     model.artifact = artifact;
+    const char *draft = compiled ? std::getenv(kDraftVariable) : nullptr;
+    LLMC_ASSIGN(model.drafts.source, draft ? std::string(draft) : findDraftArtifact(model));
+    setenv(kDraftVariable, model.drafts.source.c_str(), 1);
     return Status();
   };
 }

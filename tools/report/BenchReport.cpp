@@ -78,7 +78,12 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
           {"peak_flops_per_s", peakFlops},
           {"prefill_mfu", prefillFlopsRate / peakFlops},
           {"decode_batch", decodeBatch},
-          {"decode_tokens_per_s", stepRate * decodeBatch},
+          {"decode_tokens_per_s",
+           perSecond(decode.steps * decodeBatch + decode.drafts.accepted, decode.seconds)},
+          {"drafted_tokens",
+           measured.speculates ? BenchFigures(decode.drafts.drafted) : BenchFigures()},
+          {"accepted_tokens",
+           measured.speculates ? BenchFigures(decode.drafts.accepted) : BenchFigures()},
           {"decode_step_ms", 1000 / stepRate},
           {"decode_bandwidth", decodeBandwidth},
           {"read_bandwidth", readBandwidth},
@@ -109,6 +114,9 @@ std::string formatTable(const BenchFigures &figures) {
     table.add("decode", fmt::format("{:.1f} tokens/s, {:.3f} ms a step at batch {}",
                                     table.number("decode_tokens_per_s"),
                                     table.number("decode_step_ms"), table.count("decode_batch")));
+  if (!figures["drafted_tokens"].is_null())
+    table.add("drafts", fmt::format("{} of {} accepted", table.count("accepted_tokens"),
+                                    table.count("drafted_tokens")));
   if (!std::isnan(table.number("decode_bandwidth_share")))
     table.add("bandwidth",
               fmt::format("decode reads {:.1f} GB/s, {:.0f}% of the {:.1f} GB/s measured",

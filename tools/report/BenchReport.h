@@ -1,7 +1,7 @@
 // What a benchmark measured, and the figures that follow from it.
 #pragma once
 
-#include "runtime/decode/GenerationSettings.h"
+#include "runtime/decode/Request.h"
 #include "runtime/executor/Executor.h"
 #include "tools/report/Profile.h"
 
@@ -30,12 +30,13 @@ struct DecodeTotals {
   int64_t sequences = 0; ///< In each step.
   int64_t steps = 0, attendedPositions = 0;
   double seconds = 0;
+  DraftCounts drafts;
 };
 
 struct Measurements {
   ServingWorkload workload;
   GenerationSettings settings;
-  bool randomWeights = false;
+  bool randomWeights = false, speculates = false;
   PrefillTotals prefill;
   DecodeTotals decode;
   /// Over all steps: those that only decode, and the cached positions that all have attended to.

@@ -84,9 +84,11 @@ private:
 
 class CpuDevice final : public Device {
 public:
-  CpuDevice(std::unique_ptr<ThreadPool> pool, const Ranks &ranks) : pool_(std::move(pool)) {
+  CpuDevice(std::shared_ptr<ThreadPool> pool, const Ranks &ranks) : pool_(std::move(pool)) {
     ranks_ = ranks;
   }
+
+  const std::shared_ptr<ThreadPool> &pool() const { return pool_; }
 
   std::string name() const override {
     return fmt::format("{}, {} thread{}", processorName(), pool_->count(),
@@ -206,7 +208,7 @@ private:
     return resolved;
   }
 
-  std::unique_ptr<ThreadPool> pool_;
+  std::shared_ptr<ThreadPool> pool_;
   /// Earlier code stays loaded for the commands that were bound to it.
   std::vector<std::unique_ptr<SharedObject>> loaded_;
   const SharedObject *code_ = nullptr;
@@ -214,7 +216,10 @@ private:
 
 } // namespace
 
-Result<std::unique_ptr<Device>> openCpuDevice(int threads, const Ranks &ranks) {
+Result<std::unique_ptr<Device>> openCpuDevice(int threads, const Ranks &ranks,
+                                              const Device *sibling) {
+  if (sibling)
+    return std::make_unique<CpuDevice>(static_cast<const CpuDevice *>(sibling)->pool(), ranks);
   LLMC_ASSIGN(auto pool, ThreadPool::start(threads));
   return std::make_unique<CpuDevice>(std::move(pool), ranks);
 }

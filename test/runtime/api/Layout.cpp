@@ -21,6 +21,8 @@ FIELD(llmc_load_options, chat_template, 64, const char *);
 FIELD(llmc_load_options, adapter_names, 72, const char *const *);
 FIELD(llmc_load_options, adapter_folders, 80, const char *const *);
 FIELD(llmc_load_options, adapter_count, 88, size_t);
+FIELD(llmc_load_options, speculate, 96, const char *);
+FIELD(llmc_load_options, draft_tokens, 104, int64_t);
 
 FIELD(llmc_model_info, size, 0, size_t);
 FIELD(llmc_model_info, name, 8, const char *);

@@ -1,6 +1,7 @@
 #include "test/runtime/engine/FakeExecutor.h"
 
 #include "kernels/cpu/plan/CpuPlans.h"
+#include "runtime/artifact/TokenSets.h"
 #include "test/runtime/engine/ToyModel.h"
 
 #include <gtest/gtest.h>
@@ -48,7 +49,7 @@ Artifact describe(const FakeShape &shape, int64_t pageBytes) {
     artifact.programs.push_back(
         {phase, multiplesUpTo(shape.bucketSize, shape.chunkTokens),
          shape.chunkSequences ? multiplesUpTo(3, shape.chunkSequences) : batches, contexts});
-  artifact.programs.back().pickBuckets = multiplesUpTo(3, shape.maxBatch + 2);
+  artifact.programs.back().pickBuckets = multiplesUpTo(3, shape.maxBatch + shape.sparePicks);
   if (shape.joinsReplicas) {
     artifact.routines.push_back(planOnCpu(
         CollectiveProblem{CollectiveKind::AllGather, artifact.mesh.axesNamed(kBatchAxis)}));
@@ -189,7 +190,9 @@ void FakeExecutor::checkWhatRowsRead(size_t group, int64_t begin, int64_t end,
 void FakeExecutor::pick(int64_t index, int64_t row, uint64_t state) {
   const SamplingSettings &settings = array<SamplingSettings>(Settings)[index];
   const int32_t slot = settings.batchSlot;
-  ASSERT_TRUE(slot == -1 || slot == array(BatchSlots)[row]);
+  const TokenSets sets(artifact_);
+  ASSERT_TRUE(slot == -1 || slot == array(BatchSlots)[row] ||
+              (slot >= sets.firstSpare && slot < sets.end));
   const bool penalizes = slot >= 0 && settings.repetitionPenalty != 1;
   uint32_t *bits = array<uint32_t>(SeenTokens) + std::max(slot, 0) * kSeenWords;
   std::set<int32_t> seen;
@@ -200,7 +203,8 @@ void FakeExecutor::pick(int64_t index, int64_t row, uint64_t state) {
   std::vector<Candidate> ranked = toySample(logits, settings, seen);
 
   Candidate *candidates = array<Candidate>(Candidates) + index * kMaxCandidates;
-  const int32_t token = array(Picked)[index] = ranked.front().token;
+  const bool errs = errsOnceIn > 0 && state % errsOnceIn == 0;
+  const int32_t token = array(Picked)[index] = (ranked.front().token + errs) % kToyVocabulary;
   if (state == kToyNan)
     array(Picked)[index] = kNotFinite;
   if (settings.candidates > 0) {

@@ -19,6 +19,7 @@ struct FakeShape {
   bool defers = true, fixedSizes = true;
   std::vector<StateGroup> groups{kPaged}; ///< A window is of at least 2.
   Ranks ranks;
+  int64_t sparePicks = 2;     ///< That a prefill step has beyond maxBatch.
   bool joinsReplicas = false; ///< Its programs claim to have a collective on the batch axis.
 };
 
@@ -36,6 +37,7 @@ public:
   int64_t tokensRun = 0;
   std::vector<int64_t> highestPages; ///< That a step has written, by group.
   int32_t nanToken = -1;             ///< As on a GPU, it spoils the state of all of its run.
+  int64_t errsOnceIn = 0;            ///< Unless 0, about one in so many picks is another token.
   int64_t failingStep = -1;          ///< `run` fails once this many steps have been queued.
 
   const Artifact &artifact() const override { return artifact_; }

@@ -50,9 +50,9 @@ inline Request forScoring(Request request) {
   return request;
 }
 
-inline std::unique_ptr<Engine> engineOn(Executor &executor) {
+inline std::unique_ptr<Engine> engineOn(Executor &executor, Speculation speculation = {}) {
   static const ToyTokenizer kTokenizer;
-  return *Engine::create(executor, &kTokenizer);
+  return *Engine::create(executor, &kTokenizer, std::move(speculation));
 }
 
 inline Status generateOn(Executor &executor, Client &client) {

@@ -1,7 +1,7 @@
 // A request's answer depends on the request and its place alone: not on buckets, chunks,
-// neighbours, prefixes, eviction, threads, replicas, or when the device does its work.
+// neighbours, drafts, prefixes, eviction, threads, replicas, or when the device does its work.
+#include "runtime/drafts/DraftSources.h"
 #include "test/runtime/collectives/SixRanks.h"
-#include "test/runtime/engine/DraftingPolicy.h"
 #include "test/runtime/engine/Harness.h"
 
 #include <thread>
@@ -93,6 +93,21 @@ FakeShape randomShape(Dice &dice, int64_t tightCache) {
   return shape;
 }
 
+/// A draft model has a shape of its own, and makes mistakes.
+Speculation randomSpeculation(Dice &dice) {
+  const int64_t tokens = dice.oneOf({0, 1, 3, 15});
+  if (dice.oneIn(4))
+    return {makeNgramSource(), tokens};
+  FakeShape shape = randomShape(dice, kMaxLength);
+  shape.maxBatch = dice.oneOf<int64_t>({1, shape.maxBatch});
+  shape.chunkSequences = std::min(shape.chunkSequences, shape.maxBatch);
+  shape.maxLength = dice.oneOf<int64_t>({40, kMaxLength, kMaxLength});
+  auto model = std::make_unique<FakeExecutor>(shape);
+  model->errsOnceIn = dice.oneOf({2, 5, 20});
+  model->nanToken = dice.oneOf({-1, -1, 5});
+  return {*makeModelSource(std::move(model)), tokens};
+}
+
 class Property : public testing::TestWithParam<uint32_t> {};
 
 TEST_P(Property, AnswersAreThoseOfEachRequestAlone) {
@@ -154,7 +169,7 @@ TEST_P(Property, SubmitsAndCancelsFromAnyThreadsChangeNoAnswerAndLeakNoPage) {
     requests.emplace_back(randomRequest(dice));
   for (const size_t callers : {1, 1, 1, 3}) {
     FakeExecutor executor(randomShape(dice, tightestCache(requests)));
-    const auto engine = engineOn(executor);
+    const auto engine = engineOn(executor, dice.oneIn(3) ? randomSpeculation(dice) : Speculation());
     std::vector<std::jthread> threads;
     for (size_t share = requests.size() / callers; threads.size() < callers;)
       threads.emplace_back(callAtRandom, std::ref(*engine),
@@ -165,28 +180,22 @@ TEST_P(Property, SubmitsAndCancelsFromAnyThreadsChangeNoAnswerAndLeakNoPage) {
   }
 }
 
-TEST_P(Property, DraftsThatAreTakenBackLeaveNoTrace) {
+TEST_P(Property, DraftsChangeNoAnswerAndLeakNoPage) {
   Dice dice(GetParam());
-  FakeExecutor executor(randomShape(dice, kMaxLength));
-  const auto engine = engineOn(executor);
-  Caller caller(*engine);
-  std::map<RequestId, Completion> expected;
-  for (uint32_t place = 0; place < 12; ++place) {
-    Request request = toyRequest(dice.between(1, 50), 22, dice.between(1, 2));
-    request.settings.logprobs = true;
-    Completion answer = referenceAnswer(request, 0, kMaxLength);
-    if (dice.oneIn(3)) {
-      expected[caller.submit(request)] = answer;
-      continue;
-    }
-    answer.text.clear();
-    expected[caller.submit(std::make_unique<DraftingPolicy>(request, answer.tokens, place + 1))] =
-        answer;
+  std::vector<Result<Request>> requests;
+  for (int64_t count = dice.oneOf({3, 12}); count > 0; --count)
+    requests.emplace_back(randomRequest(dice));
+  for (int round = 0; round < 6; ++round) {
+    SCOPED_TRACE(round);
+    FakeShape shape = randomShape(dice, tightestCache(requests));
+    shape.sparePicks = dice.oneOf({2, 15, 40});
+    FakeExecutor executor(shape);
+    const auto engine = engineOn(executor, randomSpeculation(dice));
+    Recorder client(requests);
+    ASSERT_OK(answerInOrder(*engine, client));
+    expectReferenceAnswers(client);
+    EXPECT_EQ(engine->load().pagesInUse, 0);
   }
-  caller.waitForAll();
-  for (const auto &[id, answer] : expected)
-    expectSame(caller.answers[id], answer);
-  EXPECT_EQ(engine->load().pagesInUse, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Property, testing::Range(0U, 24U));
@@ -223,7 +232,8 @@ TEST_F(Replicas, AnswerAsOneRankDoes) {
     const FakeShape shape = shapeFor(dice, tightestCache(requests));
     FakeExecutor executor(shape);
     Recorder client(requests);
-    ASSERT_OK(generateOn(executor, client));
+    ASSERT_OK(answerInOrder(
+        *engineOn(executor, seed % 2 == 0 ? Speculation() : randomSpeculation(dice)), client));
     expectSameSteps(executor, shape);
     if (ranks.leads())
       expectReferenceAnswers(client);

@@ -210,7 +210,8 @@ TEST_F(Executing, StepArraysAreZeroAlignedAndInOrder) {
   EXPECT_EQ(artifact.stepArrayBytes(StepRole::Tokens), 32 * 4);
   EXPECT_EQ(artifact.stepArrayBytes(StepRole::Starts), 5 * 4);
   EXPECT_EQ(artifact.stepArrayBytes(StepRole::BlockTable), 4 * 3 * 4);
-  EXPECT_EQ(artifact.stepArrayBytes(StepRole::SeenTokens), 2 * 4 * (2 + 33) * 4);
+  EXPECT_EQ(artifact.stepArrayBytes(StepRole::SeenTokens),
+            (2 * 4 * (2 + 33) + 15 * (2 + 33) * 2) * 4);
   EXPECT_EQ(artifact.stepArrayBytes(StepRole::Candidates), 6 * kMaxCandidates * sizeof(Candidate));
 }
 

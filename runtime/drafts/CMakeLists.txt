@@ -1,0 +1,1 @@
+llmc_library(llmc_drafts llmc_engine)
