@@ -9,7 +9,7 @@ RoutinePlan ProblemPlanner::planTuned(const OpenProblem &problem, const Architec
   const std::string text = textOf(problem);
   const auto record = std::ranges::find_if(records_, [&](const TuningRecord &each) {
     return each.architecture == target.name && each.problem == text &&
-           each.kernels == kernelFingerprint(target.isCuda());
+           each.kernels == kernelFingerprint();
   });
   AnsweredPlan planned = planWith(*target.kernelLibrary(), problem,
                                   record == records_.end() ? Answers() : record->answers);
@@ -24,34 +24,25 @@ RoutinePlan ProblemPlanner::planTuned(const OpenProblem &problem, const Architec
     entry->maxRows = std::max(entry->maxRows, maxRows);
     entry->tuned |= planned.answered > 0;
   }
-  if (record != records_.end() && !target.isCuda())
-    for (const Choice &choice : planned.asked)
-      if (const auto answer = record->answers.find(keyOf(choice));
-          answer != record->answers.end() && choice.allows(answer->second))
-        planned.plan.routine.choices.push_back({choice.name, choice.lastRow, answer->second});
   return std::move(planned.plan);
 }
 
 RoutinePlan ProblemPlanner::plan(const KernelProblem &problem, std::span<const int64_t> buffers,
                                  const Architecture &target) {
+  if (!target.isCuda())
+    return {.routine = {.problem = writeProblem(problem),
+                        .problemOperands = {buffers.begin(), buffers.end()}}};
   const auto collectives = [&](const CollectiveProblem &collective) {
     return planCudaCollective(collective, target.computeCapability);
   };
   const auto planOne = [&]<typename Problem>(const Problem &each) {
     if constexpr (std::is_convertible_v<Problem, OpenProblem>)
       return planTuned(each, target);
-    if (!target.isCuda())
-      return RoutinePlan();
     return TargetLibraries{*target.kernelLibrary(), *target.trainingLibrary(), collectives}.plan(
         each);
   };
   RoutinePlan plan = std::visit(planOne, problem);
-  if (target.isCuda())
-    renumberOperands(plan.routine, buffers);
-  else
-    plan.routine = {.problem = writeProblem(problem),
-                    .problemOperands = {buffers.begin(), buffers.end()},
-                    .choices = std::move(plan.routine.choices)};
+  renumberOperands(plan.routine, buffers);
   return plan;
 }
 

@@ -39,15 +39,6 @@ struct NormArguments {
   double epsilon, gainOffset;
 };
 
-/// What `llmc tune` may choose. Zeros leave it to the kernel, which knows the instruction set.
-struct MatmulMethod {
-  enum Kind : int64_t { kEither, kStreamed, kPacked };
-  Kind kind = kEither;
-  int64_t fetchBytes = 0; ///< Streamed: how far ahead each stream of weights is fetched.
-  int64_t panelBytes = 0; ///< Packed: the most that a thread keeps in its second-level cache.
-};
-inline constexpr int64_t kMaxStreamedRows = 48;
-
 /// A Grouping, which has 0 columns unless the weight lies in strips.
 struct GroupingArguments {
   int64_t columns, subColumns, scaleType, offsets;
@@ -61,7 +52,6 @@ struct MatmulArguments {
   int64_t rows, columns, sizeK;
   int64_t weightType; ///< A DataType.
   GroupingArguments grouping;
-  MatmulMethod method;
   NormArguments norm;
   EpilogueArguments epilogue;
 };
@@ -90,7 +80,11 @@ struct QueryRun {
   int32_t firstQuery, queries;
 };
 inline constexpr int64_t kTileQueries = 64; ///< The most in a run of several tokens.
-inline constexpr int64_t kMaxPartials = 128;
+
+/// How many results of a query for a part of its context can wait to be merged.
+constexpr int64_t mostPartials(int64_t rows, int64_t group) {
+  return 128 * group * (rows < 4 ? rows : 4);
+}
 
 /// For a step of `rows`, where a KV head has `group` query heads.
 constexpr int64_t mostQueryRuns(int64_t rows, int64_t group) {
@@ -119,7 +113,7 @@ struct AttentionArguments {
   const int32_t *positions, *batchSlots, *starts, *blockTable;
   float *output;
   QueryRun *runs;  ///< Scratch: [mostQueryRuns(rows, group)].
-  float *partials; ///< Scratch: [kMaxPartials, group, headDim + 2].
+  float *partials; ///< Scratch: [mostPartials(rows, group), headDim + 2].
   int64_t rows, sequences, pagesPerBatchSlot, heads, kvHeads, headDim;
   int64_t cacheType; ///< A DataType.
   int64_t window;

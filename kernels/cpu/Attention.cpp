@@ -3,13 +3,14 @@
 #include "kernels/cpu/Kernels.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace llmc::cpu {
 namespace {
 
-/// A sequence with fewer queries for each KV head would leave most of a tile's lanes empty.
-constexpr int64_t kLeastTileQueries = 16;
-constexpr int64_t kLeastSplitKeys = 32;
+/// Fewer queries would leave too many of a tile's lanes empty.
+constexpr int64_t kLeastTileQueries = 40;
+static_assert(kLeastTileQueries <= kMaxStreamedQueries);
 
 void clearRows(const AttentionArguments &attention, int64_t begin, int64_t end) {
   const int64_t rowFloats = attention.heads * attention.headDim;
@@ -21,11 +22,17 @@ std::span<const QueryRun> listRuns(const AttentionArguments &attention) {
   const auto group = static_cast<int32_t>(attention.heads / attention.kvHeads);
   QueryRun *next = attention.runs;
   if (attention.picked) {
-    for (int32_t row = 0; row < attention.rows; ++row)
-      if (attention.batchSlots[attention.starts[row]] < 0)
+    for (int32_t row = 0; row < attention.rows; ++row) {
+      const int32_t token = attention.starts[row];
+      const int32_t *slot = attention.batchSlots + token;
+      const bool follows = row > 0 && attention.starts[row - 1] + 1 == token && slot[-1] == *slot;
+      if (*slot < 0)
         clearRows(attention, row, row + 1);
+      else if (follows && next[-1].queries + group <= kTileQueries)
+        next[-1].queries += group;
       else
         *next++ = {row, 0, group};
+    }
     return {attention.runs, next};
   }
   for (int64_t sequence = 0; sequence < attention.sequences; ++sequence) {
@@ -35,7 +42,7 @@ std::span<const QueryRun> listRuns(const AttentionArguments &attention) {
       clearRows(attention, first, first + tokens);
       continue;
     }
-    const int32_t step = tokens > 1 && queries >= kLeastTileQueries ? kTileQueries : group;
+    const int32_t step = tokens > 1 ? kTileQueries : group;
     for (int32_t query = roundUp(queries, step) - step; query >= 0; query -= step)
       *next++ = {first, query, std::min(step, queries - query)};
   }
@@ -43,32 +50,58 @@ std::span<const QueryRun> listRuns(const AttentionArguments &attention) {
   return {attention.runs, next};
 }
 
-bool isOneToken(const AttentionTask &task) {
-  return task.run.queries == task.group() && task.run.firstQuery % task.group() == 0;
-}
+/// How the work of each run is cut into tasks.
+struct Cuts {
+  int64_t queries;    ///< The most in a run.
+  int64_t joined = 1; ///< KV heads in a task.
+  int64_t splits = 1; ///< Parts of the context.
+};
 
-/// Into how many parts to cut each context, so that a small batch still keeps the threads even.
-int64_t countSplits(const AttentionArguments &attention, std::span<const QueryRun> runs,
-                    int threads) {
-  constexpr int64_t kTasksPerThread = 3;
-  const int64_t tasks = std::ssize(runs) * attention.kvHeads;
-  const int64_t wanted = std::min(ceilDiv(kTasksPerThread * threads, tasks), kMaxPartials / tasks);
-  if (threads == 1 || wanted <= 1)
-    return 1;
+Cuts chooseCuts(const AttentionArguments &attention, std::span<const QueryRun> runs,
+                int64_t threads) {
+  constexpr int64_t kTasksPerThread = 3, kLeastKeys = 32, kAmpleKeys = 256;
+  constexpr int64_t kMostJoinedBytes = int64_t{16} * 1024;
+  Cuts cuts{std::ranges::max(runs, {}, &QueryRun::queries).queries};
   int64_t longest = 0;
   for (const QueryRun &run : runs) {
-    const AttentionTask task{attention, run, 0};
-    if (!isOneToken(task))
-      return 1;
-    longest = std::max(longest, task.endKeyOf(0) - task.firstKeyOf(0));
+    const KeyRange keys = AttentionTask{attention, run, 0}.visibleKeys();
+    longest = std::max(longest, keys.end - keys.begin);
   }
-  return std::clamp<int64_t>(longest / kLeastSplitKeys, 1, wanted);
+  const int64_t heads = std::ssize(runs) * attention.kvHeads;
+  const int64_t room = mostPartials(attention.rows, attention.heads / attention.kvHeads);
+  const int64_t mostSplits = std::max<int64_t>(
+      std::min(longest / (kLeastKeys + cuts.queries), room / (heads * cuts.queries)), 1);
+
+  // A page's heads lie side by side, and a core reads them a third faster together than in turn.
+  const int64_t pageBytes = AttentionTask{attention, runs[0], 0}.pageBytes();
+  for (int64_t joined = 2; joined * cuts.queries < kLeastTileQueries; ++joined)
+    if (attention.kvHeads % joined == 0 && joined * pageBytes <= kMostJoinedBytes &&
+        heads / joined * mostSplits >= threads)
+      cuts.joined = joined;
+
+  // A short context is cut only as far as gives each thread the same number of tasks.
+  const int64_t tasks = heads / cuts.joined, even = threads / std::gcd(threads, tasks);
+  if (threads > 1 && tasks < kTasksPerThread * threads) {
+    const int64_t ample = std::min(ceilDiv(kTasksPerThread * threads, tasks), longest / kAmpleKeys);
+    const int64_t least = std::min(even, ceilDiv(kTasksPerThread * threads, tasks));
+    cuts.splits = std::min(std::max(ample / least * least, least), mostSplits);
+  }
+  return cuts;
 }
 
-/// `partials` is [splits, group, headDim + 2].
-void mergeSplits(const AttentionTask &task, const float *partials, int64_t splits) {
-  const int64_t headDim = task.arguments.headDim, splitStride = task.group() * (headDim + 2);
-  for (int64_t query = 0; query < task.group(); ++query, partials += headDim + 2) {
+/// The cuts fall between pages.
+KeyRange splitOf(const KeyRange &keys, int64_t split, int64_t splits) {
+  const auto cut = [&](int64_t part) {
+    const int64_t key = keys.begin + (keys.end - keys.begin) * part / splits;
+    return part == splits ? key : std::max(key / kPageSize * kPageSize, keys.begin);
+  };
+  return {cut(split), cut(split + 1)};
+}
+
+void mergeSplits(const AttentionTask &task, const float *partials, int64_t splits,
+                 int64_t splitStride) {
+  const int64_t headDim = task.arguments.headDim;
+  for (int64_t query = 0; query < task.run.queries; ++query, partials += headDim + 2) {
     const float *sinks = task.arguments.scores.sinks;
     const float sink = sinks ? sinks[task.headOf(query)] : -INFINITY;
     float top = sink;
@@ -97,31 +130,38 @@ void runAttention(const uint64_t *arguments, Workers &workers) {
   const std::span<const QueryRun> runs = listRuns(attention);
   if (runs.empty())
     return;
-  const int64_t splits = countSplits(attention, runs, workers.count());
-  const int64_t partialFloats = attention.heads / attention.kvHeads * (attention.headDim + 2);
-  const int64_t kvHeads = attention.kvHeads;
+  const Cuts cuts = chooseCuts(attention, runs, workers.count());
+  const int64_t splits = cuts.splits, kvHeads = attention.kvHeads, parts = kvHeads / cuts.joined;
+  const int64_t queryFloats = attention.headDim + 2;
+  const int64_t splitFloats = kvHeads * cuts.queries * queryFloats;
   const auto partialsOf = [&](int64_t run, int64_t kvHead) {
-    return attention.partials + (run * kvHeads + kvHead) * splits * partialFloats;
+    return attention.partials + run * splits * splitFloats +
+           kvHead * runs[run].queries * queryFloats;
   };
 
-  // A page's heads lie side by side, so reading one has the hardware fetch part of the next.
-  workers.share(std::ssize(runs) * splits * kvHeads, [&](Tasks &tasks) {
+  workers.share(std::ssize(runs) * splits * parts, [&](Tasks &tasks) {
     while (const auto index = tasks.next()) {
-      const int64_t run = *index / kvHeads / splits, split = *index / kvHeads % splits;
-      const AttentionTask task{attention, runs[run], *index % kvHeads};
-      if (!isOneToken(task)) {
-        attendTile(task, tasks.workspace());
-        continue;
-      }
-      const int64_t first = task.firstKeyOf(0), keys = task.endKeyOf(0) - first;
-      attendToken(task, first + keys * split / splits, first + keys * (split + 1) / splits,
-                  splits > 1 ? partialsOf(run, task.kvHead) + split * partialFloats : nullptr,
-                  tasks.workspace());
+      const int64_t run = *index / parts / splits, split = *index / parts % splits;
+      const AttentionTask task{attention, runs[run], *index % parts * cuts.joined};
+      KeyRange keys = splitOf(task.visibleKeys(), split, splits);
+      if (splits > 1)
+        keys.partials = partialsOf(run, task.kvHead) + split * splitFloats;
+      if (task.run.queries >= kLeastTileQueries && task.run.queries <= kTileQueries)
+        attendTile(task, keys, tasks.workspace());
+      else
+        attendStreamed(task, cuts.joined, keys, tasks.workspace());
     }
   });
-  for (int64_t run = 0; splits > 1 && run < std::ssize(runs); ++run)
-    for (int64_t kvHead = 0; kvHead < kvHeads; ++kvHead)
-      mergeSplits({attention, runs[run], kvHead}, partialsOf(run, kvHead), splits);
+  if (splits == 1)
+    return;
+  constexpr int64_t kLeastMergedFloats = 8192;
+  workers.split(std::ssize(runs) * kvHeads,
+                ceilDiv(kLeastMergedFloats, splits * cuts.queries * queryFloats),
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t index = begin; index < end; ++index)
+                    mergeSplits({attention, runs[index / kvHeads], index % kvHeads},
+                                partialsOf(index / kvHeads, index % kvHeads), splits, splitFloats);
+                });
 }
 
 } // namespace llmc::cpu

@@ -8,6 +8,14 @@
 
 namespace llmc::cpu {
 
+/// The keys that a task takes.
+struct KeyRange {
+  int64_t begin, end;
+  /// If the others go to other tasks: [queries, headDim + 2] for each query's unnormalised output,
+  /// its top score and its sum of exp(score - top). Sinks do not count there.
+  float *partials = nullptr;
+};
+
 struct AttentionTask {
   const AttentionArguments &arguments;
   QueryRun run;
@@ -35,6 +43,8 @@ struct AttentionTask {
     return arguments.positions[tokenOf(rowOf(query))] + int64_t{1};
   }
 
+  KeyRange visibleKeys() const { return {firstKeyOf(0), endKeyOf(run.queries - 1)}; }
+
   /// Into arguments.keys and arguments.values, which without a block table are [rows, kvHeads,
   /// headDim].
   int64_t cacheOffset(int64_t position) const {
@@ -49,12 +59,10 @@ struct AttentionTask {
     return pages[position / kPageSize] * arguments.kvHeads + kvHead;
   }
 
-  // In a cache of codes: the bytes of that head, and where they start.
-  int64_t codedPageBytes() const {
-    return kPageSize * cachedHeadBytes(DataType::I8, arguments.headDim);
-  }
-  const int8_t *codesOf(const void *cache, int64_t position) const {
-    return static_cast<const int8_t *>(cache) + pageHeadOf(position) * codedPageBytes();
+  // The bytes of that head, and where they start.
+  int64_t pageBytes() const { return kPageSize * cachedHeadBytes(cacheType(), arguments.headDim); }
+  const int8_t *pageOf(const void *cache, int64_t position) const {
+    return static_cast<const int8_t *>(cache) + pageHeadOf(position) * pageBytes();
   }
 };
 
@@ -63,13 +71,14 @@ struct AttentionTask {
 void widenCodes(const AttentionTask &task, const void *cache, int64_t first, int64_t count,
                 float *to, int64_t stride);
 
-/// One token's queries, against the keys from `begin` up to `end`. With `partials` it leaves, for
-/// each query, the unnormalised output, the top score and the sum of exp(score - top). Sinks
-/// count only without `partials`.
-void attendToken(const AttentionTask &task, int64_t begin, int64_t end, float *partials,
-                 float *workspace);
+inline constexpr int64_t kMaxStreamedQueries = 128;
 
-/// Up to kTileQueries queries of consecutive tokens, against all that they see.
-void attendTile(const AttentionTask &task, float *workspace);
+/// For few queries, or those of one token. Needs a block table. It also takes the KV heads after
+/// the task's, `kvHeads` in all, whose partials follow. Several have kMaxStreamedQueries at most.
+void attendStreamed(const AttentionTask &task, int64_t kvHeads, const KeyRange &range,
+                    float *workspace);
+
+/// For up to kTileQueries queries.
+void attendTile(const AttentionTask &task, const KeyRange &range, float *workspace);
 
 } // namespace llmc::cpu

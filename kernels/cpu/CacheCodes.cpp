@@ -26,7 +26,7 @@ void widenCodes(const AttentionTask &task, const void *cache, int64_t first, int
   const int64_t headDim = task.arguments.headDim;
   const bool integers = task.cacheType() == DataType::I8;
   for (int64_t position = first; position < first + count;) {
-    const int8_t *page = task.codesOf(cache, position);
+    const int8_t *page = task.pageOf(cache, position);
     const auto *scales = reinterpret_cast<const hwy::bfloat16_t *>(page + kPageSize * headDim);
     for (int64_t slot = position % kPageSize; slot < kPageSize && position < first + count;
          ++slot, ++position, to += stride) {

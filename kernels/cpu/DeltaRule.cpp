@@ -1,5 +1,5 @@
-// The gated delta rule. A task is one head of one sequence: a single token streams the state
-// through once, and more go by the chunks of kernels/shared.
+// The gated delta rule. A task is one head of one sequence: a few tokens meet its state one after
+// another, and more go by the chunks of kernels/shared.
 #include "kernels/cpu/Kernels.h"
 #include "kernels/cpu/Subnormals.h"
 #include "kernels/cpu/TrainingArguments.h"
@@ -138,6 +138,76 @@ void takeToken(const delta::Inputs &token, int keyDim, int valueDim, Matrix befo
   }
 }
 
+/// Up to this many tokens, chunks cost more to set up than their matmuls save.
+constexpr int kMostTokensInTurn = 24;
+
+/// The same for several tokens. A span of the state's columns stays in the first-level cache while
+/// all the tokens meet it, and the pass that renews it for one token also reads it for the next.
+HWY_NOINLINE void takeInTurn(const delta::Inputs &inputs, int tokens, int keyDim, int valueDim,
+                             Matrix before, Matrix after, Matrix output, float *span) {
+  float decays[kMostTokensInTurn], overlaps[kMostTokensInTurn];
+  for (int token = 0; token < tokens; ++token) {
+    decays[token] = std::exp(inputs.logDecay(token));
+    overlaps[token] = Thread::dot(&inputs.key(token), &inputs.query(token), keyDim);
+  }
+  // As a rule, this thread's next task is the next head.
+  constexpr int64_t kLines = ceilDiv(kSpan, kLineFloats);
+  const int64_t stateBytes = keyDim * before.rowStep * sizeof(float);
+  const int64_t step = ceilDiv(kSpan * sizeof(float), tokens * kLines);
+  Prefetcher nextBefore(before.data, stateBytes, step), nextAfter(after.data, stateBytes, step);
+  for (int column = 0; column < valueDim; column += kSpan) {
+    const int count = std::min<int>(kSpan, valueDim - column);
+    const auto read = [&](const float *from, int half) {
+      return half * kLanes < count ? loadUpTo(from + half * kLanes, count - half * kLanes)
+                                   : splat(0);
+    };
+    const auto write = [&](Floats values, float *to, int half) {
+      if (half * kLanes < count)
+        storeUpTo(values, to + half * kLanes, count - half * kLanes);
+    };
+    for (int row = 0; row < keyDim; ++row)
+      for (int half = 0; half < 2; ++half)
+        store(read(&before(row, column), half), span + row * kSpan + half * kLanes);
+
+    Floats decay = splat(1), changes[2] = {splat(0), splat(0)};
+    const float *lastKey = inputs.key.data;
+    const auto renewed = [&](int row, int half) {
+      return hn::MulAdd(splat(lastKey[row]), changes[half],
+                        hn::Mul(decay, load(span + row * kSpan + half * kLanes)));
+    };
+    for (int token = 0; token < tokens; ++token) {
+      const float *key = &inputs.key(token), *query = &inputs.query(token);
+      Floats recalled[2] = {splat(0), splat(0)}, found[2] = {splat(0), splat(0)};
+      for (int row = 0; row < keyDim; ++row) {
+        nextBefore.fetch(kLines);
+        nextAfter.fetch(kLines);
+        const Floats state[2] = {renewed(row, 0), renewed(row, 1)};
+        const Floats ofKey = splat(key[row]), ofQuery = splat(query[row]);
+        for (int half = 0; half < 2; ++half) {
+          store(state[half], span + row * kSpan + half * kLanes);
+          recalled[half] = hn::MulAdd(ofKey, state[half], recalled[half]);
+          found[half] = hn::MulAdd(ofQuery, state[half], found[half]);
+        }
+      }
+      lastKey = key;
+      decay = splat(decays[token]);
+      HWY_UNROLL(2)
+      for (int half = 0; half < 2; ++half) {
+        const Floats value = read(&inputs.value(token, column), half);
+        changes[half] =
+            hn::Mul(splat(inputs.beta(token)), hn::NegMulAdd(decay, recalled[half], value));
+        write(hn::MulAdd(splat(overlaps[token]), changes[half], hn::Mul(decay, found[half])),
+              &output(token, column), half);
+      }
+    }
+    for (int row = 0; row < keyDim; ++row) {
+      HWY_UNROLL(2)
+      for (int half = 0; half < 2; ++half)
+        write(renewed(row, half), &after(row, column), half);
+    }
+  }
+}
+
 } // namespace
 
 void runHead(const DeltaRuleArguments &rule, int64_t sequence, int64_t head, float *workspace) {
@@ -153,6 +223,9 @@ void runHead(const DeltaRuleArguments &rule, int64_t sequence, int64_t head, flo
   if (tokens == 1 && rule.state)
     return takeToken(inputs, keyDim, valueDim, stateOn(rule.previousPages, first, 0),
                      stateOn(rule.nextPages, sequence, 0), output.data, workspace);
+  if (tokens <= kMostTokensInTurn && rule.state)
+    return takeInTurn(inputs, tokens, keyDim, valueDim, stateOn(rule.previousPages, first, 0),
+                      stateOn(rule.nextPages, sequence, 0), output, workspace);
   Thread thread(workspace);
   delta::Forward forward(thread, thread.spare(), keyDim);
   for (int column = 0; column < valueDim; column += kDeltaTiling.strip)

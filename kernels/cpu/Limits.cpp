@@ -65,10 +65,19 @@ double tasksPerSecond(Workers &workers, int64_t taskCount, const Body &body) {
   const auto start = std::chrono::steady_clock::now();
   workers.share(taskCount, [&](Tasks &tasks) {
     while (const auto task = tasks.next())
-      *tasks.workspace() = body(*task);
+      *tasks.workspace() = body(*task, tasks.workspace());
   });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return static_cast<double>(taskCount) / elapsed.count();
+}
+
+/// The best of many short rounds.
+template <typename Body>
+double bestTasksPerSecond(Workers &workers, const Body &body) {
+  double best = 0;
+  for (int round = 0; round < 50; ++round)
+    best = std::max(best, tasksPerSecond(workers, int64_t{32} * workers.count(), body));
+  return best;
 }
 
 } // namespace
@@ -78,33 +87,49 @@ double measureReadRate(std::span<const std::byte> memory, Workers &workers) {
   // Short slices are seldom interrupted, and their upper quartile is not one lucky run.
   constexpr int kSlices = 8, kSamples = 2 * kSlices;
   const int64_t sliceBlocks = std::ssize(memory) / kBlockBytes / kSlices;
-  double best = 0;
   // Processors differ in the pattern that they read fastest. The matmuls' own is among these.
   constexpr std::pair<int64_t, int64_t> kPatterns[] = {{1, 0},   {1, 4096}, {4, 0},
                                                        {4, 768}, {8, 512},  {8, 4096}};
-  for (const auto &[streams, prefetchBytes] : kPatterns) {
-    double rates[kSamples];
-    for (int sample = 0; sample < kSamples; ++sample) {
+  // They take turns, so that a busy moment of the host costs each a few samples and none all.
+  double rates[std::size(kPatterns)][kSamples];
+  for (int sample = 0, turn = 0; sample < kSamples; ++sample)
+    for (size_t pattern = 0; pattern < std::size(kPatterns); ++pattern, ++turn) {
       const auto *slice = reinterpret_cast<const float *>(memory.data()) +
-                          sample % kSlices * sliceBlocks * kBlockFloats;
-      rates[sample] = tasksPerSecond(workers, sliceBlocks, [&](int64_t block) {
-        return HWY_DYNAMIC_DISPATCH(readBlock)(slice + block * kBlockFloats, kBlockFloats, streams,
-                                               prefetchBytes);
+                          turn % kSlices * sliceBlocks * kBlockFloats;
+      rates[pattern][sample] = tasksPerSecond(workers, sliceBlocks, [&](int64_t block, float *) {
+        return HWY_DYNAMIC_DISPATCH(readBlock)(slice + block * kBlockFloats, kBlockFloats,
+                                               kPatterns[pattern].first, kPatterns[pattern].second);
       });
     }
-    std::ranges::sort(rates);
-    best = std::max(best, rates[kSamples * 3 / 4]);
+  double best = 0;
+  for (auto &ofPattern : rates) {
+    std::ranges::sort(ofPattern);
+    best = std::max(best, ofPattern[kSamples * 3 / 4]);
   }
   return best * kBlockBytes;
 }
 
 double measureFmaRate(Workers &workers) {
   constexpr int64_t kTaskFmas = int64_t{3} << 20;
-  const auto compute = [](int64_t) { return HWY_DYNAMIC_DISPATCH(multiplyAdd)(kTaskFmas, 0.5F); };
-  double best = 0;
-  for (int round = 0; round < 50; ++round)
-    best = std::max(best, tasksPerSecond(workers, int64_t{32} * workers.count(), compute));
-  return best * 2 * kTaskFmas;
+  return 2 * kTaskFmas * bestTasksPerSecond(workers, [](int64_t, float *) {
+           return HWY_DYNAMIC_DISPATCH(multiplyAdd)(kTaskFmas, 0.5F);
+         });
+}
+
+double measureBf16Rate(Workers &workers) {
+  constexpr int64_t kPairs = 128, kTilePairs = kPairs * kBf16TileSize, kTaskTiles = 64;
+  constexpr int64_t kTileFmas = 2 * kTilePairs * kBf16TileSize;
+  const Bf16Instructions &instructions = *workers.bf16.instructions;
+  return 2 * kTaskTiles * kTileFmas * bestTasksPerSecond(workers, [&](int64_t, float *workspace) {
+           auto *const factors = reinterpret_cast<Bf16Pair *>(workspace);
+           std::memset(factors, 0x3f, kTilePairs * sizeof(Bf16Pair));
+           float *const sums = workspace + kTilePairs;
+           instructions.start();
+           for (int64_t tile = 0; tile < kTaskTiles; ++tile)
+             instructions.multiply({factors, factors, kPairs, sums, kBf16TileSize, false});
+           instructions.stop();
+           return *sums;
+         });
 }
 
 } // namespace llmc::cpu

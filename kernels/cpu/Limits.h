@@ -14,4 +14,7 @@ double measureReadRate(std::span<const std::byte> memory, Workers &workers);
 /// FLOP/s in f32, from multiply-adds on registers alone.
 double measureFmaRate(Workers &workers);
 
+/// FLOP/s by Workers::bf16, which must be set, on a tile in the first-level cache.
+double measureBf16Rate(Workers &workers);
+
 } // namespace llmc::cpu

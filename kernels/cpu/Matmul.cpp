@@ -107,10 +107,13 @@ void runMatmul(const uint64_t *arguments, Workers &workers) {
   const auto matmul = readArguments<MatmulArguments>(arguments);
   Multiplication work = multiplicationOf(matmul, arguments);
   work.scales = scalesOf(work, work.columns);
-  work.method = matmul.method;
   if (work.isInStrips()) {
     if (work.rows > 0)
       runEncoded(work, matmul.norm, workers);
+    return;
+  }
+  if (suitsBf16(work, workers)) {
+    runInBf16(work, matmul.norm, workers);
     return;
   }
   if (suitsStreaming(work)) {

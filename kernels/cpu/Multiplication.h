@@ -23,7 +23,6 @@ struct Multiplication {
   const int32_t *assignments = nullptr;
   int64_t assignmentsPerInput = 1;
   const float *scales = nullptr; ///< One for each column of a weight that is quantized by row.
-  MatmulMethod method;
   Grouping grouping;
   bool roundsInput = false;
 
@@ -147,6 +146,16 @@ void multiplyPacked(const Multiplication &work, const PanelShape &shape, const B
                     bool isPacked, float *workspace);
 /// The whole matmul, on all threads.
 void runPacked(const Multiplication &work, Workers &workers);
+
+// Many rows on bf16 weights, where Workers::bf16 is set: the rows are rounded to bf16 too.
+
+inline constexpr int64_t kMaxBf16SizeK = kWorkspaceFloats / kLinePairs;
+
+inline bool suitsBf16(const Multiplication &work, const Workers &workers) {
+  return workers.bf16.instructions && work.weightType == DataType::BF16 &&
+         work.rows >= kBf16TileSize && work.sizeK <= kMaxBf16SizeK;
+}
+void runInBf16(const Multiplication &work, const NormArguments &norm, Workers &workers);
 
 // A weight in strips, and any number of rows.
 

@@ -59,10 +59,11 @@ void runPackedAttention(const uint64_t *arguments, Workers &workers) {
                                      .softCap = shape.softCap,
                                      .scores = shape.scores};
   workers.share(runCount * shape.kvHeads, [&](Tasks &tasks) {
-    while (const auto task = tasks.next())
-      attendTile(
-          {attention, packed.runs[*task / shape.kvHeads], *task % shape.kvHeads, packed.logSumExp},
-          tasks.workspace());
+    while (const auto index = tasks.next()) {
+      const AttentionTask task{attention, packed.runs[*index / shape.kvHeads],
+                               *index % shape.kvHeads, packed.logSumExp};
+      attendTile(task, task.visibleKeys(), tasks.workspace());
+    }
   });
 }
 

@@ -18,10 +18,10 @@ constexpr int kTileRows = kPackedTileRows;
 constexpr int64_t kPanelRowsAhead = 8;
 constexpr int64_t kFetchK = 32;
 /// Processors with AVX-512 have a second-level cache of 1 MiB or more, and others may have 256 KiB.
-constexpr int64_t kUsualPanelBytes = int64_t{kHas32Registers ? 384 : 192} * 1024;
+constexpr int64_t kPanelFloats = int64_t{kHas32Registers ? 384 : 192} * 1024 / sizeof(float);
 constexpr int64_t kMaxPanelColumns = 2 * kBlockColumns;
-/// The workspace holds this many floats of panels, and then sums.
-constexpr int64_t kMaxPanelFloats = kWorkspaceFloats - kMaxPackedRows * kMaxPanelColumns;
+/// The workspace holds the panels, and then sums.
+static_assert(kPanelFloats + kMaxPackedRows * kMaxPanelColumns <= kWorkspaceFloats);
 
 /// Fills [kSpan, kLanes] of a panel from one span each of kLanes columns, `stride` apart.
 template <typename Stored>
@@ -114,7 +114,7 @@ public:
       : work_(work), shape_(shape), block_(block), start_(start),
         sizeK_(std::min(shape.sizeK, work.sizeK - start)),
         steps_(ceilDiv(block.columns, kPanelWidth) * std::max<int64_t>(sizeK_ / kFetchK, 1)),
-        panels_(workspace), sums_(workspace + kMaxPanelFloats) {}
+        panels_(workspace), sums_(workspace + kPanelFloats) {}
 
   void pack() const {
     withWeightType(work_.weightType, work_.weight, [&](const auto *weight) {
@@ -192,17 +192,15 @@ private:
 } // namespace
 
 PanelShape panelShapeOf(const Multiplication &work, int64_t threads) {
-  const int64_t bytes = work.method.panelBytes ? work.method.panelBytes : kUsualPanelBytes;
-  const int64_t floats = std::min<int64_t>(bytes / sizeof(float), kMaxPanelFloats);
   const int64_t sizeK = roundUp(work.sizeK, kSpan);
   // A wide block reads the rows half as often, which matters once they outgrow the cache.
   constexpr int64_t kManyRows = 128;
-  if (sizeK * kMaxPanelColumns <= floats && work.rows > kManyRows &&
+  if (sizeK * kMaxPanelColumns <= kPanelFloats && work.rows > kManyRows &&
       work.columns >= threads * kMaxPanelColumns)
     return {kMaxPanelColumns, sizeK};
   // Sums that wait between passes take their part of the cache.
   const int64_t passes =
-      sizeK * kBlockColumns <= floats ? 1 : ceilDiv(sizeK, floats / 2 / kBlockColumns);
+      sizeK * kBlockColumns <= kPanelFloats ? 1 : ceilDiv(sizeK, kPanelFloats / 2 / kBlockColumns);
   return {kBlockColumns, roundUp(ceilDiv(sizeK, passes), kSpan)};
 }
 

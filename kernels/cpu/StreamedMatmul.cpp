@@ -15,9 +15,8 @@ namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
 /// Beyond this, packing the weights costs less than widening them again for each tile of rows.
-constexpr int64_t kMaxRowsInPasses = 6 * kMaxDotRows;
-constexpr int64_t kUsualFetchBytes = 768;
-static_assert(kMaxRowVectors * kLanes <= kMaxStreamedRows);
+constexpr int64_t kMaxRowsInPasses = kLanes > 4 ? 24 : 12;
+constexpr int64_t kMaxStreamedRows = std::max(kMaxRowsInPasses, kMaxRowVectors *kLanes);
 
 /// Fetches a tile's columns, `stride` bytes apart, into the first-level cache.
 class ColumnFetcher {
@@ -41,8 +40,8 @@ private:
 template <int kRows, typename Stored>
 HWY_NOINLINE void multiplyInOnePass(const Multiplication &work, const Stored *weight,
                                     int64_t columns, const float *inputs, float *sums) {
+  constexpr int64_t kFetchBytes = 768;
   const int64_t sizeK = work.sizeK, quarter = ceilDiv(columns, kDotColumns);
-  const int64_t fetchBytes = work.method.fetchBytes ? work.method.fetchBytes : kUsualFetchBytes;
   for (int64_t column = 0; column < quarter; ++column, weight += sizeK) {
     float four[kRows][kDotColumns];
     int64_t count = kDotColumns;
@@ -50,7 +49,7 @@ HWY_NOINLINE void multiplyInOnePass(const Multiplication &work, const Stored *we
       --count;
     DotTile<Stored, kRows>::multiply(
         inputs, weight, quarter * sizeK, count, sizeK, four[0], kDotColumns,
-        ColumnFetcher(weight, fetchBytes, quarter * sizeK * sizeof(Stored)));
+        ColumnFetcher(weight, kFetchBytes, quarter * sizeK * sizeof(Stored)));
     for (int row = 0; row < kRows; ++row)
       for (int part = 0; part < kDotColumns; ++part)
         sums[row * kBlockColumns + part * quarter + column] = four[row][part];
@@ -84,6 +83,8 @@ HWY_NOINLINE void multiplyInPasses(const Multiplication &work, const Stored *wei
 /// Other methods win if more lanes are empty. The workspace also holds a vector of unturned rows.
 bool suitsLanes(const Multiplication &work) {
   const int64_t width = roundUp(work.rows, kLanes);
+  if (kLanes == 8 && (width == kLanes || width > work.rows))
+    return false; // AVX2's passes beat all but two or three full vectors.
   return width <= kMaxRowVectors * kLanes &&
          width - work.rows <= (width == kLanes ? kLanes / 8 : kLanes / 2) &&
          (width + kLanes) * roundUp(work.sizeK, kSpan) <= kWorkspaceFloats;
@@ -118,10 +119,7 @@ void normalizeRow(const NormArguments &norm, const float *input, float *output, 
 }
 
 bool suitsStreaming(const Multiplication &work) {
-  if (work.method.kind == MatmulMethod::kPacked)
-    return false;
-  const bool chosen = work.method.kind == MatmulMethod::kStreamed;
-  return suitsLanes(work) || (work.rows <= (chosen ? kMaxStreamedRows : kMaxRowsInPasses) &&
+  return suitsLanes(work) || (work.rows <= kMaxRowsInPasses &&
                               work.rows * roundUp(work.sizeK, kSpan) <= kWorkspaceFloats);
 }
 

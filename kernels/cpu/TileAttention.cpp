@@ -16,7 +16,8 @@ namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kBlockKeys = 48;
-constexpr int kTileRows = 4;
+/// Rows that do not fill such tiles go by fours.
+constexpr int kTileRows = 6, kLastRows = 4;
 constexpr hn::FixedTag<int32_t, kLanes> kPositions;
 
 /// A block of keys and values in f32, each [count, stride] and padded to whole vectors.
@@ -48,12 +49,52 @@ void widenBlock(const AttentionTask &task, const void *cache, const KeyBlock &bl
   });
 }
 
+/// Fetches the pages of the next block, a few lines with each tile of this one.
+class BlockFetch {
+public:
+  BlockFetch(const AttentionTask &task, int64_t first, int64_t end, int64_t tiles) {
+    if (!task.arguments.blockTable)
+      return;
+    for (int64_t key = first; key < std::min(first + kBlockKeys, end); key += kPageSize)
+      for (const void *cache : {task.arguments.keys, task.arguments.values})
+        pages_[count_++] = task.pageOf(cache, key);
+    pageLines_ = ceilDiv(task.pageBytes(), kCacheLine);
+    pace_ = ceilDiv(count_ * pageLines_, tiles);
+  }
+
+  HWY_INLINE void step() {
+    HWY_UNROLL(1)
+    for (int64_t left = pace_; left > 0 && page_ < count_; --left) {
+      Prefetcher(pages_[page_], line_ * kCacheLine).fetch(1);
+      if (++line_ == pageLines_) {
+        line_ = 0;
+        ++page_;
+      }
+    }
+  }
+
+private:
+  const void *pages_[2 * kBlockKeys / kPageSize];
+  int64_t count_ = 0, pageLines_ = 0, pace_ = 0, page_ = 0, line_ = 0;
+};
+
+/// Calls `body(first, rows)` for tiles that cover `count` rows, rounded up to fours.
+HWY_INLINE void forEachTile(int64_t count, const auto &body) {
+  const int64_t all = roundUp(count, kLastRows), most = all / (2 * kTileRows) * (2 * kTileRows);
+  for (int64_t first = 0; first < most; first += kTileRows)
+    body(first, std::integral_constant<int, kTileRows>());
+  for (int64_t first = most; first < all; first += kLastRows)
+    body(first, std::integral_constant<int, kLastRows>());
+}
+
 /// The running softmax of up to kPanelWidth queries.
 class QueryPanel {
 public:
   /// `storage` holds 2 * stride * kPanelWidth floats.
-  void start(const AttentionTask &task, int64_t first, int64_t stride, float *storage) {
+  void start(const AttentionTask &task, int64_t first, int64_t stride, float *partials,
+             float *storage) {
     task_ = &task;
+    partials_ = partials ? partials + first * (task.arguments.headDim + 2) : nullptr;
     count_ = std::min(kPanelWidth, task.run.queries - first);
     scaled_ = storage;
     outputs_ = storage + stride * kPanelWidth;
@@ -63,7 +104,7 @@ public:
       firstKeys_[lane] = static_cast<int32_t>(task.firstKeyOf(query));
       endKeys_[lane] = static_cast<int32_t>(task.endKeyOf(query));
       // A sink is a key that has no value.
-      const float *sinks = task.arguments.scores.sinks;
+      const float *sinks = partials ? nullptr : task.arguments.scores.sinks;
       tops_[lane] = sinks ? sinks[task.headOf(query)] : -FLT_MAX;
       totals_[lane] = sinks ? 1 : 0;
       offsets_[lane] = task.offsetOf(query);
@@ -81,54 +122,63 @@ public:
       }
   }
 
-  void attend(const KeyBlock &block) {
+  void attend(const KeyBlock &block, BlockFetch &ahead) {
     const int64_t keys = std::min(block.count, endKeys_[count_ - 1] - block.first);
     if (keys <= 0 || block.first + keys <= firstKeys_[0])
       return;
     alignas(kCacheLine) float scores[kBlockKeys * kPanelWidth];
     Floats decays[kPanelVectors];
-    score(block, keys, scores);
+    score(block, keys, scores, ahead);
     if (task_->arguments.scores.function)
       rescore(block.first, keys, scores);
     for (int vector = 0; vector < kPanelVectors; ++vector) {
       mask(vector * kLanes, block.first, keys, scores + vector * kLanes);
       decays[vector] = weigh(vector * kLanes, keys, scores + vector * kLanes);
     }
-    addValues(block, keys, scores, decays);
+    addValues(block, keys, scores, decays, ahead);
   }
 
   void write() const {
     const AttentionArguments &arguments = task_->arguments;
     for (int64_t lane = 0; task_->logSumExp && lane < count_; ++lane)
       task_->logSumExp[offsets_[lane] / arguments.headDim] = tops_[lane] + std::log(totals_[lane]);
+    const auto resultOf = [&](int64_t lane) {
+      return partials_ ? partials_ + lane * (arguments.headDim + 2)
+                       : arguments.output + offsets_[lane];
+    };
+    for (int64_t lane = 0; partials_ && lane < count_; ++lane) {
+      resultOf(lane)[arguments.headDim] = tops_[lane];
+      resultOf(lane)[arguments.headDim + 1] = totals_[lane];
+    }
     for (int64_t lane = 0; lane < count_; lane += kLanes) {
-      const Floats factors = hn::Div(splat(1), load(totals_ + lane));
+      const Floats factors = partials_ ? splat(1) : hn::Div(splat(1), load(totals_ + lane));
       for (int64_t at = 0; at < arguments.headDim; at += kLanes) {
         Floats square[kLanes];
         for (int64_t index = 0; index < kLanes; ++index)
           square[index] = hn::Mul(load(outputs_ + (at + index) * kPanelWidth + lane), factors);
         transpose(square);
         for (int64_t index = 0; index < std::min(kLanes, count_ - lane); ++index)
-          storeUpTo(square[index], arguments.output + offsets_[lane + index] + at,
-                    arguments.headDim - at);
+          storeUpTo(square[index], resultOf(lane + index) + at, arguments.headDim - at);
       }
     }
   }
 
 private:
-  void score(const KeyBlock &block, int64_t keys, float *scores) const {
+  HWY_NOINLINE void score(const KeyBlock &block, int64_t keys, float *scores,
+                          BlockFetch &ahead) const {
     const int64_t headDim = task_->arguments.headDim;
-    for (int64_t key = 0; key < keys; key += kTileRows) {
-      const float *rows[kTileRows];
-      for (int row = 0; row < kTileRows; ++row)
+    forEachTile(keys, [&](int64_t key, auto count) {
+      ahead.step();
+      const float *rows[count()];
+      for (int row = 0; row < count(); ++row)
         rows[row] = block.keys + std::min(key + row, keys - 1) * block.stride;
-      OuterTile<kTileRows> tile;
+      OuterTile<count()> tile;
       tile.clear();
       HWY_UNROLL(2)
       for (int64_t at = 0; at < headDim; ++at)
-        tile.add(rows, at, scaled_ + at * kPanelWidth);
+        tile.addInOrder(rows, at, scaled_ + at * kPanelWidth);
       tile.write(scores + key * kPanelWidth, kPanelWidth);
-    }
+    });
   }
 
   void rescore(int64_t firstKey, int64_t keys, float *scores) const {
@@ -182,24 +232,28 @@ private:
     return decay;
   }
 
-  void addValues(const KeyBlock &block, int64_t keys, const float *weights, const Floats *decays) {
-    for (int64_t at = 0; at < task_->arguments.headDim; at += kTileRows) {
-      OuterTile<kTileRows> tile;
+  HWY_NOINLINE void addValues(const KeyBlock &block, int64_t keys, const float *weights,
+                              const Floats *decays, BlockFetch &ahead) {
+    forEachTile(task_->arguments.headDim, [&](int64_t at, auto count) {
+      ahead.step();
+      OuterTile<count()> tile;
       tile.read(outputs_ + at * kPanelWidth, kPanelWidth);
-      const float *rows[kTileRows];
-      for (int row = 0; row < kTileRows; ++row) {
+      const float *rows[count()];
+      HWY_UNROLL(8)
+      for (int row = 0; row < count(); ++row) {
         rows[row] = block.values + at + row;
         for (int vector = 0; vector < kPanelVectors; ++vector)
           tile.sums[row][vector] = hn::Mul(tile.sums[row][vector], decays[vector]);
       }
       HWY_UNROLL(2)
       for (int64_t key = 0; key < keys; ++key)
-        tile.add(rows, key * block.stride, weights + key * kPanelWidth);
+        tile.addInOrder(rows, key * block.stride, weights + key * kPanelWidth);
       tile.write(outputs_ + at * kPanelWidth, kPanelWidth);
-    }
+    });
   }
 
   const AttentionTask *task_;
+  float *partials_;
   int64_t count_, offsets_[kPanelWidth];
   float *scaled_, *outputs_; ///< [stride, kPanelWidth].
   int32_t firstKeys_[kPanelWidth], endKeys_[kPanelWidth];
@@ -208,7 +262,7 @@ private:
 
 } // namespace
 
-void attendTile(const AttentionTask &task, float *workspace) {
+void attendTile(const AttentionTask &task, const KeyRange &range, float *workspace) {
   // An odd number of cache lines, so that a column of values spreads over the cache's sets.
   const int64_t stride = roundUp(task.arguments.headDim, 32) + 16;
   KeyBlock block{workspace, workspace + kBlockKeys * stride, stride};
@@ -217,16 +271,17 @@ void attendTile(const AttentionTask &task, float *workspace) {
   QueryPanel panels[kTileQueries / kPanelWidth];
   const int64_t panelCount = ceilDiv(task.run.queries, kPanelWidth);
   for (int64_t panel = 0; panel < panelCount; ++panel)
-    panels[panel].start(task, panel * kPanelWidth, stride,
+    panels[panel].start(task, panel * kPanelWidth, stride, range.partials,
                         panelStorage + panel * 2 * stride * kPanelWidth);
 
-  const int64_t end = task.endKeyOf(task.run.queries - 1);
-  for (block.first = task.firstKeyOf(0); block.first < end; block.first += kBlockKeys) {
-    block.count = std::min(kBlockKeys, end - block.first);
+  const int64_t tiles = panelCount * ((kBlockKeys + task.arguments.headDim) / kTileRows);
+  for (block.first = range.begin; block.first < range.end; block.first += kBlockKeys) {
+    block.count = std::min(kBlockKeys, range.end - block.first);
+    BlockFetch ahead(task, block.first + kBlockKeys, range.end, tiles);
     widenBlock(task, task.arguments.keys, block, block.keys);
     widenBlock(task, task.arguments.values, block, block.values);
     for (int64_t panel = 0; panel < panelCount; ++panel)
-      panels[panel].attend(block);
+      panels[panel].attend(block, ahead);
   }
   for (int64_t panel = 0; panel < panelCount; ++panel)
     panels[panel].write();
@@ -240,8 +295,8 @@ namespace llmc::cpu {
 
 HWY_EXPORT(attendTile);
 
-void attendTile(const AttentionTask &task, float *workspace) {
-  HWY_DYNAMIC_DISPATCH(attendTile)(task, workspace);
+void attendTile(const AttentionTask &task, const KeyRange &range, float *workspace) {
+  HWY_DYNAMIC_DISPATCH(attendTile)(task, range, workspace);
 }
 
 } // namespace llmc::cpu

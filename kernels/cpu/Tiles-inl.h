@@ -11,8 +11,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 
+/// With AVX2, keeps later loads behind this sum. The compiler would hoist them, and then spill.
+HWY_INLINE void finishFirst([[maybe_unused]] Floats &sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("" : "+x"(sum.raw)::"memory");
+#endif
+}
+
 inline constexpr int kDotColumns = 4;
-inline constexpr int kMaxDotRows = kHas32Registers ? 4 : 2;
+/// The portable code takes fewer than it could, to stay small.
+inline constexpr int kMaxDotRows = kHas32Registers ? 4 : kLanes == 8 ? 3 : 2;
 
 /// Dot products of a few f32 rows with four stored ones. Lanes run along K, so the stored
 /// rows are read once, as they lie.
@@ -50,12 +58,11 @@ public:
       }
       tile.addSpans(starts, 0, at);
     }
-    HWY_UNROLL(4)
-    for (int row = 0; row < kRows; ++row)
-      storeSums(tile.sums_[row], sums + row * sumStride);
+    tile.write(sums, sumStride);
   }
 
-private:
+  // The same in steps, for a caller that has no edges.
+
   HWY_INLINE DotTile(const float *inputs, int64_t stride) : inputs_(inputs), stride_(stride) {
     for (auto &row : sums_)
       for (Floats &sum : row)
@@ -63,21 +70,33 @@ private:
   }
 
   HWY_INLINE void addSpans(const Stored *const *starts, int64_t storedAt, int64_t inputAt) {
-    Floats inputs[kRows][2];
-    HWY_UNROLL(4)
-    for (int row = 0; row < kRows; ++row)
-      for (int half = 0; half < 2; ++half)
-        inputs[row][half] = load(inputs_ + row * stride_ + inputAt + half * kLanes);
-    HWY_UNROLL(4)
-    for (int column = 0; column < kDotColumns; ++column)
-      for (int half = 0; half < 2; ++half) {
+    HWY_UNROLL(2)
+    for (int half = 0; half < 2; ++half) {
+      Floats inputs[kRows];
+      HWY_UNROLL(4)
+      for (int row = 0; row < kRows; ++row)
+        inputs[row] = load(inputs_ + row * stride_ + inputAt + half * kLanes);
+      HWY_UNROLL(4)
+      for (int column = 0; column < kDotColumns; ++column) {
         const Floats widened = loadHalfSpan(starts[column] + storedAt, half);
         HWY_UNROLL(4)
         for (int row = 0; row < kRows; ++row)
-          sums_[row][column] = hn::MulAdd(widened, inputs[row][half], sums_[row][column]);
+          sums_[row][column] = hn::MulAdd(widened, inputs[row], sums_[row][column]);
+        // There is no register to spare, so bf16 pairs are loaded again for the second half.
+        HWY_UNROLL(4)
+        for (int row = 0; kRows > 1 && row < kRows; ++row)
+          finishFirst(sums_[row][column]);
       }
+    }
   }
 
+  HWY_INLINE void write(float *sums, int64_t sumStride) const {
+    HWY_UNROLL(4)
+    for (int row = 0; row < kRows; ++row)
+      storeSums(sums_[row], sums + row * sumStride);
+  }
+
+private:
   /// Adds up four vectors at once: first within each block of four lanes, then the blocks.
   static HWY_INLINE void storeSums(const Floats *four, float *to) {
     const hn::FixedTag<uint64_t, kLanes / 2> pairs;
@@ -147,6 +166,14 @@ struct OuterTile {
       for (int vector = 0; vector < kVectors; ++vector)
         sums[row][vector] = hn::MulAdd(factor, across[vector], sums[row][vector]);
     }
+  }
+
+  /// The same for an unrolled loop that has nothing else to keep its steps apart.
+  HWY_INLINE void addInOrder(const float *const *rows, int64_t at, const float *panelRow) {
+    add(rows, at, panelRow);
+    HWY_UNROLL(32)
+    for (int index = 0; index < kRows * kVectors; ++index)
+      finishFirst(sums[index / kVectors][index % kVectors]);
   }
 };
 

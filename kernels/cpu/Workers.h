@@ -1,6 +1,8 @@
 // The threads that a kernel runs on. The runtime supplies them.
 #pragma once
 
+#include "kernels/cpu/Bf16Instructions.h"
+
 #include <cstdint>
 #include <optional>
 
@@ -22,6 +24,8 @@ class Workers {
 public:
   virtual ~Workers() = default;
   virtual int count() const = 0;
+
+  Bf16Option bf16;
 
   /// Calls `body(Tasks &)` on each thread that wins one of the tasks, and returns when all are
   /// done. The body must call next() until it yields nothing, and must start no job of its own.

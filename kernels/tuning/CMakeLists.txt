@@ -1,12 +1,11 @@
 # Choices that `llmc tune` measured hold only for the sources that they were measured with.
-file(GLOB cpu_sources CONFIGURE_DEPENDS ../cpu/*.cpp ../cpu/*.h ../cpu/plan/Cpu*)
 file(GLOB cuda_sources CONFIGURE_DEPENDS ../cuda/*.cuh ../cuda/plan/Cuda*)
 set(fingerprints ${CMAKE_CURRENT_BINARY_DIR}/KernelFingerprints.inc)
 add_custom_command(
   OUTPUT ${fingerprints}
-  COMMAND ${CMAKE_COMMAND} "-DCpu=${cpu_sources}" "-DCuda=${cuda_sources}" -DOUTPUT=${fingerprints}
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${cuda_sources}" -DOUTPUT=${fingerprints}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/HashSources.cmake
-  DEPENDS ${cpu_sources} ${cuda_sources} HashSources.cmake
+  DEPENDS ${cuda_sources} HashSources.cmake
   VERBATIM)
 
 llmc_library(llmc_kernel_tuning llmc_cpu_plan llmc_cuda_plan)

@@ -4,6 +4,6 @@
 
 namespace llmc {
 
-std::string_view kernelFingerprint(bool cuda) { return cuda ? kCudaFingerprint : kCpuFingerprint; }
+std::string_view kernelFingerprint() { return kFingerprint; }
 
 } // namespace llmc

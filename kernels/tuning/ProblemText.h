@@ -17,7 +17,7 @@ std::string textOf(OpenProblem problem);
 /// result has one row, and an epilogue whose code is yet to be written.
 std::optional<OpenProblem> parseProblem(std::string_view text, const KernelLibrary &library);
 
-/// Changes with the source of any of the target's kernels or planners.
-std::string_view kernelFingerprint(bool cuda);
+/// Changes with the source of any of CUDA's kernels or planners.
+std::string_view kernelFingerprint();
 
 } // namespace llmc

@@ -27,7 +27,7 @@ Status planRoutine(Routine &routine, const SymbolValues &limits) {
   const std::optional<KernelProblem> problem = readProblem(routine.problem, limits, fault);
   if (!problem)
     return fail("{}; upgrade llmc or compile the model again", fault);
-  Routine planned = planOnCpu(*problem, routine.choices);
+  Routine planned = planOnCpu(*problem);
   if (!renumberOperands(planned, routine.problemOperands))
     return fail("its problem needs more than {} operands", routine.problemOperands.size());
   routine.variants = std::move(planned.variants);

@@ -1,7 +1,6 @@
 #include "runtime/tune/CandidateCode.h"
 
 #include "kernels/cuda/plan/Nvrtc.h"
-#include "runtime/tune/TrialEpilogue.h"
 
 #include <atomic>
 #include <set>
@@ -60,7 +59,6 @@ Result<std::vector<Routine>> CandidateCode::load(std::span<const CandidatePlan> 
   std::vector<Routine> routines;
   for (const CandidatePlan &candidate : candidates) {
     Routine &routine = routines.emplace_back(candidate.plan.routine);
-    bindTrialEpilogue(routine);
     for (Variant &variant : routine.variants)
       for (Launch &launch : variant.launches)
         if (launch.module != kLibrary)

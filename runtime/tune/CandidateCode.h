@@ -16,7 +16,6 @@ struct CandidatePlan {
 /// Compiles each source once, and only those that a candidate will launch.
 class CandidateCode {
 public:
-  /// `computeCapability` is 0 for the CPU, whose kernels are prebuilt.
   CandidateCode(Device &device, int computeCapability)
       : device_(device), computeCapability_(computeCapability) {}
 

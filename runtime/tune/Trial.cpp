@@ -123,8 +123,6 @@ private:
     trial_.roundsToSixteenBits = library_.activationType(problem.factorType()) != F32;
     LLMC_TRY(addOutput(type, outputRows * problem.columns, operands));
     LLMC_ASSIGN(operands.emplace_back(), arrays_.floats(type, adds ? trial_.outputElements : 1));
-    LLMC_ASSIGN(operands.emplace_back(), arrays_.integers({static_cast<int32_t>(problem.columns),
-                                                           static_cast<int32_t>(type)}));
 
     const int64_t bytes = matrixBytes(problem.encoding(), weightRows, problem.sizeK);
     for (int64_t copy = copiesOf(bytes); copy > 0; --copy) {
@@ -175,7 +173,7 @@ std::vector<TrialSize> sizesFor(const Choice &choice, const OpenProblem &problem
   return sizes;
 }
 
-void prepareForTrials(OpenProblem &problem, int64_t maxRows, int64_t maxSequences, bool cuda) {
+void prepareForTrials(OpenProblem &problem, int64_t maxRows, int64_t maxSequences) {
   std::visit(
       [&]<typename Problem>(Problem &each) {
         each.maxRows = maxRows;
@@ -183,7 +181,7 @@ void prepareForTrials(OpenProblem &problem, int64_t maxRows, int64_t maxSequence
           each.maxSequences = std::min(maxSequences, maxRows);
           each.scale = 1 / std::sqrt(static_cast<float>(each.headDim));
         } else {
-          writeTrialEpilogue(each.epilogue, each.columns, cuda);
+          writeTrialEpilogue(each.epilogue, each.columns);
         }
       },
       problem);

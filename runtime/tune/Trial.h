@@ -15,7 +15,7 @@ struct TrialSize {
 std::vector<TrialSize> sizesFor(const Choice &choice, const OpenProblem &problem);
 
 /// Gives a parsed problem its limits, and an epilogue that stores its sums.
-void prepareForTrials(OpenProblem &problem, int64_t maxRows, int64_t maxSequences, bool cuda);
+void prepareForTrials(OpenProblem &problem, int64_t maxRows, int64_t maxSequences);
 
 struct Trial {
   TrialSize size;

@@ -1,7 +1,5 @@
 #include "runtime/tune/TrialEpilogue.h"
 
-#include "runtime/checkpoint/Convert.h"
-
 #include <fmt/core.h>
 
 namespace llmc {
@@ -48,25 +46,10 @@ __device__ __forceinline__ void wideEpilogue(Memory &memory, void *const *operan
 }
 )";
 
-/// The CPU's kernels add a residual by themselves.
-void storeSums(void *const *operands, int64_t row, int64_t firstPair, int64_t pairs,
-               const float *sums) {
-  const auto *shape = static_cast<const int32_t *>(operands[2]);
-  const auto type = static_cast<DataType>(shape[1]);
-  const int64_t column = 2 * firstPair, at = row * shape[0] + column;
-  convertFloats(DataType::F32, sums, type,
-                static_cast<std::byte *>(operands[0]) + at * byteSize(type),
-                std::min(2 * pairs, shape[0] - column));
-}
-
 } // namespace
 
-void writeTrialEpilogue(Epilogue &epilogue, int64_t columns, bool cuda) {
-  epilogue.operandCount = 3;
-  if (!cuda) {
-    epilogue.code = "store_sums";
-    return;
-  }
+void writeTrialEpilogue(Epilogue &epilogue, int64_t columns) {
+  epilogue.operandCount = 2;
   const std::string constants =
       fmt::format("using TrialOutput = {};\nconstexpr long long kTrialColumns = {};\n"
                   "constexpr bool kTrialAdds = {};\n",
@@ -75,14 +58,6 @@ void writeTrialEpilogue(Epilogue &epilogue, int64_t columns, bool cuda) {
   epilogue.code = constants + kPairs;
   if (!epilogue.wideCode.empty())
     epilogue.wideCode = constants + kRuns;
-}
-
-void bindTrialEpilogue(Routine &routine) {
-  for (Variant &variant : routine.variants)
-    for (Launch &launch : variant.launches)
-      for (Argument &argument : launch.arguments)
-        if (argument.kind == Argument::Kind::Function)
-          argument = Argument::bits(reinterpret_cast<int64_t>(&storeSums));
 }
 
 } // namespace llmc

@@ -25,7 +25,7 @@ struct SettledChoice {
 
 class Tuner {
 public:
-  /// Both are borrowed. `computeCapability` is 0 for the CPU.
+  /// Both are borrowed.
   Tuner(Device &device, const KernelLibrary &library, int computeCapability, TunerOptions options)
       : device_(device), library_(library), options_(options), code_(device, computeCapability) {}
 

@@ -197,6 +197,11 @@ TEST_P(KernelTest, PackedDeltaRuleInBf16) {
   checkPacked(*this, shapeOf(BF16, 1, 1, 40, 16), {{70, 3}, 1});
 }
 
+TEST_P(CpuKernelTest, DeltaRuleOfEveryShortRun) {
+  for (int32_t tokens = 2; tokens <= 13; ++tokens)
+    checkCached(*this, shapeOf(F32, 1, 2, 24, 30 + tokens), {{tokens, 27 - tokens}, 1});
+}
+
 TEST_P(CpuKernelTest, DeltaRuleAtEveryKindOfHeadSize) {
   for (const auto [keyDim, valueDim] : {std::pair(1, 1), {128, 128}, {256, 130}, {33, 256}}) {
     checkCached(*this, shapeOf(F32, 1, 2, keyDim, valueDim), {{35, 2}});

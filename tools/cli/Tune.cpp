@@ -85,7 +85,7 @@ Result<std::vector<OpenProblem>> listProblems(const Artifact &artifact, const Tu
     if (!problem)
       return fail("{} has a problem that this llmc does not know, '{}'; compile it again",
                   options.artifact, listed.text);
-    prepareForTrials(*problem, listed.maxRows, artifact.maxBatch, artifact.target == Target::Cuda);
+    prepareForTrials(*problem, listed.maxRows, artifact.maxBatch);
     problems.push_back(*std::move(problem));
   }
   if (problems.empty() && !options.only.empty())
@@ -95,9 +95,8 @@ Result<std::vector<OpenProblem>> listProblems(const Artifact &artifact, const Tu
 }
 
 /// Records are kept under the artifact's architecture, so the device must be one that runs it.
-Result<std::unique_ptr<Device>> openDeviceFor(const Artifact &artifact, int threads) {
-  LLMC_ASSIGN(auto device,
-              artifact.target == Target::Cuda ? openCudaDevice() : openCpuDevice(threads));
+Result<std::unique_ptr<Device>> openDeviceFor(const Artifact &artifact) {
+  LLMC_ASSIGN(auto device, openCudaDevice());
   LLMC_TRY(device->loadCode(artifact.modules, artifact.architecture));
   return device;
 }
@@ -106,12 +105,18 @@ Result<std::unique_ptr<Device>> openDeviceFor(const Artifact &artifact, int thre
 
 Status tune(const TuneOptions &options) {
   LLMC_ASSIGN(const Artifact artifact, readArtifact(options.artifact));
-  LLMC_ASSIGN(const auto device, openDeviceFor(artifact, options.threads).within(options.artifact));
-  const bool cuda = artifact.target == Target::Cuda;
-  const int capability = cuda ? std::stoi(artifact.architecture.substr(std::size("sm"))) : 0;
-  const auto library = artifact.architecture == kHopperArchitecture ? makeHopperKernelLibrary()
-                       : cuda ? makeCudaKernelLibrary(capability)
-                              : makeCpuKernelLibrary();
+  if (artifact.target == Target::Cpu) {
+    // A compile may go on to name the file.
+    if (!options.output.empty())
+      LLMC_TRY(RecordFile(options.output).add(std::nullopt));
+    printNote("there is nothing to tune on the CPU: its kernels pick their methods as they run");
+    return {};
+  }
+  LLMC_ASSIGN(const auto device, openDeviceFor(artifact).within(options.artifact));
+  const int capability = std::stoi(artifact.architecture.substr(std::size("sm")));
+  const auto library = artifact.architecture == kHopperArchitecture
+                           ? makeHopperKernelLibrary()
+                           : makeCudaKernelLibrary(capability);
   LLMC_ASSIGN(const std::vector<OpenProblem> problems, listProblems(artifact, options, *library));
   const RecordFile file(options.output);
   // It is better to hear now that the file cannot be written.
@@ -138,8 +143,8 @@ Status tune(const TuneOptions &options) {
     };
     LLMC_ASSIGN(Answers answers, tuner.tune(problem, report).within(text));
     // An interrupted run keeps the problems that it finished.
-    LLMC_TRY(file.add(TuningRecord{artifact.architecture, std::string(kernelFingerprint(cuda)),
-                                   text, device->name(), std::move(answers)}));
+    LLMC_TRY(file.add(TuningRecord{artifact.architecture, std::string(kernelFingerprint()), text,
+                                   device->name(), std::move(answers)}));
   }
   printNote(fmt::format(
       "{} of {} choices differ from the usual; recorded in {}. Compile again{} to "

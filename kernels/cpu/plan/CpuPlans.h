@@ -5,7 +5,6 @@
 
 namespace llmc {
 
-/// A choice that today's planner does not offer is passed over.
-Routine planOnCpu(KernelProblem problem, std::span<const TunedChoice> choices = {});
+Routine planOnCpu(const KernelProblem &problem);
 
 } // namespace llmc

@@ -179,8 +179,11 @@ public:
     return cpu::measureReadRate({memory->data(), static_cast<size_t>(memory->bytes())}, *pool_);
   }
 
-  // The kernels widen every type to f32.
-  Result<double> peakFlops(DataType) override { return cpu::measureFmaRate(*pool_); }
+  // Without bf16 instructions, the kernels widen every type to f32.
+  Result<double> peakFlops(DataType type) override {
+    const bool inBf16 = type == DataType::BF16 && pool_->bf16.instructions;
+    return std::max(cpu::measureFmaRate(*pool_), inBf16 ? cpu::measureBf16Rate(*pool_) : 0);
+  }
 
 private:
   Result<ResolvedCommand> resolve(const BoundCommand &command) {

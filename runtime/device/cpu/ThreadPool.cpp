@@ -33,6 +33,22 @@ Result<int> defaultThreadCount() {
   return threads;
 }
 
+/// Null unless some are asked for.
+Result<const cpu::Bf16Instructions *> chosenBf16Instructions() {
+  const char *variable = std::getenv("LLMC_BF16_INSTRUCTIONS");
+  const std::string_view name = variable ? variable : "";
+  const cpu::Bf16Instructions *found = nullptr;
+  if (name.empty())
+    return found;
+  if (name != "amx" && name != "avx512")
+    return fail("LLMC_BF16_INSTRUCTIONS is '{}', but must be amx, avx512 or empty", name);
+  found = name == "amx" ? cpu::findAmxBf16() : cpu::findAvx512Bf16();
+  if (!found)
+    return fail("LLMC_BF16_INSTRUCTIONS is '{}', but this processor or its system offers no {}",
+                name, name == "amx" ? "AMX-BF16" : "AVX-512 BF16");
+  return found;
+}
+
 } // namespace
 
 template <typename Condition>
@@ -121,6 +137,9 @@ Result<std::unique_ptr<ThreadPool>> ThreadPool::start(int threads) {
   workspaces->preferHugePages();
 
   std::unique_ptr<ThreadPool> pool(new ThreadPool(threads, std::move(workspaces)));
+  LLMC_ASSIGN(const cpu::Bf16Instructions *instructions, chosenBf16Instructions());
+  if (instructions)
+    LLMC_TRY(pool->useBf16(*instructions));
   try {
     for (int thread = 1; thread < threads; ++thread)
       pool->threads_.emplace_back(&ThreadPool::serve, pool.get(), thread);
@@ -128,6 +147,13 @@ Result<std::unique_ptr<ThreadPool>> ThreadPool::start(int threads) {
     return fail("cannot start {} threads: {}", threads, error.what());
   }
   return pool;
+}
+
+Status ThreadPool::useBf16(const cpu::Bf16Instructions &instructions) {
+  LLMC_ASSIGN(roundedInputs_, HostMemory::map(cpu::kRoundedInputPairs * sizeof(cpu::Bf16Pair)));
+  roundedInputs_->preferHugePages();
+  bf16 = {&instructions, reinterpret_cast<cpu::Bf16Pair *>(roundedInputs_->data())};
+  return {};
 }
 
 ThreadPool::~ThreadPool() {

@@ -19,8 +19,12 @@ public:
   static constexpr int kMaxThreads = 1024;
 
   /// `threads` of 0 means LLMC_THREADS, or else this rank's share of the cores that it may use.
+  /// LLMC_BF16_INSTRUCTIONS applies.
   static Result<std::unique_ptr<ThreadPool>> start(int threads);
   ~ThreadPool() override;
+
+  /// Has the matmuls that run on these threads use `instructions`.
+  Status useBf16(const cpu::Bf16Instructions &instructions);
 
   int count() const override { return static_cast<int>(shares_.size()); }
 
@@ -57,7 +61,7 @@ private:
   void takePart(int thread);
 
   std::vector<Share> shares_;
-  std::unique_ptr<HostMemory> workspaces_;
+  std::unique_ptr<HostMemory> workspaces_, roundedInputs_;
   std::vector<std::thread> threads_;
   Signal posted_, finished_;
 

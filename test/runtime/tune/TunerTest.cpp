@@ -10,7 +10,16 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;
 
-/// The CPU's library, with choices of its own in place of the real ones. A "fault" of 1 leaves the
+constexpr int64_t kExpertColumns = 9;
+
+/// What the trial's epilogue does on a GPU.
+void storeExpertSums(void *const *operands, int64_t row, int64_t firstPair, int64_t pairs,
+                     const float *sums) {
+  std::copy_n(sums, std::min(2 * pairs, kExpertColumns - 2 * firstPair),
+              static_cast<float *>(operands[0]) + row * kExpertColumns + 2 * firstPair);
+}
+
+/// The CPU's library, which needs no compiling, with made-up choices. A "fault" of 1 leaves the
 /// last column unwritten, and one of 2 gives results that are a little off.
 class FaultyLibrary final : public KernelLibrary {
 public:
@@ -20,7 +29,7 @@ public:
   RoutinePlan plan(const MatmulProblem &problem) const override {
     const Tuning &tuning = problem.tuning;
     MatmulProblem changed = problem;
-    changed.tuning = {};
+    changed.epilogue.form = Epilogue::Form::Store;
     const int64_t fault = tuning.pick({.name = "fault", .lastRow = 1, .values = {1, 2, 3}});
     changed.columns -= fault == 1 ? 1 : 0;
     changed.gainOffset += fault == 2 ? 0.001F : 0;
@@ -29,7 +38,13 @@ public:
     tuning.pick({.name = "follows", .firstRow = 2, .lastRow = 64, .usual = 7, .values = {8}});
     return real_->plan(changed);
   }
-  RoutinePlan plan(const GroupedMatmulProblem &problem) const override { return harmless(problem); }
+  RoutinePlan plan(const GroupedMatmulProblem &problem) const override {
+    RoutinePlan plan = harmless(problem);
+    for (Argument &argument : plan.routine.variants[0].launches[0].arguments)
+      if (argument.kind == Argument::Kind::Function)
+        argument = Argument::bits(reinterpret_cast<int64_t>(&storeExpertSums));
+    return plan;
+  }
   RoutinePlan plan(const AttentionProblem &problem) const override { return harmless(problem); }
   RoutinePlan plan(const DeltaRuleProblem &problem) const override { return real_->plan(problem); }
   RoutinePlan plan(const SamplingProblem &problem) const override { return real_->plan(problem); }
@@ -37,10 +52,9 @@ public:
 
 private:
   template <typename Problem>
-  RoutinePlan harmless(Problem problem) const {
+  RoutinePlan harmless(const Problem &problem) const {
     problem.tuning.pick({.name = "few", .lastRow = 3, .values = {1}});
     problem.tuning.pick({.name = "many", .firstRow = 5, .values = {1}});
-    problem.tuning = {};
     return real_->plan(problem);
   }
 
@@ -48,14 +62,15 @@ private:
 };
 
 const MatmulProblem kMatmul{.columns = 33, .sizeK = 40, .weightType = I8, .norm = NormKind::Rms};
-const GroupedMatmulProblem kGrouped{.experts = 4, .chosen = 2, .columns = 9, .sizeK = 8};
+const GroupedMatmulProblem kGrouped{
+    .experts = 4, .chosen = 2, .columns = kExpertColumns, .sizeK = 8};
 const AttentionProblem kAttention{
     .maxContext = 20, .heads = 4, .kvHeads = 2, .headDim = 8, .cacheType = BF16, .window = 6};
 
 std::vector<SettledChoice> settleAll(const OpenProblem &given) {
   const FaultyLibrary library;
   OpenProblem problem = parseProblem(textOf(given), library).value();
-  prepareForTrials(problem, /*maxRows=*/50, /*maxSequences=*/4, /*cuda=*/false);
+  prepareForTrials(problem, /*maxRows=*/50, /*maxSequences=*/4);
   const auto device = *openCpuDevice(2);
   std::vector<SettledChoice> settled;
   EXPECT_OK(Tuner(*device, library, 0, {.secondsEach = 1e-4, .streamedBytes = 4096})

@@ -45,7 +45,7 @@ public:
                                             .epilogue = {.operandCount = 2, .form = form}}));
       weights += static_cast<double>(columns * sizeK);
     }
-    for (const int64_t rows : {1, 2, 4, 6, 8, 12, 16, 32, 128, 512})
+    for (const int64_t rows : {1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 128, 512})
       time(fmt::format("a layer's matmuls, {} rows", rows),
            {2 * weights, 2 * weights * static_cast<double>(rows)}, [&] {
              for (size_t index = 0; index < routines.size(); ++index) {
@@ -56,10 +56,33 @@ public:
   }
 
   void attention() {
-    attend(1, 1, 256);
-    attend(1, 1, 4096);
+    for (const int64_t context : {256, 8192})
+      for (const int64_t fresh : {1, 2, 3, 4, 6, 8, 16})
+        attend(1, fresh, context);
     attend(16, 1, 1024);
     attend(1, kMaxRows, kMaxRows);
+    attend(1, kMaxRows, 8192);
+  }
+
+  /// At Qwen3.5-0.8B's sizes.
+  void deltaRule() {
+    constexpr int64_t kRuleHeads = 16, kSize = 128, kState = kRuleHeads * kSize * kSize;
+    const Routine routine =
+        plan(DeltaRuleProblem{{kMaxRows, 1, kRuleHeads, kRuleHeads, kSize, kSize, DataType::BF16}});
+    const DeviceAddress keys = place(normal(kMaxRows * kRuleHeads * kSize, 0.08F));
+    const DeviceAddress logDecays = place(std::vector(kMaxRows * kRuleHeads, -0.1F));
+    const DeviceAddress betas = place(std::vector(kMaxRows * kRuleHeads, 0.5F));
+    const DeviceAddress pages = place(std::vector<int32_t>(kMaxRows));
+    for (const int32_t tokens : {1, 2, 4, 8, 16, 128}) {
+      const DeviceAddress starts = place(std::vector{0, tokens});
+      time(fmt::format("delta rule, {} tokens", tokens), {4.0 * kState, 6.0 * kState * tokens},
+           [&] {
+             bind(routine,
+                  {keys, keys, input_, logDecays, betas, starts, cold(4 * kState), pages, pages,
+                   output_},
+                  {tokens, 1});
+           });
+    }
   }
 
   void sampling() {

@@ -25,6 +25,7 @@ int main(int argc, char **argv) {
   const std::vector<Part> all{
       {"matmuls", [] { suite<InferenceBenchmark>().matmuls(); }},
       {"attention", [] { suite<InferenceBenchmark>().attention(); }},
+      {"delta-rule", [] { suite<InferenceBenchmark>().deltaRule(); }},
       {"sampling", [] { suite<InferenceBenchmark>().sampling(); }},
       {"experts", [] { suite<InferenceBenchmark>().experts(); }},
       {"gradients", [] { suite<TrainingBenchmark>().gradients(); }},

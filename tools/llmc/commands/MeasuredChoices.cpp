@@ -21,9 +21,9 @@ void noteMeasuredChoices(const std::string &flag, const std::vector<TuningRecord
                          const Artifact &artifact) {
   const std::vector<TunableProblem> &problems = artifact.tunableProblems;
   const std::string file = flag.empty() ? defaultTuningFile().string() : flag;
+  const bool isNamed = !flag.empty() && flag != "none";
   const auto isStale = [&](const TuningRecord &record) {
-    return record.architecture == artifact.architecture &&
-           record.kernels != kernelFingerprint(artifact.target == Target::Cuda) &&
+    return record.architecture == artifact.architecture && record.kernels != kernelFingerprint() &&
            std::ranges::count(problems, record.problem, &TunableProblem::text) > 0;
   };
   if (const auto tuned = std::ranges::count_if(problems, &TunableProblem::tuned); tuned > 0)
@@ -33,7 +33,9 @@ void noteMeasuredChoices(const std::string &flag, const std::vector<TuningRecord
     printWarning(fmt::format("{} was measured with other kernels than this llmc has, so it is not "
                              "used; run `llmc tune` again",
                              file));
-  else if (!flag.empty() && flag != "none")
+  else if (isNamed && artifact.target == Target::Cpu)
+    printNote(fmt::format("there is nothing to tune on the CPU, so {} is not used", file));
+  else if (isNamed)
     printWarning(
         fmt::format("{} has no choices for this model on {}", file, artifact.architecture));
 }

@@ -59,9 +59,9 @@ Result<std::string> describeToolkitFile(std::string_view file) {
 /// Only those that steer llmc or NVIDIA's libraries. The output is meant to be posted in public,
 /// and a prefix such as NCCL_ or LLMC_ could match a secret.
 void printEnvironment() {
-  for (const char *name :
-       {"CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING", "CONDA_PREFIX",
-        "LD_LIBRARY_PATH", "LLMC_DEPENDENT_LAUNCH", "LLMC_SHARE_GPUS", "LLMC_THREADS"})
+  for (const char *name : {"CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING",
+                           "CONDA_PREFIX", "LD_LIBRARY_PATH", "LLMC_BF16_INSTRUCTIONS",
+                           "LLMC_DEPENDENT_LAUNCH", "LLMC_SHARE_GPUS", "LLMC_THREADS"})
     if (const char *value = std::getenv(name))
       printRow("environment", fmt::format("{}={}", name, value));
 }
