@@ -222,9 +222,8 @@ private:
 
 bool hasWideForm(func::FuncOp routine) {
   const Projection projection = *analyseProjection(routine.front());
-  return !projection.experts && llvm::all_of(projection.segments, [](const Segment &segment) {
-    return segment.columns() % kRunColumns == 0;
-  });
+  return llvm::all_of(projection.segments,
+                      [](const Segment &segment) { return segment.columns() % kRunColumns == 0; });
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "compiler/Cost/Counts/Work.h"
 #include "compiler/Target/ArtifactBuilder.h"
 #include "compiler/Target/CompileCache.h"
+#include "compiler/Target/JoinDispatches.h"
 #include "compiler/Target/Llvm.h"
 #include "compiler/Target/RoutinePlans.h"
 #include "kernels/cuda/plan/Nvrtc.h"
@@ -50,21 +51,31 @@ Status addRoutines(ModuleOp module, const Architecture &target,
       sources.push_back(source);
     return llvm::find(sources, source) - sources.begin();
   };
-  for (auto routine : module.getOps<func::FuncOp>()) {
-    auto function = code.lookupSymbol<func::FuncOp>(routine.getName());
-    RoutinePlan plan = planRoutine(
-        {routine, limits.at(routine.getName()), artifact.dataType, &planner}, function, target);
+  const auto add = [&](RoutinePlan plan, const RoutineCost &cost) {
     for (Variant &variant : plan.routine.variants)
       for (Launch &launch : variant.launches)
         if (launch.module != kLibrary)
           launch.module =
               launch.module == kGeneratedModule ? 0 : numberOf(plan.sources[launch.module]);
+    artifact.routines.push_back(std::move(plan.routine));
+    artifact.routineCosts.push_back(cost);
+  };
+  const auto viewOf = [&](func::FuncOp routine) {
+    return RoutineView{routine, limits.at(routine.getName()), artifact.dataType, &planner};
+  };
+  if (target.isCuda())
+    for (JoinedRoutine &joined : joinDispatches(module, viewOf, target))
+      add(std::move(joined.plan), joined.cost);
+  const llvm::StringMap<RoutineLimits> stillRun = findLimits(module);
+  for (auto routine : module.getOps<func::FuncOp>()) {
+    if (!stillRun.contains(routine.getName()))
+      continue;
     if (std::optional<CollectiveNote> note = collectiveOf(routine)) {
       note->routine = static_cast<int32_t>(artifact.routines.size());
       artifact.collectives.push_back(*std::move(note));
     }
-    artifact.routines.push_back(std::move(plan.routine));
-    artifact.routineCosts.push_back(routineCost(routine));
+    add(planRoutine(viewOf(routine), code.lookupSymbol<func::FuncOp>(routine.getName()), target),
+        routineCost(routine));
   }
   LLMC_TRY(lowerToLlvmDialect(code, target));
 

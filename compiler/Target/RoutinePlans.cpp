@@ -15,19 +15,6 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-RoutinePlan planGenerated(func::FuncOp routine, func::FuncOp kernel, const Architecture &target) {
-  const auto shape = kernel->getAttrOfType<DenseI64ArrayAttr>(kLaunchAttribute);
-  Launch launch{.name = kernel.getName().str(),
-                .module = kGeneratedModule,
-                .grid = {Extent::of(Symbol::Rows, shape[1], shape[2])},
-                .threads = static_cast<int32_t>(shape[0]),
-                .dependent = target.hasDependentLaunch()};
-  for (unsigned buffer = 0; buffer < routine.getNumArguments() + routine.getNumResults(); ++buffer)
-    launch.arguments.push_back(Argument::operand(buffer));
-  launch.arguments.push_back(Argument::size(Extent::of(Symbol::Rows)));
-  return {{.variants = {{.launches = {launch}}}}};
-}
-
 Epilogue::Form formOf(const Projection &projection, ValueRange results,
                       const RoutineView &routine) {
   if (results.size() != 1 || projection.segments.size() != 1 ||
@@ -82,8 +69,8 @@ std::pair<Value, Value> describeNorm(Operation *norm, Value standIn, MatmulProbl
   return {standIn, standIn};
 }
 
-RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
-                           const Architecture &target) {
+StatedProblem stateProjection(const RoutineView &routine, func::FuncOp code,
+                              const Architecture &target) {
   Block &body = func::FuncOp(routine.function).front();
   const ValueRange results = body.getTerminator()->getOperands();
   const Projection projection = *analyseProjection(body);
@@ -92,13 +79,13 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
   const ArrayRef<int64_t> epilogueBuffers =
       code->getAttrOfType<DenseI64ArrayAttr>(kOperandsAttribute);
   const Epilogue epilogue = describeEpilogue(projection, results, routine, code, target);
-  const auto plan = [&]<typename Problem>(const Problem &problem, ValueRange operands) {
+  const auto state = [&]<typename Problem>(const Problem &problem, ValueRange operands) {
     auto buffers =
         llvm::map_to_vector(operands, [&](Value each) { return routine.bufferOf(each); });
     llvm::append_range(buffers, epilogueBuffers);
-    return routine.planner->plan(isTransposed(matmul) ? KernelProblem(Transposed<Problem>{problem})
-                                                      : KernelProblem(problem),
-                                 buffers, target);
+    return StatedProblem{isTransposed(matmul) ? KernelProblem(Transposed<Problem>{problem})
+                                              : KernelProblem(problem),
+                         {buffers.begin(), buffers.end()}};
   };
 
   const DataType activationType = target.kernelLibrary()->activationType(routine.modelType);
@@ -106,18 +93,18 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
       encodingOf(exec::storageOf(routine.function, routine.bufferOf(weight))).grouping;
   const bool roundsInput = grouping.columns > 0 && routine.modelType != DataType::F32;
   if (projection.experts)
-    return plan(GroupedMatmulProblem{.maxRows = routine.limits.rows,
-                                     .experts = tensorType(weight).getDimSize(0),
-                                     .chosen = lastSize(projection.experts),
-                                     .columns = projection.columns(),
-                                     .sizeK = lastSize(input),
-                                     .inputPerAssignment = tensorType(input).getRank() == 4,
-                                     .weightType = routine.storageOf(weight),
-                                     .epilogue = epilogue,
-                                     .widenedType = activationType,
-                                     .grouping = grouping,
-                                     .roundsInput = roundsInput},
-                {input, weight, projection.experts});
+    return state(GroupedMatmulProblem{.maxRows = routine.limits.rows,
+                                      .experts = tensorType(weight).getDimSize(0),
+                                      .chosen = lastSize(projection.experts),
+                                      .columns = projection.columns(),
+                                      .sizeK = lastSize(input),
+                                      .inputPerAssignment = tensorType(input).getRank() == 4,
+                                      .weightType = routine.storageOf(weight),
+                                      .epilogue = epilogue,
+                                      .widenedType = activationType,
+                                      .grouping = grouping,
+                                      .roundsInput = roundsInput},
+                 {input, weight, projection.experts});
   MatmulProblem problem{.maxRows = routine.limits.rows,
                         .columns = projection.columns(),
                         .sizeK = lastSize(input),
@@ -128,7 +115,7 @@ RoutinePlan planProjection(const RoutineView &routine, func::FuncOp code,
                         .grouping = grouping,
                         .roundsInput = roundsInput};
   const auto [gain, shift] = describeNorm(projection.norm, weight, problem);
-  return plan(problem, {input, weight, gain, shift});
+  return state(problem, {input, weight, gain, shift});
 }
 
 /// As trainingProblemOf().
@@ -171,12 +158,11 @@ KernelProblem problemOf(Operation *op, const RoutineView &routine, SmallVector<i
   return trainingProblemOf(op, routine, buffers);
 }
 
-RoutinePlan planTunedOp(const RoutineView &routine, const Architecture &target) {
+StatedProblem stateTunedOp(const RoutineView &routine) {
   Operation *op = *func::FuncOp(routine.function).getOps<TunedOpInterface>().begin();
   SmallVector<int64_t> buffers = routine.buffersOf(op);
-  const KernelProblem problem = problemOf(op, routine, buffers);
-  const bool onHost = routine.function->hasAttr(exec::kHostAttribute);
-  return routine.planner->plan(problem, buffers, onHost ? Architecture() : target);
+  KernelProblem problem = problemOf(op, routine, buffers);
+  return {std::move(problem), std::move(buffers)};
 }
 
 } // namespace
@@ -218,14 +204,39 @@ DeltaRuleShape deltaRuleShapeOf(Operation *op, const RoutineView &routine) {
           .type = routine.modelType};
 }
 
-RoutinePlan planRoutine(RoutineView routine, func::FuncOp code, const Architecture &target) {
-  func::FuncOp function = routine.function;
-  const FusionKind kind = *exec::kindOf(function);
-  if (kind == FusionKind::Library && code)
+RoutinePlan planGenerated(func::FuncOp kernel, int64_t buffers, const Architecture &target) {
+  const ArrayRef<int64_t> shape = kernel->getAttrOfType<DenseI64ArrayAttr>(kLaunchAttribute);
+  Launch launch{.name = kernel.getName().str(),
+                .module = kGeneratedModule,
+                .threads = static_cast<int32_t>(shape[0]),
+                .dependent = target.hasDependentLaunch()};
+  launch.grid[0].terms.clear();
+  for (size_t part = 1; part < shape.size(); part += 2)
+    launch.grid[0].terms.push_back({Symbol::Rows, shape[part], shape[part + 1]});
+  for (int64_t buffer = 0; buffer < buffers; ++buffer)
+    launch.arguments.push_back(Argument::operand(buffer));
+  launch.arguments.push_back(Argument::size(Extent::of(Symbol::Rows)));
+  return {{.variants = {{.launches = {launch}}}}};
+}
+
+StatedProblem stateProblem(RoutineView routine, func::FuncOp code, const Architecture &target) {
+  if (exec::kindOf(routine.function) == FusionKind::Projection)
+    return stateProjection(routine, code, target);
+  if (code)
     routine.scores = target.isCuda() ? printCudaScores(code) : code.getName().str();
-  RoutinePlan plan = kind == FusionKind::Generated    ? planGenerated(function, code, target)
-                     : kind == FusionKind::Projection ? planProjection(routine, code, target)
-                                                      : planTunedOp(routine, target);
+  return stateTunedOp(routine);
+}
+
+RoutinePlan planRoutine(const RoutineView &routine, func::FuncOp code, const Architecture &target) {
+  func::FuncOp function = routine.function;
+  RoutinePlan plan;
+  if (exec::kindOf(function) == FusionKind::Generated) {
+    plan = planGenerated(code, function.getNumArguments() + function.getNumResults(), target);
+  } else {
+    const StatedProblem stated = stateProblem(routine, code, target);
+    plan = routine.planner->plan(stated.problem, stated.buffers,
+                                 function->hasAttr(exec::kHostAttribute) ? Architecture() : target);
+  }
   plan.routine.name = function.getName();
   return plan;
 }

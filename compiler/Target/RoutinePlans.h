@@ -17,7 +17,7 @@ struct RoutineView {
   RoutineLimits limits;
   DataType modelType;
   ProblemPlanner *planner;
-  std::string scores; ///< ScoreOptions::code. planRoutine() sets it.
+  std::string scores; ///< ScoreOptions::code. stateProblem() sets it.
 
   /// For an argument or a result; -1 for a value in between.
   int64_t bufferOf(mlir::Value value) const;
@@ -55,7 +55,17 @@ inline constexpr int32_t kGeneratedModule = -2;
 
 /// `code` is the routine's generated kernel, epilogue or scores, if it has one. The plan's operands
 /// are numbered as the routine's buffers are.
-RoutinePlan planRoutine(RoutineView routine, mlir::func::FuncOp code, const Architecture &target);
+RoutinePlan planRoutine(const RoutineView &routine, mlir::func::FuncOp code,
+                        const Architecture &target);
+RoutinePlan planGenerated(mlir::func::FuncOp kernel, int64_t buffers, const Architecture &target);
+
+struct StatedProblem {
+  KernelProblem problem;
+  llvm::SmallVector<int64_t> buffers; ///< The routine's, for each of the problem's operands.
+};
+/// Of a routine that is not generated.
+StatedProblem stateProblem(RoutineView routine, mlir::func::FuncOp code,
+                           const Architecture &target);
 
 /// `buffers` starts as buffersOf(op), and ends with the routine's buffer for each of the problem's
 /// operands.

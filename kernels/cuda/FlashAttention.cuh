@@ -17,7 +17,7 @@ template <typename T>
 struct FlashAttentionArguments {
   AttentionOperands<T> operands;
   long long rows, sequences;
-  long long fewTokens; ///< A sequence that brings no more is left to splitAttention.
+  long long fewTokens; ///< A sequence that brings no more is left to splitFlashAttention.
 };
 
 /// Where a warp finds the keys and values of one sequence and KV head: in a paged cache.
@@ -51,12 +51,19 @@ LLMC_DEVICE void widenHead(HeadCopy<kDims>, Tile &tile, int row, CodedPage<kShap
   }
 }
 
-/// Takes a run of queries through all the keys and values that it sees. `origin` is the position of
-/// the sequence's first row.
-template <FlashAttentionShape kShape, typename T, typename Operands, typename Layout>
+/// One of `count` parts of the keys, in whole steps. The first has the sinks, and is never empty.
+struct KeyShare {
+  int index = 0, count = 1;
+};
+
+/// Takes a run of queries through its share of the keys and values that it sees. `origin` is the
+/// position of the sequence's first row. With `kPrefetches`, each page is on its way to L2 a step
+/// before it is fetched.
+template <bool kPrefetches = false, FlashAttentionShape kShape, typename T, typename Operands,
+          typename Layout>
 LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operands,
                               const Layout &layout, const QueryRun<kShape.attention> &run,
-                              int origin) {
+                              int origin, KeyShare share = {}) {
   using Tiles = FlashTiles<kShape, T>;
   using Warp = FlashWarp<kShape, T>;
   using Copy = HeadCopy<kShape.attention.headDim>;
@@ -67,8 +74,15 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
   Tiles &tiles = swizzledShared<Tiles>();
   const int warpQuery = uniformWarpIndex() * Tiles::kWarpQueries;
   const int warpKey = uniformWarpIndex() * kWarpKeys;
-  const int firstKey = firstSeenBy(origin + run.first / kGroup, operands.window);
-  const int lastKey = origin + (run.first + run.count - 1) / kGroup;
+  int firstKey = firstSeenBy(origin + run.first / kGroup, operands.window);
+  int lastKey = origin + (run.first + run.count - 1) / kGroup;
+  if (share.count > 1) {
+    const int base = firstKey / kPageSize * kPageSize, steps = ceilDiv(lastKey + 1 - base, kKeys);
+    firstKey = max(firstKey, base + ceilDiv(steps * share.index, share.count) * kKeys);
+    lastKey = min(lastKey, base + ceilDiv(steps * (share.index + 1), share.count) * kKeys - 1);
+    if (firstKey > lastKey)
+      return;
+  }
   const int reach = reachOf<kGroup>(operands.window);
 
   const unsigned laneOffset = opaque(Copy::laneRow() * Layout::kKeyStride + Copy::laneDim());
@@ -101,6 +115,15 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
     fetch(HeadCopy<kShape.valueDim>(), tiles.values[stage], operands.values, Warp::firstDim(),
           place, from);
     place = locate(from + kKeys);
+    if constexpr (kPrefetches) {
+      constexpr int kLine = kLineBytes / sizeof(T);
+#pragma unroll 1
+      for (int at = laneIndex() * kLine; at < kPageElements<kShape.attention, T>;
+           at += kWarpSize * kLine) {
+        prefetchLine(operands.keys + layout.offsetOf(place, 0) + at);
+        prefetchLine(operands.values + layout.offsetOf(place, 0) + at);
+      }
+    }
   };
 #pragma unroll
   for (int step = 0; step < Tiles::kWarpQueries; step += Copy::kRows) {
@@ -113,7 +136,9 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
     fetchValues(0, start);
   if constexpr (kShape.attention.sinks)
     warp.start(warpQuery, [&](int query) {
-      return operands.scores().template start<kShape.attention>(run.headOf(query));
+      return share.index == 0
+                 ? operands.scores().template start<kShape.attention>(run.headOf(query))
+                 : RunningSoftmax{};
     });
 
   // The warps that multiply together also skip a step together.

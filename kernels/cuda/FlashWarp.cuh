@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/Attention.cuh"
 #include "kernels/cuda/HeadTiles.cuh"
+#include "kernels/cuda/PartialAttention.cuh"
 
 namespace llmc {
 
@@ -106,6 +107,27 @@ public:
         const int query = first + laneRowOf(m, half);
         if (query < count && indexInQuad() == 0 && firstDim() == 0)
           *placeOf(query) = total == 0 ? 0 : (peak + __log2f(total)) * kLn2;
+      }
+  }
+
+  /// In place of finish(), where other blocks have the rest of the keys.
+  LLMC_DEVICE void save(int count, PartialAttention<kShape.valueDim> *partials) const {
+#pragma unroll
+    for (int m = 0; m < kQueryTiles; ++m)
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const float total = warpReduce<Sum, kQuadSize>(softmax_[m][half].total);
+        const int query = warpIndex() * Tiles::kWarpQueries + laneRowOf(m, half);
+        if (query >= count)
+          continue;
+        if (indexInQuad() == 0) {
+          partials[query].peak = softmax_[m][half].peak;
+          partials[query].total = total;
+        }
+#pragma unroll
+        for (int n = 0; n < kShape.valueDim / 8; ++n)
+          *reinterpret_cast<float2 *>(&partials[query].values[laneColumnOf(n, 0)]) = {
+              results_[m][n][2 * half], results_[m][n][2 * half + 1]};
       }
   }
 

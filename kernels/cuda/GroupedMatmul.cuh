@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/BlockMatmul.cuh"
+#include "kernels/cuda/WideEpilogue.cuh"
 
 namespace llmc {
 
@@ -67,8 +68,9 @@ LLMC_DEVICE void sortAssignments(const SortAssignmentsArguments &arguments) {
 
 struct GroupedMatmulShape {
   int columns, sizeK, assignmentsPerInput;
-  int stages;      ///< Of the pipeline through shared memory.
-  bool transposed; ///< Whether a matrix is [K, columns].
+  int stages;        ///< Of the pipeline through shared memory.
+  bool transposed;   ///< Whether a matrix is [K, columns].
+  bool columnsFirst; ///< Whether the grid's x counts blocks of columns, or tiles.
 };
 
 template <typename T, typename Weight, typename Epilogue>
@@ -80,18 +82,18 @@ struct GroupedMatmulArguments {
   Epilogue epilogue;
 };
 
-/// Grid: tiles, blocks of columns. Neighbours in the grid thus share their weights through L2.
+/// Grid: tiles and blocks of columns. Neighbours along x share their weights or their input in L2.
 template <GroupedMatmulShape kShape, typename T, typename Epilogue>
 LLMC_DEVICE void groupedMatmul(const GroupedMatmulArguments<T, T, Epilogue> &arguments) {
   using Stage = MatmulStage<T, false, kShape.transposed>;
   constexpr int kThreads = kMatmulThreads, kStages = kShape.stages, kSizeK = kStageK<T>;
   followEarlierKernels();
-  const AssignmentTile tile = arguments.tiles[blockIdx.x];
+  const AssignmentTile tile = arguments.tiles[kShape.columnsFirst ? blockIdx.y : blockIdx.x];
   if (tile.count == 0)
     return;
 
   const int *assignments = arguments.sortedAssignments + tile.first;
-  const int firstColumn = blockIdx.y * kGroupedTile;
+  const int firstColumn = (kShape.columnsFirst ? blockIdx.x : blockIdx.y) * kGroupedTile;
   const T *matrix = arguments.weight + size_t(tile.expert) * kShape.columns * kShape.sizeK;
 
   using Inputs = typename Stage::Left;
@@ -137,15 +139,23 @@ LLMC_DEVICE void groupedMatmul(const GroupedMatmulArguments<T, T, Epilogue> &arg
                                                               sums.tiles[m][n][2 * half + 1]};
   __syncthreads();
 
-  constexpr int kPairs = kGroupedTile / 2;
-  const int pair = threadIndex() % kPairs, column = firstColumn + 2 * pair;
+  constexpr bool kWide = requires { Epilogue::kLoads; };
+  constexpr int kOwnColumns = kWide ? kRunColumns : 2, kRowThreads = kGroupedTile / kOwnColumns;
+  const int pair = threadIndex() % kRowThreads * (kOwnColumns / 2), column = firstColumn + 2 * pair;
   if (column >= kShape.columns)
     return;
 #pragma unroll 1
-  for (int row = threadIndex() / kPairs; row < tile.count; row += kThreads / kPairs) {
-    const float2 result = results[row][pair];
-    arguments.epilogue(assignments[row], column / 2, result.x,
-                       column + 1 < kShape.columns ? result.y : 0);
+  for (int row = threadIndex() / kRowThreads; row < tile.count; row += kThreads / kRowThreads) {
+    const float2 *own = &results[row][pair];
+    const int assignment = assignments[row];
+    if constexpr (kWide)
+      finishRows<1>(arguments.epilogue, assignment, 1, assignment + 1, column / kRunColumns,
+                    [&](int, float *into) {
+                      unpack<float>(*reinterpret_cast<const Vector *>(own), into);
+                      unpack<float>(*reinterpret_cast<const Vector *>(own + 2), into + 4);
+                    });
+    else
+      arguments.epilogue(assignment, column / 2, own->x, column + 1 < kShape.columns ? own->y : 0);
   }
 }
 

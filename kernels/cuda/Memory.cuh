@@ -51,6 +51,15 @@ LLMC_DEVICE Vector loadVector(const void *address) { LLMC_LOAD_VECTOR("ld.global
 
 #undef LLMC_LOAD_VECTOR
 
+LLMC_DEVICE float2 loadPair(const float *address) {
+  float2 pair;
+  asm volatile("ld.global.v2.f32 {%0, %1}, [%2];"
+               : "=f"(pair.x), "=f"(pair.y)
+               : "l"(address)
+               : "memory");
+  return pair;
+}
+
 inline constexpr int kLineBytes = 128;
 
 /// Brings a line into L2. That is where writes land too, so it may come before the wait.

@@ -101,17 +101,22 @@ struct NormArguments {
   T *output; ///< [rows, K]
 };
 
-/// Grid: rows.
 template <NormShape kShape, typename T>
-LLMC_DEVICE void normRows(const NormArguments<T> &arguments) {
+LLMC_DEVICE void normRow(const NormArguments<T> &arguments, size_t index) {
   RowShare<kShape.sizeK, kVectorWidth<T>, kShape.threads> row, gain;
-  const size_t start = size_t{blockIdx.x} * kShape.sizeK;
+  const size_t start = index * kShape.sizeK;
   releaseNextKernel();
   gain.load(arguments.gain);
   waitForEarlierKernels();
   row.load(arguments.input + start);
   row.template normalize<kShape.norm>(gain, arguments.shift);
   row.store(arguments.output + start);
+}
+
+/// Grid: rows.
+template <NormShape kShape, typename T>
+LLMC_DEVICE void normRows(const NormArguments<T> &arguments) {
+  normRow<kShape>(arguments, blockIdx.x);
 }
 
 } // namespace llmc

@@ -1,4 +1,4 @@
-// The gradients' norm and AdamW. Sizes are arguments, so that all parameters share these kernels.
+// The gradients' norm and AdamW. A launch takes a table of parameters, each with its own blocks.
 #pragma once
 
 #include "kernels/abi/Training.h"
@@ -10,61 +10,104 @@ namespace llmc {
 template <int kValue>
 struct Count {};
 
-/// Shares an array out over the whole grid: calls `visit(first element, Count<4 or 1>)`.
-template <int kThreads, typename Visit>
-LLMC_DEVICE void forEachElements(long long elements, Visit visit) {
-  const long long thread = blockIdx.x * kThreads + threadIndex(), whole = elements & ~3LL;
-#pragma unroll 1
-  for (long long first = 4 * thread; first < whole; first += 4 * kThreads * gridDim.x)
-    visit(first, Count<4>{});
-  if (whole + thread < elements)
-    visit(whole + thread, Count<1>{});
-}
+/// A parameter's blocks end at `endBlock`, and start where those of the one before end.
+struct TableExtent {
+  long long elements, endBlock;
+};
 
+/// A block's part of a table.
+template <int kThreads>
+class TableShare {
+public:
+  int entry = 0;
+
+  template <typename Entry, int kEntries>
+  LLMC_DEVICE explicit TableShare(const Entry (&entries)[kEntries]) {
+#pragma unroll 1
+    for (int last = kEntries - 1; entry < last;) {
+      const int middle = (entry + last) / 2;
+      if (entries[middle].extent.endBlock <= blockIdx.x)
+        entry = middle + 1;
+      else
+        last = middle;
+    }
+    const int firstBlock = entry == 0 ? 0 : static_cast<int>(entries[entry - 1].extent.endBlock);
+    elements_ = entries[entry].extent.elements;
+    thread_ = (blockIdx.x - firstBlock) * kThreads + threadIndex();
+    threads_ = static_cast<int>(entries[entry].extent.endBlock - firstBlock) * kThreads;
+  }
+
+  /// Calls `visit(first element, Count<4 or 1>)`.
+  template <typename Visit>
+  LLMC_DEVICE void forEachElements(Visit visit) const {
+    const long long whole = elements_ & ~3LL;
+#pragma unroll 1
+    for (long long first = 4 * thread_; first < whole; first += 4 * threads_)
+      visit(first, Count<4>{});
+    if (whole + thread_ < elements_)
+      visit(whole + thread_, Count<1>{});
+  }
+
+private:
+  long long elements_;
+  int thread_, threads_;
+};
+
+template <int kEntries>
 struct SquareSumArguments {
-  const float *gradient;
   OptimizerSettings *settings;
   double *byBlock;
   unsigned *counter;
-  long long elements, copies;
+  struct {
+    const float *gradient;
+    long long copies;
+    TableExtent extent;
+  } entries[kEntries];
 };
 
 /// The last block to finish adds up the blocks' sums, always in the same order.
-template <int kThreads>
-LLMC_DEVICE void sumSquares(const SquareSumArguments &arguments) {
+template <int kThreads, int kEntries>
+LLMC_DEVICE void sumSquares(const SquareSumArguments<kEntries> &arguments) {
+  const TableShare<kThreads> share(arguments.entries);
+  const auto entry = arguments.entries[share.entry];
   followEarlierKernels();
   double sum = 0;
-  forEachElements<kThreads>(arguments.elements, [&]<int kCount>(long long first, Count<kCount>) {
+  share.forEachElements([&]<int kCount>(long long first, Count<kCount>) {
     float values[kCount];
-    loadFloats(arguments.gradient + first, values);
+    loadFloats(entry.gradient + first, values);
 #pragma unroll
     for (const double value : values)
       sum += value * value;
   });
   sum = blockReduce<Sum, kThreads>(sum);
   if (threadIndex() == 0)
-    arguments.byBlock[blockIdx.x] = sum;
+    arguments.byBlock[blockIdx.x] = sum / entry.copies;
   if (!arrivesLast(arguments.counter, gridDim.x))
     return;
 
   sum = 0;
+#pragma unroll 8
   for (int block = threadIndex(); block < gridDim.x; block += kThreads)
     sum += arguments.byBlock[block];
   sum = blockReduce<Sum, kThreads>(sum);
   if (threadIndex() == 0)
-    arguments.settings->sumOfSquares += sum / arguments.copies;
+    arguments.settings->sumOfSquares += sum;
 }
 
-template <typename T>
+template <typename T, int kEntries>
 struct AdamWArguments {
-  T *weight;
-  float *master, *gradient, *firstMoment, *secondMoment;
   const OptimizerSettings *settings;
-  long long elements;
+  struct {
+    T *weight; ///< Null if it is f32, and so its own master.
+    float *master, *gradient, *firstMoment, *secondMoment;
+    TableExtent extent;
+  } entries[kEntries];
 };
 
-template <int kThreads, typename T>
-LLMC_DEVICE void applyAdamW(const AdamWArguments<T> &arguments) {
+template <int kThreads, typename T, int kEntries>
+LLMC_DEVICE void applyAdamW(const AdamWArguments<T, kEntries> &arguments) {
+  const TableShare<kThreads> share(arguments.entries);
+  const auto entry = arguments.entries[share.entry];
   followEarlierKernels();
   const OptimizerSettings settings = *arguments.settings;
   const bool finite = isfinite(settings.sumOfSquares);
@@ -75,13 +118,13 @@ LLMC_DEVICE void applyAdamW(const AdamWArguments<T> &arguments) {
   const float stepSize = settings.learningRate / settings.firstCorrection;
   const float rootScale = 1 / sqrtf(settings.secondCorrection);
 
-  forEachElements<kThreads>(arguments.elements, [&]<int kCount>(long long first, Count<kCount>) {
+  share.forEachElements([&]<int kCount>(long long first, Count<kCount>) {
     if (finite) {
       float weights[kCount], gradients[kCount], means[kCount], squares[kCount];
-      loadFloats(arguments.master + first, weights);
-      loadFloats(arguments.gradient + first, gradients);
-      loadFloats(arguments.firstMoment + first, means);
-      loadFloats(arguments.secondMoment + first, squares);
+      loadFloats(entry.master + first, weights);
+      loadFloats(entry.gradient + first, gradients);
+      loadFloats(entry.firstMoment + first, means);
+      loadFloats(entry.secondMoment + first, squares);
 #pragma unroll
       for (int index = 0; index < kCount; ++index) {
         const float gradient = gradients[index] * clip;
@@ -92,14 +135,14 @@ LLMC_DEVICE void applyAdamW(const AdamWArguments<T> &arguments) {
             weights[index] * decay -
             stepSize * means[index] / (sqrtf(squares[index]) * rootScale + settings.epsilon);
       }
-      storeFloats(arguments.master + first, weights);
-      storeFloats(arguments.firstMoment + first, means);
-      storeFloats(arguments.secondMoment + first, squares);
-      if constexpr (!kSame<T, float>)
-        storeFloats(arguments.weight + first, weights);
+      storeFloats(entry.master + first, weights);
+      storeFloats(entry.firstMoment + first, means);
+      storeFloats(entry.secondMoment + first, squares);
+      if (entry.weight)
+        storeFloats(entry.weight + first, weights);
     }
     const float zeros[kCount] = {};
-    storeFloats(arguments.gradient + first, zeros);
+    storeFloats(entry.gradient + first, zeros);
   });
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "kernels/cuda/CacheCodes.cuh"
+#include "kernels/cuda/PartialAttention.cuh"
 #include "kernels/cuda/TensorCore.cuh"
 
 namespace llmc {
@@ -16,13 +17,6 @@ template <typename T>
 struct Page {
   const T *keys, *values; ///< [kPageSize, headDim], or the start of a CodedPage.
   int first, last;        ///< The slots that the token sees.
-};
-
-/// One head's attention to a part of the context, not yet divided by the softmax's total.
-template <int kHeadDim>
-struct alignas(16) PartialAttention {
-  float values[roundUp(kHeadDim, 4)];
-  float peak, total;
 };
 
 /// What a lane holds of one key or value: `kCount` runs of 8 dimensions, as the cache has them.

@@ -136,19 +136,23 @@ LLMC_DEVICE int listMatches(int *list, int first, int end, Predicate matches) {
   return places.total;
 }
 
-/// True in the last of `blocks` to call this, which then sees what the others wrote before their
+/// True in the last of `threads` to call this, which then sees what the others wrote before their
 /// calls. Leaves the counter at zero.
+LLMC_DEVICE bool threadArrivesLast(unsigned *counter, int threads) {
+  unsigned before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(threads - 1)
+               : "memory");
+  return before == threads - 1;
+}
+
+/// The same for whole blocks.
 LLMC_DEVICE bool arrivesLast(unsigned *counter, int blocks) {
   __shared__ bool last;
   __syncthreads();
-  if (threadIndex() == 0) { // Through the barriers, it releases and acquires for the whole block.
-    unsigned before;
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(before)
-                 : "l"(counter), "r"(blocks - 1)
-                 : "memory");
-    last = before == blocks - 1;
-  }
+  if (threadIndex() == 0) // Through the barriers, it releases and acquires for the whole block.
+    last = threadArrivesLast(counter, blocks);
   __syncthreads();
   return last;
 }

@@ -17,14 +17,11 @@ struct RoutingArguments {
   int *experts;        ///< [rows, chosen]
 };
 
-/// Grid: rows.
 template <RoutingShape kShape>
-LLMC_DEVICE void routeTokens(const RoutingArguments &arguments) {
+LLMC_DEVICE void routeToken(const RoutingArguments &arguments, size_t row) {
   constexpr int kExperts = kShape.experts, kThreads = kShape.threads;
   __shared__ float logits[kExperts];
   __shared__ int chosen[kShape.chosen];
-  const size_t row = blockIdx.x;
-  followEarlierKernels();
 
   float best = -infinity();
   for (int expert = threadIndex(); expert < kExperts; expert += kThreads) {
@@ -53,6 +50,13 @@ LLMC_DEVICE void routeTokens(const RoutingArguments &arguments) {
     arguments.weights[row * kShape.chosen + assignment] =
         expf(logits[chosen[assignment]] - best) / total;
   }
+}
+
+/// Grid: rows.
+template <RoutingShape kShape>
+LLMC_DEVICE void routeTokens(const RoutingArguments &arguments) {
+  followEarlierKernels();
+  routeToken<kShape>(arguments, blockIdx.x);
 }
 
 } // namespace llmc

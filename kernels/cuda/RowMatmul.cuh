@@ -18,6 +18,9 @@ struct RowMatmulShape {
   /// For a grouped matmul, the assignments that share an input row. 0 for a plain matmul.
   int assignmentsPerInput = 0;
   int matrices = 1;
+  /// The epilogue only adds an f32 residual to pairs of columns. So the kernel does that itself,
+  /// and loads the residual with the input instead of after the sums.
+  bool addsResidual = false;
 };
 
 template <typename Input, typename Weight, typename Epilogue>
@@ -83,6 +86,10 @@ LLMC_DEVICE void rowMatmul(const RowMatmulArguments<Input, Weight, Epilogue> &ar
     waitForEarlierKernels();
 
   input.load(arguments.input + size_t(row / max(kShape.assignmentsPerInput, 1)) * kShape.sizeK);
+  float2 residual = {0, 0};
+  if constexpr (kShape.addsResidual)
+    if (finishesPair)
+      residual = loadPair(static_cast<const float *>(arguments.epilogue.operands[1]) + column);
   // An RMS norm's factor can as well scale the sums, and then it needs no barrier of its own.
   __shared__ float squaresByWarp[kWarps];
   if constexpr (kNorm == NormKind::Rms) {
@@ -127,8 +134,13 @@ LLMC_DEVICE void rowMatmul(const RowMatmulArguments<Input, Weight, Epilogue> &ar
       squares += squaresByWarp[warp];
   }
   const float factor = kNorm == NormKind::Rms ? Share::template factorFor<kShape.norm>(squares) : 1;
-  arguments.epilogue(row, column / 2, first * factor * scales.x,
-                     column + 1 < kShape.columns ? second * factor * scales.y : 0);
+  first = first * factor * scales.x;
+  second = column + 1 < kShape.columns ? second * factor * scales.y : 0;
+  if constexpr (kShape.addsResidual)
+    static_cast<float2 *>(arguments.epilogue.operands[0])[column / 2] = {first + residual.x,
+                                                                         second + residual.y};
+  else
+    arguments.epilogue(row, column / 2, first, second);
 }
 
 } // namespace llmc

@@ -1,13 +1,9 @@
 // Picks a sequence's next token, or its beam candidates.
-//
-// Every filter keeps the tokens above some score, so together they come to one floor. Temperature
-// keeps the order of scores, so the floor is found among the undivided ones.
 #pragma once
 
 #include "kernels/abi/Random.h"
 #include "kernels/abi/Step.h"
-#include "kernels/cuda/Memory.cuh"
-#include "kernels/cuda/Selection.cuh"
+#include "kernels/cuda/Filters.cuh"
 
 namespace llmc {
 
@@ -20,21 +16,6 @@ struct SamplingArguments {
   long long vocabulary;
 };
 
-/// The best of a thread's tokens. A NaN among them makes its score +infinity.
-struct Leader {
-  int token = 0;
-  float score = -infinity();
-
-  LLMC_DEVICE static Leader of(ScoreRow row) {
-    Leader leader;
-    const bool broken = row.forEach<16>([&](int token, float score) {
-      if (score > leader.score)
-        leader = {token, score};
-    });
-    return broken ? Leader{0, infinity()} : leader;
-  }
-};
-
 /// Turns scores into log-probabilities. It leaves a row with a NaN alone.
 struct LogSoftmax {
   float best = 0, logTotal = 0;
@@ -44,7 +25,11 @@ struct LogSoftmax {
     if (best == infinity())
       return {};
     float total = 0;
-    row.forEach([&](int, float score) { total += expf(score - best); });
+    // In an order that does not depend on where the row starts, since the sum rounds.
+#pragma unroll 8
+    for (int token = threadIndex(); token < row.size; token += kSamplerThreads)
+      if (const float score = row.scores[token]; score > -infinity())
+        total += expf(score - best);
     return {best, logf(blockReduce<Sum, kSamplerThreads>(total))};
   }
 
@@ -59,38 +44,6 @@ LLMC_DEVICE void changeScores(ScoreRow row, const unsigned *tokens, Change chang
       if (const int token = word * 32 + __ffs(bits) - 1; token < row.size)
         row.scores[token] = change(row.scores[token]);
   __syncthreads();
-}
-
-/// Raises the floor by top-k, top-p and min-p.
-LLMC_DEVICE void applyFilters(KeptTokens &kept, const SamplingSettings &settings, Leader leader,
-                              float best) {
-  if (settings.topK > 0) {
-    const int k = max(settings.topK, settings.minKept);
-    if (k <= kSamplerThreads) {
-      // The k-th of the leaders is at most the k-th of all, and seldom far below it.
-      const auto leaders = [&](auto visit) { visit(leader.token, leader.score); };
-      kept.floor = findKthScore(leaders, -infinity(), best, k);
-      kept.tryToShortlist();
-    }
-    kept.floor = findKthScore(kept, kept.floor, best, k);
-  }
-
-  float floor = kept.floor;
-  if (settings.topP < 1) {
-    // Probabilities in fixed point, with the likeliest at 2^31. Below e^-23 of that they are 0.
-    const float coldness = 1 / settings.temperature;
-    floor = findCutOff(
-        kept, fmaxf(floor, best - 23 * settings.temperature), best,
-        [&](float score) { return __float2uint_rn(expf((score - best) * coldness) * 0x1p31F); },
-        [&](unsigned long long total) {
-          return max(__double2ull_ru(double{settings.topP} * static_cast<double>(total)), 1ULL);
-        });
-  }
-  if (settings.minP > 0)
-    floor = fmaxf(floor, fminf(best + settings.temperature * logf(settings.minP), best));
-  if (settings.minKept > 1 && floor > kept.floor)
-    floor = fminf(floor, findKthScore(kept, kept.floor, best, settings.minKept));
-  kept.floor = floor;
 }
 
 /// The Gumbel-max trick: the kept token with the highest key, its score plus noise.
@@ -183,8 +136,10 @@ LLMC_DEVICE void sampleTokens(const SamplingArguments &arguments) {
   __shared__ float logTotals[2];
   if (forBeams || settings.reportsLogprob) {
     const LogSoftmax logSoftmax = LogSoftmax::of(row);
-    if (forBeams)
+    if (forBeams) {
       row.forEach([&](int token, float score) { row.scores[token] = logSoftmax(score); });
+      __syncthreads();
+    }
     if (settings.alternatives > 0)
       writeAlternatives(row, logSoftmax, settings.alternatives, candidates + 1);
     if (threadIndex() == 0) {

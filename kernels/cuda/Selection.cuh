@@ -4,6 +4,7 @@
 // of some tokens. Weights are integers, so no result depends on the order of the visits.
 #pragma once
 
+#include "kernels/cuda/Memory.cuh"
 #include "kernels/cuda/Reduce.cuh"
 
 namespace llmc {
@@ -23,30 +24,42 @@ LLMC_DEVICE T blockMax(T value) {
   return blockReduce<Max, kSamplerThreads>(value);
 }
 
-/// Thread t has the tokens t, t + kSamplerThreads and so on, and visits them in that order.
+/// Threads take turns at runs of four tokens, and each visits its own in ascending order.
 struct ScoreRow {
   float *scores;
   int size;
 
   /// Skips -infinity and NaN. Returns whether this thread met NaN or +infinity.
-  template <int kInFlight = 8, typename Visit>
+  template <int kInFlight = 2, typename Visit>
   LLMC_DEVICE bool forEach(Visit visit) const {
     bool broken = false;
+    const auto take = [&](int token, float score) {
+      broken |= !(score < infinity());
+      if (score > -infinity())
+        visit(token, score);
+    };
+    // With an odd vocabulary, a row starts and ends between two 16-byte boundaries.
+    const int first = min(static_cast<int>(-(reinterpret_cast<size_t>(scores) / 4) % 4), size);
+    const int end = size - (size - first) % 4;
+    if (threadIndex() < first)
+      take(threadIndex(), scores[threadIndex()]);
+    constexpr int kStride = 4 * kSamplerThreads;
 #pragma unroll 1
-    for (int start = threadIndex(); start < size; start += kInFlight * kSamplerThreads) {
-      float loaded[kInFlight];
+    for (int start = first + 4 * threadIndex(); start < end; start += kInFlight * kStride) {
+      float loaded[kInFlight][4];
 #pragma unroll
-      for (int index = 0; index < kInFlight; ++index)
-        loaded[index] = start + index * kSamplerThreads < size
-                            ? scores[start + index * kSamplerThreads]
-                            : -infinity();
+      for (int run = 0; run < kInFlight; ++run)
+        loadFloats(scores + (start + run * kStride < end ? start + run * kStride : start),
+                   loaded[run]);
 #pragma unroll
-      for (int index = 0; index < kInFlight; ++index) {
-        broken |= !(loaded[index] < infinity());
-        if (loaded[index] > -infinity())
-          visit(start + index * kSamplerThreads, loaded[index]);
-      }
+      for (int run = 0; run < kInFlight; ++run)
+        if (start + run * kStride < end)
+#pragma unroll
+          for (int index = 0; index < 4; ++index)
+            take(start + run * kStride + index, loaded[run][index]);
     }
+    if (end + threadIndex() < size)
+      take(end + threadIndex(), scores[end + threadIndex()]);
     return broken;
   }
 };
@@ -70,20 +83,26 @@ public:
       visitIfKept(shortlist()[index].token, shortlist()[index].score);
   }
 
-  /// Copies the tokens to shared memory if they fit, which spares later passes the whole row.
-  /// To be called at most once.
-  LLMC_DEVICE void tryToShortlist() {
+  /// Raises the floor to `bar`, and copies the tokens that are left to shared memory if they fit,
+  /// which spares later passes the whole row. `visit` sees the tokens that were kept before.
+  /// A block may call this once.
+  template <typename Visit>
+  LLMC_DEVICE bool tryToShortlist(float bar, Visit visit) {
     __shared__ int count;
     if (threadIndex() == 0)
       count = 0;
     __syncthreads();
-    (*this)([](int token, float score) {
-      if (const int index = atomicAdd(&count, 1); index < kCapacity)
-        shortlist()[index] = {token, score};
+    (*this)([&](int token, float score) {
+      visit(score);
+      if (score >= bar)
+        if (const int index = atomicAdd(&count, 1); index < kCapacity)
+          shortlist()[index] = {token, score};
     });
     __syncthreads();
+    floor = bar;
     if (count <= kCapacity)
       listed_ = count;
+    return listed_ >= 0;
   }
 
 private:

@@ -32,42 +32,6 @@ struct SplitAttentionArguments {
   unsigned *arrivals; ///< [blocks of heads, budget], zero before and after.
 };
 
-/// Four dimensions of a head, merged from partial results by log-sum-exp.
-struct MergedQuad {
-  RunningSoftmax softmax;
-  float values[4] = {};
-
-  template <int kHeadDim>
-  LLMC_DEVICE void absorb(const PartialAttention<kHeadDim> &partial, int dim) {
-    const RunningSoftmax other = {partial.peak, partial.total};
-    const float4 loaded = *reinterpret_cast<const float4 *>(&partial.values[dim]);
-    const float otherValues[] = {loaded.x, loaded.y, loaded.z, loaded.w};
-    const float factor = softmax.raise(other.peak), weight = fastExp2(other.peak - softmax.peak);
-    softmax.total += other.total * weight;
-#pragma unroll
-    for (int index = 0; index < 4; ++index)
-      values[index] = values[index] * factor + otherValues[index] * weight;
-  }
-
-  template <int kHeadDim>
-  LLMC_DEVICE void save(PartialAttention<kHeadDim> &partial, int dim) const {
-    storeVector(&partial.values[dim], pack<float>(values));
-    if (dim == 0) {
-      partial.peak = softmax.peak;
-      partial.total = softmax.total;
-    }
-  }
-
-  template <int kHeadDim, typename T>
-  LLMC_DEVICE void finish(T *head, int dim) const {
-    const float scale = __fdividef(1, softmax.total);
-#pragma unroll
-    for (int index = 0; index < 4; ++index)
-      if (kHeadDim % 4 == 0 || dim + index < kHeadDim)
-        head[dim + index] = fromFloat<T>(values[index] * scale);
-  }
-};
-
 /// Where a block's heads end up.
 template <typename T>
 struct HeadOutputs {
@@ -104,7 +68,7 @@ LLMC_DEVICE void attendToPages(Reader &reader, const AttentionOperands<T> &opera
                                const ContextSplit &split, int batchSlot, int kvHead, const T *query,
                                int firstHead, int heads) {
   constexpr int kElements = kPageElements<kShape.attention, T>, kWarps = kShape.rule.warps;
-  const int last = operands.positions[tokenOf<kShape.rule>(operands, split.row)],
+  const int last = operands.positions[tokenOf<kShape.rule>(operands, split.row())],
             first = firstSeenBy(last, operands.window);
   const int firstPage = first / kPageSize, lastPage = last / kPageSize;
   const int *pages = operands.pagesOf(batchSlot);
@@ -165,10 +129,10 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
   const int kvHead = blockIdx.x / kBlocksPerGroup,
             firstHead = blockIdx.x % kBlocksPerGroup * kHeads;
   const int heads = min(kHeads, kAttention.group - firstHead);
-  const size_t headsStart = headOffset<kAttention>(split.row, kvHead, firstHead);
+  const size_t headsStart = headOffset<kAttention>(split.row(), kvHead, firstHead);
   const HeadOutputs<T> outputs = {operands.output + headsStart, operands.scores(),
                                   kvHead * kAttention.group + firstHead};
-  const int batchSlot = operands.batchSlots[tokenOf<kShape.rule>(operands, split.row)];
+  const int batchSlot = operands.batchSlots[tokenOf<kShape.rule>(operands, split.row())];
   if (batchSlot < 0) {
     waitForEarlierKernels();
 #pragma unroll 1
@@ -207,20 +171,13 @@ LLMC_DEVICE void attendToSplit(const SplitAttentionArguments<T> &arguments,
     mergePartials<kShape>(byTeam, teams, heads, static_cast<Partial *>(nullptr), outputs);
 }
 
-/// Grid: blocks of heads, splits. With too few of the latter, a block takes several in turn.
+/// Grid: blocks of heads, splits.
 template <template <AttentionShape, int, typename> class Reader, SplitAttentionShape kShape,
           typename T>
 LLMC_DEVICE void splitAttention(const SplitAttentionArguments<T> &arguments) {
-  releaseNextKernel();
-  const ContextSplitter<kShape.rule, T> splitter(arguments.operands, arguments.step);
-#pragma unroll 1
-  for (int item = blockIdx.y, items = item + 1; item < items; item += gridDim.y) {
-    ContextSplit split;
-    items = splitter.find(item, split);
-    if (item < items)
-      attendToSplit<Reader, kShape>(arguments, split);
-  }
-  waitForEarlierKernels();
+  forEachSplit<kShape.rule>(arguments.operands, arguments.step, [&](const ContextSplit &split) {
+    attendToSplit<Reader, kShape>(arguments, split);
+  });
 }
 
 } // namespace llmc

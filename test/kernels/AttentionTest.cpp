@@ -17,6 +17,7 @@ struct Sequence {
 struct Step {
   std::vector<Sequence> sequences;
   int64_t padding = 0; ///< Rows, and as many empty sequences.
+  bool picksAll = false;
 };
 
 constexpr int64_t kMaxRows = 160;
@@ -58,9 +59,10 @@ public:
     positions_.resize(positions_.size() + step.padding, 0);
     batchSlots_.resize(positions_.size(), -1);
     starts_.resize(starts_.size() + step.padding, starts_.back());
-    // Picks are each sequence's last token, and padding takes the first row.
+    // Picks are each sequence's last token or all, and padding takes the first row.
     for (int32_t row = 0; row < std::ssize(positions_); ++row)
-      if (!problem.picked || std::ranges::count(starts_, row + 1) > 0)
+      if (!problem.picked || std::ranges::count(starts_, row + 1) > 0 ||
+          (step.picksAll && row < starts_.back()))
         tokens_.push_back(row);
     tokens_.resize(tokens_.size() + (problem.picked ? step.padding : 0), 0);
     query_ = randomNumbers(test.random(), std::ssize(tokens_) * problem.heads * problem.headDim,
@@ -264,7 +266,7 @@ const Step kFirstToken{{{0, 1}}};
 const Step kOneDecoding{{{200, 1}}};
 const Step kDecodingAroundPages{{{15, 1}, {16, 1}, {0, 1}, {14, 1}, {64, 1}}, 2};
 const Step kPrefillAroundTiles{{{0, 65}, {0, 15}, {0, 17}}, 3};
-const Step kChunksOnContext{{{37, 22}, {70, 1}, {16, 3}}, 1};
+const Step kChunksOnContext{{{21, 34}, {70, 1}, {16, 3}}, 1};
 
 TEST_P(KernelTest, AttentionWithGroupsOfThreeAtHeadSize64) {
   checkAttention(
@@ -292,7 +294,7 @@ TEST_P(KernelTest, AttentionAtAnOddHeadSizeWithALargeGroup) {
 }
 
 TEST_P(KernelTest, AttentionAtAPaddedHeadSizeWithALargeGroupAndALongWindow) {
-  checkAttention(*this, {BF16, 11, 1, 72, 150}, {kOneDecoding, {{{180, 14}}}});
+  checkAttention(*this, {BF16, 11, 1, 72, 150}, {kOneDecoding, {{{160, 14}, {150, 33}}}});
 }
 
 TEST_P(KernelTest, AttentionAtTheLargestHeadSize) {
@@ -310,10 +312,10 @@ TEST_P(KernelTest, AttentionSplitsALongContext) {
 
 TEST_P(KernelTest, AttentionSharesSplitsAmongLongAndShortSequences) {
   // The first three decode beside a prompt, and the padding is short or long.
-  const std::vector<Sequence> mixed = {{1500, 1}, {150, 1}, {690, 8}, {300, 9}, {0, 20}};
+  const std::vector<Sequence> mixed = {{1500, 1}, {150, 1}, {690, 8}, {300, 9}, {0, 40}};
   for (const DataType type : {BF16, F32})
     checkAttention(*this, {type, 2, 1, 8, 0, 0, 3200},
-                   {{{{3100, 1}, {150, 1}, {2, 1}, {2400, 1}}, 1}, {mixed, 2}, {{{1100, 7}}, 9}});
+                   {{{{3100, 1}, {150, 1}, {2, 1}, {2400, 1}}, 1}, {mixed, 2}, {{{1100, 7}}, 33}});
 }
 
 /// So many heads leave a budget of 33 splits, and these sequences could use 50.
@@ -332,7 +334,7 @@ TEST_P(KernelTest, AttentionOfMoreSequencesThanABlockHasThreads) {
 }
 
 TEST_P(KernelTest, AttentionOfWideHeadsComputesTheirValuesInParts) {
-  checkAttention(*this, {BF16, 3, 1, kMaxHeadDim}, {{{{20, 25}, {40, 1}}, 1}});
+  checkAttention(*this, {BF16, 3, 1, kMaxHeadDim}, {{{{0, 33}, {40, 1}}, 1}});
 }
 
 TEST_P(KernelTest, AttentionWithSinksAndAFunctionOfItsScores) {
@@ -353,7 +355,31 @@ TEST_P(KernelTest, AttentionOfPickedTokens) {
   checkAttention(
       *this,
       {.cacheType = BF16, .heads = 4, .kvHeads = 2, .headDim = 16, .window = 40, .picked = true},
-      {kOneDecoding, kPrefillAroundTiles, kChunksOnContext});
+      {kOneDecoding, kPrefillAroundTiles, kChunksOnContext, {{{9, 3}, {12, 40}}, 1, true}});
+}
+
+TEST_P(KernelTest, AttentionOfAFewTokensSplitsTheirContext) {
+  const Step drafts{{{420, 16}, {2, 2}, {255, 3}}, 3, true};
+  checkAttention(*this, {BF16, 4, 1, 16, 0, 0, 448}, {drafts});
+  checkAttention(*this,
+                 {.cacheType = BF16,
+                  .heads = 4,
+                  .kvHeads = 2,
+                  .headDim = 16,
+                  .maxContext = 448,
+                  .picked = true},
+                 {drafts});
+  // These queries take several runs.
+  checkAttention(*this,
+                 {.cacheType = I8,
+                  .heads = 9,
+                  .kvHeads = 1,
+                  .headDim = 8,
+                  .window = 250,
+                  .maxContext = 448,
+                  .scores = testScoreOptions(onCuda())},
+                 {drafts, {{{100, 32}}}});
+  checkAttention(*this, {BF16, 3, 1, kMaxHeadDim}, {{{{130, 2}}}});
 }
 
 TEST_P(KernelTest, AttentionToInt8Codes) {
@@ -380,7 +406,7 @@ TEST_P(KernelTest, AttentionToCodesAtAnOddHeadSizeInF32) {
 TEST_P(KernelTest, AttentionToCodesAtTheLargestHeadSize) {
   checkAttention(
       *this, {.cacheType = I8, .heads = 1, .kvHeads = 1, .headDim = kMaxHeadDim, .modelType = F16},
-      {{{{10, 9}, {17, 1}}, 1}});
+      {{{{0, 33}, {17, 1}}, 1}});
 }
 
 TEST_P(HopperKernelTest, PrefillFromCodes) {
@@ -411,6 +437,22 @@ TEST_P(CpuKernelTest, AttentionAtEveryKindOfHeadSize) {
 TEST_P(CpuKernelTest, AttentionAtEveryKindOfGroup) {
   for (const int64_t group : {1, 2, 3, 4, 5, 8, 16, 64, 71, 130})
     checkAttention(*this, {BF16, 2 * group, 2, 8}, {{{{66, 1}}}, {{{3, 2}, {0, 5}}, 1}});
+}
+
+TEST_P(CpuKernelTest, AttentionOfEveryShortRun) {
+  for (int32_t fresh = 1; fresh <= 16; ++fresh) {
+    const std::vector<Step> steps = {{{{190 + fresh, fresh}}, 0, true},
+                                     {{{5, fresh}, {300, 17 - fresh}}, 1, true}};
+    checkAttention(*this, {BF16, 9, 3, 16, 0, 0, 320}, steps);
+    checkAttention(*this, {F16, 4, 4, 5, 70, 0, 320, 3, testScoreOptions(false)}, steps);
+    checkAttention(*this, {I8, 10, 2, 8, 250, 3, 320, 3, {}, true}, steps);
+  }
+}
+
+TEST_P(CpuKernelTest, AttentionSplitsTheContextOfATile) {
+  for (const int64_t window : {0, 300})
+    checkAttention(*this, {BF16, 8, 1, 20, window, 0, 832, 1, testScoreOptions(false)},
+                   {{{{810, 6}}}, {{{800, 16}}}});
 }
 
 TEST_P(CpuKernelTest, AttentionAtEveryKindOfWindow) {

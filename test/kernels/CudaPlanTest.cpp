@@ -1,5 +1,7 @@
 // What the CUDA library chooses, and what NVRTC makes of it at real models' sizes. Runs nothing.
 #include "kernels/abi/LibraryCalls.h"
+#include "kernels/cuda/plan/CudaExpertJoins.h"
+#include "kernels/cuda/plan/CudaOptimizer.h"
 #include "kernels/cuda/plan/HopperLibraries.h"
 #include "kernels/cuda/plan/Nvrtc.h"
 #include "kernels/problems/KernelLibrary.h"
@@ -122,7 +124,7 @@ TEST(CudaPlan, LimitsDoNotChangeTheSources) {
   AttentionProblem other = attention();
   other.maxRows = other.maxContext = 256;
   other.pagesPerBatchSlot = 16;
-  other.window = 100;
+  other.window = 200;
   EXPECT_EQ(planFor(other).sources, planFor(attention()).sources);
   EXPECT_EQ(planFor(SamplingProblem{1, 50257}).sources,
             planFor(SamplingProblem{64, 128256}).sources);
@@ -141,7 +143,52 @@ TEST(CudaPlan, AttentionHasBlocksToSplitALongContextInAnyBatch) {
     for (const int64_t context : {256, 8192})
       EXPECT_EQ(splitBlocks(plan, rows, context), rows + 132);
   EXPECT_THAT(launched(plan, 256, true), ElementsAre("split_attention"));
-  EXPECT_THAT(launched(plan, 2), ElementsAre("split_attention", "flash_attention"));
+}
+
+/// A block takes one split of the keys of one KV head, for a run of queries. So where a run holds
+/// all the tokens' queries, the cache is read once.
+TEST(CudaPlan, AFewTokensReadTheirContextOnceAndWithTheWholeGpu) {
+  struct Case {
+    int64_t heads, kvHeads, headDim;
+    DataType cacheType = BF16;
+    bool picked = false;
+  };
+  for (const Case each : {Case{32, 8, 128}, Case{32, 8, 128, I8}, Case{32, 4, 128}, Case{64, 8, 64},
+                          Case{32, 32, 128}, Case{4, 1, 256, F8, true}}) {
+    SCOPED_TRACE(fmt::format("{} heads on {}", each.heads, each.kvHeads));
+    AttentionProblem problem{2048,       256,          32768,        2048,
+                             each.heads, each.kvHeads, each.headDim, each.cacheType};
+    problem.widenedType = BF16;
+    problem.picked = each.picked;
+    const RoutinePlan plan = planFor(problem);
+    for (const int64_t tokens : {2, 16}) {
+      ASSERT_THAT(launched(plan, tokens), ElementsAre("split_flash_attention", "merge_splits"));
+      const Launch &launch = plan.routine.select(tokens, false).launches[0];
+      const auto blocks = [&](int axis) { return launch.grid[axis].evaluate({tokens, 1, 32768}); };
+      const int64_t queriesPerRun = launch.threads / 32 * 16;
+      EXPECT_THAT(plan.sources[launch.module],
+                  HasSubstr(fmt::format(".queriesPerRun = {}}}", queriesPerRun)));
+      EXPECT_LE(tokens * each.heads / each.kvHeads, queriesPerRun);
+      EXPECT_EQ(blocks(0) * blocks(2), each.kvHeads);
+      EXPECT_GE(blocks(0) * blocks(1), 132);
+      EXPECT_LE(blocks(0) * (blocks(1) - 1), 3 * 132);
+    }
+    EXPECT_LE(plan.routine.scratchBytes, 32 << 20);
+  }
+  EXPECT_THAT(launched(planFor(attention()), 33),
+              ElementsAre("split_flash_attention", "merge_splits", "flash_attention"));
+}
+
+TEST(CudaPlan, AFewTokensReadEachWeightOnceInEveryEncoding) {
+  for (const MatmulProblem &problem : {down(), quantized(down(), I8), encoded(down())})
+    for (const int64_t rows : {2, 8, 16}) {
+      const RoutinePlan plan = planFor(problem);
+      const Launch &launch = plan.routine.select(rows, false).launches[0];
+      EXPECT_THAT(launch.name, testing::AnyOf("few_row_matmul", "tile_matmul", "strip_matmul"));
+      // Blocks that shared a weight would be those of further rows.
+      for (const Extent &blocks : launch.grid)
+        EXPECT_EQ(blocks.evaluate({.rows = rows}), blocks.evaluate({.rows = 1}));
+    }
 }
 
 TEST(CudaPlan, AttentionWithOneKvHeadStillFillsTheGpu) {
@@ -156,6 +203,17 @@ TEST(CudaPlan, ExpertsAreSortedOnceAssignmentsWouldShareThem) {
   EXPECT_THAT(launched(plan, 2), ElementsAre("row_matmul"));
   EXPECT_THAT(launched(plan, 3), ElementsAre("sort_assignments", "grouped_tile_matmul"));
   EXPECT_THAT(launched(plan, 33), ElementsAre("sort_assignments", "grouped_matmul"));
+}
+
+TEST(CudaPlan, BlocksOfANarrowExpertMatmulShareTheirInput) {
+  const auto firstAxis = [](int64_t columns) {
+    GroupedMatmulProblem problem = experts();
+    problem.columns = columns;
+    return planFor(problem).routine.variants.back().launches.back().grid[0].evaluate(
+        {.rows = 2048});
+  };
+  EXPECT_EQ(firstAxis(1536), 1536 / 128);
+  EXPECT_EQ(firstAxis(28672), 2 * 2048 / 128 + 8);
 }
 
 TEST(CudaPlan, QuantizedWeightsAreWidenedInMemoryOnlyForManyRows) {
@@ -205,8 +263,12 @@ TEST(CudaPlan, StripsFitEveryAmpereGpuHoweverTheyAreTuned) {
 TEST(CudaPlan, CodeForSm80FitsEveryAmpereGpu) {
   AttentionProblem wide = attention();
   wide.headDim = 256;
-  for (const RoutinePlan &plan : {planFor(attention(), 80), planFor(wide, 80),
-                                  planFor(experts(), 80), planFor(quantized(down(), I8), 80)})
+  AttentionProblem latent = attention(), largeGroup = attention();
+  latent.headDim = kMaxHeadDim;
+  largeGroup.kvHeads = 4;
+  for (const RoutinePlan &plan :
+       {planFor(attention(), 80), planFor(wide, 80), planFor(latent, 80), planFor(largeGroup, 80),
+        planFor(experts(), 80), planFor(quantized(down(), I8), 80)})
     for (const Variant &variant : plan.routine.variants)
       for (const Launch &launch : variant.launches) {
         EXPECT_LE(launch.sharedBytes, 99 * 1024) << launch.name;
@@ -284,6 +346,29 @@ TEST_F(CudaCompilation, AttentionToCodesWaitsAndNeitherSpillsNorLoadsIncoherentl
   AttentionProblem problem = attention();
   problem.widenedType = std::exchange(problem.cacheType, I8);
   expectSoundCode(planFor(problem));
+}
+
+TEST_F(CudaCompilation, AttentionOfAFewTokensDoesNotSpillAtAnyShapeOfBlock) {
+  for (const auto &[group, headDim] : {std::pair{4, 64}, {8, 64}, {8, 128}, {8, 256}, {128, 576}}) {
+    AttentionProblem problem{32, 8, 8192, 512, group, 1, headDim, BF16, 0.088F};
+    problem.picked = true;
+    expectSoundCode({.sources = {planFor(problem).sources.at(0)}});
+  }
+}
+
+TEST_F(CudaCompilation, JoinedKernelsWaitAndNeitherSpillNorLoadIncoherently) {
+  // The shapes are Qwen3-30B-A3B's.
+  const CudaSources sources(90);
+  MatmulProblem router = gateAndUp();
+  router.columns = 128;
+  router.sizeK = 2048;
+  expectSoundCode(planCudaRouter(router, {8, 128, 8, true}, sources).value());
+  expectSoundCode(
+      planCudaMixedExperts({8, 128, 8, 2048, 768, true, BF16}, true,
+                           [](const GroupedMatmulProblem &mixed) { return planFor(mixed); })
+          .value());
+  expectSoundCode(planCudaOptimizer(std::vector(kMostSquareSums, SquareSumProblem{7}), sources));
+  expectSoundCode(planCudaOptimizer(std::vector(kMostAdamWs, AdamWProblem{7, BF16}), sources));
 }
 
 TEST_F(CudaCompilation, RowMatmulsDoNotSpillAtAnyK) {

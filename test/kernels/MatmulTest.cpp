@@ -313,6 +313,7 @@ TEST_P(KernelTest, GroupedMatmulWithManyIdleExperts) {
 
 TEST_P(KernelTest, GroupedMatmulWithSeveralTilesEachWay) {
   checkGroupedMatmul(*this, {BF16, 3, 1, 131, 264, false, {170}});
+  checkGroupedMatmul(*this, {BF16, 2, 1, 4300, 8, false, {18}});
 }
 
 TEST_P(CpuKernelTest, GroupedMatmulWithSeveralBlocksOfRows) {

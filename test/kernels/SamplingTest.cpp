@@ -401,6 +401,23 @@ TEST_P(KernelTest, SamplingKeepsThousandsOfTokens) {
   sampler.check();
 }
 
+/// On CUDA, the nuclei lie well inside the shortlist, around its end, and far beyond it. Then
+/// thousands of ties overflow it, and a flat tail that the leaders hide outweighs it.
+TEST_P(KernelTest, TopPIsTheSameWhereverItsNucleusEnds) {
+  constexpr int kTokens = 9001;
+  Sampler sampler(*this, kTokens);
+  sampler.add({.topP = 0.7F}, kMaxCandidates / 8);
+  for (const float share : {0.9F, 0.95F, 0.98F, 0.9999F})
+    sampler.add({.topP = share});
+  sampler.add({.topP = 0.9F, .minP = 0.1F});
+  for (const double tail : {0.0, -0.01}) {
+    Numbers &logits = sampler.add({.topP = 0.5F}).logits;
+    for (int token = 0; token < kTokens; ++token)
+      logits[token] = token % 997 == 0 ? 6 : tail * (token % 251);
+  }
+  sampler.check();
+}
+
 TEST_P(CpuKernelTest, SamplingAroundEveryVectorSize) {
   for (const int64_t vocabulary : {1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33})
     for (const int candidates : {0, 10}) {

@@ -67,8 +67,10 @@ struct AssignBuckets : impl::AssignBucketsBase<AssignBuckets> {
       tokens = std::min<int64_t>(tokens, prefillChunk);
     if (program.getSymName() == kScore)
       tokens = std::min(tokens, kMaxScoreTokens);
-    program.setTokenBuckets(
-        doublingBuckets(8, std::max<int64_t>(64, std::bit_floor<uint64_t>(tokens / 32)), tokens));
+    // A step that checks drafts has few tokens, and each padding token would read its experts.
+    const int64_t fewest = program.getSymName() == kPrefill ? 2 : 8;
+    program.setTokenBuckets(doublingBuckets(
+        fewest, std::max<int64_t>(64, std::bit_floor<uint64_t>(tokens / 32)), tokens));
     program.setSequenceBuckets(doublingBuckets(1, tokens, std::min<int64_t>(maxBatch, tokens)));
     if (program.getSymName() == kPrefill) {
       std::vector<int64_t> picks = *program.getSequenceBuckets();

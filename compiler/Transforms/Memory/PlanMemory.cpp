@@ -1,5 +1,6 @@
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Memory/Arena.h"
+#include "compiler/Transforms/Schedule/Joins.h"
 #include "kernels/abi/DataType.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -29,12 +30,19 @@ struct Commands {
   Uses uses;
 };
 
-Commands readCommands(exec::ProgramOp program) {
+Commands readCommands(exec::ProgramOp program, const SymbolTable &routines) {
+  // What a target may run as one kernel counts as one command.
+  DenseSet<Operation *> joined;
+  for (const Join &join : findJoins(program, routines))
+    for (const exec::DispatchOp dispatch : llvm::drop_begin(join.dispatches))
+      joined.insert(dispatch);
+
   int64_t streams = 1;
   for (Operation &op : *program.getBody())
     streams = std::max(streams, streamOf(&op).value_or(0) + 1);
 
   Commands commands{CommandOrder(streams), Uses()};
+  int64_t command = 0;
   for (Operation &op : *program.getBody()) {
     const std::optional<int64_t> stream = streamOf(&op);
     if (!stream)
@@ -44,7 +52,7 @@ Commands readCommands(exec::ProgramOp program) {
     } else if (auto wait = dyn_cast<exec::WaitOp>(op)) {
       commands.order.wait(*stream, wait.getEvent());
     } else {
-      const int64_t command = commands.order.work(*stream);
+      command = joined.contains(&op) ? command : commands.order.work(*stream);
       for (const Value buffer : op.getOperands())
         if (buffer.getDefiningOp<exec::AllocOp>())
           commands.uses[buffer].push_back(command);
@@ -70,13 +78,14 @@ int64_t place(exec::ProgramOp program, const Commands &commands, bool host) {
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
+    const SymbolTable routines(getOperation());
     for (auto program : getOperation().getOps<exec::ProgramOp>()) {
       if (program.getTokenBuckets().value_or(ArrayRef<int64_t>()).empty() ||
           program.getSequenceBuckets().value_or(ArrayRef<int64_t>()).empty()) {
         program.emitOpError() << "has no buckets; run -exec-assign-buckets first";
         return signalPassFailure();
       }
-      const Commands commands = readCommands(program);
+      const Commands commands = readCommands(program, routines);
       program.setArenaBytes(place(program, commands, /*host=*/false));
       program.setHostArenaBytes(place(program, commands, /*host=*/true));
     }

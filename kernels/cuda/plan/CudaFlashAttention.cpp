@@ -27,6 +27,38 @@ FlashBlock chooseBlock(const CudaAttentionShape &shape, bool warpgroups,
   return headDim == 128 ? FlashBlock{4, 1, 64, 1, 3} : FlashBlock{4, 1, 64, 1, 2};
 }
 
+/// A run holds 16 tokens of a group of up to 8, and the next keys and values are always on their
+/// way.
+FlashBlock chooseFewQueryBlock(const CudaAttentionShape &shape, const CudaSources &sources) {
+  if (shape.headDim > 128)
+    return chooseBlock(shape, false, sources);
+  if (shape.group <= 4)
+    return {4, 1, shape.headDim <= 64 ? 64 : 32, 2, 3};
+  if (shape.headDim <= 64)
+    return {8, 1, 64, 2, 2};
+  return {8, 1, sources.hasLargeSharedMemory() ? 64 : 32, 2, 1};
+}
+
+FlashAttentionPlan planBlocks(const CudaAttentionShape &shape, const FlashBlock &block,
+                              bool warpgroups, CudaKernel kernel) {
+  CudaAttentionShape values = shape;
+  values.headDim = shape.flashValueDim();
+  const int64_t queries = block.warps * block.queryTiles * 16;
+  kernel.threads = block.warps * kWarpSize;
+  kernel.residentBlocks = block.resident;
+  kernel.sharedBytes = (queries + block.stages * block.keys) * shape.sharedRowBytes(warpgroups) +
+                       block.stages * block.keys * values.sharedRowBytes(warpgroups);
+  kernel.usesHopper = warpgroups;
+  return {std::move(kernel),
+          {Extent::constant(shape.kvHeads), countRuns(shape.group, queries),
+           Extent::constant(shape.headDim / values.headDim)},
+          fmt::format("FlashAttentionShape{{.attention = {}, .warpgroups = {}, .warps = {}, "
+                      ".queryTiles = {}, .keys = {}, .stages = {}, .valueDim = {}}}",
+                      shape.text(), warpgroups, block.warps, block.queryTiles, block.keys,
+                      block.stages, values.headDim),
+          queries};
+}
+
 std::string textOf(const PackedAttentionProblem::Columns &columns) {
   return fmt::format("{{{}, {}, {}, {}}}", columns.rowWidth, columns.query, columns.key,
                      columns.value);
@@ -56,23 +88,15 @@ int64_t CudaAttentionShape::flashValueDim() const {
 FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, const CudaSources &sources,
                                       CudaKernel kernel) {
   const bool warpgroups = shape.fitsWarpgroups(sources);
-  const FlashBlock block = chooseBlock(shape, warpgroups, sources);
-  CudaAttentionShape values = shape;
-  values.headDim = shape.flashValueDim();
-  const int64_t queries = block.warps * block.queryTiles * 16;
-  kernel.function +=
-      fmt::format("<FlashAttentionShape{{.attention = {}, .warpgroups = {}, "
-                  ".warps = {}, .queryTiles = {}, .keys = {}, .stages = {}, .valueDim = {}}}>",
-                  shape.text(), warpgroups, block.warps, block.queryTiles, block.keys, block.stages,
-                  values.headDim);
-  kernel.threads = block.warps * kWarpSize;
-  kernel.residentBlocks = block.resident;
-  kernel.sharedBytes = (queries + block.stages * block.keys) * shape.sharedRowBytes(warpgroups) +
-                       block.stages * block.keys * values.sharedRowBytes(warpgroups);
-  kernel.usesHopper = warpgroups;
-  return {std::move(kernel),
-          {Extent::constant(shape.kvHeads), countRuns(shape.group, queries),
-           Extent::constant(shape.headDim / values.headDim)}};
+  FlashAttentionPlan plan =
+      planBlocks(shape, chooseBlock(shape, warpgroups, sources), warpgroups, std::move(kernel));
+  plan.kernel.function += fmt::format("<{}>", plan.shape);
+  return plan;
+}
+
+FlashAttentionPlan planFewQueryAttention(const CudaAttentionShape &shape,
+                                         const CudaSources &sources, CudaKernel kernel) {
+  return planBlocks(shape, chooseFewQueryBlock(shape, sources), false, std::move(kernel));
 }
 
 Extent countRuns(int64_t group, int64_t length) {

@@ -134,23 +134,30 @@ std::vector<Launch> blockLaunches(const GroupedMatmulProblem &problem, bool tran
                                    problem.sizeK, weight, DataType::F32));
   }
 
-  const int64_t stages = stagesFor(sources);
+  const int64_t stages = stagesFor(sources), columnBlocks = ceilDiv(problem.columns, kTile);
+  // If a wave of blocks then still spans 8 tiles, both factors come from memory about once.
+  const bool columnsFirst = 8 * columnBlocks <= 2 * kMultiprocessors &&
+                            sorted.tileCount.evaluate({.rows = problem.maxRows}) <= kMostGridRows;
   const CudaKernel matmul = {
       .name = "grouped_matmul",
       .header = "GroupedMatmul.cuh",
-      .function = fmt::format("groupedMatmul<GroupedMatmulShape{{.columns = {}, .sizeK = {}, "
-                              ".assignmentsPerInput = {}, .stages = {}, .transposed = {}}}>",
-                              problem.columns, problem.sizeK, assignmentsPerInput(problem), stages,
-                              transposed),
+      .function = fmt::format(
+          "groupedMatmul<GroupedMatmulShape{{.columns = {}, .sizeK = {}, "
+          ".assignmentsPerInput = {}, .stages = {}, .transposed = {}, .columnsFirst = {}}}>",
+          problem.columns, problem.sizeK, assignmentsPerInput(problem), stages, transposed,
+          columnsFirst),
       .parameterType = groupedParameterType(problem, cudaTypeName(problem.factorType())),
       .threads = 256,
       .residentBlocks = 2,
-      .sharedBytes = stages * kStageBytes};
+      .sharedBytes = stages * kStageBytes,
+      .wideEpilogue = !problem.epilogue.wideCode.empty()};
 
-  launches.push_back(
-      sources.add(matmul, {sorted.tileCount, Extent::constant(ceilDiv(problem.columns, kTile))},
-                  {Argument::operand(kInput), weight, sorted.assignments, sorted.tiles},
-                  &problem.epilogue, kFirstEpilogueOperand));
+  std::array<Extent, 3> grid = {sorted.tileCount, Extent::constant(columnBlocks)};
+  if (columnsFirst)
+    std::swap(grid[0], grid[1]);
+  launches.push_back(sources.add(
+      matmul, grid, {Argument::operand(kInput), weight, sorted.assignments, sorted.tiles},
+      &problem.epilogue, kFirstEpilogueOperand));
   return launches;
 }
 
@@ -169,9 +176,8 @@ RoutinePlan planCudaGroupedMatmul(const GroupedMatmulProblem &problem, CudaSourc
                                        sources, routine));
   };
 
-  // While assignments are at most half the experts, few share one, and sorting them gains little.
   if (const std::optional<Launch> direct = directLaunch(problem, sources))
-    addVariant(std::max<int64_t>(1, problem.experts / (2 * problem.chosen)), {*direct});
+    addVariant(mostUnsortedRows(problem), {*direct});
   if (problem.factorType() != DataType::F32 || problem.encoding().isGrouped()) {
     // Up to 8 assignments for each expert on average, few have more than 16.
     addTiles(8 * problem.experts / problem.chosen, 16);

@@ -24,15 +24,12 @@ RoutinePlan planSampling(const SamplingProblem &problem, CudaSources sources) {
 RoutinePlan planRouting(const RoutingProblem &problem, CudaSources sources) {
   using enum RoutingProblem::Operand;
   const int64_t threads = std::min<int64_t>(roundUp(problem.experts, kWarpSize), 256);
-  const CudaKernel kernel = {
-      .name = "route_tokens",
-      .header = "Routing.cuh",
-      .function =
-          fmt::format("routeTokens<RoutingShape{{.experts = {}, .chosen = {}, .threads = {}, "
-                      ".renormalize = {}}}>",
-                      problem.experts, problem.chosen, threads, problem.renormalize),
-      .parameterType = "RoutingArguments",
-      .threads = threads};
+  const CudaKernel kernel = {.name = "route_tokens",
+                             .header = "Routing.cuh",
+                             .function =
+                                 fmt::format("routeTokens<{}>", cudaRoutingText(problem, threads)),
+                             .parameterType = "RoutingArguments",
+                             .threads = threads};
   const Launch launch = sources.add(
       kernel, {Extent::of(Symbol::Rows)},
       {Argument::operand(kLogits), Argument::operand(kWeights), Argument::operand(kExperts)});
@@ -72,6 +69,12 @@ private:
 };
 
 } // namespace
+
+std::string cudaRoutingText(const RoutingProblem &problem, int64_t threads) {
+  return fmt::format(
+      "RoutingShape{{.experts = {}, .chosen = {}, .threads = {}, .renormalize = {}}}",
+      problem.experts, problem.chosen, threads, problem.renormalize);
+}
 
 std::unique_ptr<KernelLibrary> makeCudaKernelLibrary(int computeCapability) {
   return std::make_unique<CudaKernelLibrary>(CudaSources(computeCapability));

@@ -14,6 +14,7 @@ std::string cudaNormText(const MatmulProblem &problem);
 struct RowMatmulPlan {
   CudaKernel kernel;
   int64_t blocks = 0; ///< For each row.
+  std::string shape;  ///< The RowMatmulShape.
 };
 /// Of a grouped matmul. The defaults are a plain one's.
 struct RowGrouping {

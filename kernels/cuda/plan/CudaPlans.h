@@ -20,6 +20,14 @@ RoutinePlan planCudaPackedAttention(const PackedAttentionProblem &problem, CudaS
 RoutinePlan planCudaPackedDeltaRule(const PackedDeltaRuleProblem &problem, CudaSources sources);
 RoutinePlan planCudaHeadLoss(const HeadLossProblem &problem, CudaSources sources);
 
+/// While assignments are at most half the experts, few share one, and sorting them gains little.
+inline int64_t mostUnsortedRows(const GroupedMatmulProblem &problem) {
+  return std::max<int64_t>(1, problem.experts / (2 * problem.chosen));
+}
+
+/// The kernels' RoutingShape.
+std::string cudaRoutingText(const RoutingProblem &problem, int64_t threads);
+
 /// Whether the kernels of ThinMatmul.cuh take a matrix of these two sides.
 constexpr bool isThin(int64_t thin, int64_t wide, DataType type) {
   return thin < 8 && wide % 8 == 0 && type != DataType::F32;
@@ -68,10 +76,15 @@ std::array<Argument, 2> scoreArguments(const Problem &problem) {
 struct FlashAttentionPlan {
   CudaKernel kernel;
   std::array<Extent, 3> grid;
+  std::string shape;   ///< The FlashAttentionShape.
+  int64_t queries = 0; ///< In a run.
 };
 /// Fills in the sizes of `kernel`, and adds the shape to its function.
 FlashAttentionPlan planFlashAttention(const CudaAttentionShape &shape, const CudaSources &sources,
                                       CudaKernel kernel);
+/// Fills in the sizes of a kernel whose few queries leave memory to bound its speed.
+FlashAttentionPlan planFewQueryAttention(const CudaAttentionShape &shape,
+                                         const CudaSources &sources, CudaKernel kernel);
 /// Enough blocks for HeadRun::find, where a token has `group` heads and a run `length`.
 Extent countRuns(int64_t group, int64_t length);
 /// The kernels' word for a problem's window.

@@ -25,9 +25,9 @@ public:
 
     const std::string shape = fmt::format(
         "RowMatmulShape{{.columns = {}, .sizeK = {}, .threads = {}, .columnsPerRound = {}, "
-        ".rounds = {}, .norm = {}, .assignmentsPerInput = {}, .matrices = {}}}",
+        ".rounds = {}, .norm = {}, .assignmentsPerInput = {}, .matrices = {}, .addsResidual = {}}}",
         problem_.columns, problem_.sizeK, threadsFor(pieces_), columnsPerRound_, rounds_,
-        cudaNormText(problem_), grouping_.assignmentsPerInput, grouping_.matrices);
+        cudaNormText(problem_), grouping_.assignmentsPerInput, grouping_.matrices, addsResidual());
     return RowMatmulPlan{
         .kernel = {.name = "row_matmul",
                    .header = "RowMatmul.cuh",
@@ -38,11 +38,17 @@ public:
                    .threads = threadsFor(pieces_),
                    .residentBlocks =
                        std::min<int64_t>(residentBlocks(pieces_, columnsPerRound_), 8)},
-        .blocks = ceilDiv(problem_.columns, columnsPerRound_ * rounds_)};
+        .blocks = ceilDiv(problem_.columns, columnsPerRound_ * rounds_),
+        .shape = shape};
   }
 
 private:
   bool normed() const { return problem_.norm != NormKind::None; }
+  bool addsResidual() const {
+    return problem_.epilogue.form == Epilogue::Form::AddResidual &&
+           problem_.epilogue.outputType == DataType::F32 && problem_.columns % 2 == 0 &&
+           grouping_.assignmentsPerInput == 0;
+  }
   int64_t threadsFor(int64_t pieces) const { return roundUp(ceilDiv(vectors_, pieces), kWarpSize); }
   /// Of the input and the gain, that a thread holds.
   int64_t floatsFor(int64_t pieces) const { return pieces * width_ * (normed() ? 2 : 1); }

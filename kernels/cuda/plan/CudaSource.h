@@ -9,6 +9,7 @@ namespace llmc {
 inline constexpr int64_t kWarpSize = 32;
 /// Of the GPU that grids are sized for, an H100 SXM or H200. Any grid is right on any GPU.
 inline constexpr int64_t kMultiprocessors = 132;
+inline constexpr int64_t kMostGridRows = 65535;
 
 /// Elements in a 16-byte load.
 constexpr int64_t vectorWidth(DataType type) { return 16 / byteSize(type); }

@@ -1,3 +1,4 @@
+#include "kernels/cuda/plan/CudaOptimizer.h"
 #include "kernels/cuda/plan/CudaPlans.h"
 #include "kernels/cuda/plan/HopperLibraries.h"
 
@@ -9,22 +10,27 @@ namespace {
 /// Of each kernel that is planned here.
 constexpr int64_t kThreads = 256;
 
-/// `output[band] (+)= the sum of the band's rows`
-Launch sumBands(CudaSources &sources, const Argument &input, DataType type, int64_t width,
-                const Extent &rows, const Extent &bands, const Argument &output, bool accumulate) {
+/// `output (+)= the sum of the rows`. Several bands need room in `routine` for their own sums.
+Launch sumColumns(CudaSources &sources, Routine &routine, const Argument &input, DataType type,
+                  int64_t width, const Extent &rows, int64_t maxRows, int64_t bandRows,
+                  const Argument &output, bool accumulate) {
   const int64_t perLane = width % vectorWidth(type) == 0 ? vectorWidth(type) : 1;
+  const int64_t blocks = ceilDiv(width, kWarpSize * perLane), bands = ceilDiv(maxRows, bandRows);
   const CudaKernel kernel = {.name = "sum_columns",
                              .header = "ColumnSum.cuh",
                              .function = fmt::format("sumColumns<{}, {}>", kThreads, perLane),
                              .parameterType =
                                  fmt::format("ColumnSumArguments<{}>", cudaTypeName(type)),
                              .threads = kThreads};
-  return sources.add(kernel, {Extent::constant(ceilDiv(width, kWarpSize * perLane)), bands},
-                     {input, output, Argument::size(rows), Argument::bits(width),
-                      Argument::bits(accumulate ? 1 : 0)});
+  const Argument none = Argument::bits(0);
+  routine.counterBytes = bands > 1 ? blocks * 4 : 0;
+  return sources.add(kernel, {Extent::constant(blocks), Extent::of(Symbol::Rows, 1, bandRows)},
+                     {input, output, bands > 1 ? reserveScratch(routine, bands * width * 4) : none,
+                      bands > 1 ? Argument::counters(0) : none, Argument::size(rows),
+                      Argument::bits(width), Argument::bits(accumulate ? 1 : 0)});
 }
 
-/// Few enough bands for a second launch to add up at once, and enough to fill the GPU.
+/// Few enough bands for one block to add up at once, and enough to fill the GPU.
 int64_t chooseBandRows(int64_t maxRows, int64_t width) {
   const int64_t bands = ceilDiv(4 * kMultiprocessors, ceilDiv(width, 8 * kWarpSize));
   return roundUp(ceilDiv(maxRows, std::min<int64_t>(bands, 128)), 64);
@@ -52,8 +58,9 @@ RoutinePlan planThinOuterProduct(const OuterProductProblem &problem, CudaSources
                                 {Argument::operand(thinIsLast ? kGradient : kInput),
                                  Argument::operand(thinIsLast ? kInput : kGradient), sums,
                                  Argument::size(Extent::of(Symbol::Rows))}),
-                    sumBands(sources, sums, DataType::F32, wide * thin, bands, Extent::constant(1),
-                             Argument::operand(kOutput), problem.accumulate)}});
+                    sumColumns(sources, routine, sums, DataType::F32, wide * thin, bands,
+                               problem.maxRows, problem.maxRows, Argument::operand(kOutput),
+                               problem.accumulate)}});
   return sources.finish(std::move(routine));
 }
 
@@ -76,25 +83,14 @@ RoutinePlan planOuterProduct(const OuterProductProblem &problem, CudaSources sou
   return {{.name = "outer_product", .variants = {{.launches = {matmul.launch()}}}}};
 }
 
-/// Many rows are summed in bands, and the bands' sums by a second launch.
 RoutinePlan planColumnSum(const ColumnSumProblem &problem, CudaSources sources) {
-  const int64_t width = problem.width, bandRows = chooseBandRows(problem.maxRows, width);
-  const Argument input = Argument::operand(ColumnSumProblem::kInput);
-  const Argument output = Argument::operand(ColumnSumProblem::kOutput);
-  const Extent rows = Extent::of(Symbol::Rows), one = Extent::constant(1);
+  using enum ColumnSumProblem::Operand;
   Routine routine = {.name = "column_sum"};
-  if (problem.maxRows <= bandRows) {
-    routine.variants.push_back({.launches = {sumBands(sources, input, problem.inputType, width,
-                                                      rows, one, output, problem.accumulate)}});
-  } else {
-    const Extent bands = Extent::of(Symbol::Rows, 1, bandRows);
-    const Argument sums =
-        reserveScratch(routine, bands.evaluate({.rows = problem.maxRows}) * problem.width * 4);
-    routine.variants.push_back(
-        {.launches = {sumBands(sources, input, problem.inputType, width, rows, bands, sums, false),
-                      sumBands(sources, sums, DataType::F32, width, bands, one, output,
-                               problem.accumulate)}});
-  }
+  const Launch launch = sumColumns(sources, routine, Argument::operand(kInput), problem.inputType,
+                                   problem.width, Extent::of(Symbol::Rows), problem.maxRows,
+                                   chooseBandRows(problem.maxRows, problem.width),
+                                   Argument::operand(kOutput), problem.accumulate);
+  routine.variants.push_back({.launches = {launch}});
   return sources.finish(std::move(routine));
 }
 
@@ -119,44 +115,6 @@ RoutinePlan planScatter(const ScatterProblem &problem, CudaSources sources) {
        Argument::bits(problem.tableRows), Argument::bits(problem.width),
        Argument::bits(problem.accumulate ? 1 : 0)});
   return sources.finish({.name = "scatter", .variants = {{.launches = {launch}}}});
-}
-
-RoutinePlan planSquareSum(const SquareSumProblem &problem, CudaSources sources) {
-  using enum SquareSumProblem::Operand;
-  const int64_t blocks =
-      std::clamp<int64_t>(ceilDiv(problem.elements, 16 * kThreads), 1, 4 * kMultiprocessors);
-  const CudaKernel kernel = {.name = "sum_squares",
-                             .header = "Optimizer.cuh",
-                             .function = fmt::format("sumSquares<{}>", kThreads),
-                             .parameterType = "SquareSumArguments",
-                             .threads = kThreads,
-                             .residentBlocks = 4};
-  Routine routine = {.name = "square_sum", .counterBytes = 4};
-  const Launch launch =
-      sources.add(kernel, {Extent::constant(blocks)},
-                  {Argument::operand(kGradient), Argument::operand(kSettings),
-                   reserveScratch(routine, blocks * 8), Argument::counters(0),
-                   Argument::bits(problem.elements), Argument::bits(problem.copies)});
-  routine.variants.push_back({.launches = {launch}});
-  return sources.finish(std::move(routine));
-}
-
-RoutinePlan planAdamW(const AdamWProblem &problem, CudaSources sources) {
-  const int64_t blocks =
-      std::clamp<int64_t>(ceilDiv(problem.elements, 4 * kThreads), 1, 4 * kMultiprocessors);
-  const CudaKernel kernel = {.name = "adamw",
-                             .header = "Optimizer.cuh",
-                             .function = fmt::format("applyAdamW<{}>", kThreads),
-                             .parameterType =
-                                 fmt::format("AdamWArguments<{}>", cudaTypeName(problem.type)),
-                             .threads = kThreads,
-                             .residentBlocks = 4};
-  std::vector<Argument> arguments;
-  for (int operand = AdamWProblem::kWeight; operand <= AdamWProblem::kSettings; ++operand)
-    arguments.push_back(Argument::operand(operand));
-  arguments.push_back(Argument::bits(problem.elements));
-  const Launch launch = sources.add(kernel, {Extent::constant(blocks)}, std::move(arguments));
-  return sources.finish({.name = "adamw", .variants = {{.launches = {launch}}}});
 }
 
 class CudaTrainingKernelLibrary final : public TrainingKernelLibrary {
@@ -191,10 +149,10 @@ public:
     return planCudaHeadLoss(problem, noSources_);
   }
   RoutinePlan plan(const SquareSumProblem &problem) const override {
-    return planSquareSum(problem, noSources_);
+    return planCudaOptimizer(std::span(&problem, 1), noSources_);
   }
   RoutinePlan plan(const AdamWProblem &problem) const override {
-    return planAdamW(problem, noSources_);
+    return planCudaOptimizer(std::span(&problem, 1), noSources_);
   }
 
 private:

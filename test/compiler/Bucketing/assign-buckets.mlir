@@ -13,8 +13,8 @@ exec.program @decode {
 
 // A prompt of 300 is padded to 320, not 512.
 // CHECK-LABEL: @prefill
-// CHECK-SAME: token_buckets = array<i64: 8, 16, 32, 64, 128, 192, 256, 320, 384, 448, 512, 576, 600>
-// ONE: @prefill {{.*}}token_buckets = array<i64: 5>
+// CHECK-SAME: token_buckets = array<i64: 2, 4, 8, 16, 32, 64, 128, 192, 256, 320, 384, 448, 512, 576, 600>
+// ONE: @prefill {{.*}}token_buckets = array<i64: 2, 4, 5>
 exec.program @prefill {
   exec.record 0
 }
