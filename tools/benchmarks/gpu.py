@@ -31,7 +31,7 @@ REHEARSAL = "A rehearsal, with no GPU's figures"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, but 1 for mixed-8b")
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, or 1 for long rows")
     parser.add_argument("--json", type=Path, metavar="FILE", help="record the rows here")
     parser.add_argument("--no-peers", action="store_true", help="time llmc alone")
     parser.add_argument(

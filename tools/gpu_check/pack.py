@@ -49,7 +49,9 @@ def compile_artifact(artifact: Artifact, llmc: Path, root: Path, stage: Path) ->
             config = Path(scratch) / f"{artifact.name}.json"
             config.write_text(json.dumps(source))
             source = str(config)
-        output_of(llmc, "compile", source, "-o", output, *flags, cwd=root)
+        # From the archive's own copy, so that a draft model finds its weights on any host.
+        folder = stage if (stage / source).is_dir() else root
+        output_of(llmc, "compile", source, "-o", output, *flags, cwd=folder)
 
 
 def add_benchmark(words: Sequence[str], root: Path, build: Path, stage: Path) -> None:

@@ -68,6 +68,17 @@ class Case:
         return ["run", *arguments, "--max-new-tokens", len(rows[0]["greedy"])]
 
 
+def mean_bound(case: Case, expected: dict[str, Any]) -> float:
+    return float(2 * expected[f"{case.dtype}_mean_error"])
+
+
+def require_tokens(answers: Sequence[dict[str, Any]], expected: dict[str, Any], kind: str) -> None:
+    got = [line["tokens"] for line in answers]
+    wanted = [row[kind] for row in expected["generate"]]
+    if got != wanted:
+        raise Failed(f"{kind} tokens differ\ngot    {got}\nwanted {wanted}")
+
+
 @dataclass
 class Parity(Check):
     name: str
@@ -103,35 +114,27 @@ class Parity(Check):
         if case.dtype == "f32":
             error, bound = max(errors), F32_TOLERANCE
         else:
-            error, bound = sum(errors) / len(errors), 2 * expected[f"{case.dtype}_mean_error"]
+            error, bound = sum(errors) / len(errors), mean_bound(case, expected)
         if error > bound:
             raise Failed(f"log-probabilities are off by {error:.2g}, and the bound is {bound:.2g}")
 
-        if case.dtype == "f32":
-            self.compare_tokens(host, case, expected, "greedy")
-            if not case.module:  # The reference for such a model has no beam search.
-                self.compare_tokens(host, case, expected, "beam", "--num-beams", 3)
-        else:
-            self.compare_decode_with_score(host, case, expected, bound)
+        command = case.generation(host, self.architecture, expected)
+        self.judge_greedy(host, case, expected, host.llmc(*command))
+        # The reference for a model that is written by hand has no beam search.
+        if case.dtype == "f32" and not case.module:
+            require_tokens(host.llmc(*command, "--num-beams", 3), expected, "beam")
         return float(error / bound)
 
-    def compare_tokens(
-        self, host: Host, case: Case, expected: dict[str, Any], answer: str, *flags: Word
-    ) -> None:
-        command = case.generation(host, self.architecture, expected)
-        got = [line["tokens"] for line in host.llmc(*command, *flags)]
-        wanted = [row[answer] for row in expected["generate"]]
-        if got != wanted:
-            raise Failed(f"{answer} tokens differ\ngot    {got}\nwanted {wanted}")
-
-    def compare_decode_with_score(
-        self, host: Host, case: Case, expected: dict[str, Any], mean_bound: float
+    def judge_greedy(
+        self, host: Host, case: Case, expected: dict[str, Any], answers: Sequence[dict[str, Any]]
     ) -> None:
         """Rounding may flip a near-tie, so in 16 bits a decoded answer may leave transformers'.
 
-        Where it does, the score program, which has just been checked, must see such a tie.
+        Where it does, the score program, which `compare` checks, must see such a tie.
         """
-        answers = host.llmc(*case.generation(host, self.architecture, expected))
+        if case.dtype == "f32":
+            require_tokens(answers, expected, "greedy")
+            return
         forks = []
         for answer, row in zip(answers, expected["generate"], strict=True):
             for place, pair in enumerate(zip(answer["tokens"], row["greedy"], strict=True)):
@@ -144,7 +147,7 @@ class Parity(Check):
         last = [line["logprobs"][-1] for line in scores]
         gap = max(wanted - got for got, wanted in zip(last[::2], last[1::2], strict=True))
         # Two programs each round two tokens' scores, and one error can be well above the mean.
-        if not gap <= 4 * mean_bound:
+        if not gap <= 4 * mean_bound(case, expected):
             raise Failed(f"decode chose a token {gap:.2g} less likely than the reference's choice")
 
 

@@ -14,6 +14,7 @@ from gpu_check.ranks import RanksParity
 from gpu_check.real_size import RealSizeServing, RealSizeTraining
 from gpu_check.rows import Rows
 from gpu_check.sanitizer import SanitizedModels, SanitizedTests
+from gpu_check.speculation import Speculation
 from gpu_check.speed import SAMPLING, Speed, StepTimeRatio, Workload
 from gpu_check.training import TrainingCase, TrainingParity
 from gpu_check.tuning import Tuning
@@ -59,6 +60,11 @@ INT4 = [
     Case("llama-yarn-head64", "f16", quantize="int4"),
 ]
 INT8_CACHE = [Case("llama", "bf16", cache="int8")]
+SPECULATING = [
+    *(Case(fixture) for fixture in ("llama", "qwen3-moe", "qwen3.5")),
+    *HALF_PRECISION,
+    *INT8_CACHE,
+]
 HALF_PRECISION_TRAINING = [TrainingCase("full", "llama-yarn-head64", "bf16")]
 TRAINING = [
     TrainingCase("full", "gpt2"),
@@ -128,6 +134,7 @@ def tiny_models() -> list[Check]:
         *(CpuParity(f"parity in int4, {each}", each, INT4) for each in USUAL_ARCHITECTURES),
         Parity("parity in 16 bits, sm_80", "sm_80", HALF_PRECISION),
         Parity("parity in fp8, sm_90", "sm_90", FP8),
+        Speculation("speculation, sm_90", "sm_90", SPECULATING),
         MixedRequests("mixed requests, sm_90", "sm_90"),
         *(TrainingParity(f"training, {each}", each, TRAINING) for each in USUAL_ARCHITECTURES),
         TrainingParity(f"training, {HOPPER}", HOPPER, HALF_PRECISION_TRAINING),
@@ -191,7 +198,7 @@ def all_parts(rehearsal: bool) -> list[Part]:
         Part("models", tiny_models()),
         Part("bench-serving", [Rows(serving, {"decode-8b": DECODE_PASS_MARK})]),
         Part("bench-training", [Rows(["train-gpt2", "lora-gemma"])]),
-        Part("bench-traffic", [Rows(["start-1b"]), Rows(["mixed-8b"])]),
+        Part("bench-traffic", [Rows(["start-1b"]), Rows(["mixed-8b"]), Rows(["drafts-8b"])]),
         Part("memcheck", [*sanitized_models("memcheck"), memcheck]),
         Part("racecheck", sanitized_models("racecheck")),
         Part("bench-models", [Rows((*quantized, *others))]),

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from frame import LLMC, Limit, Row
-from processes import PEERS, Peer, time_process
+from frame import LLMC, Limit, Row, Sample
+from processes import PEERS, Peer, read_report, time_process
 from shapes import write_llama_checkpoint
 
 from gpu_rows import models
@@ -140,6 +140,44 @@ class Mixed(Workload):
 
 
 @dataclass
+class FewTokens(Workload):
+    """The time of a step that checks drafts, beside that of a plain one, at a long context."""
+
+    name: str
+    model: Model
+    length: int = 32768
+    widths: tuple[int, ...] = (2, 4, 8, 16)
+    steps: int = 64
+    usual_rounds = 1
+
+    def artifact(self) -> Artifact:
+        return self.model.artifact(f"-{self.length}", f"--max-seq-len {self.length}")
+
+    def shrunk(self) -> "FewTokens":
+        return FewTokens(self.name, self.model.shrunk(), length=48, widths=(2,), steps=16)
+
+    def time_step(self, bench: Bench, width: int) -> Sample:
+        words: list[object] = ["--prompt-len", self.length - self.steps * max(self.widths)]
+        words += ["--new-tokens", self.steps * width, "--temperature", 0]
+        words += ["--cache-tokens", 2 * self.length]
+        if width > 1:  # The penalty makes the answer repeat one token, so there are always drafts.
+            words += ["--speculate", "ngram", "--draft-tokens", width - 1, "--frequency-penalty=-2"]
+        command = [bench.llmc_run, "bench", bench.artifacts[LLMC], *words, "--json"]
+        report = read_report(list(map(str, command)), bench.patience)
+        if width > 1 and report["accepted_tokens"] < self.steps * (width - 1) / 2:
+            raise ValueError(f"only {report['accepted_tokens']} drafts were accepted")
+        return Sample(report["decode_step_ms"] / 1000)
+
+    def measure(self, bench: Bench, peer: Peer | None) -> Iterator[Row]:
+        title = f"{self.model.title}, a step of 1 to {max(self.widths)} tokens"
+        title += f", context up to {self.length:,}"
+        names = {LLMC: 1} | {f"{LLMC}, {width} tokens a step": width for width in self.widths}
+        contenders = {name: partial(self.time_step, bench, width) for name, width in names.items()}
+        for figures in bench.take_turns(contenders):
+            yield Row(self.name, title, bench.hardware, figures, unit="s")
+
+
+@dataclass
 class FirstToken(Workload):
     """The peer runs eagerly here, which starts sooner than compiling."""
 
@@ -180,6 +218,7 @@ SERVING: list[Workload] = [
     Decode("batch-8b", models.LLAMA_8B, batch=64, context=1024),
     Prefill("prefill-8b", models.LLAMA_8B),
     Mixed("mixed-8b", models.LLAMA_8B),
+    FewTokens("drafts-8b", models.LLAMA_8B),
     FirstToken("start-1b", models.LLAMA_1B),
     Decode("decode-8b-int8", models.LLAMA_8B, quantize="int8"),
     Decode("decode-8b-fp8", models.LLAMA_8B, quantize="fp8"),
