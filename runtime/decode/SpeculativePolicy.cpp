@@ -5,7 +5,15 @@
 namespace llmc {
 
 SpeculativePolicy::SpeculativePolicy(Request request, const Artifact &artifact)
-    : SamplingPolicy(std::move(request), artifact), sets_(artifact) {}
+    : SamplingPolicy(std::move(request), artifact), sets_(artifact),
+      rerunsDrafts_(std::ranges::count(artifact.stateGroups, StateKind::PerSequence,
+                                       &StateGroup::kind) > 0) {}
+
+std::vector<int32_t> SpeculativePolicy::nextBans() const {
+  std::vector<int32_t> bans;
+  listBans(0, asked_ + 1, bans);
+  return bans;
+}
 
 int64_t SpeculativePolicy::tokensToRun() const {
   return std::max<int64_t>(asked_ + 1 - sequence().state.length, 1);
@@ -14,9 +22,11 @@ int64_t SpeculativePolicy::tokensToRun() const {
 int64_t SpeculativePolicy::roomForDrafts() const {
   if (asked_ < promptLength() || !drafts_.empty() || hasWithdrawn_)
     return 0;
-  // State that is per sequence runs its accepted drafts again, until a step has none rejected.
-  return std::max<int64_t>(std::min(kMaxDrafts + 1 - tokensToRun(), footprint_.length - asked_ - 1),
-                           0);
+  // Such state becomes a prefix only where a run ends with a page.
+  const int64_t end = rerunsDrafts_ && reusesPrefix_ ? roundUp(asked_ + 1, kPageSize) : INT64_MAX;
+  const int64_t room =
+      std::min(kMaxDrafts + 1 - tokensToRun(), std::min(end, footprint_.length) - asked_ - 1);
+  return std::max<int64_t>(room, 0);
 }
 
 void SpeculativePolicy::propose(std::span<const int32_t> drafts) {

@@ -19,6 +19,11 @@ public:
   /// How it picks the token after those that it has.
   SamplingSettings nextPick() const { return sampling(0, std::ssize(sequence().tokens)); }
 
+  std::span<const TokenBias> nextBiases() const { return biases_.list(); }
+  std::vector<int32_t> nextBans() const;
+  /// Whether a rejected draft takes its whole run with it, as state that is per sequence does.
+  bool rerunsDrafts() const { return rerunsDrafts_; }
+
   /// For its next run. It must have the results of all earlier ones.
   void propose(std::span<const int32_t> drafts);
   /// Makes the step after its next wait for the results, so that it can take drafts then.
@@ -43,6 +48,7 @@ private:
   void removeDrafts();
 
   TokenSets sets_;
+  bool rerunsDrafts_;
   std::vector<int32_t> drafts_;
   bool isRunningDrafts_ = false; ///< They are then among the sequence's tokens.
   bool awaitsNext_ = false, awaitsThis_ = false, hasWithdrawn_ = false;

@@ -5,7 +5,7 @@ namespace llmc {
 std::unique_ptr<DraftingPolicy> DraftingPolicy::open(const SpeculativePolicy &request,
                                                      const Artifact &artifact) {
   Request empty;
-  std::unique_ptr<DraftingPolicy> policy(new DraftingPolicy(empty, artifact.vocabulary));
+  std::unique_ptr<DraftingPolicy> policy(new DraftingPolicy(empty, artifact));
   const int64_t length = std::min(request.footprint().length, artifact.maxSequenceLength);
   policy->footprint_ = {std::min(request.footprint().promptLength, length), length};
   policy->reusesPrefix_ = request.reusesPrefix();
@@ -39,6 +39,12 @@ void DraftingPolicy::startRound(const SpeculativePolicy &request, int64_t count)
   firstPick_ = request.nextPick();
   firstPick_.reportsLogprob = firstPick_.alternatives = 0;
   firstPick_.topK = firstPick_.topK < vocabulary_ ? firstPick_.topK : 0;
+  firstBans_ = request.nextBans();
+  std::erase_if(firstBans_, [&](int32_t token) { return token >= vocabulary_; });
+  biases_.clear();
+  for (const TokenBias bias : request.nextBiases())
+    if (bias.token < vocabulary_ && std::ssize(biases_) < mostBiases_)
+      biases_.push_back(bias);
 }
 
 std::span<const int32_t> DraftingPolicy::endRound() {
@@ -65,6 +71,9 @@ void DraftingPolicy::settle(StateStore &store) {
 void DraftingPolicy::ask(int64_t /*sequence*/, PositionRange /*positions*/, PickPlan &plan) {
   ++asked_;
   plan.picks.emplace_back(firstPick_).draw += static_cast<int>(asked_ - known_);
+  plan.last.biases = biases_;
+  if (asked_ == known_)
+    plan.last.bans = firstBans_;
 }
 
 void DraftingPolicy::accept(int64_t /*sequence*/, std::span<const Pick> picks,

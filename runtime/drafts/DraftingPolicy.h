@@ -12,6 +12,8 @@ public:
   static std::unique_ptr<DraftingPolicy> open(const SpeculativePolicy &request,
                                               const Artifact &artifact);
 
+  /// How many of the request's tokens it has run.
+  int64_t tokensRun() const { return std::min(sequences_.front().state.length, known_); }
   /// A step must be planned next.
   void startRound(const SpeculativePolicy &request, int64_t count);
   /// The drafts that it got to. No step may be in flight.
@@ -25,17 +27,21 @@ public:
   void askAgain() override { asked_ = std::ssize(sequences_.front().tokens) - 1; }
 
 private:
-  DraftingPolicy(Request &request, int64_t vocabulary)
-      : DecodePolicy(request), vocabulary_(vocabulary) {}
+  DraftingPolicy(Request &request, const Artifact &artifact)
+      : DecodePolicy(request), vocabulary_(artifact.vocabulary),
+        mostBiases_(artifact.biasesPerBatchSlot()) {}
 
   /// The draft model reads 0 for an id that it lacks.
   void append(int32_t token) { sequences_.front().append(token < vocabulary_ ? token : 0); }
 
-  int64_t vocabulary_;
+  int64_t vocabulary_, mostBiases_;
   int64_t known_ = 0; ///< The sequence's tokens that are the request's. The rest are drafts.
   std::optional<int64_t> validLength_; ///< Of the state, if a round has just cut it.
   int64_t asked_ = 0, end_ = 0;        ///< The positions that this round has yet to pick after.
+  // As the request picks its next token. The biases serve the whole round.
   SamplingSettings firstPick_{};
+  std::vector<int32_t> firstBans_;
+  std::vector<TokenBias> biases_;
 };
 
 } // namespace llmc

@@ -6,10 +6,7 @@ DraftPlanner::DraftPlanner(Speculation speculation, const Artifact &artifact,
                            const StepCosts &costs)
     : speculation_(std::move(speculation)), costs_(costs),
       most_(artifact.program(Phase::Prefill)->largestStep()),
-      runsOfDraft_(
-          std::ranges::count(artifact.stateGroups, StateKind::PerSequence, &StateGroup::kind) > 0
-              ? 2
-              : 1) {}
+      parameters_(std::max<int64_t>(artifact.parameters, 1)) {}
 
 void DraftPlanner::start(std::span<Job *const> jobs) {
   const int64_t fixed = speculation_.draftTokens;
@@ -57,21 +54,35 @@ void DraftPlanner::start(std::span<Job *const> jobs) {
   }
 }
 
+double DraftPlanner::catchUpSecondsPerToken(const Job &job) const {
+  constexpr int64_t kUsualAnswer = 128;
+  const Footprint &most = job.policy->footprint();
+  const int64_t length = std::ssize(job.policy->sequences().front().tokens);
+  const int64_t toCome =
+      std::min(std::max(length - most.promptLength, kUsualAnswer), most.length + 1 - length);
+  const double share =
+      static_cast<double>(speculation_.source->parameters()) / static_cast<double>(parameters_);
+  return share * costs_.secondsPerPromptToken() * static_cast<double>(job.drafter->tokensBehind()) /
+         static_cast<double>(toCome);
+}
+
 size_t DraftPlanner::countThatPays(std::span<const Offer> offers, const StepSizes &plain) const {
   const double plainSeconds = costs_.estimate(plain.tokens);
   if (plainSeconds == 0)
     return 0;
   auto tokens = static_cast<double>(plain.sequences);
-  double bestRate = tokens / plainSeconds;
-  size_t best = 0;
-  int64_t count = 0, depth = 0, drafting = 0;
+  double bestRate = tokens / plainSeconds, catchUpSeconds = 0;
+  size_t count = 0, best = 0;
+  int64_t width = plain.tokens, depth = 0, drafting = 0;
   for (const Offer &offer : offers) {
     ++count;
     tokens += offer.chance;
+    width += offer.job->policy->speculative()->rerunsDrafts() ? 2 : 1;
     depth = std::max(depth, offer.depth);
     drafting += offer.depth == 1;
+    catchUpSeconds += (offer.chance + (offer.depth == 1)) * catchUpSecondsPerToken(*offer.job);
     const double seconds =
-        costs_.estimate(plain.tokens + runsOfDraft_ * count) +
+        costs_.estimate(width) + catchUpSeconds +
         static_cast<double>(depth) * speculation_.source->secondsPerDraft(drafting);
     if (tokens / seconds > bestRate) {
       bestRate = tokens / seconds;

@@ -24,13 +24,15 @@ private:
     int64_t depth = 0; ///< 1 for a job's first draft.
   };
 
+  /// What its drafter must read first, spread over the tokens that are likely still to come.
+  double catchUpSecondsPerToken(const Job &job) const;
   /// How many of the `offers`, which come by falling chance, to add to a step of `plain` sizes.
   size_t countThatPays(std::span<const Offer> offers, const StepSizes &plain) const;
 
   Speculation speculation_;
   const StepCosts &costs_;
   StepSizes most_;
-  int64_t runsOfDraft_; ///< How often a draft is likely to go through the model.
+  int64_t parameters_;
   std::vector<Job *> started_;
 };
 

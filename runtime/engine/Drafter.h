@@ -12,6 +12,8 @@ public:
 
   /// For each of at most `most` next drafts, the chance that it is accepted with all before it.
   virtual std::vector<double> estimate(const SpeculativePolicy &request, int64_t most) = 0;
+  /// The tokens that its source would have to read before the first of those.
+  virtual int64_t tokensBehind() const { return 0; }
   /// Follows an estimate of at least as many.
   virtual void start(const SpeculativePolicy &request, int64_t count) = 0;
   /// Follows its source's `finish`. There may be fewer than it started on.
@@ -28,6 +30,8 @@ public:
   virtual Status finish() { return {}; }
   /// What it takes to make one more draft for each of so many sequences. 0 if that is not known.
   virtual double secondsPerDraft(int64_t /*sequences*/) const { return 0; }
+  /// Those that reading a token takes it through.
+  virtual int64_t parameters() const { return 0; }
 };
 
 struct Speculation {

@@ -30,6 +30,12 @@ void StepCosts::record(int64_t tokens, double seconds) {
     width.cost *= std::pow(surprise, 0.15);
 }
 
+void StepCosts::recordPrompts(int64_t tokens, double seconds) {
+  constexpr double kKept = 0.9;
+  promptTokens_ = kKept * promptTokens_ + static_cast<double>(tokens);
+  promptSeconds_ = kKept * promptSeconds_ + seconds;
+}
+
 void StepCosts::age() {
   constexpr int64_t kMemorySteps = 256;
   if (++steps_ % kMemorySteps == 0)

@@ -11,11 +11,16 @@ namespace llmc {
 class StepCosts {
 public:
   void record(int64_t tokens, double seconds);
+  void recordPrompts(int64_t tokens, double seconds);
   /// Counts a step that is not recorded. Old costs are forgotten, so that they get measured again.
   void age();
 
   /// In seconds. A width above all that are known gets a hopeful guess, and one below them gets 0.
   double estimate(int64_t tokens) const;
+  /// 0 if no prompt has run.
+  double secondsPerPromptToken() const {
+    return promptTokens_ > 0 ? promptSeconds_ / promptTokens_ : 0;
+  }
 
 private:
   struct Width {
@@ -25,6 +30,7 @@ private:
 
   std::map<int64_t, Width> known_, seenOnce_; ///< By tokens.
   double pace_ = 1;
+  double promptTokens_ = 0, promptSeconds_ = 0; ///< Sums that fade.
   int64_t steps_ = 0, lastTokens_ = 0;
 };
 

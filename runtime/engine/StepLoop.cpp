@@ -141,7 +141,9 @@ Status StepLoop::collect(const StepObserver &observe) {
       accept(run, results[index], total);
     replicas_[index].inFlight.pop_front();
   }
-  if (total.promptTokens == 0 && total.phase != Phase::Score)
+  if (total.promptTokens > 0 || total.phase == Phase::Score)
+    costs_.recordPrompts(widest, seconds);
+  else
     costs_.record(widest, seconds);
   if (observe)
     observe(total);
@@ -231,6 +233,10 @@ void StepLoop::end(Job &job, const Result<FinishReason> &reason) {
   }
   scoringJobs_ -= job.policy->phase() == Phase::Score;
   jobs_.erase(event.id);
+}
+
+int64_t StepLoop::matchLength(PrefixScope scope, std::span<const int32_t> tokens) {
+  return replicas_.front().scheduler.store().matchLength(scope, tokens);
 }
 
 EngineLoad StepLoop::load() const {

@@ -34,6 +34,8 @@ public:
   Status drain() { return queue_.inFlight() > 0 ? collect({}) : Status(); }
   std::vector<Event> takeEvents() { return std::exchange(events_, {}); }
 
+  /// How many of `tokens` the first replica has as a prefix.
+  int64_t matchLength(PrefixScope scope, std::span<const int32_t> tokens);
   EngineLoad load() const;
 
 private:

@@ -72,6 +72,7 @@ loadDraftModel(const fs::path &draftPath, const fs::path &servedPath, const Load
 
   const int64_t cacheTokens =
       std::min({kMostCacheTokens, draft.maxBatch * draft.maxSequenceLength,
+                served.maxBatch * served.mesh.replicas() * served.maxSequenceLength,
                 options.cacheTokens > 0 ? options.cacheTokens : kMostCacheTokens});
   return loadExecutor(draftPath,
                       {.randomWeights = options.randomWeights,

@@ -121,16 +121,22 @@ Result<std::string> findArtifact(const ModelOptions &model, Flags flags, bool se
   return mustCompile ? compile(model, flags) : model.artifact;
 }
 
-/// A source is compiled for the served model's device, in its own type.
+/// A source is compiled for the served model's device and limits, in its own type.
 Result<std::string> findDraftArtifact(const ModelOptions &model) {
   const std::string &name = model.drafts.source;
   if (name.empty() || name == DraftOptions::kNgram || !isSource(name))
     return name;
   LLMC_ASSIGN(const Artifact served, readArtifact(model.artifact));
-  return compile({.artifact = name, .randomWeights = model.randomWeights},
-                 {served.target == Target::Cuda ? "--target=cuda" : "--target=cpu",
-                  "--arch=" + served.architecture})
-      .within("--speculate takes ngram or a draft model");
+  const ModelOptions draft{.artifact = name, .randomWeights = model.randomWeights};
+  const Flags flags = {served.target == Target::Cuda ? "--target=cuda" : "--target=cpu",
+                       "--arch=" + served.architecture,
+                       fmt::format("--max-batch={}", served.maxBatch * served.mesh.replicas())};
+  Flags asLong = flags;
+  asLong.push_back(fmt::format("--max-seq-len={}", served.maxSequenceLength));
+  // A model with fewer positions refuses that length, and drafts as far as it can.
+  Result<std::string> compiled = compile(draft, asLong);
+  return compiled.ok() ? compiled
+                       : compile(draft, flags).within("--speculate takes ngram or a draft model");
 }
 
 } // namespace

@@ -31,6 +31,7 @@ class Speculation(SpeculationTest):
     def test_a_model_draws_its_own_samples(self) -> None:
         artifact = self.compile(self.chat_model())
         request = {"temperature": 1.5, "repetition_penalty": 1.2, "ignore_eos": True}
+        request |= {"logit_bias": {"10": 5}}
         [answer] = self.answers(artifact, [request], "--speculate", artifact, "--draft-tokens", 4)
         # After the first token come five steps of five, and one of four.
         self.assertEqual((answer["drafted_tokens"], answer["accepted_tokens"]), (23, 23))

@@ -19,6 +19,7 @@ TEST(Drafts, AModelThatDraftsForItselfIsAlwaysRightAndRunsEachTokenOnce) {
       const FakeExecutor &draft = *owned;
       const auto engine = engineOn(executor, {*makeModelSource(std::move(owned)), 3});
       Request request = toyRequest(10, 42);
+      request.settings.reusePrefix = false;
       request.settings.temperature = 1;
       request.settings.repetitionPenalty = 2;
       const Completion answer = Caller(*engine).answer(request);
@@ -32,16 +33,43 @@ TEST(Drafts, AModelThatDraftsForItselfIsAlwaysRightAndRunsEachTokenOnce) {
     }
 }
 
+Speculation draftingWith(const FakeShape &shape, int64_t tokens) {
+  return {*makeModelSource(std::make_unique<FakeExecutor>(shape)), tokens};
+}
+
+TEST(Drafts, LeaveTheAnswersRecurrentStateForTheNextTurn) {
+  const FakeShape shape{.groups = {kPerSequence}, .sparePicks = 15};
+  FakeExecutor executor(shape);
+  const auto engine = engineOn(executor, draftingWith(shape, 4));
+  Request request = toyRequest(5, 50);
+  const Completion first = Caller(*engine).answer(request);
+  EXPECT_GT(first.drafts.value_or(DraftCounts()).accepted, 30);
+  request.prompt.insert(request.prompt.end(), first.tokens.begin(), first.tokens.end());
+  EXPECT_EQ(Caller(*engine).answer(request).cachedTokens, 48);
+}
+
+TEST(Drafts, ARequestThatOutgrowsTheDraftModelMakesWayForAnother) {
+  FakeExecutor executor({.sparePicks = 15});
+  const auto engine = engineOn(executor, draftingWith({.maxBatch = 1, .maxLength = 32}, 3));
+  Caller caller(*engine);
+  caller.submit(toyRequest(25, 45));
+  const RequestId second = caller.submit(toyRequest(2, 25));
+  caller.waitForAll();
+  EXPECT_GT(caller.answers[second].drafts.value_or(DraftCounts()).accepted, 6);
+}
+
 /// Drafts one token, with a chance that the test sets.
 class FixedSource final : public DraftSource, public Drafter {
 public:
-  FixedSource(int32_t token, double rate, double seconds = 0)
-      : token_(token), rate_(rate), seconds_(seconds) {}
+  FixedSource(int32_t token, double rate, double seconds = 0, int64_t behind = 0)
+      : token_(token), rate_(rate), seconds_(seconds), behind_(behind) {}
 
   std::unique_ptr<Drafter> open(const SpeculativePolicy & /*request*/) override {
-    return std::make_unique<FixedSource>(token_, rate_);
+    return std::make_unique<FixedSource>(token_, rate_, seconds_, behind_);
   }
   double secondsPerDraft(int64_t /*sequences*/) const override { return seconds_; }
+  int64_t parameters() const override { return 1; }
+  int64_t tokensBehind() const override { return behind_; }
 
   std::vector<double> estimate(const SpeculativePolicy & /*request*/, int64_t most) override {
     std::vector<double> chances(most);
@@ -57,6 +85,7 @@ public:
 private:
   int32_t token_;
   double rate_, seconds_;
+  int64_t behind_;
   std::vector<int32_t> drafts_;
 };
 
@@ -145,12 +174,13 @@ TEST(NgramDrafts, LearnFromTheAnswerHowOftenAMatchGoesOn) {
 }
 
 /// Steps of one token take a second, and each further token `slope` more.
-int64_t draftsChosen(double rate, double slope, double draftSeconds = 0) {
+int64_t draftsChosen(double rate, double slope, double draftSeconds = 0, int64_t behind = 0) {
   StepCosts costs;
+  costs.recordPrompts(100, 1);
   for (const int64_t tokens : {1, 1, 16, 16})
     costs.record(tokens, 1 + slope * static_cast<double>(tokens - 1));
   Decoding request({1, 2, 3}, 2);
-  DraftPlanner planner({std::make_unique<FixedSource>(7, rate, draftSeconds)},
+  DraftPlanner planner({std::make_unique<FixedSource>(7, rate, draftSeconds, behind)},
                        request.executor.artifact(), costs);
   planner.start(std::array{&request.job});
   EXPECT_OK(planner.finish());
@@ -165,6 +195,12 @@ TEST(DraftPlanner, TakesTheNumberThatGivesTheMostTokensInASecond) {
   EXPECT_EQ(draftsChosen(0.99, 0.1), kMaxDrafts);
   EXPECT_EQ(draftsChosen(0.2, 0.25), 0);
   EXPECT_EQ(draftsChosen(0.9, 0.1, 0.9), 0);
+}
+
+TEST(DraftPlanner, LetsADraftModelReadOnlyAPromptThatTheAnswerRepays) {
+  // Four drafts save 0.46 s on each of the 59 tokens to come, and a prompt's token takes 0.01 s.
+  EXPECT_EQ(draftsChosen(0.8, 0.2, 0, 2600), 4);
+  EXPECT_EQ(draftsChosen(0.8, 0.2, 0, 2900), 0);
 }
 
 TEST(StepCosts, PassOverAFirstUseFollowThePaceAndForget) {
