@@ -87,8 +87,8 @@ double measureReadRate(std::span<const std::byte> memory, Workers &workers) {
   // Short slices are seldom interrupted, and their upper quartile is not one lucky run.
   constexpr int kSlices = 8, kSamples = 2 * kSlices;
   const int64_t sliceBlocks = std::ssize(memory) / kBlockBytes / kSlices;
-  // Processors differ in the pattern that they read fastest. The matmuls' own is among these.
-  constexpr std::pair<int64_t, int64_t> kPatterns[] = {{1, 0},   {1, 4096}, {4, 0},
+  // Processors differ in the pattern that they read fastest. The matmuls' own are among these.
+  constexpr std::pair<int64_t, int64_t> kPatterns[] = {{1, 0},   {1, 4096}, {4, 0},   {4, 384},
                                                        {4, 768}, {8, 512},  {8, 4096}};
   // They take turns, so that a busy moment of the host costs each a few samples and none all.
   double rates[std::size(kPatterns)][kSamples];

@@ -36,13 +36,18 @@ private:
 };
 
 /// A tile takes a column from each quarter of the block. That makes four distant streams, which a
-/// core reads a tenth faster than one.
+/// core reads a tenth faster than one. Those of the block that follows are started in time.
 template <int kRows, typename Stored>
 HWY_NOINLINE void multiplyInOnePass(const Multiplication &work, const Stored *weight,
-                                    int64_t columns, const float *inputs, float *sums) {
-  constexpr int64_t kFetchBytes = 768;
+                                    int64_t columns, int64_t nextColumns, const float *inputs,
+                                    float *sums) {
+  constexpr int64_t kFetchBytes = kHas32Registers ? 768 : 384;
+  const Stored *nextBlock = weight + columns * work.sizeK;
   const int64_t sizeK = work.sizeK, quarter = ceilDiv(columns, kDotColumns);
   for (int64_t column = 0; column < quarter; ++column, weight += sizeK) {
+    if (column + 1 == quarter)
+      ColumnFetcher(nextBlock, 0, ceilDiv(nextColumns, kDotColumns) * sizeK * sizeof(Stored))
+          .fetch(kDotColumns * kFetchBytes / kCacheLine);
     float four[kRows][kDotColumns];
     int64_t count = kDotColumns;
     while (column + (count - 1) * quarter >= columns)
@@ -78,6 +83,11 @@ HWY_NOINLINE void multiplyInPasses(const Multiplication &work, const Stored *wei
       });
     }
   }
+}
+
+/// Blocks are as even as whole steps allow.
+int64_t firstBlockOf(int64_t columns) {
+  return std::min(roundUp(ceilDiv(columns, ceilDiv(columns, kBlockColumns)), kColumnStep), columns);
 }
 
 /// Other methods win if more lanes are empty. The workspace also holds a vector of unturned rows.
@@ -157,7 +167,10 @@ void multiplyStreamed(const Multiplication &work, int64_t firstColumn, int64_t c
   const int64_t end = firstColumn + columns;
   for (int64_t first = firstColumn, count = 0; first < end; first += count) {
     const int64_t left = end - first;
-    count = std::min(roundUp(ceilDiv(left, ceilDiv(left, kBlockColumns)), kColumnStep), left);
+    count = firstBlockOf(left);
+    // As a rule, the next task is half as large.
+    const int64_t nextCount =
+        firstBlockOf(left > count ? left - count : roundUp(ceilDiv(columns, 2), kColumnStep));
     withWeightType(work.weightType, work.weight, [&](const auto *weight) {
       weight += first * work.sizeK;
       if (suitsLanes(work))
@@ -165,7 +178,7 @@ void multiplyStreamed(const Multiplication &work, int64_t firstColumn, int64_t c
       if (work.rows > kMaxDotRows)
         return multiplyInPasses(work, weight, count, workspace, sums);
       withConstant<kMaxDotRows>(work.rows, [&](auto rows) {
-        multiplyInOnePass<rows()>(work, weight, count, workspace, sums);
+        multiplyInOnePass<rows()>(work, weight, count, nextCount, workspace, sums);
       });
     });
     for (int64_t row = 0; row < work.rows; ++row)
