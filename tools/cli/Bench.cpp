@@ -153,6 +153,18 @@ ServingWorkload warmUpFor(const ServingWorkload &workload, const Device &device)
   return warmUp;
 }
 
+/// One probe may fall in a busy moment of the host. So the limits are the best of as many as fit
+/// in the time that the workload took, up to a few seconds.
+Roofline measureLimits(Executor &executor, double workloadSeconds) {
+  constexpr double kMostSeconds = 3;
+  const Stopwatch watch;
+  Roofline best{peakFlopsOf(executor), readBandwidthOf(executor.device())};
+  while (best.bytesPerSecond > 0 && watch.seconds() < std::min(workloadSeconds, kMostSeconds))
+    best = {std::max(best.flopsPerSecond, peakFlopsOf(executor)),
+            std::max(best.bytesPerSecond, readBandwidthOf(executor.device()))};
+  return best;
+}
+
 } // namespace
 
 // getrusage would not do: its figure starts from the size of the process that started this one.
@@ -204,7 +216,7 @@ Status bench(const BenchOptions &options) {
 
   // Before the bandwidth probe, whose buffer is no part of running the model.
   measured.peakResidentBytes = peakResidentBytes();
-  measured.roofline = {peakFlopsOf(model.executor()), readBandwidthOf(device)};
+  measured.roofline = measureLimits(model.executor(), measured.totalSeconds);
   if (options.profile) {
     const ServingWorkload &workload = measured.workload;
     Measurements slowed{workload, measured.settings};

@@ -65,7 +65,7 @@ class Speed(Check):
 
     def run(self, host: Host) -> Outcome:
         figures = self.workload.measure(host)
-        share = figures["decode_bandwidth_share"]
+        share = figures["decode_bandwidth"] / figures["read_bandwidth"]
         summary = (
             f"prefill {figures['prefill_tokens_per_s']:,.0f} tok/s, "
             f"decode {figures['decode_tokens_per_s']:,.0f} tok/s, "

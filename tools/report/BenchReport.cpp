@@ -21,6 +21,9 @@ std::string modeOf(const GenerationSettings &settings) {
   return settings.samples() ? "sampling" : "greedy";
 }
 
+/// NaN above the limit, which then did not hold for the work.
+double shareOf(double rate, double limit) { return rate <= limit ? rate / limit : NAN; }
+
 BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   const Artifact &artifact = executor.artifact();
   const ServingWorkload &workload = measured.workload;
@@ -56,6 +59,8 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   }
   const double prefillFlopsRate = promptFlops / measured.prefill.seconds;
   const std::optional<DataType> quantized = quantizedTypeOf(artifact);
+  const bool inIntegers =
+      quantized && artifact.target == Target::Cpu && artifact.dataType != DataType::F32;
   const int64_t decodeBatch = decode.sequences / measured.settings.numBeams;
 
   return {{"model", artifact.modelName},
@@ -76,7 +81,7 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
           {"prefill_tokens_per_s", prefillRate},
           {"prefill_flops_per_s", prefillFlopsRate},
           {"peak_flops_per_s", peakFlops},
-          {"prefill_mfu", prefillFlopsRate / peakFlops},
+          {"prefill_mfu", inIntegers ? NAN : shareOf(prefillFlopsRate, peakFlops)},
           {"decode_batch", decodeBatch},
           {"decode_tokens_per_s",
            perSecond(decode.steps * decodeBatch + decode.drafts.accepted, decode.seconds)},
@@ -87,7 +92,7 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
           {"decode_step_ms", 1000 / stepRate},
           {"decode_bandwidth", decodeBandwidth},
           {"read_bandwidth", readBandwidth},
-          {"decode_bandwidth_share", decodeBandwidth / readBandwidth},
+          {"decode_bandwidth_share", shareOf(decodeBandwidth, readBandwidth)},
           {"tokens_per_s", perSecond(newTokens, measured.totalSeconds)},
           {"collectives",
            describeTraffic(measured.trafficBefore, measured.trafficAfter, artifact.mesh)},
@@ -107,9 +112,11 @@ std::string formatTable(const BenchFigures &figures) {
   if (table.count("requests") != table.count("batch"))
     table.add("requests",
               fmt::format("{} in {:.2f} s", table.count("requests"), table.number("seconds")));
-  table.add("prefill", fmt::format("{:.1f} tokens/s, {}", table.number("prefill_tokens_per_s"),
-                                   formatFlopsRate(table.number("prefill_flops_per_s"),
-                                                   table.number("peak_flops_per_s"))));
+  const bool hasMfu = !std::isnan(table.number("prefill_mfu"));
+  table.add("prefill",
+            fmt::format("{:.1f} tokens/s, {}", table.number("prefill_tokens_per_s"),
+                        formatFlopsRate(table.number("prefill_flops_per_s"),
+                                        hasMfu ? table.number("peak_flops_per_s") : NAN)));
   if (table.count("decode_batch") > 0)
     table.add("decode", fmt::format("{:.1f} tokens/s, {:.3f} ms a step at batch {}",
                                     table.number("decode_tokens_per_s"),
@@ -117,12 +124,16 @@ std::string formatTable(const BenchFigures &figures) {
   if (!figures["drafted_tokens"].is_null())
     table.add("drafts", fmt::format("{} of {} accepted", table.count("accepted_tokens"),
                                     table.count("drafted_tokens")));
-  if (!std::isnan(table.number("decode_bandwidth_share")))
+  const double decoded = table.number("decode_bandwidth"), read = table.number("read_bandwidth");
+  if (decoded <= read)
     table.add("bandwidth",
               fmt::format("decode reads {:.1f} GB/s, {:.0f}% of the {:.1f} GB/s measured",
-                          table.number("decode_bandwidth") / 1e9,
-                          100 * table.number("decode_bandwidth_share"),
-                          table.number("read_bandwidth") / 1e9));
+                          decoded / 1e9, 100 * decoded / read, read / 1e9));
+  else if (decoded > read)
+    table.add("bandwidth",
+              fmt::format("decode counts {:.1f} GB/s, over the {:.1f} GB/s measured: not all came "
+                          "from memory, or the host was busy",
+                          decoded / 1e9, read / 1e9));
   table.add("overall",
             fmt::format("{:.1f} new tokens/s, prefill included", table.number("tokens_per_s")));
   if (table.count("ranks") > 1)

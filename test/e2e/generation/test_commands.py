@@ -181,6 +181,12 @@ class Bench(GenerationTest):
         for key in ("prefill_tokens_per_s", "prefill_flops_per_s", "cache_bytes", "peak_rss_bytes"):
             self.assertGreater(got[key], 0, key)
 
+    def test_integer_arithmetic_is_not_held_to_the_rate_of_f32(self) -> None:
+        self.assertIn("MFU", self.llmc("bench", self.artifact))
+        artifact = self.compile(Fixture("qwen2"), "--quantize", "int8", dtype="bf16")
+        self.assertIsNone(self.lines("bench", artifact)[0]["prefill_mfu"])
+        self.assertNotIn("MFU", self.llmc("bench", artifact))
+
     def test_requests_of_mixed_lengths_join_as_others_end(self) -> None:
         words = ("--batch", 2, "--requests", 9, "--prompt-len", 40, "--new-tokens", 20)
         [even] = self.lines("bench", self.artifact, *words)

@@ -139,6 +139,19 @@ def beside_llama_cpp(bench: Bench, name: str, model: Shape) -> Iterator[Row]:
         yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
 
 
+def at_long_context(bench: Bench, name: str, context: int) -> Iterator[Row]:
+    steps = 32
+    prompt = context - steps - 1
+    artifact = bench.compile(SMOL.preset, f"--dtype bf16 --max-seq-len {context}")
+    run = partial(bench.llmc, artifact, f"--prompt-len {prompt} --new-tokens {steps + 1}")
+    work = {"model": asdict(SMOL), "weight_types": ["f16"], "batch": 1, "prompt": prompt}
+    for phase, tokens in (("decode", steps), ("prefill", prompt)):
+        job = ("llama_cpp_cpu.py", work | {"work": phase, "steps": steps})
+        figures, limit = race_for_tokens(bench, {LLMC: run}, phase, tokens, [job])
+        title = f"{SMOL.title}, {phase} at a context of {context:,}"
+        yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
+
+
 def in_fewer_bits(bench: Bench, name: str, bits: int, model: Shape = LLAMA_1B) -> Iterator[Row]:
     """Beside llmc's own bf16, and llama.cpp's fastest type of as many bits."""
     artifacts = {
@@ -153,7 +166,8 @@ def in_fewer_bits(bench: Bench, name: str, bits: int, model: Shape = LLAMA_1B) -
         figures, limit = race_for_tokens(bench, runs, phase, steps or prompt, [job])
         what = "decode at batch 1" if steps else f"prefill of {prompt}"
         title = f"{model.title} in int{bits}, {what}"
-        yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
+        # The rate of f32 multiply-adds is no limit to those of integers.
+        yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit if steps else None)
 
 
 def alone(bench: Bench, name: str, title: str, model: str | Mapping[str, Any]) -> Iterator[Row]:
@@ -178,6 +192,7 @@ RACES: dict[str, Workload] = {
     "decode-int8": partial(decode, batch=1, prompt=128, steps=64, quantized=True),
     "batch": partial(decode, batch=16, prompt=32, steps=32),
     "prefill": partial(prefill, prompt=512),
+    "long": partial(at_long_context, context=8192),
     "train": partial(train, batch=4, length=128),
     "lora": partial(train, batch=4, length=128, lora_rank=4),
     "start": partial(first_token, prompt=128),

@@ -64,7 +64,9 @@ std::string formatFlopsRate(double flopsPerSecond, double peak) {
   const double teraflops = flopsPerSecond / 1e12;
   return (teraflops < 100 ? fmt::format("{:.3g} TFLOP/s", teraflops)
                           : fmt::format("{:.0f} TFLOP/s", teraflops)) +
-         (peak > 0 ? fmt::format(", {:.1f}% MFU", 100 * flopsPerSecond / peak) : "");
+         (peak > 0 && flopsPerSecond <= peak
+              ? fmt::format(", {:.1f}% MFU", 100 * flopsPerSecond / peak)
+              : "");
 }
 
 } // namespace llmc

@@ -29,7 +29,7 @@ void printNote(std::string_view message);
 
 /// `text` as a JSON string, with any invalid UTF-8 replaced.
 std::string jsonString(std::string_view text);
-/// Such as "412 TFLOP/s, 41.7% MFU". A peak that is NaN leaves out the second part.
+/// Such as "412 TFLOP/s, 41.7% MFU". A peak that is NaN or exceeded leaves out the second part.
 std::string formatFlopsRate(double flopsPerSecond, double peak);
 
 } // namespace llmc
