@@ -158,7 +158,10 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
   LLMC_TRY(shard(module, options, artifact));
   LLMC_TRY(runStages(module, Stage::Fuse, Stage::Codegen, options));
   artifact.fusions = fusionNotes(module);
-  LLMC_TRY(addRoutines(module, options.target, options.tuning, artifact));
+  const Joining joining = !options.fusion.any           ? Joining::None
+                          : options.fusion.residualNorm ? Joining::All
+                                                        : Joining::OptimizerOnly;
+  LLMC_TRY(addRoutines(module, options.target, joining, options.tuning, artifact));
   artifact.placement = {options.placement.policy, options.placement.budgetBytes};
   addPrograms(module, artifact);
   LLMC_TRY(planRoutines(artifact).within("the model does not fit an artifact"));

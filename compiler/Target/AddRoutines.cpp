@@ -38,7 +38,7 @@ Result<CodeModule> compileSource(const std::string &source, const Architecture &
 
 } // namespace
 
-Status addRoutines(ModuleOp module, const Architecture &target,
+Status addRoutines(ModuleOp module, const Architecture &target, Joining joining,
                    const std::vector<TuningRecord> &tuning, Artifact &artifact) {
   auto code = module.lookupSymbol<ModuleOp>(kCodeModule);
   const llvm::StringMap<RoutineLimits> limits = findLimits(module);
@@ -63,8 +63,9 @@ Status addRoutines(ModuleOp module, const Architecture &target,
   const auto viewOf = [&](func::FuncOp routine) {
     return RoutineView{routine, limits.at(routine.getName()), artifact.dataType, &planner};
   };
-  if (target.isCuda())
-    for (JoinedRoutine &joined : joinDispatches(module, viewOf, target))
+  if (target.isCuda() && joining != Joining::None)
+    for (JoinedRoutine &joined :
+         joinDispatches(module, viewOf, target, joining == Joining::OptimizerOnly))
       add(std::move(joined.plan), joined.cost);
   const llvm::StringMap<RoutineLimits> stillRun = findLimits(module);
   for (auto routine : module.getOps<func::FuncOp>()) {

@@ -9,9 +9,12 @@
 
 namespace llmc {
 
-/// Adds the routines and their machine code, in the order of the module's functions. Uses up the
-/// module's generated code.
-Status addRoutines(mlir::ModuleOp module, const Architecture &target,
+/// Which neighbouring dispatches CUDA may run as one kernel.
+enum class Joining : uint8_t { None, OptimizerOnly, All };
+
+/// Adds the routines that the programs run, and their machine code. Uses up the module's generated
+/// code.
+Status addRoutines(mlir::ModuleOp module, const Architecture &target, Joining joining,
                    const std::vector<TuningRecord> &tuning, Artifact &artifact);
 
 /// Adds the programs, and the weights and caches that they name. Needs the routines.

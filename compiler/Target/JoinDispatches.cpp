@@ -55,9 +55,11 @@ public:
          const Architecture &target)
       : module_(module), symbols_(module), viewOf_(viewOf), target_(target) {}
 
-  std::vector<JoinedRoutine> run() {
+  std::vector<JoinedRoutine> run(bool tablesOnly) {
     for (const exec::ProgramOp program : module_.getOps<exec::ProgramOp>())
       for (const Join &join : findJoins(program, symbols_)) {
+        if (tablesOnly && join.kind != Join::Kind::Table)
+          continue;
         const size_t most = mostJoinedParts(routineOf(join.dispatches.front()));
         const StringRef scope = sharedScope(join);
         for (size_t first = 0; first < join.dispatches.size(); first += most) {
@@ -118,8 +120,8 @@ private:
 
 std::vector<JoinedRoutine> joinDispatches(ModuleOp module,
                                           function_ref<RoutineView(func::FuncOp)> viewOf,
-                                          const Architecture &target) {
-  return Joiner(module, viewOf, target).run();
+                                          const Architecture &target, bool tablesOnly) {
+  return Joiner(module, viewOf, target).run(tablesOnly);
 }
 
 } // namespace llmc

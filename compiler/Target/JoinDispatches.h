@@ -14,6 +14,6 @@ struct JoinedRoutine {
 /// The new dispatches name the routines that this returns, which are not in the module.
 std::vector<JoinedRoutine>
 joinDispatches(mlir::ModuleOp module, llvm::function_ref<RoutineView(mlir::func::FuncOp)> viewOf,
-               const Architecture &target);
+               const Architecture &target, bool tablesOnly);
 
 } // namespace llmc

@@ -45,6 +45,19 @@ class Launches(LlmcTest):
                 for pair in zip(ours["logprobs"], theirs["logprobs"], strict=True):
                     self.assertAlmostEqual(*pair, delta=1e-5)
 
+    def test_the_fusion_switches_keep_dispatches_apart(self) -> None:
+        """So they launch as many routines as on the CPU, which joins nothing."""
+        for switch in ("--no-fusion", "--no-residual-norm-fusion"):
+            with self.subTest(switch):
+                plans = [self.inspect(each) for each in self.compile_both("qwen3-moe", {}, switch)]
+                on_cpu, on_cuda = (
+                    [len(group["commands"]) for group in plan["decode_step"] if group["layers"]]
+                    for plan in plans
+                )
+                self.assertEqual(on_cuda, on_cpu)
+                for group in plans[1]["decode_step"]:
+                    self.assertNotIn("norm_and_route", kernels_of(group))
+
     def test_gpt2_updates_its_148_parameters_in_five(self) -> None:
         flags = ("--train", "full", "--max-batch", 1, "--max-seq-len", 72)
         artifacts = self.compile_both("gpt2", {"n_layer": 12, "n_embd": 16, "n_head": 2}, *flags)
