@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from ._compiler import compile, flops
 from ._model import Model
+from ._training import merge, train
 from ._types import (
     Completion,
     Conversation,
@@ -14,6 +15,7 @@ from ._types import (
     Prompt,
     Score,
     Settings,
+    Step,
 )
 
 __version__ = version("llmc")
@@ -28,6 +30,9 @@ __all__ = [
     "Prompt",
     "Score",
     "Settings",
+    "Step",
     "compile",
     "flops",
+    "merge",
+    "train",
 ]

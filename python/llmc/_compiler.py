@@ -2,19 +2,12 @@
 
 import json
 import os
-import signal
-import subprocess
 import sys
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ._types import Error, PathLike
-
-PROGRAM = Path(__file__).parent / "native/bin/llmc"
-
-Flag = bool | int | float | PathLike | Sequence[str] | Mapping[str, int] | None
+from ._program import PROGRAM, Flag, run
+from ._types import PathLike
 
 
 def compile(source: PathLike, output: PathLike = "model.llmc", **flags: Flag) -> Path:
@@ -25,7 +18,7 @@ def compile(source: PathLike, output: PathLike = "model.llmc", **flags: Flag) ->
     """
     if flags.get("compile_to"):
         raise TypeError("compile_to writes no artifact; run the llmc program for the IR")
-    _run("compile", source, {**flags, "output": output})
+    run("compile", source, {**flags, "output": output})
     return Path(output)
 
 
@@ -33,51 +26,11 @@ def flops(source: PathLike, **flags: Flag) -> dict[str, Any]:
     """The cost report, as `llmc flops --json` gives it. The keywords are that command's flags."""
     if flags.get("output"):
         raise TypeError("flops returns its report; run the llmc program for a file")
-    return dict(json.loads(_run("flops", source, {**flags, "json": True})))
+    lines: list[str] = []
+    run("flops", source, {**flags, "json": True}, on_line=lines.append)
+    return dict(json.loads("".join(lines)))
 
 
 def main() -> NoReturn:
     """The `llmc` command that pip installs."""
     os.execv(PROGRAM, [str(PROGRAM), *sys.argv[1:]])
-
-
-def _words(flags: Mapping[str, Flag]) -> Iterator[str]:
-    for name, value in flags.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            yield flag
-        elif isinstance(value, str | os.PathLike):
-            yield f"{flag}={os.fspath(value)}"
-        elif value in ([], (), {}):
-            continue
-        elif isinstance(value, Mapping):
-            yield f"{flag}=" + ",".join(f"{key}={size}" for key, size in value.items())
-        elif isinstance(value, Sequence):
-            yield f"{flag}=" + ",".join(value)
-        elif value is not None and value is not False:
-            yield f"{flag}={value}"
-
-
-def _run(command: str, source: PathLike, flags: Mapping[str, Flag]) -> str:
-    # First, where no flag that takes a list can swallow it.
-    name = os.fspath(source)
-    words = [command, "./" + name if name.startswith("-") else name, *_words(flags)]
-    done = subprocess.run(
-        [PROGRAM, *words],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
-    others = []
-    for line in done.stderr.splitlines():
-        if line.startswith("warning: "):
-            warnings.warn(line.removeprefix("warning: "), stacklevel=3)
-        else:
-            others.append(line.removeprefix("error: "))
-    if done.returncode < 0:
-        others.append(f"the compiler was ended by {signal.Signals(-done.returncode).name}")
-    if done.returncode != 0:
-        raise Error("\n".join(others))
-    return done.stdout

@@ -35,6 +35,20 @@ class Conversation(TypedDict, total=False):
 Prompt = str | Sequence[int] | Sequence[Message] | Conversation
 
 
+class Step(TypedDict, total=False):
+    """A line of `llmc train --json`. That of a held-out loss has only the first two."""
+
+    step: int
+    eval_loss: float
+    loss: float
+    lr: float
+    grad_norm: float
+    tokens: int
+    tokens_per_s: float
+    flops_per_s: float
+    mfu: float | None
+
+
 class Settings(TypedDict, total=False):
     """As in transformers. One that is left out, or None, is the checkpoint's own."""
 

@@ -19,6 +19,7 @@ namespace {
 constexpr char kStateFolder[] = "training_state";
 constexpr char kRecordFile[] = "run.json";
 constexpr char kArraysFile[] = "optimizer.safetensors";
+constexpr char kLossesFile[] = "losses.json";
 constexpr char kTemplateTime[] = "template_time"; ///< Local microseconds since 1970.
 /// Goes up whenever a released llmc could misread either file.
 constexpr int kStateFormat = 1;
@@ -184,7 +185,25 @@ Status OutputFolder::readRecord() {
   savedIdentity_ = record["run"].get<RunIdentity>();
   if (count(kTemplateTime) >= 0)
     templateTime_ = LocalTime(LocalTime::duration(count(kTemplateTime)));
+  // The run can go on without them.
+  if (Result<Json> losses = readJsonFile(path_ / kStateFolder / kLossesFile);
+      losses.ok() && losses->is_object())
+    curve_ = {LossSeries::fromJson((*losses)["training"]),
+              LossSeries::fromJson((*losses)["held_out"])};
   return {};
+}
+
+Status OutputFolder::drawCurve() const {
+  if (curve_.training.points().empty())
+    return {};
+  const fs::path folder = resolvePath(path_), page = fs::path(folder).concat(".loss.html");
+  if (std::error_code ignored; fs::exists(fs::symlink_status(page, ignored))) {
+    const Result<std::string> old =
+        fs::is_regular_file(page, ignored) ? readFile(page, kMaxJsonFileBytes) : std::string();
+    if (!old.ok() || !LossCurve::isPage(*old))
+      return fail("{} is something else, and is never replaced", page.string());
+  }
+  return writeFileAtomically(page, curve_.page(folder.filename().string()));
 }
 
 LocalTime OutputFolder::templateTime() {
@@ -214,6 +233,9 @@ Status OutputFolder::save(Executor &executor, const LoraSettings &lora, const Ru
     if (model.writes()) {
       LLMC_TRY(writeOwnTextFiles(text_, folder));
       LLMC_TRY(writeRecord(identity, step, templateTime_, folder / kStateFolder));
+      const Json losses = {{"training", curve_.training.toJson()},
+                           {"held_out", curve_.heldOut.toJson()}};
+      LLMC_TRY(writeFileAtomically(folder / kStateFolder / kLossesFile, losses.dump() + "\n"));
     }
     return saveOptimizerState(model, folder / kStateFolder / kArraysFile);
   };

@@ -8,6 +8,7 @@
 #include "runtime/executor/Executor.h"
 #include "runtime/text/TextSource.h"
 #include "runtime/text/WallClock.h"
+#include "runtime/train/LossCurve.h"
 
 #include <map>
 
@@ -40,6 +41,11 @@ public:
   /// Each save then has the tokenizer and the template that the run used in place of the base's.
   void keepTextFiles(TextSource text) { text_ = std::move(text); }
 
+  /// Saves keep it, so that it covers a resumed run from its start.
+  LossCurve &curve() { return curve_; }
+  /// Writes it beside the folder, as NAME.loss.html. For rank 0 alone.
+  Status drawCurve() const;
+
   /// Loads the saved step, after checking that it belongs to the same run.
   Status restore(Executor &executor, const RunIdentity &identity) const;
   Status save(Executor &executor, const LoraSettings &lora, const RunIdentity &identity,
@@ -60,6 +66,7 @@ private:
   std::optional<int64_t> savedStep_;
   RunIdentity savedIdentity_;
   std::optional<LocalTime> templateTime_;
+  LossCurve curve_;
 };
 
 } // namespace llmc

@@ -29,14 +29,13 @@ LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settin
 RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
                      const TrainingSettings &settings, const LoraSettings &lora) {
   const auto text = [](auto value) { return fmt::format("{}", value); };
-  const bool cosine = settings.schedule == Schedule::Cosine;
   RunIdentity identity = {
       {"the model", fmt::format("{} parameters in {} with {} trained", artifact.parameters,
                                 nameOf(artifact.dataType), artifact.trainedParameters())},
       {kData, fmt::format("{} rows with hash {:016x}", dataset.size(), dataset.fingerprint())},
       {kBatchFlag, text(settings.batch)},
       {"--lr", text(settings.learningRate.value_or(0))},
-      {"--schedule", cosine ? "cosine" : "constant"},
+      {"--schedule", text(kScheduleNames[static_cast<int>(settings.schedule)])},
       {"--warmup-steps", text(settings.warmupSteps)},
       {"--weight-decay", text(settings.weightDecay)},
       {"--max-grad-norm", text(settings.maxGradientNorm)},
@@ -46,7 +45,7 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
   if (artifact.modelHash != 0)
     identity[kMaths] = fmt::format("that with hash {:016x}", artifact.modelHash);
   // At a constant rate, the first steps of a longer run are those of a shorter one.
-  if (cosine)
+  if (settings.schedule != Schedule::Constant)
     identity["--steps"] = text(settings.steps);
   if (artifact.training.kind == TrainingKind::Lora)
     identity["--lora-alpha"] = text(lora.alpha) + (lora.useRslora ? " with rsLoRA" : "");
@@ -165,6 +164,9 @@ Status Trainer::run(TrainingClient &client, const Intervals &intervals) {
       sinceSave = {};
     }
   }
+  // The run's result is safe by now, so this is no failure of the run.
+  if (const Status drawn = executor_.ranks().leads() ? output_.drawCurve() : Status(); !drawn.ok())
+    client.warn(drawn.within("the loss curve was not written").message());
   return {};
 }
 
@@ -177,6 +179,7 @@ Status Trainer::step(TrainingClient &client) {
   if (!std::isfinite(result.gradientNorm))
     return diverged(fmt::format("the gradient's norm at step {}", step), result.gradientNorm);
   step_ = step;
+  output_.curve().training.add(step, result.loss);
   client.stepped(step, result);
   return {};
 }
@@ -187,6 +190,7 @@ Status Trainer::evaluate(TrainingClient &client) {
   LLMC_ASSIGN(const double loss, stepper_->evaluate(order_.heldOut()));
   if (!std::isfinite(loss))
     return diverged(fmt::format("the held-out loss after step {}", step_), loss);
+  output_.curve().heldOut.add(step_, loss);
   client.evaluated(step_, loss);
   // The reader of rank 0's output may be slow.
   executor_.ranks().barrier(executor_.ranks().all());

@@ -25,7 +25,8 @@ double shareOfPeak(const TrainingSettings &settings, int64_t done) {
     return 1;
   const double progress = static_cast<double>(done - settings.warmupSteps) /
                           static_cast<double>(settings.steps - settings.warmupSteps);
-  return (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return settings.schedule == Schedule::Linear ? 1 - progress
+                                               : (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
 } // namespace

@@ -6,7 +6,9 @@
 
 namespace llmc {
 
-enum class Schedule : uint8_t { Constant, Cosine };
+enum class Schedule : uint8_t { Constant, Cosine, Linear };
+
+inline constexpr std::array<std::string_view, 3> kScheduleNames = {"constant", "cosine", "linear"};
 
 struct TrainingSettings {
   int64_t steps = 0; ///< 0 is as many as `epochs` take.

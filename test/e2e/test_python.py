@@ -10,12 +10,15 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from array import array
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from pathlib import Path
 
 import python_package
 from harness import NEW_TOKENS, ROOT, TOLERANCE, Fixture, LlmcTest
 from serving.server import teach_to_chat
+from training_harness import LOSS_TOLERANCE, REFERENCE, lora_flags
 
 LLAMA = Fixture("llama")
 TEXT = LLAMA.expected["text"]
@@ -46,6 +49,42 @@ class Package(LlmcTest):
         self.assertTrue((self.site / "llmc/py.typed").exists())
         printed = self.script("import sys; sys.argv[1:] = ['--version']; llmc._compiler.main()")
         self.assertIn(f"llmc {llmc.__version__} ", printed)
+
+    def test_trains_on_any_iterable_as_pytorch_does_and_merges(self) -> None:
+        reference = REFERENCE.expected
+        recipe = {key.replace("-", "_"): value for key, value in reference["recipe"].items()}
+        recipe |= {"lr": reference["rates"]["lora"], "adapter": REFERENCE.folder / "llama"}
+        _, rank, _, targets = lora_flags(LLAMA)
+        lora = {"train": "lora", "lora_rank": rank, "lora_targets": targets}
+        artifact = llmc.compile(
+            LLAMA.folder, self.scratch / "a.llmc", dtype="f32", **lora, **LIMITS
+        )
+        others = {"id": math.nan, "image": object(), "day": date(2020, 1, 1)}
+        rows = ({"tokens": array("i", row), **others} for row in reference["rows"])
+        heard, output = [], self.scratch / "tuned"
+        steps = llmc.train(artifact, rows, output, on_step=heard.append, no_shuffle=True, **recipe)
+        self.assertEqual(steps, heard)
+        for step, loss in zip(steps, reference["lora llama"]["loss"], strict=True):
+            self.assertAlmostEqual(step["loss"], loss, delta=LOSS_TOLERANCE)
+
+        merged = llmc.merge(artifact, output, self.scratch / "merged", dtype="f32")
+        with llmc.Model(self.artifact, weights=merged) as model:
+            got = model.score(TEXT["prompt"]).perplexity
+        with llmc.Model(self.artifact, adapter=output) as model:
+            self.assertAlmostEqual(got / model.score(TEXT["prompt"]).perplexity, 1, places=4)
+
+    def test_a_callback_that_raises_leaves_a_save_and_errors_name_the_row(self) -> None:
+        artifact = llmc.compile(LLAMA.folder, self.scratch / "a.llmc", train="full", **LIMITS)
+        rows, output = [{"tokens": [1, 2, 3]}], self.scratch / "tuned"
+        with self.assertRaises(ZeroDivisionError):
+            llmc.train(artifact, rows, output, steps=10**6, on_step=lambda _: 1 / 0)
+        saved = json.loads((output / "training_state/run.json").read_text())["step"]
+        steps = llmc.train(artifact, rows, output, steps=saved + 1, resume=True)
+        self.assertEqual([step["step"] for step in steps], [saved + 1])
+        with self.assertRaisesRegex(llmc.Error, "^data: row 2: .*5000"):
+            llmc.train(artifact, [*rows, {"tokens": [1, 5000]}], self.scratch / "other")
+        with self.assertRaisesRegex(TypeError, "row 1 is of type str"):
+            llmc.train(artifact, {"train": rows}, self.scratch / "other")
 
     def test_generates_as_transformers_does(self) -> None:
         answer = self.model.generate(TEXT["prompt"], max_new_tokens=NEW_TOKENS)

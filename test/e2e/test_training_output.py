@@ -196,7 +196,7 @@ class Output(TrainingTest):
             ("--weight-decay", "-1"),
             ("--steps", "0"),
             ("--eval-fraction", "0.99"),
-            ("--schedule", "linear"),
+            ("--schedule", "cyclic"),
             ("--seq-len", "33"),
         ):
             self.assert_refused([flag, value], *self.command(artifact, f"{flag}={value}"))

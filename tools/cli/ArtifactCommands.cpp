@@ -255,10 +255,13 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
            "Rows in a step, over all replicas (default: compile's --max-batch)");
   addNumber<double>(command, "--lr", settings.learningRate,
                     "Learning rate (default: 2e-4 with LoRA, else 5e-5)");
-  addValue(command, "--schedule", "constant|cosine", "The rate after warm-up (default: constant)",
-           "constant or cosine", [&settings](const std::string &name) {
-             settings.schedule = name == "cosine" ? Schedule::Cosine : Schedule::Constant;
-             return name == "constant" || name == "cosine";
+  addValue(command, "--schedule", "constant|linear|cosine",
+           "The rate after warm-up (default: constant)", "constant, linear or cosine",
+           [&settings](const std::string &name) {
+             const auto *const found = std::ranges::find(kScheduleNames, name);
+             if (found != kScheduleNames.end())
+               settings.schedule = static_cast<Schedule>(found - kScheduleNames.begin());
+             return found != kScheduleNames.end();
            });
   addNumber<int64_t>(command, "--warmup-steps", settings.warmupSteps,
                      "Steps in which the rate rises from 0 (default: 0)");
@@ -331,7 +334,7 @@ void addBench(CLI::App &app, Status &outcome, const SourceSupport &sources) {
 
 void addTune(CLI::App &app, Status &outcome) {
   CLI::App &command =
-      *app.add_subcommand("tune", "Measure candidate kernels on this device, for later compiles");
+      *app.add_subcommand("tune", "Measure candidate kernels on this GPU, for later compiles");
   TuneOptions &options = runsWith(command, tune, outcome);
   addArtifact(command, options.artifact);
   addName(command, "-o,--output", options.output, "FILE",
@@ -340,7 +343,7 @@ void addTune(CLI::App &app, Status &outcome) {
       ->type_name("TEXT");
   addCount(command, "--milliseconds", options.milliseconds,
            "Time for each candidate at each size (default: 50)");
-  addThreads(command, options.threads);
+  command.add_option("--threads", "Has no effect")->type_name("N");
   command.add_flag("--json", options.json, "Print a line of JSON for each choice");
 }
 

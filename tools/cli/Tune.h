@@ -12,7 +12,6 @@ struct TuneOptions {
   std::string output; ///< Empty for the file in the cache folder.
   std::string only;   ///< Text that a problem's description must contain.
   int64_t milliseconds = 50;
-  int threads = 0; ///< Has no effect.
   bool json = false;
 };
 
