@@ -109,14 +109,6 @@ struct Variant {
   bool operator==(const Variant &) const = default;
 };
 
-/// What `llmc tune` measured for one of a planner's choices.
-struct TunedChoice {
-  std::string name;
-  int64_t lastRow = 0, value = 0;
-
-  bool operator==(const TunedChoice &) const = default;
-};
-
 struct Routine {
   std::string name;
   /// The first that fits is run. The last fits everything.
@@ -127,7 +119,6 @@ struct Routine {
   /// If the runtime's own kernels serve it, a file has only these, and loading plans the rest.
   std::string problem;                  ///< As kernels/problems/KernelProblem.h spells it.
   std::vector<int64_t> problemOperands; ///< The dispatch's operand for each of the problem's.
-  std::vector<TunedChoice> choices;
 
   const Variant &select(int64_t rows, bool decoding) const {
     for (const Variant &variant : variants)

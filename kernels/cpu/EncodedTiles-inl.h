@@ -163,7 +163,7 @@ struct ChunkArithmetic : RoundedArithmetic<8, kIsFused> {
   static constexpr int32_t kLimit = INT16_MAX - UINT8_MAX;
   static_assert(kChunkBlocks * kBlockCodes * kCenter * kLimit <= INT32_MAX);
 
-  /// Each excess is what this block and those before it add to a sum, beyond the wanted products.
+  /// An excess is what a sum gains beyond the wanted products. A row's first block has its chunk's.
   struct Inputs : Base::Inputs {
     uint32_t excess;
   };
@@ -173,14 +173,21 @@ struct ChunkArithmetic : RoundedArithmetic<8, kIsFused> {
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
     const float peak = Base::peakOf(values, blocks * kBlockCodes);
-    uint32_t excess = 0;
+    Words excess = hn::Zero(kWords);
     for (int64_t block = 0; block < blocks; ++block) {
       Base::round(values + block * kBlockCodes, peak, kLimit, inputs[block]);
-      const int16_t *codes = inputs[block].codes;
-      for (int at = 0; at < kBlockCodes; ++at)
-        excess += codes[at] * (kCenter + (kIsFused || at % 4 >= 2 ? 0 : codes[at + 2]));
-      inputs[block].excess = excess;
+      for (int at = 0; at < kBlockCodes; at += 2 * kLanes) {
+        const Words words = loadWords(reinterpret_cast<const uint8_t *>(inputs[block].codes + at));
+        const Words centers = splatWord(kCenter * 0x10001);
+        if constexpr (kIsFused) {
+          excess = addShortDots(excess, words, centers);
+        } else {
+          const Words partners = hn::OddEven(hn::Zero(kWords), hn::DupOdd(words));
+          excess = hn::Add(excess, dotShorts(words, addShorts(partners, centers)));
+        }
+      }
     }
+    inputs->excess = hn::GetLane(hn::SumOfLanes(kWords, excess));
   }
 
   template <DataType kElement>
@@ -202,7 +209,7 @@ struct ChunkArithmetic : RoundedArithmetic<8, kIsFused> {
                                   Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
     Words dots[kRows][kStripVectors];
     Base::template forEach<kRows>([&](int row, int vector) HWY_ATTR {
-      dots[row][vector] = splatWord(-inputs[row * kChunkBlocks + blocks - 1].excess);
+      dots[row][vector] = splatWord(-inputs[row * kChunkBlocks].excess);
     });
     HWY_UNROLL(1)
     for (int64_t block = 0; block < blocks; ++block) {

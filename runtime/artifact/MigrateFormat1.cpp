@@ -211,8 +211,8 @@ void migrateFormat1(const schema::Artifact &stored, Artifact &artifact) {
     artifact.triple = "nvptx64-nvidia-cuda";
   else if (artifact.architecture.starts_with("x86-64"))
     artifact.triple = "x86_64-unknown-linux-gnu";
-  for (TunableProblem &problem : artifact.tunableProblems)
-    problem.tuned &= artifact.target == Target::Cuda;
+  if (artifact.target == Target::Cpu)
+    artifact.tunableProblems.clear();
 }
 
 } // namespace llmc

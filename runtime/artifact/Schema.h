@@ -164,17 +164,10 @@ LLMC_TABLE(Variant) {
   LLMC_FIELD(launches, item.launches);
 }
 
-LLMC_TABLE(TunedChoice) {
-  LLMC_FIELD(name, item.name);
-  LLMC_FIELD(last_row, item.lastRow);
-  LLMC_FIELD(value, item.value);
-}
-
 LLMC_TABLE(Routine) {
   LLMC_FIELD(name, item.name);
   LLMC_FIELD(problem, item.problem);
   LLMC_FIELD(problem_operands, item.problemOperands);
-  LLMC_FIELD(choices, item.choices);
   if (!item.problem.empty())
     return;
   LLMC_FIELD(variants, item.variants);

@@ -31,10 +31,10 @@ enum class StepRole : uint8_t {
   PickRows,      ///< [P]: the tokens after which one is picked. In decode, P is T, in order.
   Settings,      ///< [P] SamplingSettings. Padding: greedy, with batch slot -1.
   BlockTable,    ///< [maxBatch, pagesPerBatchSlot], by state group, kept between steps.
-  /// [2 * maxBatch, ceil(vocabulary / 32)] bit sets, kept between steps: what each batch slot has
-  /// seen, and then what each may not pick. Then [maxBatch, biasesPerBatchSlot] TokenBias.
+  /// Kept between steps: the bit sets of TokenSets.h, and then [maxBatch, biasesPerBatchSlot]
+  /// TokenBias.
   SeenTokens,
-  LastTokens,  ///< [maxBatch], kept between steps.
+  LastTokens,  ///< By batch slot, kept between steps.
   Picked,      ///< Out: [P], or kNotFinite.
   Candidates,  ///< Out: [P, kMaxCandidates] Candidate.
   Logprobs,    ///< Out: [T] f32.

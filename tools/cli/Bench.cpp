@@ -51,6 +51,7 @@ public:
   void stepped(const StepReport &step) override {
     const double seconds = watch_.seconds() - measured_.totalSeconds;
     measured_.totalSeconds += seconds;
+    measured_.runs += step.sequences;
     measured_.attendedPositions += step.attendedPositions;
     if (step.promptTokens > 0) {
       measured_.prefill.promptTokens += step.promptTokens;

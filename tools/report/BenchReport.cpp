@@ -38,18 +38,24 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   int64_t weightBytes = 0;
   for (const Weight &weight : artifact.weights)
     weightBytes += weight.bytes();
-  const int64_t pageBytes = MemoryPlan(artifact).cachePageBytes;
+  const MemoryPlan memory(artifact);
   int64_t cacheBytes = 0;
   for (const std::vector<PoolSize> pools = executor.pools();
        const StateBuffer &state : artifact.states)
     cacheBytes += pools[state.group].pages * state.pageBytes;
   const double prefillRate = perSecond(measured.prefill.promptTokens, measured.prefill.seconds);
   const double stepRate = perSecond(decode.steps, decode.seconds);
-  const auto bytesRead = [&](int64_t steps, int64_t positions) {
-    return steps * artifact.streamedWeightBytes + positions * (pageBytes / kPageSize) / replicas;
+  const auto bytesRead = [&](int64_t steps, int64_t runs, int64_t positions) {
+    int64_t cached = 0;
+    for (const auto &[group, pageBytes, fullBatchPages] : memory.statePools)
+      if (group.kind != StateKind::PerSequence)
+        cached += pageBytes / kPageSize *
+                  (group.window > 0 ? std::min(positions, runs * group.window) : positions);
+    return steps * artifact.streamedWeightBytes + cached / replicas;
   };
   const double decodeBandwidth =
-      perSecond(bytesRead(decode.steps, decode.attendedPositions), decode.seconds);
+      perSecond(bytesRead(decode.steps, decode.steps * decode.sequences, decode.attendedPositions),
+                decode.seconds);
   const double readBandwidth = measured.roofline.bytesPerSecond;
   double promptFlops = 0;
   int64_t newTokens = 0;
@@ -59,47 +65,48 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
   }
   const double prefillFlopsRate = promptFlops / measured.prefill.seconds;
   const std::optional<DataType> quantized = quantizedTypeOf(artifact);
-  const bool inIntegers =
-      quantized && artifact.target == Target::Cpu && artifact.dataType != DataType::F32;
+  const bool inIntegers = quantized && *quantized != DataType::F8 &&
+                          artifact.target == Target::Cpu && artifact.dataType != DataType::F32;
   const int64_t decodeBatch = decode.sequences / measured.settings.numBeams;
 
-  return {{"model", artifact.modelName},
-          {"device", executor.device().name()},
-          {"ranks", ranks},
-          {"dtype", nameOf(artifact.dataType)},
-          {"quantize", quantized ? BenchFigures(nameOf(*quantized)) : BenchFigures()},
-          {"random_weights", measured.randomWeights},
-          {"mode", modeOf(measured.settings)},
-          {"batch", workload.batch},
-          {"prompt_len", workload.promptLength},
-          {"shortest_prompt", workload.shortestPrompt},
-          {"new_tokens", workload.newTokens},
-          {"requests", workload.requests.size()},
-          {"seconds", measured.totalSeconds},
-          {"prompt_flops", promptFlops},
-          {"decode_bytes", bytesRead(measured.decodeSteps, measured.attendedPositions)},
-          {"prefill_tokens_per_s", prefillRate},
-          {"prefill_flops_per_s", prefillFlopsRate},
-          {"peak_flops_per_s", peakFlops},
-          {"prefill_mfu", inIntegers ? NAN : shareOf(prefillFlopsRate, peakFlops)},
-          {"decode_batch", decodeBatch},
-          {"decode_tokens_per_s",
-           perSecond(decode.steps * decodeBatch + decode.drafts.accepted, decode.seconds)},
-          {"drafted_tokens",
-           measured.speculates ? BenchFigures(decode.drafts.drafted) : BenchFigures()},
-          {"accepted_tokens",
-           measured.speculates ? BenchFigures(decode.drafts.accepted) : BenchFigures()},
-          {"decode_step_ms", 1000 / stepRate},
-          {"decode_bandwidth", decodeBandwidth},
-          {"read_bandwidth", readBandwidth},
-          {"decode_bandwidth_share", shareOf(decodeBandwidth, readBandwidth)},
-          {"tokens_per_s", perSecond(newTokens, measured.totalSeconds)},
-          {"collectives",
-           describeTraffic(measured.trafficBefore, measured.trafficAfter, artifact.mesh)},
-          {"load_s", measured.loadSeconds},
-          {"weight_bytes", weightBytes},
-          {"cache_bytes", cacheBytes},
-          {"peak_rss_bytes", measured.peakResidentBytes}};
+  return {
+      {"model", artifact.modelName},
+      {"device", executor.device().name()},
+      {"ranks", ranks},
+      {"dtype", nameOf(artifact.dataType)},
+      {"quantize", quantized ? BenchFigures(nameOf(*quantized)) : BenchFigures()},
+      {"random_weights", measured.randomWeights},
+      {"mode", modeOf(measured.settings)},
+      {"batch", workload.batch},
+      {"prompt_len", workload.promptLength},
+      {"shortest_prompt", workload.shortestPrompt},
+      {"new_tokens", workload.newTokens},
+      {"requests", workload.requests.size()},
+      {"seconds", measured.totalSeconds},
+      {"prompt_flops", promptFlops},
+      {"decode_bytes", bytesRead(measured.decodeSteps, measured.runs, measured.attendedPositions)},
+      {"prefill_tokens_per_s", prefillRate},
+      {"prefill_flops_per_s", prefillFlopsRate},
+      {"peak_flops_per_s", peakFlops},
+      {"prefill_mfu", inIntegers ? NAN : shareOf(prefillFlopsRate, peakFlops)},
+      {"decode_batch", decodeBatch},
+      {"decode_tokens_per_s",
+       perSecond(decode.steps * decodeBatch + decode.drafts.accepted, decode.seconds)},
+      {"drafted_tokens",
+       measured.speculates ? BenchFigures(decode.drafts.drafted) : BenchFigures()},
+      {"accepted_tokens",
+       measured.speculates ? BenchFigures(decode.drafts.accepted) : BenchFigures()},
+      {"decode_step_ms", 1000 / stepRate},
+      {"decode_bandwidth", decodeBandwidth},
+      {"read_bandwidth", readBandwidth},
+      {"decode_bandwidth_share", shareOf(decodeBandwidth, readBandwidth)},
+      {"tokens_per_s", perSecond(newTokens, measured.totalSeconds)},
+      {"collectives",
+       describeTraffic(measured.trafficBefore, measured.trafficAfter, artifact.mesh)},
+      {"load_s", measured.loadSeconds},
+      {"weight_bytes", weightBytes},
+      {"cache_bytes", cacheBytes},
+      {"peak_rss_bytes", measured.peakResidentBytes}};
 }
 
 std::string formatTable(const BenchFigures &figures) {

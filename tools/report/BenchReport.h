@@ -39,8 +39,8 @@ struct Measurements {
   bool randomWeights = false, speculates = false;
   PrefillTotals prefill;
   DecodeTotals decode;
-  /// Over all steps: those that only decode, and the cached positions that all have attended to.
-  int64_t decodeSteps = 0, attendedPositions = 0;
+  /// Over all steps: those that only decode, the sequences in each, and those sequences' lengths.
+  int64_t decodeSteps = 0, runs = 0, attendedPositions = 0;
   double totalSeconds = 0, loadSeconds = 0;
   Traffic trafficBefore, trafficAfter;
   Roofline roofline; ///< Of one rank.

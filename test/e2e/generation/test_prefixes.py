@@ -29,3 +29,13 @@ class Prefixes(GenerationTest):
             return int(figures["cache_bytes"])
 
         self.assertEqual(cache_bytes(1 << 16), cache_bytes(1 << 12))
+
+    def test_bench_counts_only_the_window_as_read(self) -> None:
+        artifact = self.compile(Fixture("mistral"))
+
+        def bytes_in_a_step(prompt: int) -> float:
+            [figures] = self.lines("bench", artifact, "--prompt-len", prompt, "--new-tokens", 3)
+            return float(figures["decode_bandwidth"] * figures["decode_step_ms"] / 1000)
+
+        self.assertAlmostEqual(bytes_in_a_step(60) / bytes_in_a_step(20), 1, places=4)
+        self.assertLess(bytes_in_a_step(2), 0.999 * bytes_in_a_step(20))

@@ -36,7 +36,6 @@ Artifact everyField() {
   artifact.routines.push_back(planOnCpu(RoutingProblem{.maxRows = 1, .experts = 4, .chosen = 2}));
   artifact.routines.back().problem = "routing experts=4 chosen=2";
   artifact.routines.back().problemOperands = {0, 1, 2};
-  artifact.routines.back().choices = {{"tile", 8, 3}};
   artifact.routineCosts.assign(artifact.routines.size(), {1, 2, 3, 4, 5, 6, 7, 9, 8});
   Program score = artifact.programs.front();
   score.phase = Phase::Score;
