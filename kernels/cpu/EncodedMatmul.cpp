@@ -77,11 +77,16 @@ HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLay
   for (int64_t block = 0; block < blocks; ++block) {
     fetch.advance();
     RunTerms terms[Arithmetic::kRuns];
-    const uint8_t *codes = reader.next(terms);
+    const uint8_t *codes = reader.nextCodes();
+    const auto termsOf = [&](int run) HWY_ATTR -> const RunTerms & {
+      if (run == 0)
+        reader.next(terms);
+      return terms[run];
+    };
     Arithmetic::accumulate(
         [&](int vector, int word)
             HWY_ATTR { return Arithmetic::template wordOf<kElement>(codes, vector, word); },
-        terms, inputs + block / kChunkBlocks * (kRows - 1) * kChunkBlocks + block, sums);
+        termsOf, inputs + block / kChunkBlocks * (kRows - 1) * kChunkBlocks + block, sums);
   }
   for (int row = 0; row < kRows; ++row)
     for (int vector = 0; vector < kStripVectors; ++vector)

@@ -95,9 +95,10 @@ struct RoundedArithmetic {
     return splatWord(bits);
   }
 
-  /// `levels(vector, word)` gives the weights.
-  template <int kRows, typename Levels>
-  static HWY_INLINE void accumulate(const Levels &levels, const RunTerms (&terms)[kRuns],
+  /// `levels(vector, word)` gives the weights. `termsOf(run)` is asked once a run's products are
+  /// summed, as there are no registers for the terms before that.
+  template <int kRows, typename Levels, typename Terms>
+  static HWY_INLINE void accumulate(const Levels &levels, const Terms &termsOf,
                                     const std::derived_from<Inputs> auto *inputs,
                                     Floats (&sums)[kRows][kStripVectors]) {
     constexpr int kRunWords = kWordCount / kRuns, kSafeWords = kIsWide ? 1 : 128 >> kLevelBits;
@@ -120,12 +121,13 @@ struct RoundedArithmetic {
                                     (step + 1) % kSafeWords == 0);
         });
       }
+      const RunTerms &terms = termsOf(run);
       forEach<kRows>([&](int row, int vector) HWY_ATTR {
         const Inputs &block = inputs[row * kChunkBlocks];
         const Floats dot = hn::Mul(hn::ConvertTo(kFloats, dots[row][vector]), splat(block.scale));
         Floats &sum = sums[row][vector];
-        sum = hn::MulAdd(dot, terms[run].scale[vector],
-                         hn::MulAdd(terms[run].bias[vector], splat(block.sums[run]), sum));
+        sum = hn::MulAdd(dot, terms.scale[vector],
+                         hn::MulAdd(terms.bias[vector], splat(block.sums[run]), sum));
       });
     }
   }
@@ -137,7 +139,7 @@ struct RoundedArithmetic {
     for (const Weights *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
       fetch.advance();
       accumulate([&](int vector, int word) HWY_ATTR { return chunk->words[word][vector]; },
-                 chunk->terms, inputs, sums);
+                 [&](int run) -> const RunTerms & { return chunk->terms[run]; }, inputs, sums);
     }
   }
 

@@ -104,3 +104,11 @@ def time_process(command: Sequence[str | Path], text: str, patience: float | Non
         seconds = time.perf_counter() - start
         process.require_success(patience)
     return Sample(seconds)
+
+
+def time_answer(process: Process, request: Mapping[str, Any]) -> tuple[float, list[int]]:
+    """The seconds that `llmc run --input - --json` takes for one more request, and its tokens."""
+    start = time.perf_counter()
+    print(json.dumps(request), file=process.stdin, flush=True)
+    line = process.read_line(start, None)
+    return time.perf_counter() - start, json.loads(line)["tokens"]

@@ -1,8 +1,6 @@
 """Decoding with drafts against decoding without, on pretrained models from the hub."""
 
-import json
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -10,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from frame import LLMC, Row, Sample, take_turns
-from processes import Process
+from processes import Process, time_answer
 
 from cpu_rows.bench import Bench, Workload
 
@@ -44,10 +42,9 @@ def compile_from_hub(bench: Bench, model: str) -> Path:
 
 
 def answer(process: Process, request: dict[str, Any], tokens: list[list[int]]) -> Sample:
-    start = time.perf_counter()
-    print(json.dumps(request), file=process.stdin, flush=True)
-    tokens.append(json.loads(process.read_line(start, None))["tokens"])
-    return Sample(NEW_TOKENS / (time.perf_counter() - start))
+    seconds, answered = time_answer(process, request)
+    tokens.append(answered)
+    return Sample(NEW_TOKENS / seconds)
 
 
 def speculate(bench: Bench, name: str, model: str, draft: str = "") -> Iterator[Row]:
