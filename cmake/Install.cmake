@@ -24,9 +24,9 @@ install(TARGETS llmc_runtime EXPORT llmc DESTINATION lib COMPONENT runtime
         INCLUDES DESTINATION include)
 install(FILES runtime/api/llmc.h DESTINATION include COMPONENT runtime)
 
-# Whatever else the runtime is linked to travels with it. The compiler adds only zlib and zstd.
+# Whatever else the runtime is linked to travels with it, but zlib. The compiler adds only zstd.
 install(RUNTIME_DEPENDENCY_SET bundled DESTINATION ${private_libraries} COMPONENT runtime
-        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|gcc_s|m|pthread|rt|stdc\\+\\+)\\.so")
+        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|gcc_s|m|pthread|rt|stdc\\+\\+|z)\\.so")
 
 install(EXPORT llmc NAMESPACE llmc:: FILE llmcConfig.cmake DESTINATION lib/cmake/llmc
         COMPONENT runtime)
@@ -44,9 +44,11 @@ function(llmc_install_licences component)
             COMPONENT ${component} OPTIONAL)
   endforeach()
 endfunction()
-llmc_install_licences(runtime libbsd0 libcli11-dev libedit-dev libflatbuffers-dev
+llmc_install_licences(runtime libbsd0 libcli11-dev libcsv-dev libedit-dev libflatbuffers-dev
                       libfmt-dev libhwy-dev libmd0 libonig-dev libtinfo6 libutf8proc-dev
                       libxxhash-dev nlohmann-json3-dev)
+install(FILES /usr/share/common-licenses/LGPL-2.1 DESTINATION ${documents}/licences
+        COMPONENT runtime OPTIONAL)
 # The terms of the JSON parser inside XGrammar are the first comment of its header.
 file(READ ${LLMC_XGRAMMAR}/3rdparty/picojson/picojson.h terms LIMIT 4096)
 string(REGEX REPLACE "\\*/.*" "*/\n" terms "${terms}")

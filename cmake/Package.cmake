@@ -15,12 +15,12 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_NAME llmc-runtime)
 set(CPACK_DEBIAN_RUNTIME_DESCRIPTION "llmc-run and the C library, which run compiled models.")
-set(CPACK_DEBIAN_RUNTIME_PACKAGE_DEPENDS "libc6 (>= 2.36), libgcc-s1, libstdc++6 (>= 12)")
+set(CPACK_DEBIAN_RUNTIME_PACKAGE_DEPENDS "libc6 (>= 2.36), libgcc-s1, libstdc++6 (>= 12), zlib1g")
 set(CPACK_DEBIAN_RUNTIME_PACKAGE_RECOMMENDS openmpi-bin)
 set(CPACK_DEBIAN_COMPILER_PACKAGE_NAME llmc)
 set(CPACK_DEBIAN_COMPILER_DESCRIPTION "The compiler, and the manual.")
 set(CPACK_DEBIAN_COMPILER_PACKAGE_DEPENDS
-    "llmc-runtime (= ${PROJECT_VERSION}), ca-certificates, libcurl4 (>= 7.85), libzstd1, zlib1g")
+    "llmc-runtime (= ${PROJECT_VERSION}), ca-certificates, libcurl4 (>= 7.85), libzstd1")
 include(CPack)
 
 file(CONFIGURE OUTPUT CPackRuntimeConfig.cmake @ONLY CONTENT [[

@@ -24,6 +24,11 @@ Result<DataOrder> DataOrder::create(const Dataset &dataset, const TrainingSettin
   return result;
 }
 
+void DataOrder::holdOut(const Dataset &dataset) {
+  for (int64_t index = 0; index < dataset.size(); ++index)
+    heldOut_.push_back(dataset[index]);
+}
+
 std::vector<Example> DataOrder::batch(int64_t step, int64_t size) {
   const int64_t count = trainingExamples();
   std::vector<Example> examples;

@@ -12,6 +12,9 @@ public:
   /// Borrows `dataset`. Without shuffling, its last examples are the ones held out.
   static Result<DataOrder> create(const Dataset &dataset, const TrainingSettings &settings);
 
+  /// Borrows `dataset`, all of which joins the held-out examples.
+  void holdOut(const Dataset &dataset);
+
   int64_t trainingExamples() const { return std::ssize(training_); }
   const std::vector<Example> &heldOut() const { return heldOut_; }
   /// For `step` from 1. Epochs follow one another with no gap, each in an order of its own.

@@ -7,7 +7,9 @@ namespace llmc {
 void Dataset::add(const Example &example, bool continues) {
   assert(example.firstTarget >= 1 && example.targets() >= 1);
   rows_.push_back({std::ssize(tokens_), std::ssize(example.tokens), example.firstTarget,
-                   continues && !rows_.empty() ? groups() - 1 : groups()});
+                   continues && !rows_.empty() ? groups() - 1 : groups(), std::ssize(gaps_),
+                   std::ssize(example.gaps)});
+  gaps_.insert(gaps_.end(), example.gaps.begin(), example.gaps.end());
   tokens_.insert(tokens_.end(), example.tokens.begin(), example.tokens.end());
 }
 
@@ -29,17 +31,19 @@ void Dataset::broadcast(const Ranks &ranks) {
   };
   copy(tokens_);
   copy(rows_);
+  copy(gaps_);
 }
 
 Example Dataset::operator[](int64_t index) const {
   const Row &row = rows_[index];
-  return {std::span(tokens_).subspan(row.start, row.length), row.firstTarget};
+  return {std::span(tokens_).subspan(row.start, row.length), row.firstTarget,
+          std::span(gaps_).subspan(row.firstGap, row.gaps)};
 }
 
 int64_t Dataset::targets() const {
   int64_t count = 0;
-  for (const Row &row : rows_)
-    count += row.length - row.firstTarget;
+  for (int64_t index = 0; index < size(); ++index)
+    count += (*this)[index].targets();
   return count;
 }
 
@@ -51,6 +55,10 @@ uint64_t Dataset::fingerprint() const {
   for (const Row &row : rows_)
     for (const int64_t word : {row.length, row.firstTarget, row.group})
       hash = scramble64(hash + word);
+  for (int64_t index = 0; index < size(); ++index)
+    for (const Gap &gap : (*this)[index].gaps)
+      for (const int64_t word : {index, gap.begin, gap.end})
+        hash = scramble64(hash + word);
   return hash;
 }
 

@@ -2,24 +2,32 @@
 #pragma once
 
 #include "runtime/collectives/Ranks.h"
-#include "runtime/text/TextSource.h"
-#include "runtime/text/WallClock.h"
+#include "runtime/train/data/DataOptions.h"
 
 #include <cstdint>
-#include <filesystem>
-#include <functional>
 #include <span>
 #include <vector>
 
 namespace llmc {
 
+/// The tokens from `begin` up to `end` are context, as a question between two answers is.
+struct Gap {
+  int64_t begin, end;
+};
+
 /// One sequence. Each token but the last is an input, whose target is the token after it.
 struct Example {
   std::span<const int32_t> tokens;
-  int64_t firstTarget = 1; ///< Earlier tokens are context, and carry no loss.
+  int64_t firstTarget = 1;   ///< Earlier tokens are context, and carry no loss.
+  std::span<const Gap> gaps; ///< After the first target, and in order.
 
   int64_t inputs() const { return std::ssize(tokens) - 1; }
-  int64_t targets() const { return std::ssize(tokens) - firstTarget; }
+  int64_t targets() const {
+    int64_t count = std::ssize(tokens) - firstTarget;
+    for (const Gap &gap : gaps)
+      count -= gap.end - gap.begin;
+    return count;
+  }
 };
 
 class Dataset {
@@ -40,30 +48,22 @@ public:
   int64_t groupOf(int64_t index) const { return rows_[index].group; }
   int64_t groups() const { return rows_.empty() ? 0 : rows_.back().group + 1; }
   int64_t targets() const;
+  /// Whether any row has several answers of a conversation.
+  bool joinsAnswers() const { return !gaps_.empty(); }
   /// A hash of the contents, the same on every machine.
   uint64_t fingerprint() const;
 
 private:
   struct Row {
     int64_t start, length, firstTarget, group;
+    int64_t firstGap = 0, gaps = 0;
   };
   std::vector<int32_t> tokens_;
   std::vector<Row> rows_;
+  std::vector<Gap> gaps_;
 };
 
-struct DataOptions {
-  std::filesystem::path file;
-  TextSource text; ///< May be empty if no text is given.
-  int64_t vocabulary = 0;
-  int64_t maxInputs = 0; ///< In one example.
-  bool chat = false;     ///< A prompt is a user's message, and its completion the assistant's.
-  std::optional<std::string> system; ///< Opens each conversation that has no system message.
-  WallClock clock = localNow;        ///< For a template that shows the date.
-  bool skipLongRows = false;
-  std::function<void(const std::string &)> warn;
-};
-
-/// Reads plain text or JSON Lines; docs/training.md has the forms. The result is never empty.
+/// docs/training.md has the forms of files and rows. The result is never empty.
 Result<Dataset> readDataset(const DataOptions &options);
 
 } // namespace llmc

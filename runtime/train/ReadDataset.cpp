@@ -1,54 +1,37 @@
-// Splits a data file into rows, and fits the rows to the model's length.
-#include "runtime/base/Files.h"
-#include "runtime/base/Json.h"
+// Tells the form of each data file, and fits its rows to the model's length.
 #include "runtime/decode/Request.h"
-#include "runtime/text/Unicode.h"
 #include "runtime/train/RowEncoder.h"
+#include "runtime/train/data/Columns.h"
+#include "runtime/train/data/RowShapes.h"
+#include "runtime/train/data/TableRows.h"
 
 namespace llmc {
 namespace {
 
-constexpr uint64_t kMaxDataBytes = uint64_t{4} << 30;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-constexpr std::string_view kBlanks = " \t\n";
+constexpr char kIfProse[] = "if it is prose, pass --data-format text";
 
-/// UTF-8 with LF line ends and no byte-order mark.
-Result<std::string> readText(const std::filesystem::path &file) {
-  LLMC_ASSIGN(std::string text, readFile(file, kMaxDataBytes));
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
-    return fail("{} is UTF-16; save it as UTF-8", file.string());
-  LLMC_TRY(checkUtf8(text).within(file.string()));
-  // In place, as the text may take much of the memory. Joining files can leave a mark on any line.
-  size_t kept = 0;
-  bool startsLine = true;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (std::exchange(startsLine, text[at] == '\n') &&
-        std::string_view(text).substr(at).starts_with(kByteOrderMark))
-      at += kByteOrderMark.size() - 1;
-    else if (text[at] != '\r' || text[at + 1] != '\n')
-      text[kept++] = text[at] == '\r' ? '\n' : text[at];
-  }
-  text.resize(kept);
-  return text;
+/// Looks past ".gz".
+bool hasExtension(std::filesystem::path file, std::initializer_list<std::string_view> extensions) {
+  if (sameName(file.extension().string(), ".gz"))
+    file = file.stem();
+  return std::ranges::any_of(extensions, [&](std::string_view extension) {
+    return sameName(file.extension().string(), extension);
+  });
 }
 
-/// Whether `text` starts with these characters, with or without blanks around them.
-bool opensWith(std::string_view text, std::string_view characters) {
-  size_t at = 0;
-  for (const char character : characters) {
-    at = text.find_first_not_of(kBlanks, at);
-    if (at == std::string_view::npos || text[at] != character)
-      return false;
-    ++at;
+/// A comment or a title may stand before JSON rows.
+Status checkIsProse(std::string_view start) {
+  if (start.find('\0') != std::string_view::npos)
+    return fail("the file has NUL bytes, as binary files and UTF-16 do; save it as UTF-8, or {}",
+                kIfProse);
+  constexpr int kLinesSearched = 4;
+  for (int line = 1; line <= kLinesSearched && !start.empty(); ++line) {
+    if (start.starts_with("{\"") || (start.starts_with('[') && startsAsJson(start)))
+      return fail("line {} starts as JSON, and the file does not; remove what is above it, or {}",
+                  line, kIfProse);
+    start.remove_prefix(std::min(start.find('\n'), start.size() - 1) + 1);
   }
-  return true;
-}
-
-bool isNamedAsJson(const std::filesystem::path &file) {
-  std::string extension = file.extension().string();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  return {};
 }
 
 /// Rows that were not used as they came, for one warning.
@@ -64,105 +47,155 @@ struct Tally {
 
 class DatasetReader {
 public:
-  explicit DatasetReader(const DataOptions &options) : options_(options), encoder_(options) {}
+  explicit DatasetReader(const DataOptions &options)
+      : options_(options), shapes_(options), encoder_(options) {}
 
-  Result<Dataset> read(std::string_view text) && {
-    if (text.find_first_not_of(kBlanks) == std::string_view::npos)
-      return fail("the file is empty");
-    const bool namedAsJson = isNamedAsJson(options_.file);
-    if (opensWith(text, namedAsJson ? "[" : "[{\""))
-      LLMC_TRY(readList(text));
-    else if (namedAsJson || opensWith(text, "{\""))
-      LLMC_TRY(readLines(text));
-    else
-      LLMC_TRY(readDocument(text));
-
-    const std::string tooLong = fmt::format("longer than {} tokens", options_.maxInputs);
-    report(split_, tooLong + ", split into pieces");
-    report(skipped_, tooLong + ", left out");
-    report(empty_, "with no token to predict, left out");
+  Result<Dataset> read() && {
+    for (const std::string &path : options_.files) {
+      name_ = path == "-" ? "standard input" : path;
+      LLMC_TRY(readFile(path).within(name_));
+    }
+    if (options_.flagsMustApply)
+      LLMC_TRY(shapes_.checkFlagsApplied());
     if (dataset_.size() == 0)
-      return fail("no row is left to train on; a row needs at least 2 tokens");
+      return fail("{}: no row is left; a row needs at least 2 tokens", name_);
     return std::move(dataset_);
   }
 
 private:
-  Status readDocument(std::string_view text) {
+  Status readFile(const std::string &path) {
+    LLMC_ASSIGN(TextFile file, TextFile::open(path));
+    shapes_.startFile();
+    rowsInFile_ = 0;
+    LLMC_TRY(readInItsForm(file, path));
+    if (rowsInFile_ == 0)
+      return fail("the file has no rows");
+    const std::string tooLong = fmt::format("longer than {} tokens", options_.maxInputs);
+    report(split_, tooLong + ", split into pieces");
+    report(skipped_, tooLong + ", left out");
+    report(shortened_, tooLong + ", learnt only in the answers that fit");
+    report(empty_, "with no token to predict, left out");
+    report(unprompted_, "with an empty prompt");
+    return {};
+  }
+
+  Status readInItsForm(TextFile &file, const std::string &path) {
+    const std::string_view start = file.start();
+    const bool unstated = options_.format == DataFormat::Unstated;
+    if (options_.format == DataFormat::Text)
+      return readDocument(file);
+    if (options_.format == DataFormat::Json ||
+        (unstated && (hasExtension(path, {".jsonl", ".ndjson", ".json"}) || startsAsJson(start))))
+      return readJsonRows(file, rowTaker(false));
+
+    const std::optional<TableHeader> header =
+        findHeader(start, [this](const Cells &names) { return shapes_.countKnown(names); });
+    const Cells firstRow = firstRowIfTable(start);
+    if (!unstated || hasExtension(path, {".csv", ".tsv", ".tab"})) {
+      if (header)
+        return readTable(file, *header);
+      const Cells firstLine = {std::string(start.substr(0, start.find('\n')))};
+      return shapes_.refuse(firstRow.empty() ? firstLine : firstRow).within("the header");
+    }
+    if (header && !header->separator && hasExtension(path, {".txt", ".md"}))
+      return fail("line {} may be a title or the name of a column; pass --data-format text or csv",
+                  header->line);
+    if (header && (header->known > 1 || !header->separator || !firstRow.empty()))
+      return readTable(file, *header);
+    if (!firstRow.empty())
+      return fail("this looks like a table ({}): {}", kIfProse, shapes_.refuse(firstRow).message());
+    if (header && header->titles == 0 && !header->padded)
+      return readTable(file, *header);
+    LLMC_TRY(checkIsProse(start));
+    return readDocument(file);
+  }
+
+  Status readTable(TextFile &file, const TableHeader &header) {
+    if (header.titles > 0)
+      options_.warn(fmt::format("{}: the header is line {}, and what is above it is left out",
+                                name_, header.line));
+    return readTableRows(file, header, rowTaker(true));
+  }
+
+  Status readDocument(TextFile &file) {
+    std::string text;
+    for (bool more = true; more;) {
+      LLMC_ASSIGN(const std::string_view piece, file.next());
+      more = !piece.empty();
+      text += piece;
+    }
     LLMC_ASSIGN(EncodedRow row, encoder_.fromText(text));
     // A tokenizer can have more ids than its model.
     LLMC_TRY(checkTokenIds(row.tokens, options_.vocabulary));
     dataset_.addInPieces(std::move(row.tokens), options_.maxInputs);
+    ++rowsInFile_;
     return {};
   }
 
-  Status readLines(std::string_view text) {
-    int64_t number = 0;
-    for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
-      end = std::min(text.find('\n', start), text.size());
-      const std::string_view line = text.substr(start, end - start);
-      const std::string place = fmt::format("line {}", ++number);
-      if (line.find_first_not_of(kBlanks) == std::string_view::npos)
-        continue;
-      LLMC_ASSIGN(OrderedJson row, parseOrderedJsonLine(line).within(place));
-      LLMC_TRY(addRow(std::move(row), place).within(place));
-    }
-    return {};
+  TakeRow rowTaker(bool fromTable) {
+    return [this, fromTable](const OrderedJson &given, const std::string &place) -> Status {
+      ++rowsInFile_;
+      LLMC_ASSIGN(OrderedJson row, shapes_.standardize(given, fromTable));
+      if (shapes_.promptWasEmpty())
+        unprompted_.add(place);
+      std::vector<EncodedRow> parts;
+      if (!row.is_null()) {
+        LLMC_ASSIGN(parts, encoder_.fromJson(std::move(row)));
+      }
+      return addParts(parts, place);
+    };
   }
 
-  Status readList(std::string_view text) {
-    LLMC_ASSIGN(OrderedJson rows, parseOrderedJson(text));
-    for (size_t index = 0; index < rows.size(); ++index) {
-      const std::string place = fmt::format("row {}", index + 1);
-      LLMC_TRY(addRow(std::move(rows[index]), place).within(place));
-    }
-    return {};
-  }
-
-  Status addRow(OrderedJson row, const std::string &place) {
-    LLMC_ASSIGN(const std::vector<EncodedRow> parts, encoder_.fromJson(std::move(row)));
+  Status addParts(const std::vector<EncodedRow> &parts, const std::string &place) {
     if (parts.empty())
       empty_.add(place);
-    bool continues = false;
+    bool added = false, skipped = false;
     for (const EncodedRow &part : parts) {
       LLMC_TRY(checkTokenIds(part.tokens, options_.vocabulary));
-      const Example example{part.tokens, std::max<int64_t>(1, part.promptLength.value_or(0))};
+      const Example example = part.example();
       if (example.targets() < 1) {
         empty_.add(place);
       } else if (example.inputs() <= options_.maxInputs) {
-        dataset_.add(example, std::exchange(continues, true));
+        dataset_.add(example, std::exchange(added, true));
       } else if (!part.promptLength) {
         split_.add(place);
         dataset_.addInPieces(part.tokens, options_.maxInputs);
       } else if (options_.skipLongRows) {
-        skipped_.add(place);
+        skipped = true;
       } else {
         return fail("the prompt and its answer take {} positions, over the limit of {}; raise "
                     "that (compile's --max-seq-len, or --seq-len), or pass --skip-long-rows",
                     example.inputs(), options_.maxInputs);
       }
     }
+    if (skipped)
+      (added ? shortened_ : skipped_).add(place);
     return {};
   }
 
-  void report(const Tally &tally, std::string_view what) const {
-    if (tally.count > 0 && options_.warn)
-      options_.warn(fmt::format("{}: {} row{} {} ({}{})", options_.file.string(), tally.count,
+  /// Clears `tally` for the next file.
+  void report(Tally &tally, std::string_view what) const {
+    if (tally.count > 0)
+      options_.warn(fmt::format("{}: {} row{} {} ({}{})", name_, tally.count,
                                 tally.count == 1 ? "" : "s", what,
                                 tally.count == 1 ? "" : "the first is ", tally.first));
+    tally = {};
   }
 
   const DataOptions &options_;
+  RowShapes shapes_;
   RowEncoder encoder_;
   Dataset dataset_;
-  Tally split_, skipped_, empty_;
+  std::string name_; ///< Of the file that is being read.
+  int64_t rowsInFile_ = 0;
+  Tally split_, skipped_, shortened_, empty_, unprompted_;
 };
 
 } // namespace
 
 Result<Dataset> readDataset(const DataOptions &options) {
-  assert(options.maxInputs >= 1);
-  LLMC_ASSIGN(const std::string text, readText(options.file));
-  return DatasetReader(options).read(text).within(options.file.string());
+  assert(options.maxInputs >= 1 && !options.files.empty());
+  return DatasetReader(options).read();
 }
 
 } // namespace llmc

@@ -3,6 +3,7 @@
 #include "runtime/decode/Request.h"
 #include "runtime/text/Conversation.h"
 #include "runtime/text/Unicode.h"
+#include "runtime/train/JoinAnswers.h"
 #include "runtime/train/TurnText.h"
 
 namespace llmc {
@@ -11,19 +12,6 @@ namespace {
 using Rows = std::vector<EncodedRow>;
 
 constexpr std::string_view kBlanks = " \t\r\n";
-
-/// Tables that are exported as JSON have null for an empty cell.
-bool has(const OrderedJson &row, const char *key) {
-  return row.contains(key) && !row[key].is_null();
-}
-
-Result<std::string> textAt(const OrderedJson &row, const char *key) {
-  if (!has(row, key))
-    return fail(R"("{}" is missing from {})", key, orderedJsonExcerpt(row));
-  if (!row[key].is_string())
-    return fail("{}: expected a string, found {}", key, orderedJsonExcerpt(row[key]));
-  return row[key].get<std::string>();
-}
 
 bool isBlank(const Tokenizer &tokenizer, int32_t token) {
   return tokenizer.specialText(token).empty() &&
@@ -180,64 +168,52 @@ Result<Rows> RowEncoder::fromConversation(OrderedJson row) {
   }
   escapeUsersText(conversation, *tokenizer_, template_->deletesText());
 
-  Rows rows;
+  std::vector<size_t> answers;
   bool hasAnswer = false;
-  for (const OrderedJson &message : std::exchange(conversation.messages, OrderedJson::array())) {
+  for (size_t index = 0; index < conversation.messages.size(); ++index) {
+    const OrderedJson &message = conversation.messages[index];
     LLMC_TRY(checkRole(message["role"].get<std::string>()).within("messages"));
     LLMC_TRY(checkHasContent(message).within("messages"));
-    conversation.messages.push_back(message);
-    if (!conversation.finished() || conversation.messages.size() == 1)
+    if (index == 0 || message["role"] != "assistant")
       continue;
     hasAnswer = true;
     LLMC_ASSIGN(const bool learnt, hasWeight(message).within("messages"));
-    if (learnt) {
-      LLMC_ASSIGN(const TurnText text, renderLastTurn(*template_, conversation));
-      LLMC_ASSIGN(rows.emplace_back(), fromTurn(text));
-    }
+    if (learnt)
+      answers.push_back(index);
   }
   if (!hasAnswer)
     return fail(R"(messages: there is no answer to learn; one needs the role "assistant")");
+
+  const EncodeAnswer encode = [this](Conversation start) -> Result<EncodedRow> {
+    LLMC_ASSIGN(const TurnText text, renderLastTurn(*template_, std::move(start)));
+    return fromTurn(text);
+  };
+  if (!options_.rowForEachTurn)
+    return joinAnswers(conversation, answers, options_.maxInputs, encode);
+  Rows rows;
+  for (const size_t answer : answers) {
+    LLMC_ASSIGN(rows.emplace_back(), encode(upTo(conversation, answer)));
+  }
   return rows;
 }
 
-Result<Rows> RowEncoder::fromPair(OrderedJson row) {
-  LLMC_ASSIGN(const std::string prompt, textAt(row, "prompt"));
-  LLMC_ASSIGN(const std::string completion, textAt(row, "completion"));
-  if (options_.chat) {
-    row["messages"] =
-        OrderedJson::array({chatMessage("user", prompt), chatMessage("assistant", completion)});
-    return fromConversation(std::move(row));
-  }
-  LLMC_TRY(loadTokenizerOnce());
-  LLMC_ASSIGN(EncodedRow pair, join(prompt, completion, true));
-  endDocument(pair);
-  return Rows{std::move(pair)};
-}
-
 Result<Rows> RowEncoder::fromJson(OrderedJson row) {
-  std::string_view form;
-  for (const char *key : {"text", "tokens", "completion", "messages"}) {
-    if (!has(row, key))
-      continue;
-    if (!form.empty())
-      return fail(R"(the row has both "{}" and "{}"; give one)", form, key);
-    form = key;
-  }
-  if (form == "tokens") {
-    LLMC_ASSIGN(auto tokens, readTokenIds(Json(row["tokens"]), options_.vocabulary));
-    return Rows{EncodedRow{std::move(tokens)}};
-  }
-  if (form == "completion")
-    return fromPair(std::move(row));
-  if (form == "messages")
+  if (row.contains("messages"))
     return fromConversation(std::move(row));
-  if (form.empty())
-    return fail(R"(expected an object with "text", "tokens", "messages", or "prompt" and )"
-                R"("completion"; found {})",
-                orderedJsonExcerpt(row));
-  LLMC_ASSIGN(const std::string text, textAt(row, "text"));
-  LLMC_ASSIGN(EncodedRow document, fromText(text));
-  return Rows{std::move(document)};
+  const auto textAt = [&](const char *key) -> const std::string & {
+    return row[key].get_ref<const std::string &>();
+  };
+  Rows rows(1);
+  if (row.contains("tokens")) {
+    LLMC_ASSIGN(rows[0].tokens, readTokenIds(Json(row["tokens"]), options_.vocabulary));
+  } else if (row.contains("text")) {
+    LLMC_ASSIGN(rows[0], fromText(textAt("text")));
+  } else {
+    LLMC_TRY(loadTokenizerOnce());
+    LLMC_ASSIGN(rows[0], join(textAt("prompt"), textAt("completion"), true));
+    endDocument(rows[0]);
+  }
+  return rows;
 }
 
 } // namespace llmc

@@ -14,6 +14,9 @@ struct EncodedRow {
   std::vector<int32_t> tokens;
   /// Of the prompt. Running text has none, and may be cut anywhere.
   std::optional<int64_t> promptLength;
+  std::vector<Gap> gaps;
+
+  Example example() const { return {tokens, std::max<int64_t>(1, promptLength.value_or(0)), gaps}; }
 };
 
 class RowEncoder {
@@ -23,8 +26,7 @@ public:
 
   /// A document, with one BOS if the tokenizer adds one, and one EOS.
   Result<EncodedRow> fromText(std::string_view text);
-  /// A conversation gives one row for each turn of the assistant that has weight, and any other
-  /// form just one.
+  /// Takes what RowShapes gives. Only a conversation can make several rows, or none.
   Result<std::vector<EncodedRow>> fromJson(nlohmann::ordered_json row);
 
 private:
@@ -38,7 +40,6 @@ private:
   Result<EncodedRow> fromTurn(const TurnText &text);
   Status checkRole(const std::string &role) const;
   Result<std::vector<EncodedRow>> fromConversation(nlohmann::ordered_json row);
-  Result<std::vector<EncodedRow>> fromPair(nlohmann::ordered_json row);
 
   const DataOptions &options_;
   std::unique_ptr<Tokenizer> tokenizer_;

@@ -123,6 +123,9 @@ Status Stepper::queuePass(Phase phase, std::span<const Example> examples, float 
       stage.tokensAfter[row] = static_cast<int32_t>(example.inputs()) - 1 - position;
       stage.lossWeights[row] = position + 1 >= example.firstTarget ? lossWeight : 0;
     }
+    const std::span<float> weights = stage.lossWeights.subspan(row - example.inputs());
+    for (const Gap &gap : example.gaps)
+      std::ranges::fill(weights.subspan(gap.begin - 1, gap.end - gap.begin), 0.0F);
   }
   std::ranges::fill(stage.starts.subspan(sequence), row);
 

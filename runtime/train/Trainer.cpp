@@ -14,6 +14,7 @@ namespace {
 constexpr double kSecondsBetweenSaves = 600;
 constexpr char kBatchFlag[] = "--batch";
 constexpr char kData[] = "the data";
+constexpr char kJoined[] = " (answers joined)";
 constexpr char kMaths[] = "the model's maths";
 
 LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settings,
@@ -32,7 +33,8 @@ RunIdentity identify(const Artifact &artifact, const Dataset &dataset,
   RunIdentity identity = {
       {"the model", fmt::format("{} parameters in {} with {} trained", artifact.parameters,
                                 nameOf(artifact.dataType), artifact.trainedParameters())},
-      {kData, fmt::format("{} rows with hash {:016x}", dataset.size(), dataset.fingerprint())},
+      {kData, fmt::format("{} rows with hash {:016x}{}", dataset.size(), dataset.fingerprint(),
+                          dataset.joinsAnswers() ? kJoined : "")},
       {kBatchFlag, text(settings.batch)},
       {"--lr", text(settings.learningRate.value_or(0))},
       {"--schedule", text(kScheduleNames[static_cast<int>(settings.schedule)])},
@@ -100,6 +102,10 @@ std::string dropoutAskedFor(const std::filesystem::path &checkpoint, const LoraS
 }
 
 } // namespace
+
+bool resumesRowForEachTurn(const OutputFolder &output) {
+  return output.savedStep() && !output.savedSetting(kData).ends_with(kJoined);
+}
 
 Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
                                 const TrainingSettings &settings, const LoraStart &start,

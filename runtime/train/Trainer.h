@@ -30,6 +30,9 @@ struct LoraStart {
   std::string base;                 ///< From fingerprintBase().
 };
 
+/// Whether `output` is to be resumed, and its run has a row for each answer of a conversation.
+bool resumesRowForEachTurn(const OutputFolder &output);
+
 /// On a mesh, every rank has one, with the same dataset and settings.
 class Trainer {
 public:
@@ -38,6 +41,9 @@ public:
   static Result<Trainer> create(Executor &executor, const Dataset &dataset,
                                 const TrainingSettings &settings, const LoraStart &start,
                                 OutputFolder output);
+
+  /// Borrows `dataset`, whose loss is then the held-out one.
+  void evaluateOn(const Dataset &dataset) { order_.holdOut(dataset); }
 
   /// With every default filled in.
   const TrainingSettings &settings() const { return settings_; }

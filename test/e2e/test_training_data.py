@@ -37,10 +37,10 @@ class Data(TrainingTest):
         return ["train", self.artifact, "--data", data, "-o", self.output, "--overwrite", *flags]
 
     def assert_learns(
-        self, data: Path, rows: Sequence[tuple[list[int], list[int]]], *flags: Word
+        self, data: Path, rows: Sequence[tuple[list[int], list[int]]], *flags: Word, batch: int = 0
     ) -> None:
         """Each row is its context and its targets. One step over all must have their loss."""
-        [line] = self.lines(*self.words(data, "--batch", len(rows), *flags))
+        [line] = self.lines(*self.words(data, "--batch", batch or len(rows), *flags))
         path = self.requests(context + targets for context, targets in rows)
         answers = self.lines("score", self.artifact, "--input", path)
         scores = [
@@ -66,7 +66,7 @@ class Data(TrainingTest):
         turns = zip(("user", "assistant") * 2, ("Q", "RE", "W", "XY"), strict=True)
         data = self.requests([{"messages": [{"role": r, "content": c} for r, c in turns]}])
         rows = [(ids("<U>Q#;<A>"), ids("RE#")), (ids("<U>Q#;<A>RE#;<U>W#;<A>"), ids("XY#"))]
-        self.assert_learns(data, rows)
+        self.assert_learns(data, rows, batch=1)
         data = self.requests([{"prompt": "Q", "completion": "RE"}])
         self.assert_learns(data, [(ids("<S>Z#;<U>Q#;<A>"), ids("RE#"))], "--system", "Z")
 

@@ -154,6 +154,9 @@ void addEndingFlags(CLI::App &command, SettingFlags &flags) {
 /// A command that loads a sharded artifact is run by each of its ranks.
 template <typename Options>
 Status runOnRanks(Status (*action)(const Options &), const Options &options) {
+  if constexpr (requires { options.showRows; })
+    if (options.showRows > 0)
+      return action(options);
   if constexpr (requires { options.model.artifact; }) {
     LLMC_ASSIGN(const std::optional<int> exitCode, startRanks(options.model.artifact));
     if (exitCode)
@@ -273,9 +276,40 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
 }
 
 void addDataFlags(CLI::App &command, TrainOptions &options) {
-  addName(command, "--data", options.data, "FILE",
-          "Plain text or JSON Lines, or - for standard input")
+  const auto addFiles = [&](const char *flag, std::vector<std::string> &files, const char *help) {
+    return addRepeated(command, flag, help,
+                       [flag, &files](const std::vector<std::string> &names) {
+                         if (std::ranges::any_of(names, &std::string::empty))
+                           throw CLI::ValidationError(flag, "expected a name, found ''");
+                         files = names;
+                       })
+        ->type_name("FILE");
+  };
+  addFiles("--data", options.data,
+           "JSON, CSV, TSV or text, or - for standard input; repeat it for several")
       ->required();
+  addValue(command, "--data-format", "json|csv|tsv|text",
+           "The files' form (default: from their names and starts)", "json, csv, tsv or text",
+           [&options](const std::string &name) {
+             options.dataFormat = name == "json" || name == "jsonl" ? DataFormat::Json
+                                  : name == "csv" || name == "tsv"  ? DataFormat::Table
+                                                                    : DataFormat::Text;
+             return options.dataFormat != DataFormat::Text || name == "text";
+           });
+  command
+      .add_option_function<std::string>(
+          "--columns",
+          [&options](const std::string &text) {
+            Result<ColumnMap> columns = parseColumns(text);
+            if (!columns.ok())
+              throw CLI::ValidationError("--columns", columns.status().message());
+            options.columns = *std::move(columns);
+          },
+          "The data's own names, as in prompt=question,completion=answer")
+      ->type_name("KEY=COLUMN,...");
+  addCount(command, "--show-rows", options.showRows,
+           "Print N rows with their loss masks, and train nothing; needs no -o")
+      ->each([&command](const std::string &) { command.get_option("--output")->required(false); });
   addChatFlags(command, options.chat, options.templateFile,
                "Put each prompt and completion in the checkpoint's chat template");
   addCount(command, "--seq-len", options.sequenceLength,
@@ -289,6 +323,8 @@ void addDataFlags(CLI::App &command, TrainOptions &options) {
                       "Of the shuffle and of a new adapter (default: 0)");
   addNumber<double>(command, "--eval-fraction", options.settings.evalFraction,
                     "The share of rows to hold out (default: 0)");
+  addFiles("--eval-data", options.evalData, "Held-out rows, in any form that --data takes")
+      ->excludes("--eval-fraction");
   addCount(command, "--eval-every", options.intervals.evaluate,
            "Steps between held-out losses (default: only at the start and the end)");
 }

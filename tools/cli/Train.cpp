@@ -1,7 +1,9 @@
 #include "tools/cli/Train.h"
 
+#include "runtime/checkpoint/gguf/GgufModel.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/train/BaseFingerprint.h"
+#include "tools/cli/ShowRows.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/cli/terminal/ProgressBar.h"
 
@@ -97,7 +99,9 @@ Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &op
   const ModelOptions &model = options.model;
   const fs::path base = findCheckpoint(artifact.checkpoint, model.artifact);
   std::error_code ignored;
-  std::vector<fs::path> inputs = {model.adapter, model.artifact, options.data};
+  std::vector<fs::path> inputs = {model.adapter, model.artifact};
+  for (const auto *files : {&options.data, &options.evalData})
+    inputs.insert(inputs.end(), files->begin(), files->end());
   for (const fs::path &weights : {base, fs::path(model.weights)}) {
     // A file may be a link into a cache, and then its own folder counts too.
     const fs::path folder = fs::is_regular_file(weights, ignored) ? weights.parent_path() : weights;
@@ -113,32 +117,78 @@ Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &op
                             inputs, ranks);
 }
 
-Result<Dataset> readData(const Executor &executor, const TrainOptions &options,
-                         const TextSource &text, OutputFolder &output) {
-  const Artifact &artifact = executor.artifact();
-  return readDataset({.file = options.data == "-" ? "/dev/stdin" : options.data,
-                      .text = text,
-                      .vocabulary = artifact.vocabulary,
-                      .maxInputs = options.sequenceLength > 0 ? options.sequenceLength
-                                                              : artifact.maxSequenceLength,
-                      .chat = options.chat.wrapsPrompts,
-                      .system = options.chat.system,
-                      .clock = [&] { return output.templateTime(); },
-                      .skipLongRows = options.skipLongRows,
-                      .warn = printWarning});
+struct TrainingData {
+  Dataset rows, heldOut; ///< Of --data and --eval-data.
+};
+
+/// `output` is null if there is no run.
+Result<TrainingData> readData(const Artifact &artifact, const TrainOptions &options,
+                              const TextSource &text, OutputFolder *output) {
+  DataOptions how{.files = options.data,
+                  .format = options.dataFormat,
+                  .columns = options.columns,
+                  .text = text,
+                  .vocabulary = artifact.vocabulary,
+                  .maxInputs = options.sequenceLength > 0 ? options.sequenceLength
+                                                          : artifact.maxSequenceLength,
+                  .chat = options.chat.wrapsPrompts,
+                  .system = options.chat.system,
+                  .clock = [output] { return output ? output->templateTime() : localNow(); },
+                  .skipLongRows = options.skipLongRows,
+                  .rowForEachTurn = output && resumesRowForEachTurn(*output),
+                  // The command that started a run resumes it.
+                  .flagsMustApply = !output || !output->savedStep(),
+                  .warn = printWarning};
+  TrainingData data;
+  LLMC_ASSIGN(data.rows, readDataset(how));
+  if (options.evalData.empty())
+    return data;
+  how.files = options.evalData;
+  how.rowForEachTurn = how.flagsMustApply = false;
+  LLMC_ASSIGN(data.heldOut, readDataset(how));
+  return data;
 }
 
 /// Rank 0 reads it, as no other has the pipes, and text is tokenized once.
-Result<Dataset> shareData(Executor &executor, const TrainOptions &options, OutputFolder &output) {
-  Dataset dataset;
+Result<TrainingData> shareData(Executor &executor, const TrainOptions &options,
+                               OutputFolder &output) {
+  TrainingData data;
   if (executor.ranks().leads()) {
     LLMC_ASSIGN(TextSource text, openTextSource(executor.checkpointFolder(), options.model.adapter,
                                                 options.templateFile));
-    LLMC_ASSIGN(dataset, readData(executor, options, text, output));
+    LLMC_ASSIGN(data, readData(executor.artifact(), options, text, &output));
     output.keepTextFiles(std::move(text));
   }
-  dataset.broadcast(executor.ranks());
-  return dataset;
+  data.rows.broadcast(executor.ranks());
+  if (!options.evalData.empty())
+    data.heldOut.broadcast(executor.ranks());
+  return data;
+}
+
+std::string nameOfFiles(const std::vector<std::string> &files) {
+  if (files.size() > 1)
+    return fmt::format("{} files", files.size());
+  return files[0] == "-" ? "standard input" : files[0];
+}
+
+void printSize(const std::vector<std::string> &files, const Dataset &dataset) {
+  if (!files.empty())
+    printNote(fmt::format("{}: rows {}, target tokens {}", nameOfFiles(files), dataset.size(),
+                          dataset.targets()));
+}
+
+/// Reads all of the data, so that it finds every fault that a run would.
+Status showRows(const Artifact &artifact, const TrainOptions &options) {
+  const ModelOptions &model = options.model;
+  const WeightLocation weights =
+      locateWeights(artifact, model.artifact, model.weights, model.randomWeights);
+  LLMC_ASSIGN(const TextSource text,
+              openTextSource(companionFolderOf(weights.path), model.adapter, options.templateFile));
+  LLMC_ASSIGN(const TrainingData data, readData(artifact, options, text, nullptr));
+  printRows(data.rows, options.showRows, text, options.json);
+  printSize(options.data, data.rows);
+  printSize(options.evalData, data.heldOut);
+  return {};
 }
 
 Result<LoraStart> loraStartOf(Executor &executor, const ModelOptions &model,
@@ -159,9 +209,9 @@ Result<LoraStart> loraStartOf(Executor &executor, const ModelOptions &model,
 
 void printPlan(const Trainer &trainer, const Dataset &dataset, const TrainOptions &options) {
   const TrainingSettings &settings = trainer.settings();
-  const size_t heldOut = trainer.order().heldOut().size();
+  const int64_t heldOut = dataset.size() - trainer.order().trainingExamples();
   printNote(fmt::format("{}: rows {}{}, target tokens {}; steps {}, batch {}, epochs {:.2f}",
-                        options.data, dataset.size(),
+                        nameOfFiles(options.data), dataset.size(),
                         heldOut > 0 ? fmt::format(" ({} held out)", heldOut) : "",
                         dataset.targets(), settings.steps, settings.batch,
                         static_cast<double>(settings.steps * settings.batch) /
@@ -189,10 +239,15 @@ Status runToEnd(Trainer trainer, double peakFlops, const TrainOptions &options) 
 
 Status train(const TrainOptions &options) {
   LLMC_TRY(options.settings.check());
-  if (options.intervals.evaluate > 0 && options.settings.evalFraction == 0)
-    return fail("--eval-every needs an --eval-fraction above 0");
+  if (options.intervals.evaluate > 0 && options.settings.evalFraction == 0 &&
+      options.evalData.empty())
+    return fail("--eval-every needs an --eval-fraction above 0, or --eval-data");
+  if (std::ranges::count(options.data, "-") + std::ranges::count(options.evalData, "-") > 1)
+    return fail("- is given twice, and standard input can be read only once");
   LLMC_ASSIGN(const Artifact artifact, readArtifact(options.model.artifact));
   LLMC_TRY(checkAgainst(artifact, options));
+  if (options.showRows > 0)
+    return showRows(artifact, options);
   LLMC_ASSIGN(const Ranks ranks, Ranks::join(artifact.mesh).within(options.model.artifact));
   LLMC_ASSIGN(OutputFolder output, openOutput(artifact, options, ranks));
   std::optional<Adapter> adapter;
@@ -200,11 +255,13 @@ Status train(const TrainOptions &options) {
     LLMC_ASSIGN(adapter, Adapter::openForText(options.model.adapter));
   }
   LLMC_ASSIGN(const auto executor, loadFor(Use::Training, options.model));
-  LLMC_ASSIGN(const Dataset dataset, shareData(*executor, options, output));
+  LLMC_ASSIGN(const TrainingData data, shareData(*executor, options, output));
   LLMC_ASSIGN(const LoraStart start, loraStartOf(*executor, options.model, adapter));
   LLMC_ASSIGN(Trainer trainer,
-              Trainer::create(*executor, dataset, options.settings, start, std::move(output)));
-  printPlan(trainer, dataset, options);
+              Trainer::create(*executor, data.rows, options.settings, start, std::move(output)));
+  trainer.evaluateOn(data.heldOut);
+  printPlan(trainer, data.rows, options);
+  printSize(options.evalData, data.heldOut);
   const double peakFlops = peakFlopsOf(*executor) * static_cast<double>(ranks.count());
   LLMC_TRY(runToEnd(std::move(trainer), peakFlops, options));
   // A shell stops a script only for a command that the signal itself ended.

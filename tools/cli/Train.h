@@ -9,7 +9,11 @@ namespace llmc {
 
 struct TrainOptions {
   ModelOptions model; ///< Its adapter is where training starts from.
-  std::string data, output;
+  std::vector<std::string> data, evalData;
+  DataFormat dataFormat = DataFormat::Unstated;
+  ColumnMap columns;
+  int64_t showRows = 0; ///< Above 0, it prints so many and trains nothing.
+  std::string output;
   ChatOptions chat;
   std::string templateFile;
   int64_t sequenceLength = 0; ///< 0 is the artifact's limit.

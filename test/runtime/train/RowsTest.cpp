@@ -88,6 +88,21 @@ struct Style {
   }
 };
 
+/// Each turn of a conversation joins the row before it, if its context starts with all of that.
+std::vector<std::string> joined(std::span<const std::string> turns) {
+  std::vector<std::string> rows;
+  std::string before;
+  for (const std::string &turn : turns) {
+    if (!rows.empty() && turn.starts_with(before))
+      rows.back() += "|" + turn.substr(before.size());
+    else
+      rows.push_back(turn);
+    before = turn;
+    std::erase(before, '|');
+  }
+  return rows;
+}
+
 class Rows : public testing::Test {
 protected:
   void writeModel(const Style &style) const {
@@ -112,16 +127,26 @@ protected:
     folder.write("generation_config.json", Json::object({{"eos_token_id", ends}}).dump());
   }
 
-  Result<std::vector<std::string>> read(const std::string &data) const {
+  /// A bar stands wherever context turns into targets, or back.
+  Result<std::vector<std::string>> read(const std::string &data,
+                                        bool rowForEachTurn = false) const {
     folder.write("data", data);
-    LLMC_ASSIGN(const Dataset dataset, readDataset({.file = folder.path() / "data",
+    LLMC_ASSIGN(const Dataset dataset, readDataset({.files = {folder.path() / "data"},
                                                     .text = {folder.path()},
                                                     .vocabulary = 256,
-                                                    .maxInputs = 4096}));
+                                                    .maxInputs = 4096,
+                                                    .rowForEachTurn = rowForEachTurn}));
     std::vector<std::string> rows;
     for (int64_t index = 0; index < dataset.size(); ++index) {
-      const auto [tokens, firstTarget] = dataset[index];
-      rows.push_back(spell(tokens.first(firstTarget)) + "|" + spell(tokens.subspan(firstTarget)));
+      const auto [tokens, firstTarget, gaps] = dataset[index];
+      std::string row = spell(tokens.first(firstTarget)) + "|";
+      int64_t at = firstTarget;
+      for (const auto [begin, end] : gaps) {
+        row += spell(tokens.subspan(at, begin - at)) + "|";
+        row += spell(tokens.subspan(begin, end - begin)) + "|";
+        at = end;
+      }
+      rows.push_back(row + spell(tokens.subspan(at)));
     }
     return rows;
   }
@@ -168,7 +193,10 @@ protected:
     return json;
   }
 
-  void addConversation(const Style &style, std::string &data, std::vector<std::string> &rows) {
+  /// Returns the row of each turn.
+  std::vector<std::string> addConversation(const Style &style, size_t leastMessages,
+                                           std::string &data) {
+    std::vector<std::string> rows;
     OrderedJson row;
     std::string opening;
     if (coin()) {
@@ -180,7 +208,7 @@ protected:
       row["chat_template_kwargs"]["mode"] = "fast";
     }
     std::vector<Message> earlier;
-    for (bool answered = false; !answered || coin();) {
+    for (bool answered = false; !answered || earlier.size() < leastMessages || coin();) {
       const Message message = anyMessage(earlier.empty());
       answered |= message.role == "assistant";
       if (message.role == "assistant" && message.learnt)
@@ -189,6 +217,7 @@ protected:
       earlier.push_back(message);
     }
     data += row.dump() + "\n";
+    return rows;
   }
 
   void addTextAndPair(std::string &data, std::vector<std::string> &rows) {
@@ -213,15 +242,41 @@ TEST_F(Rows, EqualTheReferenceInEveryStyle) {
     std::string data;
     std::vector<std::string> wanted;
     addTextAndPair(data, wanted);
-    for (int count = 0; count < 6; ++count)
-      addConversation(style, data, wanted);
+    std::vector<std::string> wantedApart = wanted;
+    // Enough for windows, in styles that let answers join.
+    const size_t longest =
+        style.stopsAtEnd && !style.tokenizerAddsEos && !style.spacesPrompt ? 24 : 0;
+    for (int count = 0; count < 4; ++count) {
+      const std::vector<std::string> turns = addConversation(style, count == 0 ? longest : 0, data);
+      std::ranges::copy(turns, std::back_inserter(wantedApart));
+      std::ranges::copy(joined(turns), std::back_inserter(wanted));
+    }
 
     SCOPED_TRACE(fmt::format("style {}: {}", bits, style.jinja()));
-    ASSERT_OK_AND_ASSIGN(const std::vector<std::string> rows, read(data));
-    ASSERT_EQ(rows.size(), wanted.size()) << data;
-    for (size_t index = 0; index < rows.size(); ++index)
-      ASSERT_EQ(rows[index], wanted[index]);
+    for (const bool apart : {false, true}) {
+      const std::vector<std::string> &reference = apart ? wantedApart : wanted;
+      ASSERT_OK_AND_ASSIGN(const std::vector<std::string> rows, read(data, apart));
+      ASSERT_EQ(rows.size(), reference.size()) << data;
+      for (size_t index = 0; index < rows.size(); ++index)
+        ASSERT_EQ(rows[index], reference[index]);
+    }
   }
+}
+
+TEST_F(Rows, ALongConversationIsRightWhereTheTemplateCountsItsTurns) {
+  writeModel({.stopsAtEnd = true});
+  folder.write("chat_template.jinja",
+               "{% for m in messages %}{{ loop.index if m.role == 'user' }}"
+               "{{ m.content }}{{ '<end>' if m.role != 'user' }}{% endfor %}");
+  OrderedJson row;
+  std::string wanted;
+  for (int number = 1; number < 24; number += 2) {
+    row["messages"].push_back(write({"user", "q"}));
+    row["messages"].push_back(write({"assistant", "a"}));
+    wanted += fmt::format("{}{}q|a{}", wanted.empty() ? "" : "|", number, special("end"));
+  }
+  ASSERT_OK_AND_ASSIGN(const auto rows, read(row.dump()));
+  EXPECT_EQ(rows, std::vector{wanted});
 }
 
 TEST_F(Rows, ATurnEndsInOneEosWhereverTheTemplateClosesIt) {
