@@ -24,19 +24,23 @@ constexpr int64_t kInputsAt = kChunkAt + kChunkBlocks * kBlockCodes * kStripRows
 template <typename Body>
 HWY_INLINE void withArithmetic(const Multiplication &work, const Body &body) {
   static const bool isFused = hasFusedDots();
-  const auto withElement = [&]<DataType kElement>() HWY_ATTR {
+  const auto withRounding = [&]<DataType kElement, bool kIsFused>() HWY_ATTR {
     constexpr std::integral_constant<DataType, kElement> element;
     constexpr int kLevelBits = kElement == DataType::F4 ? 5 : bitsOf(kElement);
     if constexpr (kElement == DataType::I8)
-      if (work.roundsInput && work.grouping.columns == work.sizeK && !work.grouping.offsets &&
+      if (work.grouping.columns == work.sizeK && !work.grouping.offsets &&
           work.grouping.subColumns == 0)
-        return isFused ? body(element, ChunkArithmetic<true>())
-                       : body(element, ChunkArithmetic<kIsAlwaysFused>());
-    if constexpr (kElement != DataType::F8)
+        return body(element, ChunkArithmetic<kIsFused>());
+    return body(element, RoundedArithmetic<kLevelBits, kIsFused>());
+  };
+  const auto withElement = [&]<DataType kElement>() HWY_ATTR {
+    if constexpr (kElement != DataType::F8) {
+      if (work.roundsInput && isFused)
+        return withRounding.template operator()<kElement, true>();
       if (work.roundsInput)
-        return isFused ? body(element, RoundedArithmetic<kLevelBits, true>())
-                       : body(element, RoundedArithmetic<kLevelBits, kIsAlwaysFused>());
-    return body(element, ExactArithmetic());
+        return withRounding.template operator()<kElement, kIsAlwaysFused>();
+    }
+    return body(std::integral_constant<DataType, kElement>(), ExactArithmetic());
   };
   switch (work.weightType) {
   case DataType::I4:

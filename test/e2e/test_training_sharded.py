@@ -65,13 +65,17 @@ class Saves(RanksTest, TrainingTest):
             ("lora", GPT2, on("model=2"), ()),
         ):
             with self.subTest(fixture.name):
-                saves, states = [], []
+                saves, states, first_losses = [], [], []
                 for how in ((), mesh):
                     words = self.command(self.compile(fixture, "--train", kind, *how), *flags)
                     self.llmc(*words, "--steps", 1, "--batch", 4, "--lr", 0, "--overwrite")
                     states.append(header_and_values(self.output / STATE))
                     (self.output / STATE).unlink()
+                    curve = self.output / "training_state/losses.json"
+                    first_losses.append(json.loads(curve.read_text())["training"][0][1])
+                    curve.unlink()
                     saves.append(self.saved_files())
+                self.assertAlmostEqual(*first_losses, delta=LOSS_TOLERANCE)
                 self.assertEqual(saves[0], saves[1])
                 (header, alone), (same_header, sharded) = states
                 self.assertEqual(header, same_header)
