@@ -22,7 +22,7 @@ def _words(flags: Mapping[str, Flag]) -> Iterator[str]:
             yield flag
         elif isinstance(value, str | os.PathLike):
             yield f"{flag}={os.fspath(value)}"
-        elif value in ([], (), {}):
+        elif isinstance(value, Sequence | Mapping) and not value:
             continue
         elif isinstance(value, Mapping):
             yield f"{flag}=" + ",".join(f"{key}={size}" for key, size in value.items())
@@ -63,7 +63,7 @@ def run(
                 raise
         messages.seek(0)
         lines = [reword(line.rstrip("\n")) for line in messages]
-    others = []
+    others: list[str] = []
     for line in lines:
         if line.startswith("warning: "):
             warnings.warn(line.removeprefix("warning: "), stacklevel=3)

@@ -5,6 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,9 @@ def train(
         if eval_data is not None:
             files = _files(eval_data, Path(scratch, "eval_data.jsonl"))
             words += [f"--eval-data={file}" for file in files]
+
+        if flags.get("data_format") not in (None, "json") and any(Path(scratch).iterdir()):
+            raise TypeError("data_format is for files, and cannot go with rows")
 
         def reword(message: str) -> str:
             for name in ("data", "eval_data"):
@@ -91,6 +95,9 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
     if hasattr(value, "isoformat"):
         return value.isoformat()
     return value if isinstance(value, str | int) else None

@@ -97,7 +97,10 @@ private:
     const Result<EncodedRow> before = encode_(window);
     appendMessages(window, conversation_, previous_ + 1, answer + 1);
     const Result<EncodedRow> next = encode_(std::move(window));
-    return before.ok() && next.ok() && extend(row, before->tokens, *next);
+    // A generation prompt may depend on turns that the window lacks. The answer before shows that.
+    return before.ok() && next.ok() &&
+           before->example().targets() == std::ssize(row.tokens) - row.gaps.back().end &&
+           extend(row, before->tokens, *next);
   }
 
   bool isAsRendered(const EncodedRow &row) const {

@@ -100,6 +100,10 @@ private:
     if (header && !header->separator && hasExtension(path, {".txt", ".md"}))
       return fail("line {} may be a title or the name of a column; pass --data-format text or csv",
                   header->line);
+    if (header && header->titles > 0 && hasExtension(path, {".txt", ".md"}))
+      return fail(
+          "line {} may be part of the text or a table's header; pass --data-format text or csv",
+          header->line);
     if (header && (header->known > 1 || !header->separator || !firstRow.empty()))
       return readTable(file, *header);
     if (!firstRow.empty())

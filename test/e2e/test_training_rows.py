@@ -116,6 +116,19 @@ class Shapes(RowsTest):
         columns = "prompt=Text,completion=chosen,system=system"
         self.assertEqual(self.shown(data, "--columns", columns, "--chat"), chat)
 
+    def test_each_column_is_read_once_and_in_any_case(self) -> None:
+        row = {"instruction": "Sum", "input": "2 and 3", "output": "5"}
+        wanted = self.shown(self.requests([row]))
+        self.assertEqual(
+            self.shown(self.requests([{"instruction": "Sum", "Input": "2 and 3", "output": "5"}])),
+            wanted,
+        )
+        wanted = self.shown(self.requests([{"instruction": "Sum", "output": "5"}]))
+        data = self.requests([{"input": "Sum", "output": "5"}])
+        self.assertEqual(self.shown(data, "--columns", "instruction=input"), wanted)
+        row = {"prompt": "Hi", "completion": [{"role": "assistant", "content": "Yo"}]}
+        self.assertEqual(self.piped(table([row]).encode()), self.shown(self.requests([row])))
+
     def test_what_cannot_be_learnt_is_named(self) -> None:
         pair = {"prompt": "Q", "completion": "A"}
         alpaca = {"instruction": "Q", "output": "A"}
@@ -130,6 +143,13 @@ class Shapes(RowsTest):
             (pair, ("--columns", "text"), ["KEY=COLUMN"]),
             (alpaca | {"system": "S"}, (), ["system", "--chat"]),
             (alpaca | {"history": [["P", "R"]]}, (), ["history"]),
+            ({"q": "Q", "completion": "A", "label": False}, ("--columns", "prompt=q"), ["label"]),
+            ({"text": "A"}, ("--columns", "prompt=text,completion=summary"), ['"summary"']),
+            (
+                {"prompt": "Q", "chosen": [{"role": "user", "content": "Q"}]},
+                ("--columns", "completion=chosen"),
+                ["messages=chosen"],
+            ),
             ({"text": "A"}, ("--chat",), ["--chat", "has none"]),
             (CHATS[1], ("--system", "S"), ["--system", "its own"]),
         ):
@@ -159,6 +179,8 @@ class Files(RowsTest):
             "titled.csv": "My rows,,,\nSaved,today,,\n\n" + table(wide),
             "padded.csv": "prompt, completion\n" + padded,
             "joined.csv": table(PAIRS[:1]) + "\ufeff" + table(PAIRS[1:]),
+            "rejoined.csv": table(PAIRS[:1]) + table(PAIRS[1:], header=["Prompt", "Completion"]),
+            "wrapped.csv": table([row | {"Notes\n(any)": ""} for row in PAIRS]),
             "bare.tsv": table(PAIRS, "\t").replace('"A 5"" nail, or two;"', PAIRS[0]["prompt"]),
         }.items():
             with self.subTest(name):
@@ -169,6 +191,11 @@ class Files(RowsTest):
         own = self.write("own.csv", table(PAIRS[1:], header=["q", "a"]))
         flags = ("--data", own, "--columns", "prompt=q,completion=a")
         self.assertEqual(self.shown(self.write("first.jsonl", lines[0]), *flags), wanted)
+
+    def test_a_header_with_an_empty_name_keeps_its_table_and_its_spaces(self) -> None:
+        wanted = self.shown(self.requests([{"text": "  A "}, {"text": " B"}]))
+        for content in (b",text\n0,  A \n1, B\n", b"text;\r\n  A ;\r\n B;\r\n"):
+            self.assertEqual(self.piped(content), wanted)
 
     def test_no_character_is_split_between_blocks(self) -> None:
         rows = [{"text": "A\nB", "note": "é€😀"}] * 8000
@@ -198,6 +225,12 @@ class Files(RowsTest):
             ("a.csv", "question,answer\nQ,A\n", ['"question", "answer"', "--columns"]),
             ("a.txt", "question;answer\nQ;A\n", ["a table", "--data-format text", "--columns"]),
             ("a.txt", "Name a river\tThe Nile\nName a city\tRome\n", ["a table"]),
+            ("a.txt", "q,a\nWhat,A cat\nWho,Me, of course\nWhy,So\nHow,Thus\n", ["a table"]),
+            ("a.txt", 'q\ta\n"Hi" he said\tA cat\nWho\tMe\n', ["a table"]),
+            ("a.md", "Notes\n\n| instruction | output |\n|---|---|\n", ["line 3", "--data-format"]),
+            ("a.csv", head + "completion,prompt\nA,Q\n", ["line 3", "another order"]),
+            ("a.csv", head + "," * 70000, ["line 3", "65536 cells"]),
+            ("a.csv", "instruction,output,history\nQ,A,[[1]]\n", ["history"]),
             ("a.txt", "Text\nA line\n", ["line 1", "--data-format"]),
             ("a.csv", "id,kind,body\n1,text,A\n2,text,B\n", ['"id", "kind", "body"']),
             ("a.csv", "prompt,chosen,rejected\nQ,A,B\n", ["preference"]),

@@ -93,6 +93,14 @@ void renameShareGptKeys(OrderedJson &message) {
   message = std::move(renamed);
 }
 
+bool hasHistory(const OrderedJson &row) {
+  return std::ranges::any_of(row.get_ref<const OrderedJson::object_t &>(), [&](const auto &member) {
+    const std::string_view text = textIn(row, member.first);
+    return sameName(member.first, "history") &&
+           (member.second.is_array() ? !member.second.empty() : !isBlankText(text) && text != "[]");
+  });
+}
+
 bool holdsMessages(std::string_view cell) {
   return cell.starts_with("[{") && (cell.find("\"role\"") != std::string_view::npos ||
                                     cell.find("'role'") != std::string_view::npos);
@@ -108,6 +116,11 @@ Result<OrderedJson> RowShapes::pickFields(const OrderedJson &row, const ColumnMa
     const auto mapped = columns.find(key.name);
     const std::string_view column =
         mapped == columns.end() ? key.name : std::string_view(mapped->second);
+    // A column that the map gives to another key is not also read under its own name.
+    if (mapped == columns.end() && std::ranges::any_of(columns, [&](const auto &entry) {
+          return sameName(entry.second, column);
+        }))
+      continue;
     const OrderedJson *found = nullptr;
     int best = 0, ties = 0;
     for (const auto &[name, value] : row.get_ref<const OrderedJson::object_t &>()) {
@@ -135,9 +148,16 @@ Result<OrderedJson> RowShapes::standardize(const OrderedJson &row, bool fromTabl
   if (!row.is_object())
     return fail("expected an object, found {}", orderedJsonExcerpt(row));
   promptWasEmpty_ = false;
-  if (!mapsFile_)
-    mapsFile_ = !missingColumn(options_.columns, namesOf(row));
-  const ColumnMap none, &columns = *mapsFile_ ? options_.columns : none;
+  if (!mapsFile_) {
+    const std::vector<std::string> names = namesOf(row);
+    mapsFile_ = !missingColumn(options_.columns, names);
+    // A row with only some of them is misspelt or incomplete, and no row of another kind of file.
+    if (!mapsFile_ && std::ranges::any_of(options_.columns, [&](const auto &entry) {
+          return !sameName(entry.first, entry.second) && hasName(names, entry.second);
+        }))
+      return refuse(names);
+  }
+  const ColumnMap none, &columns = mapsFile_ ? options_.columns : none;
 
   OrderedJson fields;
   std::string_view shape = shapeOf(columns);
@@ -150,6 +170,9 @@ Result<OrderedJson> RowShapes::standardize(const OrderedJson &row, bool fromTabl
     if (!shape.empty())
       break;
   }
+  if (const Result<OrderedJson> others = pickFields(row, columns, true); others.ok())
+    for (const auto &[key, value] : others->get_ref<const OrderedJson::object_t &>())
+      fields.emplace(key, OrderedJson(value));
   if (shape.empty() || !isFilled(fields, shape, fromTable)) {
     const std::vector<std::string> names = namesOf(row);
     if (fromTable && std::ranges::any_of(rowKeys(), [&](const RowKey &key) {
@@ -166,7 +189,7 @@ Result<OrderedJson> RowShapes::standardize(const OrderedJson &row, bool fromTabl
   if (shape == "conversations")
     return fromMessages(std::move(fields), "conversations");
   if (shape == "output") {
-    if (row.contains("history") && row["history"].is_array() && !row["history"].empty())
+    if (hasHistory(row))
       return fail(R"(the turns in "history" are not read; write the row as "messages")");
     return fromAlpaca(std::move(fields));
   }
@@ -181,7 +204,7 @@ Result<OrderedJson> RowShapes::standardize(const OrderedJson &row, bool fromTabl
   if (shape == "messages")
     return fromMessages(std::move(fields), "messages");
   if (shape == "completion") {
-    if (columns.empty())
+    if (!columns.contains("completion"))
       LLMC_TRY(checkNotRejected(row));
     return fromPair(std::move(fields), fromTable);
   }
@@ -196,11 +219,9 @@ Result<OrderedJson> RowShapes::standardize(const OrderedJson &row, bool fromTabl
 }
 
 Result<OrderedJson> RowShapes::fromPair(OrderedJson fields, bool fromTable) {
-  const bool cellsAreLists = fromTable && holdsMessages(textIn(fields, "prompt")) &&
-                             holdsMessages(textIn(fields, "completion"));
   bool isChat = options_.chat;
   for (const char *key : {"prompt", "completion"}) {
-    if (cellsAreLists)
+    if (fromTable && holdsMessages(textIn(fields, key)))
       LLMC_TRY(parseIfText(fields, key));
     if (fields.contains(key) && fields[key].is_array())
       isChat = true;
@@ -212,6 +233,12 @@ Result<OrderedJson> RowShapes::fromPair(OrderedJson fields, bool fromTable) {
   if (!isChat)
     return OrderedJson::object(
         {{"prompt", fields["prompt"]}, {"completion", fields["completion"]}});
+
+  if (const OrderedJson &answer = fields["completion"];
+      answer.is_array() && !answer.empty() && sameName(textIn(answer[0], "role"), "user") &&
+      !textIn(fields, "prompt").empty() && textIn(answer[0], "content") == textIn(fields, "prompt"))
+    return fail(
+        "the completion holds the prompt too; read it alone, as with --columns messages=chosen");
 
   OrderedJson messages = OrderedJson::array();
   for (const auto &[key, role] : {std::pair{"prompt", "user"}, {"completion", "assistant"}}) {

@@ -13,8 +13,8 @@ public:
   /// Borrows `options`.
   explicit RowShapes(const DataOptions &options) : options_(options) {}
 
-  /// The column map holds for a file whose first row has its columns.
-  void startFile() { mapsFile_.reset(); }
+  /// The column map holds for a file from the first row that has its columns.
+  void startFile() { mapsFile_ = false; }
 
   /// An object with "text", with "tokens", with "prompt" and "completion" as strings, or with what
   /// readConversation() reads. Null for a table's row whose answer is an empty cell.
@@ -37,7 +37,7 @@ private:
   Result<OrderedJson> fromMessages(OrderedJson fields, const char *key);
 
   const DataOptions &options_;
-  std::optional<bool> mapsFile_;
+  bool mapsFile_ = false;
   std::set<std::string> columnsSeen_;
   bool sawConversation_ = false, systemApplied_ = false, promptWasEmpty_ = false;
   bool warnedOfText_ = false, warnedOfSystem_ = false;

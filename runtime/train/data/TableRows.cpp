@@ -1,5 +1,7 @@
 #include "runtime/train/data/TableRows.h"
 
+#include "runtime/train/data/Columns.h"
+
 #include <csv.h>
 
 #include <span>
@@ -9,6 +11,7 @@ namespace {
 
 constexpr std::optional<char> kSeparators[] = {',', ';', '\t', '|', std::nullopt};
 constexpr int64_t kLinesSearched = 20;
+constexpr size_t kMostCells = 1 << 16; ///< In a row.
 
 class CsvParser {
 public:
@@ -62,8 +65,9 @@ private:
     return text.empty() ? 0 : csv_parse(&parser_, text.data(), text.size(), endCell, endRow, this);
   }
   static void endCell(void *bytes, size_t size, void *self) {
-    static_cast<CsvParser *>(self)->cells_.emplace_back(
-        size > 0 ? static_cast<const char *>(bytes) : "", size);
+    // One too many is enough for the row to be refused.
+    if (Cells &cells = static_cast<CsvParser *>(self)->cells_; cells.size() <= kMostCells)
+      cells.emplace_back(size > 0 ? static_cast<const char *>(bytes) : "", size);
   }
   static void endRow(int /*terminator*/, void *self) {
     auto &parser = *static_cast<CsvParser *>(self);
@@ -94,7 +98,15 @@ bool isPadded(std::string_view line, char separator) {
   for (size_t at = 1; at + 1 < line.size(); ++at)
     if (line[at] == separator && (line[at - 1] == ' ' || line[at + 1] != ' '))
       return false;
-  return true;
+  return line.find(std::string{separator, ' '}) != std::string_view::npos;
+}
+
+/// A quoted name may hold a line break.
+std::string_view firstRecord(std::string_view text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  const std::string_view two = text.substr(0, text.find('\n', line.size() + 1));
+  const auto isOpen = [](std::string_view part) { return std::ranges::count(part, '"') % 2 != 0; };
+  return isOpen(line) && !isOpen(two) ? two : line;
 }
 
 Result<OrderedJson> rowOf(const Cells &names, Cells cells) {
@@ -118,14 +130,14 @@ std::optional<TableHeader> findHeader(std::string_view start,
   std::array<int64_t, std::size(kSeparators)> widestTitle{};
   int64_t titles = 0;
   for (int64_t number = 1; !start.empty() && titles < kLinesSearched; ++number) {
-    const std::string_view line = start.substr(0, start.find('\n'));
+    const std::string_view line = start.substr(0, start.find('\n')), record = firstRecord(start);
     start.remove_prefix(std::min(line.size() + 1, start.size()));
     if (line.find_first_not_of(" \t,;|") == std::string_view::npos || line.starts_with("sep="))
       continue;
     TableHeader best;
     for (size_t index = 0; index < widestTitle.size(); ++index) {
       const std::optional<char> separator = kSeparators[index];
-      const std::vector<Cells> rows = rowsOf(line, separator, true);
+      const std::vector<Cells> rows = rowsOf(record, separator, true);
       if (rows.empty())
         continue;
       const int64_t width = filledCells(rows[0]);
@@ -150,15 +162,20 @@ Cells firstRowIfTable(std::string_view start) {
     const auto first =
         std::ranges::find_if(rows, [](const Cells &cells) { return filledCells(cells) > 1; });
     const int64_t titles = first - rows.begin();
-    if (titles > kMostTitles || rows.end() - first < (titles > 0 ? 3 : 2) ||
-        std::any_of(
-            first, rows.end(), [&](const Cells &row) { return row.size() != first->size(); }))
-      continue;
     // Prose has a space after its commas, and more than single words between them.
     const auto follows = [](const std::string &cell) { return cell.starts_with(' '); };
     const auto isName = [](const std::string &cell) {
       return cell.find_first_of(" .!?", 1) == std::string::npos;
     };
+    // Under a line of names, the rows may be irregular or damaged.
+    if (titles == 0 && !rows.empty() && std::ranges::all_of(*first, isName) &&
+        (std::ranges::none_of(*first, follows) ||
+         (rows.size() > 1 && rows[1].size() == first->size())))
+      return *first;
+    if (titles > kMostTitles || rows.end() - first < (titles > 0 ? 3 : 2) ||
+        std::any_of(
+            first, rows.end(), [&](const Cells &row) { return row.size() != first->size(); }))
+      continue;
     if (std::ranges::none_of(*first, follows) || std::ranges::all_of(*first, isName))
       return *first;
   }
@@ -183,9 +200,17 @@ Status readTableRows(TextFile &file, const TableHeader &header, const TakeRow &t
     std::vector<Cells> rows = parser.takeRows();
     inRow = rows.empty() && (inRow || !isBlankText(piece));
     for (Cells &cells : rows) {
+      if (cells.size() > kMostCells)
+        return fail("{}: the row has more than {} cells", place, kMostCells);
       // Joining files repeats the header.
-      if (filledCells(cells) == 0 || cells == firstRow)
+      if (filledCells(cells) == 0 || std::ranges::equal(cells, firstRow, sameName))
         continue;
+      if (cells.size() == firstRow.size() && hasName(firstRow, cells[0]) &&
+          std::ranges::all_of(firstRow,
+                              [&](const std::string &name) { return hasName(cells, name); }))
+        return fail(
+            "{}: the header comes again in another order; give each table as a file of its own",
+            place);
       if (firstRow.empty()) {
         names = firstRow = std::move(cells);
         while (isBlankText(names.back()))

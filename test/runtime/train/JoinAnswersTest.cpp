@@ -46,6 +46,29 @@ TEST(JoinAnswers, RendersInProportionToTheConversation) {
   }
 }
 
+TEST(JoinAnswers, NoticesAPromptThatDependsOnATurnOutsideItsWindow) {
+  // Each answer has two tokens. The prompt holds the first, from message 6 until message 12.
+  Conversation conversation;
+  std::vector<size_t> answers;
+  for (size_t index = 0; index < 14; ++index) {
+    conversation.messages.push_back(
+        {{"role", index % 2 == 0 ? "user" : "assistant"}, {"content", index}});
+    if (index % 2 == 1)
+      answers.push_back(index);
+  }
+  const auto encode = [](const Conversation &start) -> Result<EncodedRow> {
+    EncodedRow row;
+    for (const OrderedJson &message : start.messages)
+      row.tokens.insert(row.tokens.end(), 2, message["content"].get<int32_t>());
+    const bool opens = std::ranges::count(row.tokens, 6) > std::ranges::count(row.tokens, 12);
+    row.promptLength = std::ssize(row.tokens) - (opens ? 1 : 2);
+    return row;
+  };
+  const std::vector<EncodedRow> rows = *joinAnswers(conversation, answers, 100, encode);
+  ASSERT_EQ(rows.size(), 1U);
+  EXPECT_EQ(rows[0].example().targets(), 4 * 2 + 3 * 1);
+}
+
 TEST(JoinAnswers, StopsAtThePromptThatIsTooLong) {
   for (const char *role : {"user", "tool"}) {
     const Joined joined = join(1000, role, 19);

@@ -28,9 +28,9 @@ Buckets
 Memory
   weights      512 B                  decoding a token reads 16 B
   arena        4.25 KiB               prefill 4.00 KiB, decode 1.00 KiB
-  step arrays  23.75 KiB
+  step arrays  29.75 KiB
   KV cache     6.00 KiB to 19.50 KiB  one sequence to a full batch, at 96 B a position
-  total        34.50 KiB to 48.00 KiB
+  total        40.50 KiB to 54.00 KiB
 
 Placement
   policy      auto
