@@ -44,7 +44,7 @@ public:
       } else {
         skipped = std::min(text.find_first_not_of(' '), text.size());
         const char after = skipped < text.size() ? text[skipped] : '\n';
-        if (skipped == 0 || (after != '\n' && after != csv_get_delim(&parser_)))
+        if (skipped == 0 || (after != '\n' && after != static_cast<char>(csv_get_delim(&parser_))))
           return false;
       }
       text.remove_prefix(skipped);
