@@ -188,6 +188,8 @@ class Files(RowsTest):
                 self.assertEqual(self.shown(self.write(name, content)), wanted)
                 self.assertEqual(self.shown(self.write(name + ".gz", packed)), wanted)
                 self.assertEqual(self.piped(packed), wanted)
+        members = b"".join(gzip.compress(line.encode()) for line in lines)
+        self.assertEqual(self.piped(members + bytes(9)), wanted)
         own = self.write("own.csv", table(PAIRS[1:], header=["q", "a"]))
         flags = ("--data", own, "--columns", "prompt=q,completion=a")
         self.assertEqual(self.shown(self.write("first.jsonl", lines[0]), *flags), wanted)
@@ -244,6 +246,7 @@ class Files(RowsTest):
             ("a.csv", "messages\n[{'role': 'user'}]\n", ["line 2", "messages", "JSON"]),
             ("a.csv.gz", packed[:-9], ["gzip", "cut off"]),
             ("a.csv.gz", packed[:-8] + bytes(8), ["gzip", "damaged"]),
+            ("a.csv.gz", packed + b"Q,A\n", ["follows the gzip data"]),
             ("a.json", json.dumps(PAIRS)[:-1], ["ends before"]),
             ("a.json", json.dumps(PAIRS)[:-9], ["row 2", "ends before"]),
             ("a.txt", '["A", "B"]', ["expected an object"]),

@@ -2,17 +2,11 @@
 
 #include "runtime/text/Unicode.h"
 
-#include <zlib.h>
-
-#include <cerrno>
-#include <cstring>
-#include <unistd.h>
-
 namespace llmc {
 namespace {
 
 constexpr uint64_t kMaxBytes = uint64_t{4} << 30;
-constexpr unsigned kBlockBytes = 1 << 16;
+constexpr size_t kBlockBytes = 1 << 16;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 Status refuseOtherForms(std::string_view start) {
@@ -51,11 +45,7 @@ Result<TextFile> TextFile::open(const std::filesystem::path &path) {
     return fail("this is a folder; name each of its files with a flag of its own");
   if (const uint64_t size = file_size(path, error); !error && size > kMaxBytes)
     return overLimit();
-  // zlib passes on what is not gzipped as it is.
-  Handle handle(path == "-" ? gzdopen(dup(STDIN_FILENO), "rb") : gzopen(path.c_str(), "rbe"),
-                gzclose);
-  if (!handle)
-    return fail("cannot open the file: {}", std::strerror(errno));
+  LLMC_ASSIGN(auto handle, ByteFile::open(path));
   TextFile file(std::move(handle));
   LLMC_TRY(file.readBlock());
   LLMC_TRY(refuseOtherForms(file.bytes_));
@@ -68,15 +58,9 @@ Result<TextFile> TextFile::open(const std::filesystem::path &path) {
 Status TextFile::readBlock() {
   const size_t held = bytes_.size();
   bytes_.resize(held + kBlockBytes);
-  const int count = gzread(file_.get(), &bytes_[held], kBlockBytes);
-  int error = Z_OK;
-  gzerror(file_.get(), &error);
-  if (error == Z_ERRNO)
-    return fail("cannot read the file: {}", std::strerror(errno));
-  if (error != Z_OK || count < 0)
-    return fail("the gzip data is {}", error == Z_BUF_ERROR ? "cut off" : "damaged");
+  LLMC_ASSIGN(const size_t count, file_->read(std::span(bytes_).subspan(held)));
   bytes_.resize(held + count);
-  ended_ = static_cast<unsigned>(count) < kBlockBytes;
+  ended_ = count < kBlockBytes;
   total_ += count;
   return total_ > kMaxBytes ? overLimit() : Status();
 }

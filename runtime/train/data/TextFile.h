@@ -1,11 +1,7 @@
 // A file of text, gzipped or not, read a piece at a time.
 #pragma once
 
-#include "runtime/base/Status.h"
-
-#include <filesystem>
-
-struct gzFile_s;
+#include "runtime/train/data/ByteFile.h"
 
 namespace llmc {
 
@@ -24,13 +20,11 @@ public:
   int64_t line() const { return line_; }
 
 private:
-  using Handle = std::unique_ptr<gzFile_s, int (*)(gzFile_s *)>;
-
-  explicit TextFile(Handle file) : file_(std::move(file)) {}
+  explicit TextFile(std::unique_ptr<ByteFile> file) : file_(std::move(file)) {}
   Status readBlock();
   void takeText();
 
-  Handle file_;
+  std::unique_ptr<ByteFile> file_;
   std::string bytes_; ///< Read, and not yet in `block_`.
   std::string block_;
   size_t given_ = 0; ///< Of `block_`.
