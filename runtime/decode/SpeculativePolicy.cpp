@@ -22,7 +22,7 @@ int64_t SpeculativePolicy::tokensToRun() const {
 int64_t SpeculativePolicy::roomForDrafts() const {
   if (asked_ < promptLength() || !drafts_.empty() || hasWithdrawn_)
     return 0;
-  // Such state becomes a prefix only where a run ends with a page.
+  // State that is per sequence becomes a prefix only where a run ends with a page.
   const int64_t end = rerunsDrafts_ && reusesPrefix_ ? roundUp(asked_ + 1, kPageSize) : INT64_MAX;
   const int64_t room =
       std::min(kMaxDrafts + 1 - tokensToRun(), std::min(end, footprint_.length) - asked_ - 1);

@@ -17,8 +17,7 @@ void DraftingPolicy::startRound(const SpeculativePolicy &request, int64_t count)
   Sequence &own = sequences_.front();
   const std::span tokens = request.sequence().tokens;
   const int64_t length = std::ssize(tokens);
-  if (length > footprint_.length)
-    return;
+  assert(length <= footprint_.length);
   const int64_t agreed =
       std::ranges::mismatch(tokens.subspan(known_), std::span(own.tokens).subspan(known_)).in1 -
       tokens.begin();

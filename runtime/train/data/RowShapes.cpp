@@ -94,11 +94,14 @@ void renameShareGptKeys(OrderedJson &message) {
 }
 
 bool hasHistory(const OrderedJson &row) {
-  return std::ranges::any_of(row.get_ref<const OrderedJson::object_t &>(), [&](const auto &member) {
-    const std::string_view text = textIn(row, member.first);
-    return sameName(member.first, "history") &&
-           (member.second.is_array() ? !member.second.empty() : !isBlankText(text) && text != "[]");
-  });
+  for (const auto &[name, value] : row.get_ref<const OrderedJson::object_t &>()) {
+    if (!sameName(name, "history"))
+      continue;
+    const std::string_view text = textIn(row, name);
+    if (value.is_array() ? !value.empty() : !isBlankText(text) && text != "[]")
+      return true;
+  }
+  return false;
 }
 
 bool holdsMessages(std::string_view cell) {
@@ -159,20 +162,21 @@ Result<OrderedJson> RowShapes::standardize(const OrderedJson &row, bool fromTabl
   }
   const ColumnMap none, &columns = mapsFile_ ? options_.columns : none;
 
-  OrderedJson fields;
+  const bool anyCase = fromTable || !columns.empty();
+  LLMC_ASSIGN(OrderedJson fields, pickFields(row, columns, anyCase));
   std::string_view shape = shapeOf(columns);
-  // In JSON, a key in another case counts only where none has the usual one.
-  for (const bool anyCase : {fromTable || !columns.empty(), true}) {
-    LLMC_ASSIGN(fields, pickFields(row, columns, anyCase));
-    if (shape.empty()) {
-      LLMC_ASSIGN(shape, findShape(fields, fromTable));
-    }
-    if (!shape.empty())
-      break;
+  if (shape.empty()) {
+    LLMC_ASSIGN(shape, findShape(fields, fromTable));
   }
-  if (const Result<OrderedJson> others = pickFields(row, columns, true); others.ok())
-    for (const auto &[key, value] : others->get_ref<const OrderedJson::object_t &>())
-      fields.emplace(key, OrderedJson(value));
+  // In JSON, a key in another case counts only where none has the usual one.
+  if (!anyCase && shape.empty()) {
+    LLMC_ASSIGN(fields, pickFields(row, columns, true));
+    LLMC_ASSIGN(shape, findShape(fields, fromTable));
+  } else if (!anyCase) {
+    if (const Result<OrderedJson> others = pickFields(row, columns, true); others.ok())
+      for (const auto &[key, value] : others->get_ref<const OrderedJson::object_t &>())
+        fields.emplace(key, OrderedJson(value));
+  }
   if (shape.empty() || !isFilled(fields, shape, fromTable)) {
     const std::vector<std::string> names = namesOf(row);
     if (fromTable && std::ranges::any_of(rowKeys(), [&](const RowKey &key) {
