@@ -40,6 +40,11 @@ def AnnotateRules : ModulePass<"transformer-annotate-rules"> {
 
 // Raise
 
+def RemoveRegularizers : ModulePass<"transformer-remove-regularizers"> {
+  let summary = "Takes dropout and the load-balancing loss out of the functions that do not train";
+  let options = [Option<"allDropout", "all-dropout", "bool", "false", "Take it out of training too">];
+}
+
 def SplitProjections : ModulePass<"transformer-split-projections"> {
   let summary = "Turns slices of one matmul into matmuls of slices of its weight";
   let description = [{
@@ -123,12 +128,13 @@ def CopyForTraining : ModulePass<"transformer-copy-for-training"> {
 def ApplyLora : ModulePass<"transformer-apply-lora"> {
   let summary = "Adds a low-rank branch to matmuls, to train it or to serve adapters";
   let description = [{
-    A target names the end of a weight's path, as in PEFT, and `all-linear` is every `linear` but the
-    head. In training, the branch's scale is a run-time setting. In serving, its factors are stacks
+    A target names the end of a weight's path, as in PEFT, and `all-linear` is every matmul but the
+    head. An expert's gate and up matrices share a factor A. In training, the branch's scale is a run-time setting. In serving, its factors are stacks
     with a matrix for each slot, which each token picks from as it would an expert.
   }];
   let options = [
     Option<"rank", "rank", "int64_t", "8", "Of each branch">,
+    Option<"dropout", "dropout", "double", "0", "The rate on a trained branch's input">,
     Option<"slots", "slots", "int64_t", "0", "Adapters to serve; with 0, it adapts the training functions">,
     ListOption<"targets", "targets", "std::string", "Default: the query and value projections">
   ];
@@ -139,7 +145,7 @@ def DeriveTraining : ModulePass<"transformer-derive-training"> {
   let description = [{
     The backward pass comes from each op's derivative, for the values that depend on a trained
     weight and no others. A layer's function becomes a forward one that saves values and a backward
-    one, which equal layers share.
+    one, which equal layers share. Dropout and the load-balancing loss are spelled out first.
   }];
   let options = [Option<"fuseHead", "fuse-head", "bool", "true", "Join the head and the loss">];
 }

@@ -22,7 +22,8 @@ Result<Json> readObject(std::string_view text) {
 }
 
 Result<Graph> mathsOf(const Json &config) {
-  LLMC_ASSIGN(const ParsedConfig parsed, parseConfig(formatJson(config)));
+  LLMC_ASSIGN(ParsedConfig parsed, parseConfig(formatJson(config)));
+  parsed.decoder.regularizers = {};
   return graphOf(parsed.decoder);
 }
 

@@ -88,6 +88,17 @@ std::optional<double> Config::optionalPositive(std::string_view key,
   return value->is_null() ? std::nullopt : std::optional(positive(key, std::nullopt));
 }
 
+double Config::rate(std::string_view key, double fallback) {
+  const Json *value = find(key);
+  if (!value)
+    return fallback;
+  if (value->is_number() && value->get<double>() >= 0 && value->get<double>() <= 1)
+    return value->get<double>();
+  if (!value->is_null())
+    refuse(key, "expected a number from 0 to 1");
+  return 0;
+}
+
 std::vector<double> Config::positives(std::string_view key, size_t count) {
   const Json *list = find(key);
   if (list && list->is_array() && list->size() == count &&

@@ -52,6 +52,9 @@ public:
   std::optional<double> optionalPositive(std::string_view key,
                                          std::optional<double> fallback = std::nullopt);
 
+  /// From 0 to 1. Null is 0.
+  double rate(std::string_view key, double fallback = 0);
+
   /// A list of exactly `count` such numbers.
   std::vector<double> positives(std::string_view key, size_t count);
 

@@ -47,7 +47,9 @@ std::string Decoder::pathOf(const std::string &name) const {
 Graph graphOf(const Decoder &decoder) {
   Graph graph;
   Builder forward(decoder);
-  Value state = forward.once(kEmbedded, [&](Builder &builder) { return embed(builder, decoder); });
+  Value state = forward.once(kEmbedded, [&](Builder &builder) {
+    return builder.dropout("x_dropped", embed(builder, decoder), decoder.regularizers.embedding);
+  });
   for (int64_t number = 0; const Layer &layer : decoder.layers) {
     Builder builder(forward, number++);
     const Value input = builder.capture(state, "x");

@@ -86,6 +86,13 @@ struct Layer {
   std::string name = "block"; ///< Of its function.
 };
 
+/// What only training does. Each is off at 0.
+struct Regularizers {
+  double attention = 0, residual = 0, embedding = 0; ///< Rates of dropout.
+  double jitter = 0;                                 ///< Of the input of a layer's experts.
+  double balance = 0;                                ///< The weight of the load-balancing loss.
+};
+
 struct Decoder {
   std::string family;
   DataType dataType = DataType::F32; ///< Of the checkpoint.
@@ -102,8 +109,10 @@ struct Decoder {
   bool tiedHead = false;
   double logitScale = 1;
   std::optional<double> logitSoftCap;
+  Regularizers regularizers;
 
   bool inputMajorMatrices = false; ///< The layers' matrices are stored [in, out].
+  bool inputMajorExperts = false;  ///< Their stacks of experts are stored [experts, in, out].
   std::string optionalPrefix;      ///< Stored names may have or lack this start.
   /// Stored tensors that are no weights, as in the `ignored` of transformer.checkpoint.
   std::vector<std::string> ignoredSuffixes;

@@ -15,6 +15,9 @@ bool isAboutStorage(StringRef name) {
   return llvm::is_contained({"axes", "role", "reading", "units_of"}, name);
 }
 
+/// It steers training alone, so the weights are those of the same model with or without it.
+bool isRegularizer(StringRef name) { return name == "dropout" || name == "balance"; }
+
 /// Spells out functions with numbers in place of all names.
 class MathsPrinter {
 public:
@@ -51,7 +54,7 @@ private:
   }
 
   void print(Operation &op) {
-    if (isa<transformer::ShardOp>(op)) {
+    if (isa<transformer::ShardOp, transformer::DropoutOp>(op)) {
       const size_t input = values_.lookup(op.getOperand(0));
       values_[op.getResult(0)] = input;
       return;
@@ -61,7 +64,8 @@ private:
       out_ << " %" << values_.lookup(operand);
     for (const NamedAttribute attribute : op.getAttrDictionary()) {
       const StringRef name = attribute.getName();
-      if (op.getDiscardableAttr(name) || (isa<transformer::WeightOp>(op) && isAboutStorage(name)))
+      if (op.getDiscardableAttr(name) || isRegularizer(name) ||
+          (isa<transformer::WeightOp>(op) && isAboutStorage(name)))
         continue;
       out_ << " " << name << "=";
       if (const auto callee = dyn_cast<FlatSymbolRefAttr>(attribute.getValue()))

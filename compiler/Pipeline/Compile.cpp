@@ -7,6 +7,7 @@
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Pipeline/StoredEncodings.h"
 #include "compiler/Target/ArtifactBuilder.h"
+#include "compiler/Transforms/Derive/Dropout.h"
 
 using namespace mlir;
 
@@ -53,10 +54,18 @@ Training describeTraining(ModuleOp module, const CompileOptions &options) {
     return training;
   if (options.training == TrainingKind::Lora) {
     training.loraRank = options.loraRank;
+    training.loraDropout = options.dropout ? options.loraDropout : 0;
     const auto targets = module->getAttrOfType<ArrayAttr>(kLoraTargets);
     for (const StringRef target : targets.getAsValueRange<StringAttr>())
       training.loraTargets.emplace_back(target);
   }
+  training.dropout = describeNoise(module);
+  module.walk([&](transformer::RouteOp route) {
+    if (const FloatAttr weight = route.getBalanceAttr()) {
+      training.balance = weight.getValueAsDouble();
+      training.balancedExperts = transformer::lastSize(route.getLogits());
+    }
+  });
   const TokenCost cost = stepCost(module.lookupSymbol<func::FuncOp>(kTrain));
   training.modelFlopsPerToken = cost.matrixFlops;
   training.attentionFlopsPerPair = cost.flopsPerVisibleToken;

@@ -53,10 +53,12 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     if (options.training != TrainingKind::None)
       passes.addPass(createCopyForTraining({options.training == TrainingKind::Full}));
     if (options.training == TrainingKind::Lora)
-      passes.addPass(createApplyLora({options.loraRank, 0, llvm::to_vector(options.loraTargets)}));
+      passes.addPass(createApplyLora(
+          {options.loraRank, options.loraDropout, 0, llvm::to_vector(options.loraTargets)}));
     if (options.adapterSlots > 0)
       passes.addPass(createApplyLora(
-          {options.loraRank, options.adapterSlots, llvm::to_vector(options.loraTargets)}));
+          {options.loraRank, 0, options.adapterSlots, llvm::to_vector(options.loraTargets)}));
+    passes.addPass(createRemoveRegularizers({!options.dropout}));
     // Splitting comes first, so that a rotation's input is a whole matmul.
     passes.addPass(createSplitProjections());
     passes.addPass(createRaiseRope());

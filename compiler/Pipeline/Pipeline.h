@@ -56,6 +56,8 @@ struct CompileOptions {
   int64_t adapterSlots = 0; ///< For serving. They have the rank and the targets below.
   int64_t loraRank = 8;
   std::vector<std::string> loraTargets; ///< Empty for the query and value projections.
+  double loraDropout = 0;
+  bool dropout = true;          ///< Off leaves all of it out of the train step.
   int64_t recomputedLayers = 0; ///< The first so many keep only their inputs for the backward pass.
   Mesh mesh;
   std::string layout; ///< A name or a JSON file. Empty for the model's own, or else "tensor".

@@ -32,6 +32,8 @@ const char *afterRaise(Operation *op) {
 const char *afterDerive(Operation *op) {
   if (auto step = dyn_cast<func::FuncOp>(op); step && step.isPublic() && step.getNumArguments() > 0)
     return "takes arguments in place of step arrays";
+  if (isa<DropoutOp>(op))
+    return "has no noise";
   return isa<SequenceOpInterface, PositionsOp>(op) ? "still takes whole sequences" : nullptr;
 }
 

@@ -47,7 +47,7 @@ const llvm::StringMap<StringRef> &shortSpellings() {
   return kSpellings;
 }
 
-/// What code generation adds for addresses and storage. Its integers are never negative.
+/// What code generation adds for addresses, storage and noise. Its integers are never negative.
 const llvm::StringMap<StringRef> &addressSpellings() {
   static const llvm::StringMap<StringRef> kSpellings = {
       {"arith.addi", "$0 + $1"},
@@ -55,6 +55,10 @@ const llvm::StringMap<StringRef> &addressSpellings() {
       {"arith.divui", "$0 / $1"},
       {"arith.remui", "$0 % $1"},
       {"arith.minui", "$0 < $1 ? $0 : $1"},
+      {"arith.xori", "$0 ^ $1"},
+      {"arith.shrui", "$0 >> $1"},
+      {"arith.sitofp", "float($0)"},
+      {"arith.fptosi", "$T($0)"},
       {"arith.index_cast", "$0"},
       {"arith.index_castui", "$0"},
       {"arith.extui", "$0"},

@@ -33,7 +33,7 @@ float softCapOf(Op op) {
   return op.getSoftCap() ? op.getSoftCap()->convertToFloat() : 0;
 }
 
-/// Also moves the buffers of the op's vectors for each head to where `Problem` has them.
+/// Also moves the buffers of the op's `per_head` operands to where `Problem` has them.
 template <typename Problem>
 ScoreOptions scoreOptionsOf(auto attention, const RoutineView &routine,
                             llvm::SmallVector<int64_t> &buffers) {
@@ -43,7 +43,9 @@ ScoreOptions scoreOptionsOf(auto attention, const RoutineView &routine,
     buffers.erase(first, first + vectors.size());
     // Those in between are not read.
     buffers.resize(Problem::kSinks, int64_t{buffers[0]});
-    buffers.append({routine.bufferOf(vectors.front()), routine.bufferOf(vectors.back())});
+    for (const mlir::Value value :
+         {attention.getSinkLogits(), attention.getHeadValues(), attention.getSeeds()})
+      buffers.push_back(value ? routine.bufferOf(value) : int64_t{buffers[0]});
   }
   return {attention.getSinks(), attention.getHeadValues() != nullptr, routine.scores};
 }

@@ -58,7 +58,8 @@ PackedAttentionProblem attentionProblem(Op op, const RoutineView &routine,
           .window = routine.windowOf(op.getWindow()),
           .inputs = findInputs(op, routine, buffers),
           .gradients = findGradients(routine, buffers),
-          .scores = scores};
+          .scores = scores,
+          .dropout = op.getSeeds() ? op.getDropout()->convertToFloat() : 0};
 }
 
 } // namespace

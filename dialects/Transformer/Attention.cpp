@@ -57,8 +57,8 @@ TokenCost costOf(auto op, int64_t width) {
 
 /// `operands` are the factors of all but the vectors for each head.
 FactorRule ruleOf(auto op, std::string operands, const char *results) {
-  for (size_t count = op.getPerHead().size(); count > 0; --count)
-    operands += ",(kg)";
+  for (const Value each : op.getPerHead())
+    operands += each == op.getSeeds() ? ",bt(kg)" : ",(kg)";
   return {operands + "->" + results, "tde"};
 }
 

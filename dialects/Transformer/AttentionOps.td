@@ -55,7 +55,8 @@ def Transformer_AttentionOp
     token's own included. `cap(s)` is `soft_cap * tanh(s / soft_cap)`. Values may differ from keys in
     size; their type then comes last, and the smaller of the two is padded.
 
-    `sinks` has a logit for each query head, which joins its softmax and has no value.
+    `sinks` has a logit for each query head, which joins its softmax and has no value. In training,
+    `dropout` is the rate of a `transformer.dropout` on the softmax's result.
 
     A `scores` region takes the place of `cap`. Its f32 arguments are the scaled score, the query's
     position, the key's, and with `per_head` that vector's element for the query's head. It yields the

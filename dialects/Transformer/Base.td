@@ -70,6 +70,9 @@ def Transformer_Parameter
 def Transformer_Floats : AnyTypeOf<[Transformer_Activation, Transformer_Parameter],
                                    "activation or static f32 tensor", "::mlir::RankedTensorType">;
 
+def Transformer_Rate : ConfinedAttr<F32Attr, [AttrConstraint<
+    CPred<"::llmc::transformer::isRate(::llvm::cast<::mlir::FloatAttr>($_self))">, "from 0 to 1">]>;
+
 class Transformer_Op<string mnemonic, list<Trait> traits = []>
     : Op<Transformer_Dialect, mnemonic, traits>;
 
@@ -97,12 +100,18 @@ class StorageCodes<string codes> : NativeOpTrait<"HasStorageCodes"> {
 class Tuned<string codes> : TraitList<[TunedOpInterface, StorageCodes<codes>]>;
 
 // What attention has in common with the ops of its forms. Their operands end in `per_head`.
+defvar Transformer_AttentionAttributes =
+    (ins F32Attr:$scale, OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
+         OptionalAttr<F32Attr>:$soft_cap, UnitAttr:$sinks, OptionalAttr<I64Attr>:$model_width,
+         OptionalAttr<Transformer_Rate>:$dropout);
 defvar Transformer_AttentionOptions =
-    (ins Variadic<Transformer_Vector>:$per_head, F32Attr:$scale,
-         OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
-         OptionalAttr<F32Attr>:$soft_cap, UnitAttr:$sinks, OptionalAttr<I64Attr>:$model_width);
+    !con((ins Variadic<Transformer_Vector>:$per_head), Transformer_AttentionAttributes);
+// With `dropout`, the last operand has a seed for each token and head.
+defvar Transformer_PackedAttentionOptions =
+    !con((ins Variadic<Transformer_Floats>:$per_head), Transformer_AttentionAttributes);
 defvar Transformer_AttentionOptionsFormat = [{
   `scale` custom<Float>($scale) (`window` $window^)? (`soft_cap` custom<Float>($soft_cap)^)?
+  (`dropout` custom<Float>($dropout)^)?
   `` custom<PerHead>($per_head, type($per_head), $sinks) (`scores` $scores^)?
 }];
 class Transformer_AttentionLike {
@@ -111,7 +120,12 @@ class Transformer_AttentionLike {
     /// Each is null if the op has none.
     ::mlir::Value getSinkLogits() { return getSinks() ? getPerHead().front() : ::mlir::Value(); }
     ::mlir::Value getHeadValues() {
-      return getPerHead().size() > (getSinks() ? 1 : 0) ? getPerHead().back() : ::mlir::Value();
+      const auto rest = getPerHead().drop_front(getSinks() ? 1 : 0).drop_back(getSeeds() ? 1 : 0);
+      return rest.empty() ? ::mlir::Value() : rest.back();
+    }
+    ::mlir::Value getSeeds() {
+      const bool has = !getPerHead().empty() && hasTokenAxes(getPerHead().back().getType());
+      return has ? getPerHead().back() : ::mlir::Value();
     }
   }];
 }

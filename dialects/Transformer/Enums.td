@@ -68,7 +68,17 @@ def Transformer_StepArray : Transformer_Enum<"StepArray", "an array that drives 
   I32EnumAttrCase<"LoraScale", 20, "lora_scale">,
   I32EnumAttrCase<"Optimizer", 21, "optimizer">,
   I32EnumAttrCase<"Coordinates", 22, "coordinates">,
-  I32EnumAttrCase<"Adapters", 23, "adapters">
+  I32EnumAttrCase<"Adapters", 23, "adapters">,
+  I32EnumAttrCase<"NoiseKeys", 24, "noise_keys">,
+  I32EnumAttrCase<"TokenShares", 25, "token_shares">,
+  I32EnumAttrCase<"RouterSums", 26, "router_sums">,
+  I32EnumAttrCase<"OtherRouterSums", 27, "other_router_sums">
+]>;
+
+def Transformer_NoiseKind : Transformer_Enum<"NoiseKind", "what a random draw becomes", [
+  I32EnumAttrCase<"Dropout", 0, "dropout">,
+  I32EnumAttrCase<"Jitter", 1, "jitter">,
+  I32EnumAttrCase<"Seed", 2, "seed">
 ]>;
 
 // This and the next two are numbered as the artifact format numbers them.

@@ -10,12 +10,17 @@ def Transformer_RouteOp : Transformer_MathOp<"route", [
   let description = [{
     Takes the softmax of `logits` and keeps the `top` largest, in descending order and the lowest
     index first on ties. `renormalize` scales the kept weights to sum to 1.
+
+    With `balance C`, training adds the load-balancing loss `C * E * sum over e of f[e] * p[e]`, for E
+    experts. Over all such routers and all tokens of a step, `f[e]` is the share of them that chose
+    expert e, and `p[e]` the mean of its softmax. They must agree on C and E.
   }];
   let arguments = (ins Transformer_Hidden:$logits, ConfinedAttr<I64Attr, [IntPositive]>:$top,
-                       UnitAttr:$renormalize);
+                       UnitAttr:$renormalize, OptionalAttr<F32Attr>:$balance);
   let results = (outs Transformer_Hidden:$weights, Transformer_ExpertIds:$experts);
   let assemblyFormat = [{
-    $logits `top` $top (`renormalize` $renormalize^)? attr-dict `:` type($logits)
+    $logits `top` $top (`renormalize` $renormalize^)? (`balance` custom<Float>($balance)^)?
+    attr-dict `:` type($logits)
   }];
   let hasVerifier = 1;
 }

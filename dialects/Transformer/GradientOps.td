@@ -127,12 +127,12 @@ def Transformer_ScatterRowsOp : Transformer_GradientOp<"scatter_rows", [SumsToke
 }
 
 def Transformer_AttentionGradientOp : Transformer_GradientOp<"attention_gradient", [
-    Tuned<"nnn--nwn:nnn">, IsolatedFromAbove]>, Transformer_AttentionLike {
+    Tuned<"nnn--nwnwww:nnn">, IsolatedFromAbove]>, Transformer_AttentionLike {
   let summary = "The gradients of the query, key and value of `packed_attention`";
   let arguments = !con(Transformer_PackedAttentionOperands,
                        (ins Transformer_Heads:$output, Transformer_Hidden:$log_sum_exp,
                             Transformer_Heads:$gradient),
-                       Transformer_AttentionOptions);
+                       Transformer_PackedAttentionOptions);
   let results = (outs Transformer_Heads:$query_gradient, Transformer_Heads:$key_gradient,
                       Transformer_Heads:$value_gradient);
   let assemblyFormat = "operands (`scores` $scores^)? attr-dict `:` functional-type(operands, results)";

@@ -2,6 +2,7 @@
 // each token.
 #pragma once
 
+#include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Value.h"
 
@@ -14,6 +15,9 @@ inline constexpr int64_t kMaxStaticElements = int64_t{1} << 40;
 
 bool hasTokenAxes(mlir::Type type, int64_t minRank = kTokenAxes, int64_t maxRank = 8);
 bool isStatic(mlir::Type type, int64_t minRank, int64_t maxRank);
+inline bool isRate(mlir::FloatAttr rate) {
+  return rate.getValueAsDouble() >= 0 && rate.getValueAsDouble() <= 1;
+}
 
 inline mlir::RankedTensorType tensorType(mlir::Value value) {
   return mlir::cast<mlir::RankedTensorType>(value.getType());

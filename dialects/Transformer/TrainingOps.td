@@ -5,11 +5,11 @@
 include "dialects/Transformer/Base.td"
 
 def Transformer_PackedAttentionOp : Transformer_Op<"packed_attention", [
-    Pure, Costed, Shardable, Differentiable, Tuned<"nnn:nw">, IsolatedFromAbove]>,
+    Pure, Costed, Shardable, Differentiable, Tuned<"nnn--www:nw">, IsolatedFromAbove]>,
     Transformer_AttentionLike {
   let summary = "`attention` over whole packed sequences, with no cache";
   let description = [{ It also gives each head's log-sum-exp, which its derivative needs. }];
-  let arguments = !con(Transformer_PackedAttentionOperands, Transformer_AttentionOptions);
+  let arguments = !con(Transformer_PackedAttentionOperands, Transformer_PackedAttentionOptions);
   let results = (outs Transformer_Heads:$result, Transformer_Hidden:$log_sum_exp);
   let assemblyFormat = "operands (`scores` $scores^)? attr-dict `:` functional-type(operands, results)";
 }

@@ -261,6 +261,9 @@ LogicalResult RouteOp::verify() {
   if (static_cast<int64_t>(getTop()) > lastSize(getLogits()))
     return emitOpError() << "cannot choose " << getTop() << " of " << lastSize(getLogits())
                          << " experts";
+  if (getBalance() && !(getBalance()->convertToFloat() > 0))
+    return emitOpError() << "balance is " << getBalance()->convertToFloat()
+                         << " but must be positive";
   return success();
 }
 

@@ -1,5 +1,6 @@
-// The sampler's noise, a pure function of (stream, draw, token), so that a request's draws depend
-// on neither its neighbours nor the target. NVRTC reads this too, so it includes nothing.
+// The noise of sampling and of attention's dropout. It is a pure function of its arguments, so that
+// a draw depends on neither its neighbours nor the target. NVRTC reads this too, so it includes
+// nothing.
 #pragma once
 
 #ifdef __CUDACC_RTC__
@@ -51,6 +52,21 @@ LLMC_NOISE_FUNCTION float gumbelFromBits(unsigned bits) {
 /// softmax(scores).
 LLMC_NOISE_FUNCTION float gumbelNoise(unsigned long long stream, int draw, int token) {
   return gumbelFromBits(noiseBits(noiseKey(stream, draw), token));
+}
+
+/// What one query's draws share, from a seed that `transformer.noise` gave. Only 0 gives 0.
+LLMC_NOISE_FUNCTION unsigned dropoutStream(float seed) {
+  return scramble32(static_cast<unsigned>(seed));
+}
+
+/// What dropout multiplies the query's weight for the key at `position` by. Stream 0 keeps all.
+LLMC_NOISE_FUNCTION float dropoutFactor(unsigned stream, int position, float rate) {
+  const unsigned goldenRatio = 0x9e3779b9U;
+  const unsigned bits = scramble32(stream + goldenRatio * static_cast<unsigned>(position));
+  const bool isKept = static_cast<int>(bits >> 8) >= static_cast<int>(rate * 0x1p24F);
+  const float scale = 1 / (rate < 1 ? 1 - rate : 1);
+  const float factor = isKept ? scale : 0;
+  return stream == 0 ? 1 : factor;
 }
 
 } // namespace llmc

@@ -1,6 +1,8 @@
 // Attention's backward pass. A tile of keys, one to a lane, meets the queries that see it, a block
 // at a time. With P the probabilities, which are computed again, and dS the scores' gradient:
 //   dS = P * (dO V^T - sum(dO * O))    dV = P^T dO    dK = dS^T Q    dQ = dS K
+// Dropout multiplies dO V^T, and the P of dV, by its factors.
+#include "kernels/abi/Random.h"
 #include "kernels/cpu/AttentionGradientTask.h"
 #include "kernels/cpu/Subnormals.h"
 
@@ -186,6 +188,15 @@ private:
         store(hn::Mul(load(chances + lane), scale), rescored + lane);
       shape_.scores.apply(rescored, ownSlopes, kPanelWidth, position, first_, head);
     }
+    const unsigned stream =
+        shape_.seeds ? dropoutStream(shape_.seeds[queryNumber(head, position)]) : 0;
+    float kept[kPanelWidth];
+    if (stream != 0) {
+      const auto rate = static_cast<float>(shape_.dropout);
+      for (int lane = 0; lane < kPanelWidth; ++lane)
+        kept[lane] = dropoutFactor(stream, static_cast<int>(first_) + lane, rate);
+      multiplyLanes(slopes, kept);
+    }
     for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
       Floats scores = hn::Mul(load(chances + lane), scale), factor = scale;
       if (shape_.scores.function) {
@@ -206,6 +217,13 @@ private:
       store(hn::Mul(hn::Mul(chance, factor), hn::Sub(load(slopes + lane), splat(mean))),
             slopes + lane);
     }
+    if (stream != 0)
+      multiplyLanes(chances, kept);
+  }
+
+  static void multiplyLanes(float *values, const float *factors) {
+    for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes)
+      store(hn::Mul(load(values + lane), load(factors + lane)), values + lane);
   }
 
   const AttentionGradientTask &task_;

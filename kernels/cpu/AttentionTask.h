@@ -20,7 +20,9 @@ struct AttentionTask {
   const AttentionArguments &arguments;
   QueryRun run;
   int64_t kvHead;
-  float *logSumExp = nullptr; ///< [rows, heads], for attendTile() to fill.
+  float *logSumExp = nullptr;   ///< [rows, heads], for attendTile() to fill.
+  const float *seeds = nullptr; ///< [rows, heads], for its dropout.
+  float dropout = 0;
 
   int64_t group() const { return arguments.heads / arguments.kvHeads; }
   DataType cacheType() const { return static_cast<DataType>(arguments.cacheType); }

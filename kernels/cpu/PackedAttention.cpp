@@ -60,8 +60,12 @@ void runPackedAttention(const uint64_t *arguments, Workers &workers) {
                                      .scores = shape.scores};
   workers.share(runCount * shape.kvHeads, [&](Tasks &tasks) {
     while (const auto index = tasks.next()) {
-      const AttentionTask task{attention, packed.runs[*index / shape.kvHeads],
-                               *index % shape.kvHeads, packed.logSumExp};
+      const AttentionTask task{attention,
+                               packed.runs[*index / shape.kvHeads],
+                               *index % shape.kvHeads,
+                               packed.logSumExp,
+                               shape.seeds,
+                               static_cast<float>(shape.dropout)};
       attendTile(task, task.visibleKeys(), tasks.workspace());
     }
   });

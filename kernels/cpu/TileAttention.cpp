@@ -1,7 +1,9 @@
 // Attention for many queries, bound by arithmetic. Each query has a lane, so both matmuls are sums
 // of outer products with the cache read row by row, and the softmax needs no sums across lanes.
+#include "kernels/abi/Random.h"
 #include "kernels/cpu/AttentionTask.h"
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -108,6 +110,8 @@ public:
       tops_[lane] = sinks ? sinks[task.headOf(query)] : -FLT_MAX;
       totals_[lane] = sinks ? 1 : 0;
       offsets_[lane] = task.offsetOf(query);
+      streams_[lane] =
+          task.seeds ? dropoutStream(task.seeds[offsets_[lane] / task.arguments.headDim]) : 0;
     }
     const Floats scale = splat(static_cast<float>(task.arguments.scale));
     for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes)
@@ -135,6 +139,8 @@ public:
       mask(vector * kLanes, block.first, keys, scores + vector * kLanes);
       decays[vector] = weigh(vector * kLanes, keys, scores + vector * kLanes);
     }
+    if (task_->seeds && std::ranges::any_of(streams_, std::identity()))
+      dropOut(block.first, keys, scores);
     addValues(block, keys, scores, decays, ahead);
   }
 
@@ -232,6 +238,14 @@ private:
     return decay;
   }
 
+  HWY_NOINLINE void dropOut(int64_t firstKey, int64_t keys, float *HWY_RESTRICT weights) const {
+    const float rate = task_->dropout;
+    for (int64_t key = 0; key < keys; ++key)
+      for (int64_t lane = 0; lane < kPanelWidth; ++lane)
+        weights[key * kPanelWidth + lane] *=
+            dropoutFactor(streams_[lane], static_cast<int>(firstKey + key), rate);
+  }
+
   HWY_NOINLINE void addValues(const KeyBlock &block, int64_t keys, const float *weights,
                               const Floats *decays, BlockFetch &ahead) {
     forEachTile(task_->arguments.headDim, [&](int64_t at, auto count) {
@@ -258,6 +272,7 @@ private:
   float *scaled_, *outputs_; ///< [stride, kPanelWidth].
   int32_t firstKeys_[kPanelWidth], endKeys_[kPanelWidth];
   float tops_[kPanelWidth], totals_[kPanelWidth];
+  unsigned streams_[kPanelWidth]; ///< Of dropout.
 };
 
 } // namespace

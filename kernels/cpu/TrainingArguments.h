@@ -64,6 +64,8 @@ struct PackedAttentionShape {
   int64_t rows, sequences, heads, kvHeads, headDim, window;
   double scale, softCap;
   ScoreArguments scores;
+  const float *seeds; ///< Null without dropout.
+  double dropout;
 };
 
 struct PackedAttentionArguments {

@@ -25,9 +25,10 @@ struct AttentionShape {
   bool sinks = false, headValues = false, rescored = false; ///< As in ScoreOptions.
   HeadColumns inputs = {}, gradients = {};                  ///< For packed sequences.
   CacheCodes codes = CacheCodes::None;
+  float dropout = 0; ///< For packed sequences.
 
   constexpr bool hasCodes() const { return codes != CacheCodes::None; }
-  constexpr bool hasScoreOperands() const { return sinks || headValues; }
+  constexpr bool hasScoreOperands() const { return sinks || headValues || dropout > 0; }
 };
 
 /// Defined by a kernel's own source, if its scores have a function.

@@ -7,6 +7,7 @@
 // are widened.
 #pragma once
 
+#include "kernels/abi/Random.h"
 #include "kernels/cuda/CacheCodes.cuh"
 #include "kernels/cuda/FlashWarp.cuh"
 #include "kernels/cuda/HeadRun.cuh"
@@ -179,7 +180,14 @@ LLMC_DEVICE void attendToKeys(FlashWarp<kShape, T> &warp, const Operands &operan
         if (unsigned(distance + warpQuery - teamQuery + query - key * kGroup) >= reach)
           score = -infinity();
       });
-    warp.addValues(tiles, stage, scores);
+    warp.addValues(tiles, stage, scores, [&](auto &weights) {
+      if constexpr (kShape.attention.dropout > 0)
+        forEachSum(weights, [&](float &weight, int query, int key) {
+          const size_t index = run.indexOf(min(warpQuery + query, run.count - 1));
+          weight *= dropoutFactor(operands.template streamOf<kShape.attention>(index), start + key,
+                                  kShape.attention.dropout);
+        });
+    });
   }
 }
 

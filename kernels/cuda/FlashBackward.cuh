@@ -169,7 +169,8 @@ private:
             delta += outputs[element] * gradients[element];
         }
         summaries_[m][half] = {arguments_.logSumExp[index] * kLog2E,
-                               warpReduce<Sum, kQuadSize>(delta)};
+                               warpReduce<Sum, kQuadSize>(delta),
+                               arguments_.template streamOf<kAttention>(index)};
         if (query < own_.count && indexInQuad() == 0)
           arguments_.summaries[index] = summaries_[m][half];
       }
@@ -219,15 +220,25 @@ private:
           weight = 0;
       });
 
+    const auto keptAt = [&](int m, int n, int index, const QuerySummary &summary) {
+      const int key = kOwnsQueries ? first + laneColumnOf(n, index)
+                                   : own_.first + warpHead_ + laneRowOf(m, index / 2);
+      return keptShare<kAttention>(summary.stream, key);
+    };
     if constexpr (kWantsScored) {
       awaitHeads(gradients);
       forEachScore(stage, [&](int m, int n, int index, const QuerySummary &summary) {
         float &gradient = gradients[m][n][index];
+        gradient *= keptAt(m, n, index, summary);
         gradient = weights[m][n][index] * slopes[m][n][index] * (gradient - summary.delta);
       });
       addWeightedHeads(scoredGradient_, gradients, streamed.scored);
     }
     if constexpr (kWantsMixed) {
+      if constexpr (kAttention.dropout > 0)
+        forEachScore(stage, [&](int m, int n, int index, const QuerySummary &summary) {
+          weights[m][n][index] *= keptAt(m, n, index, summary);
+        });
       addWeightedHeads(mixedGradient_, weights, streamed.mixed);
       awaitHeads(mixedGradient_);
     }

@@ -64,12 +64,15 @@ public:
                  [&](float &score, int query, int key) { score = exponentAt(score, query, key); });
   }
 
-  LLMC_DEVICE void addValues(const Tiles &tiles, int stage, Scores &scores) {
+  /// `dropOut(weights)` may change those that the values get, but not their total.
+  template <typename DropOut>
+  LLMC_DEVICE void addValues(const Tiles &tiles, int stage, Scores &scores, DropOut dropOut) {
 #pragma unroll
     for (int m = 0; m < kQueryTiles; ++m) {
       turnIntoWeights(m, 0, scores[m]);
       turnIntoWeights(m, 1, scores[m]);
     }
+    dropOut(scores);
     addWeightedHeads(results_, scores, tiles.values[stage]);
     awaitHeads(results_);
   }

@@ -2,9 +2,11 @@
 //
 // With weights P = softmax(S), the backward pass needs dS = P * (dP - delta), where dP is the
 // output's gradient times a value and delta is that gradient times the output. P comes back from
-// the scores and the log-sum-exp.
+// the scores and the log-sum-exp. Dropout multiplies dP, and the P that weighs the values, by its
+// factors.
 #pragma once
 
+#include "kernels/abi/Random.h"
 #include "kernels/cuda/Attention.cuh"
 
 namespace llmc {
@@ -13,19 +15,35 @@ namespace llmc {
 struct alignas(16) QuerySummary {
   float logTotal; ///< In base 2.
   float delta;
-  float unused[2];
+  unsigned stream; ///< Of its dropout.
+  float unused;
 };
 
 /// Absent where they are not read: with arguments of over 128 bytes, the backward pass spills.
 template <bool kPresent>
 struct OptionalScoreOperands {
   LLMC_DEVICE ScoreOperands scores() const { return {}; }
+  template <AttentionShape kShape>
+  LLMC_DEVICE unsigned streamOf(size_t) const {
+    return 0;
+  }
 };
 template <>
 struct OptionalScoreOperands<true> {
   ScoreOperands operands;
+  const float *seeds;
   LLMC_DEVICE ScoreOperands scores() const { return operands; }
+  /// Of the dropout of query number row * heads + head. Without dropout, the constant 0.
+  template <AttentionShape kShape>
+  LLMC_DEVICE unsigned streamOf(size_t query) const {
+    return kShape.dropout > 0 ? dropoutStream(seeds[query]) : 0;
+  }
 };
+
+template <AttentionShape kShape>
+LLMC_DEVICE float keptShare(unsigned stream, int key) {
+  return kShape.dropout > 0 ? dropoutFactor(stream, key, kShape.dropout) : 1;
+}
 
 /// The operands of a PackedAttentionProblem, and the sizes that need no recompiling.
 template <typename T, bool kHasScoreOperands>

@@ -100,12 +100,13 @@ plainAttention(const PackedAttentionArguments<T, kShape.hasScoreOperands()> &giv
 
   const Head query = Head::load(arguments.query + own.inInputs);
   RunningSoftmax softmax = arguments.scores().template start<kShape>(own.head);
+  const unsigned stream = arguments.template streamOf<kShape>(own.index);
   Head result;
   own.forEachKey(arguments, [&](const Head &key, const Head &value, ScorePlace place) {
     const float exponent =
         arguments.scores().template score<kShape, T>(query.dot(key), place).exponent;
     const float kept = softmax.raise(exponent);
-    result.add(softmax.weigh(exponent), value, kept);
+    result.add(softmax.weigh(exponent) * keptShare<kShape>(stream, place.key), value, kept);
   });
   const bool padding = own.row >= arguments.firstPaddingRow();
   result.store(arguments.output + own.dense, padding ? 0 : 1 / softmax.total);
@@ -126,14 +127,16 @@ plainQueryGradient(const PackedAttentionArguments<T, kShape.hasScoreOperands()> 
   const Head query = Head::load(arguments.query + own.inInputs);
   const Head outputGradient = Head::load(arguments.outputGradient + own.dense);
   const QuerySummary summary = {arguments.logSumExp[own.index] * kLog2E,
-                                outputGradient.dot(Head::load(arguments.output + own.dense))};
+                                outputGradient.dot(Head::load(arguments.output + own.dense)),
+                                arguments.template streamOf<kShape>(own.index)};
   if (laneIndex() == 0)
     arguments.summaries[own.index] = summary;
   Head gradient;
   own.forEachKey(arguments, [&](const Head &key, const Head &value, ScorePlace place) {
     const Score score = arguments.scores().template score<kShape, T>(query.dot(key), place);
     const float weight = fastExp2(score.exponent - summary.logTotal);
-    gradient.add(weight * (outputGradient.dot(value) - summary.delta) * score.slope, key);
+    const float gain = outputGradient.dot(value) * keptShare<kShape>(summary.stream, place.key);
+    gradient.add(weight * (gain - summary.delta) * score.slope, key);
   });
   gradient.store(arguments.queryGradient + own.inGradients, kShape.scale);
 }
@@ -166,8 +169,10 @@ plainKeyValueGradient(const PackedAttentionArguments<T, kShape.hasScoreOperands(
           query.dot(key), {arguments.positions[row], arguments.positions[own.row],
                            own.kvHead * kShape.group + inGroup});
       const float weight = fastExp2(score.exponent - summary.logTotal);
-      valueGradient.add(weight, outputGradient);
-      keyGradient.add(weight * (outputGradient.dot(value) - summary.delta) * score.slope, query);
+      const float kept = keptShare<kShape>(summary.stream, arguments.positions[own.row]);
+      valueGradient.add(weight * kept, outputGradient);
+      keyGradient.add(weight * (outputGradient.dot(value) * kept - summary.delta) * score.slope,
+                      query);
     }
   }
   keyGradient.store(arguments.keyGradient + own.inGradients, kShape.scale);

@@ -117,6 +117,7 @@ void visitFields(AttentionProblem &problem, auto &&field) {
 void visitFields(PackedAttentionProblem &problem, auto &&field) {
   visitAttentionFields(problem, field);
   field("backward", problem.backward);
+  field("dropout", problem.dropout);
 }
 
 void visitFields(DeltaRuleShape &shape, auto &&field) {

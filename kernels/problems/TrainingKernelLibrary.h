@@ -76,6 +76,7 @@ struct PackedAttentionProblem {
     kValueGradient,  ///< Out: like kKey.
     kSinks,          ///< In either pass, this and the next are there only if `scores` says so.
     kHeadValues,
+    kSeeds, ///< With `dropout`: [rows, heads] f32, for dropoutStream() of kernels/abi/Random.h.
   };
   /// Where the query, the key and the value start when all are columns of one array, which their
   /// three operands then name. All four are multiples of 8.
@@ -91,6 +92,7 @@ struct PackedAttentionProblem {
   int64_t window = 0;
   Columns inputs, gradients; ///< Only the CUDA library takes these.
   ScoreOptions scores;
+  float dropout = 0; ///< The rate, on the softmax's result.
 };
 
 /// The gated delta rule over whole packed sequences. Padding rows get zeros in every output.

@@ -42,6 +42,7 @@ Decoder readLlamaLike(Config &config, const Defaults &defaults) {
       .finalNorm = "model.norm",
       .head = "lm_head",
       .tiedHead = config.flag("tie_word_embeddings", defaults.tiedHead),
+      .regularizers = {.attention = config.rate("attention_dropout")},
       .optionalPrefix = "model.",
       .ignoredSuffixes = {"rotary_emb.inv_freq"},
   };
@@ -135,6 +136,12 @@ void readRopeByWindow(Config &config, Decoder &decoder, ThetaOfLayers full, Thet
                                        key, fallback, decoder.maxPositions);
     attention.rope = entry->second;
   }
+}
+
+double readBalance(Config &config) {
+  constexpr std::string_view kKey = "router_aux_loss_coef";
+  const bool isZero = config.has(kKey) && !config.isSet(kKey);
+  return config.isSet("output_router_logits") && !isZero ? config.positive(kKey, 0.001) : 0;
 }
 
 Experts readExperts(Config &config, int64_t defaultCount, int64_t defaultChosen) {

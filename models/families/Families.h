@@ -69,6 +69,8 @@ void readRopeByWindow(Config &config, Decoder &decoder, ThetaOfLayers full, Thet
 
 /// The number of experts and num_experts_per_tok.
 Experts readExperts(Config &config, int64_t defaultCount, int64_t defaultChosen);
+/// The weight of the load-balancing loss, which transformers adds only with output_router_logits.
+double readBalance(Config &config);
 
 struct DeepseekDefaults {
   int64_t count, width, denseLayers;

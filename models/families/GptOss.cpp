@@ -79,6 +79,8 @@ Decoder readGptOss(Config &config) {
   experts.renormalize = true;
   experts.router = "mlp.router";
   experts.list = "mlp.experts";
+  decoder.regularizers.balance = readBalance(config);
+  decoder.inputMajorExperts = true;
   const ClampedGate gate{config.positive("swiglu_alpha", 1.702),
                          config.positive("swiglu_limit", 7)};
   for (Layer &layer : decoder.layers) {

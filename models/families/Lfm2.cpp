@@ -73,6 +73,7 @@ Decoder readLfm2(Config &config) {
                                            .rope = RopeRules{1e6},
                                            .tiedHead = true,
                                            .activationKey = {}});
+  decoder.regularizers = {};
   decoder.finalNorm = "model.embedding_norm";
   decoder.tiedHead = config.flag("tie_embedding", decoder.tiedHead);
   // Published configs have these too, and transformers reads none of them.

@@ -16,6 +16,8 @@ Decoder readMixtral(Config &config) {
   experts.renormalize = true;
   experts.router = "block_sparse_moe.gate";
   experts.list = "block_sparse_moe.experts";
+  decoder.regularizers.jitter = config.rate("router_jitter_noise");
+  decoder.regularizers.balance = readBalance(config);
   const auto window = config.optionalSize("sliding_window", std::nullopt, kMaxPositions);
   for (Layer &layer : decoder.layers) {
     layer.attention.window = window;

@@ -14,6 +14,8 @@ Decoder readPhi3(Config &config) {
                              .epsilon = 1e-5,
                              .rope = RopeRules{.share = 1, .scalesAsLongRope = true}});
   config.ignore("original_max_position_embeddings");
+  // Its config has an embd_pdrop too, which transformers does not apply.
+  decoder.regularizers.residual = config.rate("resid_pdrop");
   const auto window = config.optionalSize("sliding_window", std::nullopt, kMaxPositions);
   for (Layer &layer : decoder.layers) {
     layer.attention.inputs = {{"self_attn.qkv_proj"}};

@@ -7,6 +7,7 @@ namespace llmc::models {
 void readQwenExpertLayers(Config &config, Decoder &decoder, Experts experts, int64_t width) {
   experts.router = "mlp.gate";
   experts.list = "mlp.experts";
+  decoder.regularizers.balance = readBalance(config);
   const int64_t step = config.size("decoder_sparse_step", 1, kMaxLayers);
   const std::vector<int64_t> dense = config.indices("mlp_only_layers", kMaxLayers);
   for (int64_t index = 0; index < std::ssize(decoder.layers); ++index) {

@@ -66,6 +66,8 @@ Value mixHeads(Builder &builder, const Attention &attention, const Heads &heads,
     options["window"] = *attention.window;
   if (attention.softCap)
     options["soft_cap"] = static_cast<float>(*attention.softCap);
+  if (const double rate = builder.regularizers().attention; rate > 0)
+    options["dropout"] = static_cast<float>(rate);
   std::vector<Value> operands = {heads.query, heads.key, heads.value};
   if (!sinks.empty()) {
     operands.push_back(builder.tensor("sinks", sinks, {attention.heads}));
@@ -93,10 +95,12 @@ Value denseMlp(Builder &builder, const Mlp &mlp, const Value &input) {
 }
 
 Routing route(Builder &builder, const Experts &experts, const Value &logits) {
-  const Value weights =
-      builder.compute("transformer.route", "route", {logits},
-                      {{{experts.chosen}}, {{experts.chosen}, true, Type::Element::I32}},
-                      {{"top", experts.chosen}, {"renormalize", experts.renormalize}});
+  Attributes options = {{"top", experts.chosen}, {"renormalize", experts.renormalize}};
+  if (const double weight = builder.regularizers().balance; weight > 0)
+    options["balance"] = static_cast<float>(weight);
+  const Value weights = builder.compute(
+      "transformer.route", "route", {logits},
+      {{{experts.chosen}}, {{experts.chosen}, true, Type::Element::I32}}, std::move(options));
   return {weights, builder.resultOf(weights, 1, "experts")};
 }
 
@@ -125,23 +129,28 @@ Value feedForward(Builder &builder, const Layer &layer, const Value &input) {
   if (!layer.experts)
     return denseMlp(builder, layer.mlp, input);
   const Experts &experts = *layer.experts;
-  const Value logits = builder.project("router", {experts.router}, input, experts.count);
-  return mixExperts(builder, experts, layer.mlp, input, route(builder, experts, logits));
+  const Value rows =
+      builder.dropout("jittered", input, builder.regularizers().jitter, /*isJitter=*/true);
+  const Value logits = builder.project("router", {experts.router}, rows, experts.count);
+  return mixExperts(builder, experts, layer.mlp, rows, route(builder, experts, logits));
 }
 
 Value addAttention(Builder &builder, const Layer &layer, const Value &state, const Block &block) {
   builder.enter("attention");
   const Value input = builder.norm("attention_in", layer.attentionNorm, state);
   const Value change = block ? block(input) : selfAttention(builder, layer.attention, input);
+  const Value normed = builder.norm("attention_out", layer.attentionOutputNorm, change);
   return builder.add("attended", state,
-                     builder.norm("attention_out", layer.attentionOutputNorm, change));
+                     builder.dropout("attention_dropped", normed, builder.regularizers().residual));
 }
 
 Value addMlp(Builder &builder, const Layer &layer, const Value &state, const Block &block) {
   builder.enter("mlp");
   const Value input = builder.norm("mlp_in", layer.mlpNorm, state);
   const Value change = block ? block(input) : feedForward(builder, layer, input);
-  return builder.add("result", state, builder.norm("mlp_out", layer.mlpOutputNorm, change));
+  const Value normed = builder.norm("mlp_out", layer.mlpOutputNorm, change);
+  return builder.add("result", state,
+                     builder.dropout("mlp_dropped", normed, builder.regularizers().residual));
 }
 
 } // namespace llmc::models

@@ -213,6 +213,13 @@ Value Builder::activate(std::string name, Activation function, const Value &inpu
   return function == Activation::ReluSquared ? multiply("squared", result, result) : result;
 }
 
+Value Builder::dropout(std::string name, const Value &input, double rate, bool isJitter) {
+  if (rate == 0)
+    return input;
+  return apply("transformer.dropout", std::move(name), {input},
+               {{"rate", static_cast<float>(rate)}, {"jitter", isJitter}});
+}
+
 Value Builder::sigmoid(std::string name, const Value &input) {
   return apply("transformer.activation", std::move(name), {input},
                {{"function", Keyword{"sigmoid"}}});

@@ -24,6 +24,7 @@ public:
   Builder(Builder &forward, int64_t layer);
 
   Builder &forward() { return *forward_; }
+  const Regularizers &regularizers() const { return decoder_.regularizers; }
   int64_t layer() const { return layer_; }
   /// The scope of the computing ops from here on.
   void enter(std::string scope) { scope_ = std::move(scope); }
@@ -60,6 +61,8 @@ public:
   /// An RMS norm with no gain.
   Value normalize(const std::string &name, const Value &input);
   Value activate(std::string name, Activation function, const Value &input);
+  /// `input` itself at a rate of 0.
+  Value dropout(std::string name, const Value &input, double rate, bool isJitter = false);
   Value sigmoid(std::string name, const Value &input);
   Value softplus(const std::string &name, const Value &input);
   /// "sum" or "max" of the last axis, which keeps the size 1.

@@ -99,7 +99,12 @@ int64_t Artifact::stepArrayBytes(StepRole role, Use use) const {
   case Logprobs:
   case LossWeights:
   case TokensAfter:
+  case NoiseKeys:
+  case TokenShares:
     return most.tokens * kWord;
+  case RouterSums:
+  case OtherRouterSums:
+    return 2 * training.balancedExperts * kWord;
   case Starts:
     return (maxBatch + 1) * kWord;
   case NextPages:

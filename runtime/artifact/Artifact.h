@@ -40,6 +40,11 @@ struct Training {
   int64_t modelFlopsPerToken = 0;
   /// Over all layers, forward and backward, for each pair of tokens where one sees the other.
   int64_t attentionFlopsPerPair = 0;
+  std::string dropout;    ///< Its kinds and rates, such as "attention 0.1". Empty for none.
+  double loraDropout = 0; ///< The rate on the input of each LoRA branch.
+  /// The weight of the load-balancing loss and its routers' experts, or 0 for no such loss.
+  double balance = 0;
+  int64_t balancedExperts = 0;
   bool operator==(const Training &) const = default;
 };
 

@@ -244,6 +244,10 @@ LLMC_TABLE(Training) {
   LLMC_FIELD(recompute, item.recompute);
   LLMC_FIELD(model_flops_per_token, item.modelFlopsPerToken);
   LLMC_FIELD(attention_flops_per_pair, item.attentionFlopsPerPair);
+  LLMC_FIELD(dropout, item.dropout);
+  LLMC_FIELD(lora_dropout, item.loraDropout);
+  LLMC_FIELD(balance, item.balance);
+  LLMC_FIELD(balanced_experts, item.balancedExperts);
 }
 
 LLMC_TABLE(RoutineCost) {

@@ -40,16 +40,24 @@ enum class StepRole : uint8_t {
   Logprobs,    ///< Out: [T] f32.
   LossWeights, ///< [T] f32: 1 / the optimizer step's target tokens, or 0 for no loss.
   TokensAfter, ///< [T], in training: how many tokens of its sequence follow it.
-  LoraScale,   ///< [1] f32.
-  Optimizer,   ///< OptimizerSettings.
-  Coordinates, ///< [kMaxPrimeAxes]: this rank's place on each prime axis. Set when loading.
+  NoiseKeys,   ///< [T]: what its dropout is drawn from. 0 is no dropout.
+  TokenShares, ///< [T] f32: 1 / the optimizer step's tokens, in the load-balancing loss.
+  /// Out: [2, experts] f32. For each expert, the share of routers that chose it, and then its mean
+  /// probability, each summed by TokenShares over this pass of all replicas.
+  RouterSums,
+  OtherRouterSums, ///< Their total over the optimizer step's other passes.
+  LoraScale,       ///< [1] f32.
+  Optimizer,       ///< OptimizerSettings.
+  Coordinates,     ///< [kMaxPrimeAxes]: this rank's place on each prime axis. Set when loading.
 };
 
-inline constexpr std::array<std::string_view, 24> kStepRoleNames = {
-    "tokens",        "positions",      "batch_slots",  "cache_indices", "targets",   "adapters",
-    "tokens_before", "previous_pages", "next_pages",   "starts",        "last_rows", "pick_rows",
-    "settings",      "block_table",    "seen_tokens",  "last_tokens",   "picked",    "candidates",
-    "logprobs",      "loss_weights",   "tokens_after", "lora_scale",    "optimizer", "coordinates"};
+inline constexpr std::array<std::string_view, 28> kStepRoleNames = {
+    "tokens",       "positions",     "batch_slots",    "cache_indices", "targets",
+    "adapters",     "tokens_before", "previous_pages", "next_pages",    "starts",
+    "last_rows",    "pick_rows",     "settings",       "block_table",   "seen_tokens",
+    "last_tokens",  "picked",        "candidates",     "logprobs",      "loss_weights",
+    "tokens_after", "noise_keys",    "token_shares",   "router_sums",   "other_router_sums",
+    "lora_scale",   "optimizer",     "coordinates"};
 static_assert(kStepRoleNames.size() == static_cast<size_t>(StepRole::Coordinates) + 1);
 
 constexpr std::string_view nameOf(StepRole role) { return kStepRoleNames[static_cast<int>(role)]; }
@@ -63,8 +71,8 @@ constexpr bool isByStateGroup(StepRole role) {
 /// Whether the host counts on it, even if no program reads it.
 constexpr bool isRequired(StepRole role) {
   using enum StepRole;
-  return !isByStateGroup(role) && role != TokensBefore && role != LastRows && role != TokensAfter &&
-         role != Adapters;
+  return !isByStateGroup(role) && role != TokensBefore && role != LastRows && role != Adapters &&
+         (role < TokensAfter || role > OtherRouterSums);
 }
 
 /// An entry of the artifact's table, which has the required arrays and those that programs use.

@@ -55,6 +55,9 @@ Status checkTraining(const Artifact &artifact) {
   const bool trains = training.kind != TrainingKind::None,
              lora = training.kind == TrainingKind::Lora;
   LLMC_TRY(checkRange("the LoRA rank", training.loraRank, lora ? 1 : 0, limits::kWeightColumns));
+  const bool balances = artifact.findStepArray(StepRole::RouterSums) >= 0;
+  LLMC_TRY(checkRange("the number of balanced experts", training.balancedExperts, balances ? 1 : 0,
+                      balances ? limits::kWeightColumns : 0));
   for (const int64_t flops : {training.modelFlopsPerToken, training.attentionFlopsPerPair})
     LLMC_TRY(checkRange("a train step's FLOP count", flops, 0, kUnbounded));
 

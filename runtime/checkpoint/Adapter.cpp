@@ -71,6 +71,7 @@ Result<Adapter> Adapter::open(const fs::path &folder) {
       LLMC_TRY(adapter.addTensor(tensor).within(file));
   if (adapter.modules_.empty())
     return fail("{} has no LoRA tensors", file);
+  LLMC_TRY(adapter.nameExpertTensors().within(file));
   for (auto &[path, module] : adapter.modules_) {
     LLMC_TRY(adapter.checkModule(path, module).within(file));
     adapter.byUnifiedName_[models::unifiedName(path)] = &module;
@@ -96,6 +97,39 @@ const LoraModule *Adapter::findModule(const std::string &path,
         found != byUnifiedName_.end())
       return found->second;
   return nullptr;
+}
+
+LoraFactor Adapter::findFactor(const std::string &path, bool isA,
+                               std::string_view optionalPrefix) const {
+  const auto matrix = models::ExpertMatrix::parse(path);
+  const LoraModule *module = findModule(matrix ? matrix->fusedName() : path, optionalPrefix);
+  if (!module || !module->stack != !matrix)
+    return {};
+  if (!matrix)
+    return {module, isA ? *module->a : *module->b};
+  if (matrix->number() >= module->stack->experts())
+    return {};
+  return {module, isA ? module->stack->a(matrix->number())
+                      : module->stack->b(matrix->number(), matrix->part(), matrix->parts())};
+}
+
+std::set<std::string> Adapter::targets() const {
+  std::set<std::string> names;
+  for (const auto &[path, module] : modules_) {
+    const size_t dot = path.rfind('.');
+    const std::string last = path.substr(dot + 1);
+    if (module.stack && last == "gate_up_proj" && module.rank == 2 * settings().rank)
+      names.insert({"experts.gate_proj", "experts.up_proj"});
+    else if (models::ExpertMatrix::parse("any.experts.0." + last) && dot != std::string::npos)
+      names.insert(path.substr(path.rfind('.', dot - 1) + 1));
+    else
+      names.insert(last);
+  }
+  // A layer's number is no part of a target.
+  for (const std::string &name : std::set(names))
+    if (!name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) && names.erase(name))
+      names.insert(name.substr(name.find('.') + 1));
+  return names;
 }
 
 /// PEFT loads a tensor into the matrix that both names share, unless its module is a copy.
@@ -163,23 +197,59 @@ Status Adapter::addTensor(const StoredTensor &tensor) {
     }
   if (name.find(".lora_") != std::string::npos)
     return fail("{} is no tensor of a LoRA variant that llmc implements", tensor.name);
-  // PEFT keeps an adapted module's own tensors one level down.
-  constexpr std::string_view kWrapper = ".base_layer";
-  if (const size_t at = name.rfind(kWrapper); at != std::string::npos)
-    name.erase(at, kWrapper.size());
+  if (const size_t at = name.rfind(kWrapped); at != std::string::npos)
+    name.erase(at, kWrapped.size());
   return claim(replacements_[name]);
+}
+
+/// PEFT wraps a list of experts once for each targeted tensor, in their order, and names the
+/// factors by the depth of their wrapper alone.
+Status Adapter::nameExpertTensors() {
+  std::vector<std::string> lists;
+  for (const auto &entry : modules_)
+    if (entry.first.ends_with(".experts"))
+      lists.push_back(entry.first);
+  for (const std::string &list : lists) {
+    std::string wrapper = list;
+    for (const char *tensor : {".down_proj", ".gate_up_proj"}) {
+      LLMC_ASSIGN(const bool isTarget, config_.parameters.matches(list + tensor));
+      if (!isTarget)
+        continue;
+      auto module = modules_.extract(wrapper);
+      if (module.empty())
+        return fail("\"target_parameters\" names {}{}, which has no factors", list, tensor);
+      module.key() = list + tensor;
+      modules_.insert(std::move(module));
+      wrapper += kWrapped;
+    }
+    if (modules_.contains(wrapper))
+      return fail("{} has factors for more than the gate_up_proj and down_proj that "
+                  "\"target_parameters\" names",
+                  list);
+  }
+  return {};
 }
 
 Status Adapter::checkModule(const std::string &path, LoraModule &module) const {
   if (!module.a || !module.b)
     return fail("{} lacks its lora_{} tensor", path, module.a ? 'B' : 'A');
-  LLMC_TRY(config_.checkTargeted(path).within(kAdapterConfigFile));
-  LLMC_ASSIGN(const LoraSettings own, config_.settingsOf(path).within(kAdapterConfigFile));
+  const bool isStack = !models::fusedProjections(path).empty();
+  if (!isStack)
+    LLMC_TRY(config_.checkTargeted(path).within(kAdapterConfigFile));
+  LLMC_ASSIGN(const bool isParameter, config_.parameters.matches(path + ".weight"));
+  LLMC_ASSIGN(const LoraSettings own,
+              config_.settingsOf(isParameter ? path + ".weight" : path).within(kAdapterConfigFile));
   module.scale = own.scale();
+  module.rank = own.rank;
   const std::vector<int64_t> &a = module.a->shape, &b = module.b->shape;
-  if (a.size() != 2 || b.size() != 2 || a[0] != own.rank || b[1] != own.rank)
+  if (a.size() != 2 || b.size() != 2 || a[0] != b[1] ||
+      (isStack ? a[0] == 0 || a[0] % own.rank != 0 : a[0] != own.rank))
     return fail("the factors of {} are {} and {}, but {} gives it the rank {}", path,
                 describeShape(a), describeShape(b), kAdapterConfigFile, own.rank);
+  if (isStack && (module.magnitude || module.bias || module.isEmbedding))
+    return fail("{} has more than two factors, which is all that PEFT gives experts", path);
+  if (isStack)
+    module.stack = std::make_unique<ExpertFactors>(*module.a, *module.b, own.rank);
   if (config_.useDora != (module.magnitude != nullptr))
     return fail("{} has {} lora_magnitude_vector, but \"use_dora\" is {}", path,
                 module.magnitude ? "a" : "no", config_.useDora);

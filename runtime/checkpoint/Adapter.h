@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/AdapterConfig.h"
+#include "runtime/checkpoint/ExpertFactors.h"
 #include "runtime/checkpoint/WeightSource.h"
 
 #include <map>
@@ -13,6 +14,8 @@ inline constexpr char kAdapterWeightsFile[] = "adapter_model.safetensors";
 /// PEFT's tensors are named kAdapterPrefix + module + one of these endings.
 inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
 inline constexpr std::string_view kLoraA = ".lora_A.weight", kLoraB = ".lora_B.weight";
+/// PEFT keeps an adapted module's own tensors one level down.
+inline constexpr std::string_view kWrapped = ".base_layer";
 
 /// A module whose [out, in] matrix gains scale * B A.
 struct LoraModule {
@@ -23,6 +26,15 @@ struct LoraModule {
   /// An embedding's table is [in, out], so it gains the transpose.
   bool isEmbedding = false;
   float scale = 1; ///< After rank_pattern and alpha_pattern.
+  int64_t rank = 0;
+  /// Set for a fused tensor of experts, whose name is then the module's path.
+  std::unique_ptr<ExpertFactors> stack;
+};
+
+/// One of the two matrices of a module, or of one of its experts.
+struct LoraFactor {
+  const LoraModule *module = nullptr; ///< Null if there is none.
+  StoredTensor tensor;
 };
 
 class Adapter {
@@ -40,6 +52,10 @@ public:
   const std::map<std::string, LoraModule> &modules() const { return modules_; }
   /// Under any spelling of `path`. Null if there is none.
   const LoraModule *findModule(const std::string &path, std::string_view optionalPrefix) const;
+  /// The same, where `path` may also be that of one expert's matrix.
+  LoraFactor findFactor(const std::string &path, bool isA, std::string_view optionalPrefix) const;
+  /// The --lora-targets that choose its modules, and no experts besides.
+  std::set<std::string> targets() const;
   /// Whole tensors that take the place of the model's, by the model's name for them. They come from
   /// modules_to_save, trained biases and saved embeddings.
   const std::map<std::string, const StoredTensor *> &replacements() const { return replacements_; }
@@ -55,6 +71,7 @@ public:
 private:
   void addTiedReplacements(const CheckpointReference &naming);
   Status addTensor(const StoredTensor &tensor);
+  Status nameExpertTensors();
   Status checkModule(const std::string &path, LoraModule &module) const;
 
   std::filesystem::path folder_;

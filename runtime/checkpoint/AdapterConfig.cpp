@@ -100,6 +100,9 @@ Status readOption(const std::string &key, const OrderedJson &value, AdapterConfi
     return readPatterns(value, readNumber, config.alphaPattern);
   } else if (key == "target_modules" || key == "exclude_modules") {
     return readChoice(value, key == "target_modules" ? config.targets : config.excluded);
+  } else if (key == "target_parameters") {
+    return value.is_string() ? fail("expected a list of names")
+                             : readChoice(value, config.parameters);
   } else if (key == "layers_to_transform") {
     return readLayers(value, config.layers);
   } else if (key == "modules_to_save" || key == "bias") {
@@ -163,11 +166,14 @@ Status AdapterConfig::checkTargeted(const std::string &module) const {
     return fail("\"{}\" leaves out {}, so PEFT would ignore the tensors that adapt it", option,
                 module);
   };
+  LLMC_ASSIGN(const bool isParameter, parameters.matches(module + ".weight"));
+  if (isParameter)
+    return {};
   LLMC_ASSIGN(const bool isTarget, targets.matches(module));
   LLMC_ASSIGN(const bool isExcluded, excluded.matches(module));
   if (isExcluded)
     return refuse("exclude_modules");
-  if (!isTarget && !targets.empty())
+  if (!isTarget && !(targets.empty() && parameters.empty()))
     return refuse("target_modules");
   // A module that is named in full is adapted in any layer.
   if (!layers.empty() && std::ranges::count(layers, layerOf(module)) == 0 &&
@@ -205,25 +211,31 @@ Result<AdapterConfig> readAdapterConfig(const std::filesystem::path &path) {
   return config;
 }
 
-std::string formatAdapterConfig(const AdapterConfig &config,
-                                const std::vector<std::string> &targets,
-                                const std::string &baseModel) {
-  assert(config.rankPattern.empty() && config.alphaPattern.empty() && !config.useDora);
-  const double alpha = config.settings.alpha;
-  const Json options{
+std::string formatAdapterConfig(const AdapterConfig &config, const std::string &baseModel) {
+  assert(!config.useDora);
+  // Some readers insist on integers.
+  const auto number = [](double value) {
+    return value == std::floor(value) ? Json(static_cast<int64_t>(value)) : Json(value);
+  };
+  Json options{
       {"base_model_name_or_path", baseModel.empty() ? Json() : Json(baseModel)},
       {"bias", "none"},
       {"fan_in_fan_out", config.fanInFanOut},
       {"inference_mode", true},
-      // Some readers insist on an integer.
-      {"lora_alpha", alpha == std::floor(alpha) ? Json(static_cast<int64_t>(alpha)) : Json(alpha)},
+      {"lora_alpha", number(config.settings.alpha)},
       {"lora_dropout", config.settings.dropout},
       {"peft_type", "LORA"},
       {"r", config.settings.rank},
-      {"target_modules", targets},
+      {"target_modules", config.targets.endings},
       {"task_type", "CAUSAL_LM"},
       {"use_rslora", config.settings.useRslora},
   };
+  if (!config.parameters.empty())
+    options["target_parameters"] = config.parameters.endings;
+  for (const auto &[pattern, rank] : config.rankPattern)
+    options["rank_pattern"][pattern] = number(rank);
+  for (const auto &[pattern, alpha] : config.alphaPattern)
+    options["alpha_pattern"][pattern] = number(alpha);
   return options.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 

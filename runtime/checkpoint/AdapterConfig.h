@@ -14,7 +14,7 @@ struct LoraSettings {
   int64_t rank = 8;
   double alpha = 8;
   bool useRslora = false;
-  double dropout = 0; ///< What the config asks for in training.
+  double dropout = 0; ///< In training.
 
   /// alpha / rank, or alpha / sqrt(rank) with rsLoRA.
   float scale() const;
@@ -37,6 +37,7 @@ struct AdapterConfig {
   LoraSettings settings;
   ModulePatterns rankPattern, alphaPattern;
   ModuleChoice targets, excluded;  ///< With no targets, the adapter's tensors choose.
+  ModuleChoice parameters;         ///< target_parameters, such as the fused tensors of experts.
   std::vector<std::string> layers; ///< The numbers of those that are adapted, or none for all.
   ModuleChoice copied;             ///< modules_to_save, of which PEFT trains copies.
   bool trainsWholeTensors = false; ///< By modules_to_save or bias.
@@ -52,9 +53,7 @@ struct AdapterConfig {
 /// Refuses by name any option that is in use and that llmc does not implement or does not know.
 Result<AdapterConfig> readAdapterConfig(const std::filesystem::path &path);
 
-/// The text of the file, for a config with no patterns and no DoRA.
-std::string formatAdapterConfig(const AdapterConfig &config,
-                                const std::vector<std::string> &targets,
-                                const std::string &baseModel);
+/// The text of the file, for a config that lists its targets and has no DoRA.
+std::string formatAdapterConfig(const AdapterConfig &config, const std::string &baseModel);
 
 } // namespace llmc

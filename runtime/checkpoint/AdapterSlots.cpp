@@ -10,6 +10,23 @@
 namespace llmc {
 namespace {
 
+/// A matrix of a stack of slots, in the terms of an adapter.
+struct SlotMatrix {
+  size_t slot;
+  int64_t experts = 0; ///< Of its layer, if it is an expert's.
+  std::string path;
+
+  explicit SlotMatrix(const SlotFactor &factor) : slot(factor.matrix), path(factor.module) {
+    std::optional<models::ExpertMatrix> matrix = models::ExpertMatrix::parse(path);
+    if (!matrix || matrix->number() < 1)
+      return;
+    experts = matrix->number();
+    slot = factor.matrix / experts;
+    matrix->expert = std::to_string(factor.matrix % experts);
+    path = matrix->path();
+  }
+};
+
 class SlotSource final : public WeightSource {
 public:
   SlotSource(std::unique_ptr<WeightSource> base, std::vector<std::optional<Adapter>> bySlot,
@@ -24,11 +41,10 @@ public:
     if (!factor)
       return base_->fill(tile, scratch);
     fillWithZeros(tile);
-    const LoraModule *module = find(*factor);
+    const auto [module, stored] = find(*factor);
     if (!module)
       return {};
     // A lower rank than the slot's leaves the rest zero.
-    const StoredTensor &stored = factor->isA ? *module->a : *module->b;
     const WeightPiece piece{.tensor = stored.name, .storedShape = stored.shape};
     Tile part = tile;
     part.piece = &piece;
@@ -50,10 +66,11 @@ public:
   }
 
 private:
-  const LoraModule *find(const SlotFactor &factor) const {
-    if (factor.slot >= bySlot_.size() || !bySlot_[factor.slot])
-      return nullptr;
-    return bySlot_[factor.slot]->findModule(std::string(factor.module), optionalPrefix_);
+  LoraFactor find(const SlotFactor &factor) const {
+    const SlotMatrix matrix(factor);
+    if (matrix.slot >= bySlot_.size() || !bySlot_[matrix.slot])
+      return {};
+    return bySlot_[matrix.slot]->findFactor(matrix.path, factor.isA, optionalPrefix_);
   }
 
   std::unique_ptr<WeightSource> base_;
@@ -73,19 +90,20 @@ void forEachFactor(const Artifact &artifact, auto visit) {
 int64_t adapterSlotsOf(const Artifact &artifact) {
   size_t last = 0;
   forEachFactor(artifact, [&](const SlotFactor &factor, const auto & /*shape*/) {
-    last = std::max(last, factor.slot);
+    last = std::max(last, SlotMatrix(factor).slot);
   });
   return static_cast<int64_t>(last);
 }
 
 Status checkIsPlainLora(const Adapter &adapter) {
   for (const auto &[path, module] : adapter.modules())
-    if (module.magnitude || module.bias || module.isEmbedding)
+    if (module.magnitude || module.bias || module.isEmbedding || models::ExpertMatrix::parse(path))
       return fail("{} has {} on {}, so it cannot run beside other adapters",
                   adapter.folder().string(),
-                  module.magnitude ? "DoRA"
-                  : module.bias    ? "lora_bias"
-                                   : "LoRA on an embedding",
+                  module.magnitude     ? "DoRA"
+                  : module.bias        ? "lora_bias"
+                  : module.isEmbedding ? "LoRA on an embedding"
+                                       : "LoRA on a single expert",
                   path);
   return {};
 }
@@ -93,36 +111,58 @@ Status checkIsPlainLora(const Adapter &adapter) {
 std::vector<std::string> slotFlagsFor(std::span<const Adapter> adapters, int64_t slots) {
   int64_t rank = 1;
   std::set<std::string> targets;
-  for (const Adapter &adapter : adapters)
+  for (const Adapter &adapter : adapters) {
+    std::set<std::string> own = adapter.targets();
+    // Under this name, the experts' gate and up get twice the rank.
+    const bool doubles = own.contains("experts.gate_proj");
     for (const auto &[path, module] : adapter.modules()) {
-      rank = std::max(rank, module.a->shape[0]);
-      targets.insert(path.substr(path.rfind('.') + 1));
+      const bool isDoubled = doubles && module.stack && path.ends_with("gate_up_proj");
+      rank = std::max(rank, isDoubled ? ceilDiv(module.rank, int64_t{2}) : module.rank);
     }
+    targets.merge(own);
+  }
   return {fmt::format("--adapters={}", slots), fmt::format("--lora-rank={}", rank),
           fmt::format("--lora-targets={}", fmt::join(targets, ","))};
 }
 
 Status checkFitsSlots(const Adapter &adapter, const Artifact &artifact) {
   LLMC_TRY(checkIsPlainLora(adapter));
-  std::map<std::pair<const LoraModule *, bool>, std::vector<int64_t>> shapes;
+  struct Room {
+    int64_t rank = 0, inputs = 0, outputs = 0, experts = 0;
+    std::set<std::string> parts; ///< Of B.
+  };
+  std::map<const LoraModule *, Room> rooms;
   forEachFactor(artifact, [&](const SlotFactor &factor, const std::vector<int64_t> &shape) {
-    const std::string path(factor.module);
-    shapes[{adapter.findModule(path, artifact.checkpoint.optionalPrefix), factor.isA}] = shape;
+    if (factor.matrix > 0 || shape.size() != 2)
+      return;
+    const SlotMatrix matrix(factor);
+    Room &room =
+        rooms[adapter.findFactor(matrix.path, true, artifact.checkpoint.optionalPrefix).module];
+    room.experts = matrix.experts;
+    if (factor.isA)
+      std::tie(room.rank, room.inputs) = std::pair(shape[0], shape[1]);
+    else if (room.parts.insert(matrix.path).second)
+      room.outputs += shape[0];
   });
   for (const auto &[path, module] : adapter.modules()) {
-    const std::vector<int64_t> &a = shapes[{&module, true}], &b = shapes[{&module, false}];
-    if (a.size() != 2 || b.size() != 2 || a[0] < module.a->shape[0])
+    const Room &room = rooms[&module];
+    const auto half =
+        room.parts.size() == 1 ? models::ExpertMatrix::parse(*room.parts.begin()) : std::nullopt;
+    if (room.rank < module.rank || (half && half->parts() > 1))
       return fail(
           "the artifact has no room for {} of {}; if that is a linear module of this model other "
           "than its head, compile with {}",
           path, adapter.folder().string(),
           fmt::join(slotFlagsFor({&adapter, 1}, std::max<int64_t>(adapterSlotsOf(artifact), 1)),
                     " "));
-    if (a[1] != module.a->shape[1] || b[0] != module.b->shape[0])
+    if (module.stack && module.stack->experts() != room.experts)
+      return fail("{}: {} is for {} experts, but the model has {}", adapter.folder().string(), path,
+                  module.stack->experts(), room.experts);
+    if (room.inputs != module.a->shape[1] || room.outputs != module.b->shape[0])
       return fail("{}: {} is for a matrix of [{}, {}], but the model's is [{}, {}]; is this "
                   "another model's adapter?",
-                  adapter.folder().string(), path, module.b->shape[0], module.a->shape[1], b[0],
-                  a[1]);
+                  adapter.folder().string(), path, module.b->shape[0], module.a->shape[1],
+                  room.outputs, room.inputs);
   }
   return {};
 }

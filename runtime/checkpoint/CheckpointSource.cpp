@@ -82,7 +82,8 @@ public:
   explicit CheckpointSource(TensorMatch match) : match_(std::move(match)) {}
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
-    return fillFromTensor(*match_.tensors.at(tile.piece->tensor), tile, scratch);
+    const StoredTensor *tensor = match_.tensors.at(tile.piece->tensor);
+    return tensor ? fillFromTensor(*tensor, tile, scratch) : random_->fill(tile, scratch);
   }
 
   Origin originOf(const WeightPiece &piece) const override {
@@ -91,13 +92,14 @@ public:
 
 private:
   TensorMatch match_;
+  std::unique_ptr<WeightSource> random_ = makeRandomSource();
 };
 
-std::string listSome(const std::vector<const StoredTensor *> &tensors) {
+std::string listSome(const std::vector<std::string> &tensors) {
   constexpr size_t kMostNamed = 4;
   std::string names;
   for (size_t index = 0; index < std::min(tensors.size(), kMostNamed); ++index)
-    names += (index == 0 ? "" : ", ") + tensors[index]->name;
+    names += (index == 0 ? "" : ", ") + tensors[index];
   if (tensors.size() > kMostNamed)
     names += fmt::format(" and {} more", tensors.size() - kMostNamed);
   return names;
@@ -115,11 +117,20 @@ Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch 
 Result<std::unique_ptr<WeightSource>>
 makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &naming,
                      const std::vector<Weight> &weights,
-                     const std::function<void(const std::string &)> &warn) {
-  LLMC_ASSIGN(TensorMatch match, matchTensors(checkpoint, naming, weights));
-  if (warn && !match.leftovers.empty())
+                     const std::function<void(const std::string &)> &warn, Missing missing) {
+  LLMC_ASSIGN(TensorMatch match, matchTensors(checkpoint, naming, weights, missing));
+  std::vector<std::string> unused, fresh;
+  std::ranges::transform(match.leftovers, std::back_inserter(unused), &StoredTensor::name);
+  for (const auto &[name, tensor] : match.tensors)
+    if (!tensor)
+      fresh.push_back(name);
+  if (warn && !fresh.empty())
+    warn(fmt::format("{} lacks {} of the model's {} tensors, which start from random values: {}",
+                     checkpoint.folder().string(), fresh.size(), match.tensors.size(),
+                     listSome(fresh)));
+  if (warn && !unused.empty())
     warn(fmt::format("{} has tensors that the model does not use: {}", checkpoint.folder().string(),
-                     listSome(match.leftovers)));
+                     listSome(unused)));
   return std::make_unique<CheckpointSource>(std::move(match));
 }
 

@@ -1,19 +1,19 @@
 // The starting values of the LoRA factors that an artifact trains.
 #include "runtime/checkpoint/Adapter.h"
 
-#include <set>
+#include <fmt/ranges.h>
 
 namespace llmc {
 namespace {
 
-using Factors = std::map<std::string, const StoredTensor *>;
+using Factors = std::map<std::string, StoredTensor>;
 
 class StoredFactors final : public WeightSource {
 public:
   explicit StoredFactors(Factors factors) : factors_(std::move(factors)) {}
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
-    return fillFromTensor(*factors_.at(tile.piece->tensor), tile, scratch);
+    return fillFromTensor(factors_.at(tile.piece->tensor), tile, scratch);
   }
 
 private:
@@ -36,7 +36,7 @@ private:
   std::unique_ptr<WeightSource> random_;
 };
 
-/// A train step has two factors for each module, and one rank and one scale for all.
+/// A train step has two factors for each module, and one scale for all.
 Status checkTrainable(const Adapter &adapter) {
   const auto refuse = [&](std::string_view feature) {
     return fail("{} uses {}, which llmc can run and merge but not train; `llmc merge` it and train "
@@ -53,25 +53,16 @@ Status checkTrainable(const Adapter &adapter) {
       return refuse("\"lora_bias\"");
     if (module.isEmbedding)
       return refuse("LoRA on the embedding " + path);
-    if (module.a->shape[0] != adapter.settings().rank)
+    if (models::ExpertMatrix::parse(path))
+      return refuse("LoRA on single experts, in place of \"target_parameters\"");
+    const bool mayDouble = module.stack && path.ends_with("gate_up_proj");
+    if (const int64_t rank = adapter.settings().rank;
+        module.rank != rank && !(mayDouble && module.rank == 2 * rank))
       return refuse("\"rank_pattern\"");
     if (module.scale != adapter.settings().scale())
       return refuse("\"alpha_pattern\"");
   }
   return {};
-}
-
-std::string_view lastPart(std::string_view path) { return path.substr(path.rfind('.') + 1); }
-
-/// The last parts of the adapter's paths, as --lora-targets takes them.
-std::string targetsOf(const Adapter &adapter) {
-  std::set<std::string_view> parts;
-  for (const auto &entry : adapter.modules())
-    parts.insert(lastPart(entry.first));
-  std::string list;
-  for (const std::string_view part : parts)
-    list.append(list.empty() ? "" : ",").append(part);
-  return list;
 }
 
 /// The module of a factor's name. Both endings have the same length.
@@ -83,7 +74,8 @@ std::string moduleOf(std::string_view factor) {
 Result<Factors> matchFactors(const Adapter &adapter, const Artifact &artifact) {
   const auto mismatch = [&](const std::string &difference) {
     return fail("{} {}; compile its base model with --train lora --lora-rank {} --lora-targets {}",
-                adapter.folder().string(), difference, adapter.settings().rank, targetsOf(adapter));
+                adapter.folder().string(), difference, adapter.settings().rank,
+                fmt::join(adapter.targets(), ","));
   };
   if (artifact.training.kind != TrainingKind::Lora)
     return mismatch("is a LoRA adapter, but the artifact trains none");
@@ -92,26 +84,34 @@ Result<Factors> matchFactors(const Adapter &adapter, const Artifact &artifact) {
                                 artifact.training.loraRank));
 
   Factors factors;
-  std::set<const LoraModule *> used;
-  for (const Weight &weight : artifact.weights) {
-    if (weight.role != WeightRole::Adapter)
-      continue;
-    const WeightPiece &piece = weight.pieces.front();
-    const std::string path = moduleOf(piece.tensor);
-    const LoraModule *found = adapter.findModule(path, artifact.checkpoint.optionalPrefix);
-    if (!found)
-      return mismatch("does not adapt " + path + ", but the artifact does");
-    const StoredTensor *factor = piece.tensor.ends_with(kLoraA) ? found->a : found->b;
-    if (factor->shape != piece.storedShape)
-      return fail("{}: {} is {}, but the model needs {}; is this another model's adapter?",
-                  adapter.folder().string(), factor->name, describeShape(factor->shape),
-                  describeShape(piece.storedShape));
-    factors[piece.tensor] = factor;
-    used.insert(found);
-  }
-  for (const auto &[path, module] : adapter.modules())
-    if (!used.contains(&module))
+  std::map<const LoraModule *, int64_t> matrices; // Of A, which has one for each expert.
+  for (const Weight &weight : artifact.weights)
+    for (const WeightPiece &piece : weight.pieces) {
+      if (weight.role != WeightRole::Adapter || factors.contains(piece.tensor))
+        continue;
+      const std::string path = moduleOf(piece.tensor);
+      const bool isA = piece.tensor.ends_with(kLoraA);
+      const auto [module, factor] =
+          adapter.findFactor(path, isA, artifact.checkpoint.optionalPrefix);
+      if (!module)
+        return mismatch("does not adapt " + path + ", but the artifact does");
+      if (const int64_t rank = piece.storedShape[isA ? 0 : 1]; rank != module->rank)
+        return mismatch(fmt::format("has the rank {} for {}, but the artifact has {}", module->rank,
+                                    path, rank));
+      if (factor.shape != piece.storedShape)
+        return fail("{}: {} is {}, but the model needs {}; is this another model's adapter?",
+                    adapter.folder().string(), factor.name, describeShape(factor.shape),
+                    describeShape(piece.storedShape));
+      factors[piece.tensor] = factor;
+      matrices[module] += isA ? 1 : 0;
+    }
+  for (const auto &[path, module] : adapter.modules()) {
+    if (!matrices.contains(&module))
       return mismatch("adapts " + path + ", but the artifact does not");
+    if (module.stack && module.stack->experts() != matrices[&module])
+      return fail("{}: {} is for {} experts, but the model has {}", adapter.folder().string(), path,
+                  module.stack->experts(), matrices[&module]);
+  }
   return factors;
 }
 

@@ -124,7 +124,7 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
                 "both",
                 adapter.folder().string());
 
-  // A tensor that fuses experts is changed a matrix at a time, and saved whole again.
+  // A tensor that fuses experts is changed a matrix at a time, unless the adapter has it fused too.
   auto parts = std::make_unique<PartSource>();
   std::vector<Weight> weights;
   std::vector<TensorDeclaration> declarations;
@@ -135,7 +135,9 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
         settings.type.value_or(isStoredAsCodes(*tensor) ? dequantized : *tensor->type);
     StoredTensor saved = *tensor;
     saved.name = name;
-    for (const TensorPart &part : partsOf(saved)) {
+    const bool isAdaptedWhole = adapter.findModule(name, conventions.naming.optionalPrefix);
+    for (const TensorPart &part :
+         isAdaptedWhole ? std::vector<TensorPart>{{name, saved}} : partsOf(saved)) {
       weights.push_back(wholeTensor(part.name, part.tensor.shape));
       parts->add(part.name, part.tensor);
       types[part.name] = type;
@@ -146,7 +148,7 @@ Status mergeCheckpoint(const Checkpoint &base, Adapter adapter, const fs::path &
   const auto isInputMajor = [&](const WeightPiece &piece, const LoraModule &module) {
     const int64_t outputs = module.b->shape[0], inputs = module.a->shape[1];
     if (inputs != outputs)
-      return piece.storedShape == std::vector{inputs, outputs};
+      return piece.sourceColumns() == outputs;
     // PEFT goes by the layer's class, and only records its last finding in the flag.
     return conventions.isInputMajor ? conventions.isInputMajor(piece.tensor) : fanInFanOut;
   };

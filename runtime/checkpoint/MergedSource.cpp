@@ -12,12 +12,14 @@
 namespace llmc {
 namespace {
 
-/// What becomes of a piece's source matrix M: gain * ((replacement or M) + left right).
+/// What becomes of a piece's source matrix M: gain * ((replacement or M) + left right). A stack of
+/// experts has factors for each, and its matrices lie below or, if transposed, beside each other.
 struct Change {
   const StoredTensor *replacement = nullptr;
   int64_t rank = 0;
-  std::vector<float> left;  ///< [source rows, rank], with the scale multiplied in.
-  std::vector<float> right; ///< [rank, source columns]
+  int64_t rows = 1, columns = 1; ///< Of one matrix.
+  std::vector<float> left;  ///< [matrices, rows, rank]. It or the next has the scale multiplied in.
+  std::vector<float> right; ///< [matrices, rank, columns]
   std::vector<float> gains; ///< One for each output, or none.
   bool rowsAreOutputs = true;
   bool isFinite = true; ///< All that the factors and the gains were made from.
@@ -34,16 +36,26 @@ std::vector<float> transposed(const std::vector<float> &matrix, int64_t rows) {
   return result;
 }
 
-/// Sets the update to scale * b a, for b of [out, rank] and a of [rank, in].
-void setUpdate(Change &change, std::vector<float> b, std::vector<float> a, int64_t rank,
+/// Appends the update scale * b a of the next matrix, for b of [out, rank] and a of [rank, in].
+void addUpdate(Change &change, std::vector<float> b, const std::vector<float> &a, int64_t rank,
                float scale) {
-  change.isFinite = isFinite(a) && isFinite(b);
+  change.isFinite &= isFinite(a) && isFinite(b);
   for (float &value : b)
     value *= scale;
+  const std::vector<float> left = change.rowsAreOutputs ? b : transposed(a, rank);
+  const std::vector<float> right = change.rowsAreOutputs ? a : transposed(b, std::ssize(b) / rank);
   change.rank = rank;
-  change.left = change.rowsAreOutputs ? std::move(b) : transposed(a, rank);
-  // NOLINTNEXTLINE(bugprone-use-after-move): the same condition chooses the other factor.
-  change.right = change.rowsAreOutputs ? std::move(a) : transposed(b, std::ssize(b) / rank);
+  change.rows = std::ssize(left) / rank;
+  change.columns = std::ssize(right) / rank;
+  change.left.insert(change.left.end(), left.begin(), left.end());
+  change.right.insert(change.right.end(), right.begin(), right.end());
+}
+
+Status addUpdate(Change &change, const StoredTensor &b, const StoredTensor &a, float scale) {
+  LLMC_ASSIGN(const std::vector<float> narrowing, a.readFloats());
+  LLMC_ASSIGN(std::vector<float> widening, b.readFloats());
+  addUpdate(change, std::move(widening), narrowing, a.shape[0], scale);
+  return {};
 }
 
 void addScaled(float *__restrict sums, const float *__restrict values, float factor,
@@ -108,16 +120,23 @@ private:
   using View = std::pair<std::string, bool>;
 
   Change &changeOf(const WeightPiece &piece) { return changes_[{piece.tensor, piece.transposed}]; }
+  std::vector<const WeightPiece *> piecesOf(const std::string &name) const;
+  Status forEachPiece(const StoredTensor &origin, const std::string &name,
+                      const std::function<Status(const WeightPiece &)> &apply) const;
+  Status adaptEachExpert(const std::string &fused, const LoraModule &module);
   Status compute(const Change &change, Tile tile, TileScratch &scratch) const;
   Status checkShape(const StoredTensor &origin, const std::vector<int64_t> &shape,
                     const WeightPiece &piece) const;
   Status adaptMatrix(const WeightPiece &piece, const LoraModule &module, bool inputMajor);
+  Status adaptStack(const WeightPiece &piece, const LoraModule &module, bool inputMajor);
   Status adaptBias(const WeightPiece &piece, const LoraModule &module);
   Status rescaleOutputs(const WeightPiece &piece, const StoredTensor &magnitude);
 
   std::unique_ptr<WeightSource> base_;
   Adapter adapter_;
   std::string context_; ///< For errors in a sum.
+  std::string optionalPrefix_;
+  std::map<View, const WeightPiece *> views_; ///< By unified name, during bind().
   std::map<View, Change> changes_;
   std::function<DataType(const std::string &)> savedType_;
 };
@@ -130,16 +149,20 @@ Status MergedSource::compute(const Change &change, Tile tile, TileScratch &scrat
   LLMC_TRY(change.replacement ? fillFromTensor(*change.replacement, tile, scratch)
                               : base_->fill(tile, scratch));
 
-  const int64_t width = tile.piece->sourceColumns();
   const int64_t notFinite = countNotFinite(scratch.wrapped, tile.rows * tile.columns);
   float *update = scratch.first;
   for (int64_t row = tile.firstRow; row < tile.firstRow + tile.rows; ++row) {
     float *values = scratch.wrapped + (row - tile.firstRow) * tile.columns;
     // The update is summed by itself, so that its small terms are not rounded against the weight.
     std::fill_n(update, tile.columns, 0.0F);
+    // No tile spans two matrices that lie side by side.
+    const int64_t matrix = row / change.rows + tile.firstColumn / change.columns;
     for (int64_t term = 0; term < change.rank; ++term)
-      addScaled(update, &change.right[term * width + tile.firstColumn],
-                change.left[row * change.rank + term], tile.columns);
+      addScaled(update,
+                &change.right[(matrix * change.rank + term) * change.columns +
+                              tile.firstColumn % change.columns],
+                change.left[(matrix * change.rows + row % change.rows) * change.rank + term],
+                tile.columns);
     addScaled(values, update, 1, tile.columns);
     if (!change.gains.empty())
       for (int64_t column = 0; column < tile.columns; ++column)
@@ -167,10 +190,24 @@ Status MergedSource::adaptMatrix(const WeightPiece &piece, const LoraModule &mod
       *module.a, inputMajor ? std::vector{inputs, outputs} : std::vector{outputs, inputs}, piece));
   Change &change = changeOf(piece);
   change.rowsAreOutputs = inputMajor == piece.transposed;
-  LLMC_ASSIGN(std::vector<float> a, module.a->readFloats());
-  LLMC_ASSIGN(std::vector<float> b, module.b->readFloats());
-  setUpdate(change, std::move(b), std::move(a), module.a->shape[0], module.scale);
+  if (change.rank > 0)
+    return fail("{} adapts {} twice", adapter_.folder().string(), piece.tensor);
+  LLMC_TRY(addUpdate(change, *module.b, *module.a, module.scale));
   return module.magnitude ? rescaleOutputs(piece, *module.magnitude) : Status();
+}
+
+Status MergedSource::adaptStack(const WeightPiece &piece, const LoraModule &module,
+                                bool inputMajor) {
+  const ExpertFactors &stack = *module.stack;
+  const int64_t outputs = module.b->shape[0], inputs = module.a->shape[1];
+  LLMC_TRY(checkShape(
+      *module.a, {stack.experts(), inputMajor ? inputs : outputs, inputMajor ? outputs : inputs},
+      piece));
+  Change &change = changeOf(piece);
+  change.rowsAreOutputs = inputMajor == piece.transposed;
+  for (int64_t expert = 0; expert < stack.experts(); ++expert)
+    LLMC_TRY(addUpdate(change, stack.b(expert), stack.a(expert), module.scale));
+  return {};
 }
 
 /// A bias is a matrix with one input, which is always 1.
@@ -179,7 +216,7 @@ Status MergedSource::adaptBias(const WeightPiece &piece, const LoraModule &modul
   Change &change = changeOf(piece);
   change.rowsAreOutputs = piece.transposed;
   LLMC_ASSIGN(std::vector<float> bias, module.bias->readFloats());
-  setUpdate(change, std::move(bias), {1}, 1, module.scale);
+  addUpdate(change, std::move(bias), {1}, 1, module.scale);
   return {};
 }
 
@@ -214,43 +251,77 @@ Status MergedSource::rescaleOutputs(const WeightPiece &piece, const StoredTensor
   return {};
 }
 
-Status MergedSource::bind(const MergeTarget &target) {
-  savedType_ = target.savedType;
-  std::map<View, const WeightPiece *> views;
-  for (const Weight &weight : target.weights)
-    for (const WeightPiece &piece : weight.pieces)
-      views.try_emplace({models::unifiedName(piece.tensor), piece.transposed}, &piece);
-  const auto forEachView = [&](const StoredTensor &origin, const std::string &name,
-                               const std::function<Status(const WeightPiece &)> &apply) {
-    bool matched = false;
-    for (const std::string &spelling : {name, otherSpelling(name, target.optionalPrefix)}) {
-      for (const bool isTransposed : {false, true})
-        if (const auto view = views.find({models::unifiedName(spelling), isTransposed});
-            view != views.end()) {
-          LLMC_TRY(apply(*view->second));
-          matched = true;
-        }
-      if (matched)
-        return Status();
-    }
+/// Under any spelling of `name`, as it is stored and transposed.
+std::vector<const WeightPiece *> MergedSource::piecesOf(const std::string &name) const {
+  std::vector<const WeightPiece *> pieces;
+  for (const std::string &spelling : {name, otherSpelling(name, optionalPrefix_)}) {
+    for (const bool isTransposed : {false, true})
+      if (const auto view = views_.find({models::unifiedName(spelling), isTransposed});
+          view != views_.end())
+        pieces.push_back(view->second);
+    if (!pieces.empty())
+      break;
+  }
+  return pieces;
+}
+
+Status MergedSource::forEachPiece(const StoredTensor &origin, const std::string &name,
+                                  const std::function<Status(const WeightPiece &)> &apply) const {
+  const std::vector<const WeightPiece *> pieces = piecesOf(name);
+  if (pieces.empty())
     return fail("{}: {} matches nothing, as the model has no {}; is this another model's adapter?",
                 adapter_.folder().string(), origin.name, name);
-  };
+  for (const WeightPiece *piece : pieces)
+    LLMC_TRY(apply(*piece));
+  return {};
+}
+
+/// For a model that has each expert's matrices apart, in place of the tensor called `fused`.
+Status MergedSource::adaptEachExpert(const std::string &fused, const LoraModule &module) {
+  const ExpertFactors &stack = *module.stack;
+  const std::vector<std::string_view> projections = models::fusedProjections(fused);
+  if (!piecesOf(models::expertMatrixName(fused, stack.experts(), projections[0])).empty())
+    return fail("{}: {} is for {} experts, but the model has more", adapter_.folder().string(),
+                fused, stack.experts());
+  for (int64_t expert = 0; expert < stack.experts(); ++expert)
+    for (int64_t part = 0; part < std::ssize(projections); ++part) {
+      const StoredTensor a = stack.a(expert), b = stack.b(expert, part, std::ssize(projections));
+      LLMC_TRY(forEachPiece(a, models::expertMatrixName(fused, expert, projections[part]),
+                            [&](const WeightPiece &piece) {
+                              return adaptMatrix(piece, {.a = &a, .b = &b, .scale = module.scale},
+                                                 /*inputMajor=*/false);
+                            }));
+    }
+  return {};
+}
+
+Status MergedSource::bind(const MergeTarget &target) {
+  savedType_ = target.savedType;
+  optionalPrefix_ = target.optionalPrefix;
+  for (const Weight &weight : target.weights)
+    for (const WeightPiece &piece : weight.pieces)
+      views_.try_emplace({models::unifiedName(piece.tensor), piece.transposed}, &piece);
 
   // Replacements come first, since DoRA measures what they leave.
   for (const auto &[name, tensor] : adapter_.replacements())
-    LLMC_TRY(forEachView(*tensor, name, [&](const WeightPiece &piece) {
+    LLMC_TRY(forEachPiece(*tensor, name, [&](const WeightPiece &piece) {
       changeOf(piece).replacement = tensor;
       return checkShape(*tensor, tensor->shape, piece);
     }));
   for (const auto &[path, module] : adapter_.modules()) {
-    LLMC_TRY(forEachView(*module.a, path + ".weight", [&](const WeightPiece &piece) {
-      return adaptMatrix(piece, module, module.isEmbedding || target.isInputMajor(piece, module));
-    }));
+    const auto adapt = [&](const WeightPiece &piece) {
+      const bool inputMajor = module.isEmbedding || target.isInputMajor(piece, module);
+      return module.stack ? adaptStack(piece, module, inputMajor)
+                          : adaptMatrix(piece, module, inputMajor);
+    };
+    LLMC_TRY(module.stack && piecesOf(path).empty()
+                 ? adaptEachExpert(path, module)
+                 : forEachPiece(*module.a, module.stack ? path : path + ".weight", adapt));
     if (module.bias)
-      LLMC_TRY(forEachView(*module.bias, path + ".bias",
-                           [&](const WeightPiece &piece) { return adaptBias(piece, module); }));
+      LLMC_TRY(forEachPiece(*module.bias, path + ".bias",
+                            [&](const WeightPiece &piece) { return adaptBias(piece, module); }));
   }
+  views_.clear();
   return {};
 }
 

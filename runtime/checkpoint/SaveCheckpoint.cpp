@@ -1,14 +1,9 @@
 #include "runtime/checkpoint/SaveCheckpoint.h"
 
-#include "models/ReadConfig.h"
-#include "models/TensorNames.h"
-#include "runtime/base/Files.h"
 #include "runtime/checkpoint/CompanionFiles.h"
 #include "runtime/checkpoint/ModelIdentity.h"
 #include "runtime/checkpoint/SavedType.h"
 #include "runtime/checkpoint/TensorMatch.h"
-
-#include <set>
 
 namespace llmc {
 namespace fs = std::filesystem;
@@ -22,33 +17,6 @@ DataType savedType(const Artifact &artifact, const Checkpoint *base) {
       *std::ranges::max_element(base->tensors(), {}, &StoredTensor::bytes);
   return isStoredAsCodes(largest) ? dequantizedType(*base)
                                   : largest.type.value_or(artifact.dataType);
-}
-
-/// Whether the base stores [in, out] a matrix that the adapter changes.
-bool adaptsTransposed(const Artifact &artifact, const std::vector<SavedTensor> &saved) {
-  std::set<std::string> factors;
-  for (const SavedTensor &factor : saved)
-    factors.insert(factor.tensor);
-  constexpr std::string_view kEnding = ".weight";
-  return std::ranges::any_of(inputMajorTensors(artifact.weights), [&](const std::string &tensor) {
-    return tensor.ends_with(kEnding) &&
-           factors.contains(fmt::format("{}{}{}", kAdapterPrefix,
-                                        tensor.substr(0, tensor.size() - kEnding.size()), kLoraA));
-  });
-}
-
-/// A hub id for a snapshot in the hub's cache, so that the adapter works on other machines.
-std::string baseModelName(const fs::path &folder) {
-  std::error_code ignored;
-  const fs::path path = fs::canonical(folder, ignored);
-  constexpr std::string_view kCached = "models--";
-  std::string id = path.parent_path().parent_path().filename();
-  if (path.parent_path().filename() != "snapshots" || !id.starts_with(kCached))
-    return path;
-  id.erase(0, kCached.size());
-  if (const size_t dashes = id.find("--"); dashes != std::string::npos)
-    id.replace(dashes, 2, "/");
-  return id;
 }
 
 Status writeCompanions(const TrainedModel &model, DataType type, const fs::path &folder) {
@@ -97,31 +65,6 @@ Status saveCheckpoint(const TrainedModel &model, const fs::path &folder) {
       copied.push_back(&tensor);
   LLMC_TRY(writeWholeTensors(model, tensors, type, folder / kWeightsFile, copied));
   return model.writes() ? writeCompanions(model, type, folder) : Status();
-}
-
-Status saveAdapter(const TrainedModel &model, const LoraSettings &settings,
-                   const fs::path &folder) {
-  std::vector<SavedTensor> factors = trainedTensors(model.artifact);
-  if (const Result<models::ParsedConfig> base =
-          models::parseConfig(model.artifact.checkpoint.config);
-      base.ok() && base->decoder.adaptsAsTextModel)
-    for (SavedTensor &factor : factors)
-      factor.name = std::string(kAdapterPrefix) +
-                    models::unifiedName(factor.name.substr(kAdapterPrefix.size()));
-  LLMC_TRY(writeWholeTensors(model, factors, DataType::F32, folder / kAdapterWeightsFile));
-  if (!model.writes())
-    return {};
-  AdapterConfig config{.settings = settings,
-                       .fanInFanOut = adaptsTransposed(model.artifact, factors)};
-  config.settings.rank = model.artifact.training.loraRank;
-  // PEFT would take the base's config at its word, so only a model that it describes names it.
-  const std::string module = descriptionOf(model.artifact).module;
-  if (!module.empty())
-    LLMC_TRY(writeFileAtomically(folder / kModuleFile, module));
-  return writeFileAtomically(
-      folder / kAdapterConfigFile,
-      formatAdapterConfig(config, model.artifact.training.loraTargets,
-                          module.empty() ? baseModelName(model.baseFolder) : ""));
 }
 
 } // namespace llmc

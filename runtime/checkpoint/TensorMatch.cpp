@@ -116,7 +116,7 @@ Result<bool> holdEqualValues(const StoredTensor &left, const StoredTensor &right
 }
 
 Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointReference &naming,
-                                 const std::vector<Weight> &weights) {
+                                 const std::vector<Weight> &weights, Missing policy) {
   TensorMatch match;
   std::set<const StoredTensor *> used;
   std::vector<std::string_view> missing;
@@ -133,10 +133,13 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
         missing.emplace_back(piece.tensor);
       }
     }
-  if (!missing.empty())
-    return fail("{} has no tensor {}, and lacks {} of the model's {} in all; {}",
+  // A checkpoint with nothing of the model is another's.
+  if (!missing.empty() && (policy != Missing::Random || used.empty()))
+    return fail("{} has no tensor {}, and lacks {} of the model's {} in all; {}{}",
                 checkpoint.folder().string(), missing.front(), missing.size(), match.tensors.size(),
-                guessAtMissing(missing, checkpoint, naming, used));
+                guessAtMissing(missing, checkpoint, naming, used),
+                policy == Missing::RefusedInTraining ? " To train new weights, add --init-missing"
+                                                     : "");
   LLMC_TRY(checkTies(checkpoint, naming, used));
 
   // A tensor begins where its first part does.

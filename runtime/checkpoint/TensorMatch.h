@@ -8,8 +8,16 @@
 
 namespace llmc {
 
+/// What becomes of a tensor that the checkpoint lacks.
+enum class Missing : uint8_t {
+  Refused,
+  RefusedInTraining, ///< The error names the flag that would make it Random.
+  Random,
+};
+
 struct TensorMatch {
-  /// By WeightPiece::tensor. Each has the shape that the recipe expects, and a float type.
+  /// By WeightPiece::tensor. Each has the shape that the recipe expects and a float type, or is
+  /// null if it is to be random.
   std::map<std::string, const StoredTensor *> tensors;
   /// Stored, but neither needed nor known to be no weight.
   std::vector<const StoredTensor *> leftovers;
@@ -27,6 +35,7 @@ Result<bool> holdEqualValues(const StoredTensor &left, const StoredTensor &right
 
 /// Reads data only to compare a tied pair that is stored twice, once all else has been checked.
 Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointReference &naming,
-                                 const std::vector<Weight> &weights);
+                                 const std::vector<Weight> &weights,
+                                 Missing policy = Missing::Refused);
 
 } // namespace llmc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/checkpoint/TensorMatch.h"
 #include "runtime/checkpoint/Tile.h"
 
 #include <functional>
@@ -38,7 +39,8 @@ Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch 
 Result<std::unique_ptr<WeightSource>>
 makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &naming,
                      const std::vector<Weight> &weights,
-                     const std::function<void(const std::string &)> &warn);
+                     const std::function<void(const std::string &)> &warn,
+                     Missing missing = Missing::Refused);
 
 /// Adds to `base`, which is borrowed, the other ways in which the pieces of `weights` read.
 Result<std::unique_ptr<WeightSource>> makeUnitSource(const WeightSource &base,

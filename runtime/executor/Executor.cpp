@@ -35,6 +35,13 @@ Status explainMissingWeights(const CheckpointReference &reference, const fs::pat
               artifactPath.string(), place);
 }
 
+Missing missingFor(const Artifact &artifact, const LoadOptions &options) {
+  if (options.initMissing)
+    return Missing::Random;
+  const bool couldLearn = options.training && artifact.training.kind == TrainingKind::Full;
+  return couldLearn ? Missing::RefusedInTraining : Missing::Refused;
+}
+
 Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artifactPath,
                                  const LoadOptions &options) {
   const auto [path, isRandom] =
@@ -54,8 +61,9 @@ Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artif
     return fail("{0} also holds an {1}, which transformers would apply; pass --adapter {0}, or "
                 "move the adapter to a folder of its own",
                 path.string(), kAdapterConfigFile);
-  LLMC_ASSIGN(origin.source, makeCheckpointSource(*origin.checkpoint, artifact.checkpoint,
-                                                  artifact.weights, options.warn));
+  LLMC_ASSIGN(origin.source,
+              makeCheckpointSource(*origin.checkpoint, artifact.checkpoint, artifact.weights,
+                                   options.warn, missingFor(artifact, options)));
   return origin;
 }
 

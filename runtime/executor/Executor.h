@@ -68,6 +68,7 @@ struct LoadOptions {
   std::vector<NamedAdapter> namedAdapters; ///< For serving. They take the slots from 1 on.
   /// The device of another model of the same target, with which this one takes turns.
   const Device *sibling = nullptr;
+  bool initMissing = false; ///< Tensors that the checkpoint lacks get random values.
 };
 
 Result<std::unique_ptr<Executor>> loadExecutor(const std::filesystem::path &artifactPath,

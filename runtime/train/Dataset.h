@@ -20,6 +20,7 @@ struct Example {
   std::span<const int32_t> tokens;
   int64_t firstTarget = 1;   ///< Earlier tokens are context, and carry no loss.
   std::span<const Gap> gaps; ///< After the first target, and in order.
+  uint64_t noise = 0;        ///< What its dropout is drawn from in one step. 0 is none.
 
   int64_t inputs() const { return std::ssize(tokens) - 1; }
   int64_t targets() const {

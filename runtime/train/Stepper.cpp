@@ -1,35 +1,39 @@
 #include "runtime/train/Stepper.h"
 
+#include "kernels/abi/Random.h"
 #include "runtime/artifact/ModelFlops.h"
 #include "runtime/base/Stopwatch.h"
 #include "runtime/train/MicroBatches.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace llmc {
 namespace {
 
-/// A pass without examples runs on one token of padding.
-StepSizes sizesOf(std::span<const Example> examples) {
-  if (examples.empty())
-    return {};
-  StepSizes sizes{0, std::ssize(examples), 0};
-  for (const Example &example : examples) {
-    sizes.tokens += example.inputs();
-    sizes.context = std::max(sizes.context, example.inputs());
-  }
-  return sizes;
+std::vector<double> totalOf(const std::vector<std::vector<float>> &passes) {
+  std::vector<double> total(passes.empty() ? 0 : passes[0].size());
+  for (const std::vector<float> &sums : passes)
+    std::ranges::transform(total, sums, total.begin(), std::plus());
+  return total;
 }
 
 } // namespace
 
-Result<std::unique_ptr<Stepper>> Stepper::create(Executor &executor, float loraScale) {
-  std::unique_ptr<Stepper> stepper(new Stepper(executor));
+Stepper::Stepper(Executor &executor, const StepperOptions &options)
+    : executor_(executor), device_(executor.device()), options_(options) {
+  options_.balances &= executor.artifact().training.balancedExperts > 0;
+}
+
+Result<std::unique_ptr<Stepper>> Stepper::create(Executor &executor,
+                                                 const StepperOptions &options) {
+  std::unique_ptr<Stepper> stepper(new Stepper(executor, options));
   for (Stage &stage : stepper->stages_)
     LLMC_TRY(stepper->allocate(stage));
   LLMC_TRY(stepper->allocate(stepper->update_, sizeof(OptimizerSettings)));
   Device &device = executor.device();
-  LLMC_TRY(device.upload(executor.stepArray(StepRole::LoraScale), &loraScale, sizeof loraScale));
+  LLMC_TRY(device.upload(executor.stepArray(StepRole::LoraScale), &options.loraScale,
+                         sizeof options.loraScale));
   LLMC_TRY(device.synchronize());
   return stepper;
 }
@@ -44,10 +48,11 @@ Status Stepper::allocate(Staging &staging, int64_t bytes) {
 }
 
 Status Stepper::allocate(Stage &stage) {
-  constexpr int64_t kTokenArrays = 6;
+  constexpr int64_t kTokenArrays = 8;
   const int64_t tokenBytes = executor_.artifact().stepArrayBytes(StepRole::Tokens, Use::Training);
   const int64_t startBytes = executor_.artifact().stepArrayBytes(StepRole::Starts, Use::Training);
-  LLMC_TRY(allocate(stage, kTokenArrays * tokenBytes + startBytes));
+  const int64_t sumBytes = executor_.artifact().stepArrayBytes(StepRole::RouterSums, Use::Training);
+  LLMC_TRY(allocate(stage, kTokenArrays * tokenBytes + startBytes + 2 * sumBytes));
   DeviceAddress next = stage.memory->address();
   const auto carve = [&]<typename T>(std::span<T> &array, int64_t bytes) {
     array = {reinterpret_cast<T *>(std::exchange(next, next + bytes)), bytes / sizeof(T)};
@@ -58,15 +63,40 @@ Status Stepper::allocate(Stage &stage) {
   carve(stage.tokensAfter, tokenBytes);
   carve(stage.lossWeights, tokenBytes);
   carve(stage.logprobs, tokenBytes);
+  carve(stage.noiseKeys, tokenBytes);
+  carve(stage.tokenShares, tokenBytes);
   carve(stage.starts, startBytes);
+  carve(stage.routerSums, sumBytes);
+  carve(stage.otherRouterSums, sumBytes);
   return {};
 }
 
-Result<StepResult> Stepper::step(std::span<const Example> examples,
+/// A row's last token predicts nothing, but transformers counts its routing.
+int64_t Stepper::tokensOf(const Example &example) const {
+  const bool hasRoom = example.inputs() < executor_.artifact().maxSequenceLength;
+  return example.inputs() + (options_.balances && hasRoom ? 1 : 0);
+}
+
+/// A pass without examples runs on one token of padding.
+StepSizes Stepper::sizesOf(std::span<const Example> examples) const {
+  if (examples.empty())
+    return {};
+  StepSizes sizes{0, std::ssize(examples), 0};
+  for (const Example &example : examples) {
+    sizes.tokens += tokensOf(example);
+    sizes.context = std::max(sizes.context, tokensOf(example));
+  }
+  return sizes;
+}
+
+Result<StepResult> Stepper::step(int64_t number, std::span<const Example> examples,
                                  const OptimizerSettings &optimizer) {
   const Stopwatch wholeStep;
-  StepResult result{.tokens = sizesOf(examples).tokens};
-  LLMC_ASSIGN(const int64_t targets, queuePasses(Phase::Train, examples));
+  StepResult result;
+  std::vector<Example> noisy(examples.begin(), examples.end());
+  for (int place = 0; options_.dropoutSeed && place < std::ssize(noisy); ++place)
+    noisy[place].noise = noiseKey(scramble64(*options_.dropoutSeed) + number, place) | 1;
+  LLMC_ASSIGN(const int64_t targets, queuePasses(Phase::Train, noisy));
 
   // The CPU does the update while it is queued, and a GPU while it is waited for.
   const Stopwatch queueing;
@@ -82,10 +112,12 @@ Result<StepResult> Stepper::step(std::span<const Example> examples,
   const Ranks &ranks = executor_.ranks();
   std::array sums{lossSum, ranks.leads() ? wholeStep.seconds() : 0};
   ranks.reduce(ranks.all(), Reduction::Sum, sums);
-  result.loss = sums[0] / static_cast<double>(targets);
+  result.loss = sums[0] / static_cast<double>(targets) + takeBalanceLoss();
   result.seconds = sums[1];
-  for (const Example &example : examples)
+  for (const Example &example : examples) {
+    result.tokens += example.inputs();
     result.modelFlops += trainingFlops(executor_.artifact(), example.inputs());
+  }
   return result;
 }
 
@@ -93,58 +125,96 @@ Result<double> Stepper::evaluate(std::span<const Example> examples) {
   LLMC_ASSIGN(const int64_t targets, queuePasses(Phase::Evaluate, examples));
   LLMC_ASSIGN(const double lossSum, finishPasses());
   const Ranks &ranks = executor_.ranks();
-  return ranks.reduced(ranks.all(), Reduction::Sum, lossSum) / static_cast<double>(targets);
+  return ranks.reduced(ranks.all(), Reduction::Sum, lossSum) / static_cast<double>(targets) +
+         takeBalanceLoss();
 }
 
 Result<int64_t> Stepper::queuePasses(Phase phase, std::span<const Example> examples) {
-  int64_t targets = 0;
+  Totals totals{.tokens = sizesOf(examples).tokens};
   for (const Example &example : examples)
-    targets += example.targets();
+    totals.targets += example.targets();
   const Artifact &artifact = executor_.artifact();
-  for (const MicroBatch &batch :
-       microBatchesOf(examples, *artifact.program(phase), executor_.ranks().replica(),
-                      artifact.mesh.replicas()))
-    LLMC_TRY(queuePass(phase, batch, 1 / static_cast<float>(targets)));
-  return targets;
+  const std::vector<MicroBatch> batches = microBatchesOf(
+      examples, *artifact.program(phase), executor_.ranks().replica(), artifact.mesh.replicas());
+
+  // The gradient of the load-balancing loss needs the experts' loads over all passes.
+  if (options_.balances && phase == Phase::Train && batches.size() > 1) {
+    for (const MicroBatch &batch : batches)
+      LLMC_TRY(queuePass(Phase::Evaluate, batch, totals, {}));
+    LLMC_TRY(finishPasses().status());
+  }
+  const std::vector<std::vector<float>> counted = std::exchange(routerSums_, {});
+  const std::vector<double> total = totalOf(counted);
+  std::vector<float> others(total.size());
+  for (size_t pass = 0; pass < batches.size(); ++pass) {
+    for (size_t index = 0; index < others.size(); ++index)
+      others[index] = static_cast<float>(total[index] - counted[pass][index]);
+    LLMC_TRY(queuePass(phase, batches[pass], totals, others));
+  }
+  return totals.targets;
 }
 
-Status Stepper::queuePass(Phase phase, std::span<const Example> examples, float lossWeight) {
-  Stage &stage = stages_[nextStage_++ % kStages];
-  LLMC_TRY(collect(stage));
-  const StepSizes padded = executor_.paddedSizes(phase, sizesOf(examples));
-
+int32_t Stepper::pack(std::span<const Example> examples, const Totals &totals, Stage &stage) const {
+  const float lossWeight = 1 / static_cast<float>(totals.targets);
+  const float share = options_.balances ? 1 / static_cast<float>(totals.tokens) : 0;
   int32_t row = 0, sequence = 0;
   for (const Example &example : examples) {
     stage.starts[sequence++] = row;
-    for (int32_t position = 0; position < example.inputs(); ++position, ++row) {
+    const std::span<float> weights = stage.lossWeights.subspan(row);
+    const auto tokens = static_cast<int32_t>(tokensOf(example));
+    for (int32_t position = 0; position < tokens; ++position, ++row) {
+      const bool predicts = position < example.inputs();
       stage.tokens[row] = example.tokens[position];
       stage.positions[row] = position;
-      stage.targets[row] = example.tokens[position + 1];
-      stage.tokensAfter[row] = static_cast<int32_t>(example.inputs()) - 1 - position;
-      stage.lossWeights[row] = position + 1 >= example.firstTarget ? lossWeight : 0;
+      stage.targets[row] = predicts ? example.tokens[position + 1] : 0;
+      stage.tokensAfter[row] = tokens - 1 - position;
+      stage.lossWeights[row] = predicts && position + 1 >= example.firstTarget ? lossWeight : 0;
+      stage.tokenShares[row] = share;
+      stage.noiseKeys[row] = static_cast<int32_t>(
+          example.noise == 0 ? 0 : std::max(noiseBits(example.noise, position), 1U));
     }
-    const std::span<float> weights = stage.lossWeights.subspan(row - example.inputs());
     for (const Gap &gap : example.gaps)
       std::ranges::fill(weights.subspan(gap.begin - 1, gap.end - gap.begin), 0.0F);
   }
   std::ranges::fill(stage.starts.subspan(sequence), row);
+  return row;
+}
 
-  const auto send = [&]<typename T>(StepRole role, std::span<T> array, T padding = 0) {
-    std::fill(array.begin() + row, array.begin() + padded.tokens, padding);
-    return device_.upload(executor_.stepArray(role), array.data(), padded.tokens * sizeof(T));
+Status Stepper::queuePass(Phase phase, std::span<const Example> examples, const Totals &totals,
+                          std::span<const float> otherRouterSums) {
+  Stage &stage = stages_[nextStage_++ % kStages];
+  LLMC_TRY(collect(stage));
+  const StepSizes padded = executor_.paddedSizes(phase, sizesOf(examples));
+  const int32_t live = pack(examples, totals, stage);
+
+  const auto send = [&]<typename T>(StepRole role, std::span<T> array) {
+    if (executor_.artifact().findStepArray(role) < 0)
+      return Status();
+    return device_.upload(executor_.stepArray(role), array.data(), array.size_bytes());
+  };
+  const auto sendPadded = [&]<typename T>(StepRole role, std::span<T> array, T padding = 0) {
+    std::fill(array.begin() + live, array.begin() + padded.tokens, padding);
+    return send(role, array.first(padded.tokens));
   };
   // A model may be NaN at a token that the data lacks, and a loss weight of 0 would not hide that.
-  LLMC_TRY(send(StepRole::Tokens, stage.tokens, row > 0 ? stage.tokens[0] : 0));
-  LLMC_TRY(send(StepRole::Positions, stage.positions));
-  LLMC_TRY(send(StepRole::Targets, stage.targets));
-  if (executor_.artifact().findStepArray(StepRole::TokensAfter) >= 0)
-    LLMC_TRY(send(StepRole::TokensAfter, stage.tokensAfter));
-  LLMC_TRY(send(StepRole::LossWeights, stage.lossWeights));
-  LLMC_TRY(device_.upload(executor_.stepArray(StepRole::Starts), stage.starts.data(),
-                          stage.starts.size_bytes()));
+  LLMC_TRY(sendPadded(StepRole::Tokens, stage.tokens, live > 0 ? stage.tokens[0] : 0));
+  LLMC_TRY(sendPadded(StepRole::Positions, stage.positions));
+  LLMC_TRY(sendPadded(StepRole::Targets, stage.targets));
+  LLMC_TRY(sendPadded(StepRole::TokensAfter, stage.tokensAfter));
+  LLMC_TRY(sendPadded(StepRole::LossWeights, stage.lossWeights));
+  LLMC_TRY(sendPadded(StepRole::NoiseKeys, stage.noiseKeys));
+  LLMC_TRY(sendPadded(StepRole::TokenShares, stage.tokenShares));
+  LLMC_TRY(send(StepRole::Starts, stage.starts));
+  std::ranges::fill(stage.otherRouterSums, 0.0F);
+  std::ranges::copy(otherRouterSums, stage.otherRouterSums.begin());
+  LLMC_TRY(send(StepRole::OtherRouterSums, stage.otherRouterSums));
+
   LLMC_TRY(executor_.run(phase, padded));
   LLMC_TRY(device_.download(stage.logprobs.data(), executor_.stepArray(StepRole::Logprobs),
                             padded.tokens * sizeof(float)));
+  if (options_.balances)
+    LLMC_TRY(device_.download(stage.routerSums.data(), executor_.stepArray(StepRole::RouterSums),
+                              stage.routerSums.size_bytes()));
   stage.pendingTokens = padded.tokens;
   return stage.done->record();
 }
@@ -161,8 +231,11 @@ Status Stepper::queueUpdate(const OptimizerSettings &optimizer) {
 
 Status Stepper::collect(Stage &stage) {
   const int64_t tokens = std::exchange(stage.pendingTokens, 0);
-  if (tokens > 0)
-    LLMC_TRY(stage.done->wait());
+  if (tokens == 0)
+    return {};
+  LLMC_TRY(stage.done->wait());
+  if (options_.balances)
+    routerSums_.emplace_back(stage.routerSums.begin(), stage.routerSums.end());
   for (int64_t row = 0; row < tokens; ++row)
     if (stage.lossWeights[row] != 0)
       lossSum_ -= stage.logprobs[row];
@@ -177,6 +250,14 @@ Result<double> Stepper::finishPasses() {
   const Ranks &ranks = executor_.ranks();
   const double sum = std::exchange(lossSum_, 0);
   return ranks.place(ranks.all() & ~ranks.mesh().axesNamed(kBatchAxis)) == 0 ? sum : 0;
+}
+
+double Stepper::takeBalanceLoss() {
+  const std::vector<double> total = totalOf(std::exchange(routerSums_, {}));
+  const auto probabilities = total.begin() + std::ssize(total) / 2;
+  const Training &training = executor_.artifact().training;
+  return training.balance * static_cast<double>(training.balancedExperts) *
+         std::inner_product(total.begin(), probabilities, probabilities, 0.0);
 }
 
 } // namespace llmc

@@ -12,7 +12,7 @@
 namespace llmc {
 
 struct StepResult {
-  double loss = 0;         ///< The mean over the step's targets, before its update.
+  double loss = 0; ///< The mean over the step's targets, before its update, plus any balance loss.
   double gradientNorm = 0; ///< Before clipping. If it is not finite, nothing was updated.
   int64_t tokens = 0;      ///< Inputs, without padding.
   double modelFlops = 0;
@@ -20,17 +20,26 @@ struct StepResult {
   double updateSeconds = 0; ///< The part of `seconds` after the last backward pass.
 };
 
+/// The last two apply as far as the artifact has them.
+struct StepperOptions {
+  float loraScale = 1;
+  std::optional<uint64_t> dropoutSeed = 0; ///< Nothing turns dropout off.
+  bool balances = true;                    ///< Adds the experts' load-balancing loss.
+};
+
 class Stepper {
 public:
   /// Borrows `executor`, which was loaded for training.
-  static Result<std::unique_ptr<Stepper>> create(Executor &executor, float loraScale);
+  static Result<std::unique_ptr<Stepper>> create(Executor &executor, const StepperOptions &options);
   Stepper(const Stepper &) = delete;
   Stepper &operator=(const Stepper &) = delete;
   ~Stepper();
 
   // Both take any number of examples from 1, each within the artifact's greatest length.
-  Result<StepResult> step(std::span<const Example> examples, const OptimizerSettings &optimizer);
-  /// The mean loss over all targets.
+  /// Its dropout depends on `number`, and on each example's place.
+  Result<StepResult> step(int64_t number, std::span<const Example> examples,
+                          const OptimizerSettings &optimizer);
+  /// The mean loss over all targets, without dropout.
   Result<double> evaluate(std::span<const Example> examples);
 
 private:
@@ -41,30 +50,44 @@ private:
   };
   /// For the step arrays of one micro-batch.
   struct Stage : Staging {
-    std::span<int32_t> tokens, positions, targets, tokensAfter, starts;
-    std::span<float> lossWeights, logprobs;
+    std::span<int32_t> tokens, positions, targets, tokensAfter, noiseKeys, starts;
+    std::span<float> lossWeights, logprobs, tokenShares, routerSums, otherRouterSums;
     int64_t pendingTokens = 0; ///< Whose losses are not yet in `lossSum_`.
   };
   static constexpr size_t kStages = 3;
 
-  explicit Stepper(Executor &executor) : executor_(executor), device_(executor.device()) {}
+  /// What all passes over some examples share.
+  struct Totals {
+    int64_t targets = 0, tokens = 0;
+  };
+
+  Stepper(Executor &executor, const StepperOptions &options);
   Status allocate(Staging &staging, int64_t bytes);
   Status allocate(Stage &stage);
 
+  int64_t tokensOf(const Example &example) const;
+  StepSizes sizesOf(std::span<const Example> examples) const;
   /// Returns the number of targets.
   Result<int64_t> queuePasses(Phase phase, std::span<const Example> examples);
-  Status queuePass(Phase phase, std::span<const Example> examples, float lossWeight);
+  /// Returns the number of tokens.
+  int32_t pack(std::span<const Example> examples, const Totals &totals, Stage &stage) const;
+  Status queuePass(Phase phase, std::span<const Example> examples, const Totals &totals,
+                   std::span<const float> otherRouterSums);
   Status queueUpdate(const OptimizerSettings &optimizer);
   Status collect(Stage &stage);
   /// Waits for all passes, and returns this rank's term in the sum of all replicas' losses.
   Result<double> finishPasses();
+  /// Of the finished passes, which it forgets.
+  double takeBalanceLoss();
 
   Executor &executor_;
   Device &device_;
+  StepperOptions options_;
   std::array<Stage, kStages> stages_;
   size_t nextStage_ = 0;
   Staging update_; ///< Holds OptimizerSettings.
   double lossSum_ = 0;
+  std::vector<std::vector<float>> routerSums_; ///< Of each finished pass.
 };
 
 } // namespace llmc

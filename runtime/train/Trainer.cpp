@@ -1,6 +1,5 @@
 #include "runtime/train/Trainer.h"
 
-#include "runtime/base/Json.h"
 #include "runtime/base/Stopwatch.h"
 #include "runtime/checkpoint/ModelIdentity.h"
 #include "runtime/train/TrainedArrays.h"
@@ -16,6 +15,7 @@ constexpr char kBatchFlag[] = "--batch";
 constexpr char kData[] = "the data";
 constexpr char kJoined[] = " (answers joined)";
 constexpr char kMaths[] = "the model's maths";
+constexpr char kDropout[] = "dropout", kBalance[] = "the load-balancing loss";
 
 LoraSettings chooseLora(const Artifact &artifact, const TrainingSettings &settings,
                         const Adapter *adapter) {
@@ -78,33 +78,23 @@ TrainingSettings withSavedBatch(TrainingSettings settings, const OutputFolder &o
   return settings;
 }
 
-/// Each family has its own keys for these rates, but "drop" is in all of them. Those of a head that
-/// classifies are no part of a language model.
-bool namesDropout(std::string_view key) {
-  return key.find("drop") != std::string_view::npos && !key.starts_with("classifier_") &&
-         !key.starts_with("summary_");
-}
-
-/// Such as "attention_dropout 0.1, lora_dropout 0.05", or nothing.
-std::string dropoutAskedFor(const std::filesystem::path &checkpoint, const LoraSettings &lora) {
-  std::string list;
-  const auto add = [&](std::string_view name, double rate) {
-    if (rate > 0)
-      list += fmt::format("{}{} {}", list.empty() ? "" : ", ", name, rate);
-  };
-  if (!checkpoint.empty())
-    if (const Result<Json> config = readJsonFile(checkpoint / "config.json"); config.ok())
-      for (const auto &[key, value] : config->items())
-        if (namesDropout(key) && value.is_number())
-          add(key, value.get<double>());
-  add("lora_dropout", lora.dropout);
-  return list;
+/// A run goes on without a regularizer that it was begun without.
+bool mayHave(const char *setting, const OutputFolder &output) {
+  return !output.savedStep() || !output.savedSetting(setting).empty();
 }
 
 } // namespace
 
 bool resumesRowForEachTurn(const OutputFolder &output) {
   return output.savedStep() && !output.savedSetting(kData).ends_with(kJoined);
+}
+
+bool lacksLoraDropout(const Artifact &artifact, const LoraSettings &adapter) {
+  const auto decides = [](const std::string &flag) {
+    return flag.starts_with("--lora-dropout=") || flag == "--no-dropout=true";
+  };
+  return artifact.training.kind == TrainingKind::Lora && adapter.dropout > 0 &&
+         std::ranges::none_of(artifact.flags, decides);
 }
 
 Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
@@ -119,9 +109,24 @@ Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
   const bool lora = artifact.training.kind == TrainingKind::Lora;
   if (lora)
     trainer.lora_ = chooseLora(artifact, settings, start.adapter);
+  bool &dropout = trainer.settings_.dropout;
+  dropout = dropout && mayHave(kDropout, trainer.output_);
+  // One without its source cannot be compiled again, and trains as it always did.
+  if (dropout && !artifact.source.empty() && lacksLoraDropout(artifact, trainer.lora_))
+    return fail("{0} has a \"lora_dropout\" of {1}, and the artifact none; compile with "
+                "--lora-dropout {1}, or pass --no-dropout",
+                start.adapter->folder().string(), trainer.lora_.dropout);
+  dropout = dropout && !artifact.training.dropout.empty();
+  if (dropout && artifact.training.loraDropout > 0)
+    trainer.lora_.dropout = artifact.training.loraDropout;
+  trainer.balances_ = artifact.training.balance > 0 && mayHave(kBalance, trainer.output_);
   trainer.identity_ = identify(artifact, dataset, trainer.settings_, trainer.lora_);
   if (lora)
     trainer.identity_["the base model"] = start.base;
+  if (dropout)
+    trainer.identity_[kDropout] = artifact.training.dropout;
+  if (trainer.balances_)
+    trainer.identity_[kBalance] = fmt::format("{}", static_cast<float>(artifact.training.balance));
 
   if (const std::optional<int64_t> saved = trainer.output_.savedStep()) {
     LLMC_TRY(restore(trainer.output_, executor, trainer.identity_, settings.newData));
@@ -138,14 +143,22 @@ Result<Trainer> Trainer::create(Executor &executor, const Dataset &dataset,
   } else if (lora) {
     LLMC_TRY(loadFactors(executor, start.adapter, settings.seed));
   }
-  LLMC_ASSIGN(trainer.stepper_, Stepper::create(executor, trainer.lora_.scale()));
+  LLMC_ASSIGN(trainer.stepper_,
+              Stepper::create(executor, {trainer.lora_.scale(),
+                                         dropout ? std::optional(settings.seed) : std::nullopt,
+                                         trainer.balances_}));
   return trainer;
 }
 
+std::string Trainer::describeRegularizers() const {
+  std::string line = settings_.dropout ? "rates of dropout: " + identity_.at(kDropout) : "";
+  if (balances_)
+    line += fmt::format("{}{} has the weight {}", line.empty() ? "" : "; ", kBalance,
+                        identity_.at(kBalance));
+  return line;
+}
+
 Status Trainer::run(TrainingClient &client, const Intervals &intervals) {
-  if (const std::string asked = dropoutAskedFor(executor_.checkpointFolder(), lora_);
-      !asked.empty())
-    client.warn(fmt::format("dropout is off, though the config has {}", asked));
   if (settings_.warmupSteps >= settings_.steps)
     client.warn(fmt::format("--warmup-steps {} is not below the {} steps of the run, so the rate "
                             "never reaches --lr",
@@ -178,8 +191,8 @@ Status Trainer::run(TrainingClient &client, const Intervals &intervals) {
 
 Status Trainer::step(TrainingClient &client) {
   const int64_t step = step_ + 1;
-  LLMC_ASSIGN(const StepResult result,
-              stepper_->step(order_.batch(step, settings_.batch), settings_.optimizerAt(step)));
+  LLMC_ASSIGN(const StepResult result, stepper_->step(step, order_.batch(step, settings_.batch),
+                                                      settings_.optimizerAt(step)));
   if (!std::isfinite(result.loss))
     return diverged(fmt::format("the loss of step {}", step), result.loss);
   if (!std::isfinite(result.gradientNorm))

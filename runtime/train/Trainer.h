@@ -33,6 +33,10 @@ struct LoraStart {
 /// Whether `output` is to be resumed, and its run has a row for each answer of a conversation.
 bool resumesRowForEachTurn(const OutputFolder &output);
 
+/// Whether the adapter asks for dropout that the artifact lacks, and that its flags did not rule
+/// out.
+bool lacksLoraDropout(const Artifact &artifact, const LoraSettings &adapter);
+
 /// On a mesh, every rank has one, with the same dataset and settings.
 class Trainer {
 public:
@@ -48,6 +52,8 @@ public:
   /// With every default filled in.
   const TrainingSettings &settings() const { return settings_; }
   const DataOrder &order() const { return order_; }
+  /// A line that names the run's dropout and load-balancing loss, or nothing.
+  std::string describeRegularizers() const;
   int64_t stepsDone() const { return step_; }
 
   /// A loss that is not finite is a failure, which leaves the last save as it was.
@@ -67,6 +73,7 @@ private:
   OutputFolder output_;
   TrainingSettings settings_;
   LoraSettings lora_;
+  bool balances_ = false;
   RunIdentity identity_;
   std::unique_ptr<Stepper> stepper_;
   int64_t step_ = 0;

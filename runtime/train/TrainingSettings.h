@@ -23,7 +23,8 @@ struct TrainingSettings {
   uint64_t seed = 0;
   double evalFraction = 0;
   std::optional<double> loraAlpha; ///< By default the starting adapter's, or twice the rank.
-  bool newData = false;            ///< A resumed run may have other rows than its save had.
+  bool dropout = true;
+  bool newData = false; ///< A resumed run may have other rows than its save had.
 
   /// Refuses a value outside its range, naming its flag.
   Status check() const;

@@ -17,7 +17,8 @@ class SavedModels(LlmcTest):
         """Returns the artifact and the saved folder."""
         artifact, tuned = self.compile(base, "--train", *flags), self.scratch / "tuned"
         data = self.requests(ROWS)
-        self.llmc("train", artifact, "--data", data, "-o", tuned, "--steps", 4, "--lr", 3e-3)
+        recipe = ("--steps", 4, "--lr", 3e-3, "--overwrite")
+        self.llmc("train", artifact, "--data", data, "-o", tuned, *recipe)
         return artifact, tuned
 
     def load(self, folder: Path) -> Any:
@@ -54,6 +55,11 @@ class SavedModels(LlmcTest):
 
     def test_gpt2_adapter(self) -> None:
         self.assert_peft_agrees(Fixture("gpt2"))
+
+    def test_adapters_of_experts(self) -> None:
+        for name in "mixtral", "qwen3-moe", "deepseek-v3", "gpt-oss", "gemma4-moe", "qwen3.5-moe":
+            with self.subTest(name):
+                self.assert_peft_agrees(Fixture(name), "--lora-targets", "all-linear")
 
     def test_whole_gpt2(self) -> None:
         self.assert_transformers_agrees(Fixture("gpt2"))

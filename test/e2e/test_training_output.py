@@ -51,6 +51,17 @@ class Output(TrainingTest):
                 self.stop([*words, "--save-every", 2], signal.SIGKILL)
                 self.assert_resumes_exactly(words)
 
+    def test_resuming_after_a_kill_draws_the_same_dropout(self) -> None:
+        model = self.copy(Fixture("gpt2"))
+        self.edit_json(model / "config.json", attn_pdrop=0.2, embd_pdrop=0.1, resid_pdrop=0.1)
+        for kind, *flags in ("full",), ("lora", "--lora-dropout", "0.3", "--recompute", "full"):
+            with self.subTest(kind=kind):
+                self.output = self.scratch / kind
+                words = self.command(self.compile(model, "--train", kind, *flags), "--batch", 3)
+                self.stop([*words, "--save-every", 2], signal.SIGKILL)
+                self.assert_refused(["dropout", "0.2"], *words, "--resume", "--no-dropout")
+                self.assert_resumes_exactly(words)
+
     def test_ctrl_c_saves_the_last_step(self) -> None:
         words = self.command(self.compile_for("lora", LLAMA), "--lr", 3e-3)
         self.assertEqual(self.stop(words, signal.SIGINT), self.saved_step())
@@ -205,11 +216,3 @@ class Output(TrainingTest):
             ["plain.llmc", "--train"], *self.command(self.compile(LLAMA, name="plain.llmc"))
         )
         self.assertFalse(self.output.exists())
-
-    def test_dropout_is_mentioned_once(self) -> None:
-        done = self.attempt(*self.command(self.compile_for("full", Fixture("gpt2"))))
-        self.assertEqual((done.returncode, done.stderr.count("dropout is off")), (0, 1))
-        self.assertIn("attn_pdrop 0.1", done.stderr)
-        self.assertNotIn("summary_first_dropout", done.stderr)
-        plain = self.attempt(*self.command(self.compile_for("full", LLAMA), "--overwrite"))
-        self.assertEqual((plain.returncode, plain.stderr.count("dropout")), (0, 0))

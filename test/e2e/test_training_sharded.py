@@ -12,6 +12,7 @@ from pathlib import Path
 
 from harness import BIN, Fixture, Word
 from ranks.checks import MPIRUN, RanksTest
+from regularizer_harness import RegularizerTest
 from training_harness import LLAMA, LOSS_TOLERANCE, REFERENCE, TrainingTest, losses
 
 GPT2, EXPERTS = Fixture("gpt2-erf-scaled"), Fixture("qwen3-moe")
@@ -29,7 +30,7 @@ def header_and_values(file: Path) -> tuple[bytes, "array[float]"]:
     return whole[:end], array("f", whole[end:])
 
 
-class Losses(RanksTest, TrainingTest):
+class Losses(RanksTest, RegularizerTest):
     def test_replicas_with_uneven_and_empty_passes(self) -> None:
         self.assert_trains("full", GPT2, *on("batch=3", "fsdp"), "--max-batch", 1)
 
@@ -44,6 +45,15 @@ class Losses(RanksTest, TrainingTest):
 
     def test_lora_on_both_axes(self) -> None:
         self.assert_trains("lora", LLAMA, *on("batch=2,model=2", "fsdp"))
+
+    def test_dropout(self) -> None:
+        self.assert_same_dropout(*on("batch=2,model=2"))
+
+    def test_the_load_balancing_loss(self) -> None:
+        self.assert_balances("mixtral", *on("batch=2,model=2", "fsdp"), "--max-batch", 2)
+
+    def test_lora_on_experts(self) -> None:
+        self.assert_adapts_experts("mixtral-all-linear", *on("batch=2,model=2", "fsdp"))
 
     def test_bf16(self) -> None:
         self.assert_trains_in_bf16("full", LLAMA, *on("batch=2,model=2", "fsdp"))

@@ -40,18 +40,22 @@ class TrainingTest(LlmcTest):
         return self.follow_recipe(self.compile_for(kind, fixture, *flags, **how), kind, fixture)
 
     def follow_recipe(self, artifact: Path, kind: str, fixture: Fixture) -> list[Json]:
-        recipe = REFERENCE.expected["recipe"] | {"lr": REFERENCE.expected["rates"][kind]}
-        if kind == "lora":
-            recipe["adapter"] = REFERENCE.folder / fixture.name
+        start = ("--adapter", REFERENCE.folder / fixture.name) if kind == "lora" else ()
+        return self.train_by_recipe(artifact, *start, rate=kind)
+
+    def train_by_recipe(self, artifact: Path, *flags: Word, rate: str = "full") -> list[Json]:
+        recipe = REFERENCE.expected["recipe"] | {"lr": REFERENCE.expected["rates"][rate]}
         words = [word for key, value in recipe.items() for word in (f"--{key}", value)]
-        return self.lines(*self.command(artifact, "--no-shuffle", "--overwrite", *words))
+        return self.lines(*self.command(artifact, "--no-shuffle", "--overwrite", *words, *flags))
 
     def assert_trains(self, kind: str, fixture: Fixture, *flags: Word, **how: str) -> None:
         self.assert_follows(kind, fixture, self.run_recipe(kind, fixture, *flags, **how))
 
     def assert_follows(self, kind: str, fixture: Fixture, lines: list[Json]) -> None:
+        self.assert_steps(lines, REFERENCE.expected[f"{kind} {fixture.name}"])
+
+    def assert_steps(self, lines: list[Json], wanted: Json) -> None:
         """AdamW hides a gradient's scale, so its norm is compared too."""
-        wanted = REFERENCE.expected[f"{kind} {fixture.name}"]
         steps = zip(lines, wanted["loss"], wanted["grad_norm"], wanted["lr"], strict=True)
         for line, loss, norm, rate in steps:
             self.assertAlmostEqual(line["loss"], loss, delta=LOSS_TOLERANCE, msg=line)

@@ -1,4 +1,5 @@
 // Attention over whole packed sequences, forward and backward.
+#include "kernels/abi/Random.h"
 #include "test/kernels/Harness.h"
 #include "test/kernels/TestScores.h"
 
@@ -39,6 +40,10 @@ public:
       sinks_ = randomNumbers(test.random(), problem.heads, F32, 1, 1);
       headValues_ = randomNumbers(test.random(), problem.heads, F32, 0.15, 0.5);
     }
+
+    // Some are 0, which keeps all of a query's keys.
+    while (problem.dropout > 0 && seeds_.size() < positions_.size() * problem.heads)
+      seeds_.push_back(seeds_.size() % 7 == 3 ? 0 : test.random()() % (1 << 24) + 1);
 
     output_.resize(query_.size());
     logSumExp_.resize(positions_.size() * problem.heads);
@@ -88,7 +93,7 @@ private:
   struct Softmax {
     struct Key {
       int64_t offset; ///< Into the keys and the values.
-      double score;
+      double score, dropout;
     };
     std::vector<Key> keys;
     double logSum = 0, error = 0; ///< The error of any one log-probability.
@@ -96,11 +101,15 @@ private:
   };
 
   void addPerHead(std::vector<Operand> &operands) const {
-    if (!problem_.scores.sinks)
-      return;
-    operands.resize(Problem::kSinks, Operand::alias(Problem::kQuery));
-    operands.insert(operands.end(),
-                    {Operand::input(sinks_, F32), Operand::input(headValues_, F32)});
+    if (problem_.scores.sinks) {
+      operands.resize(Problem::kSinks, Operand::alias(Problem::kQuery));
+      operands.insert(operands.end(),
+                      {Operand::input(sinks_, F32), Operand::input(headValues_, F32)});
+    }
+    if (!seeds_.empty()) {
+      operands.resize(Problem::kSeeds, Operand::alias(Problem::kQuery));
+      operands.push_back(Operand::input(seeds_, F32));
+    }
   }
 
   /// The slope of the function of the scores.
@@ -143,7 +152,9 @@ private:
       double score = cap > 0 ? cap * std::tanh(sum * problem_.scale / cap) : sum * problem_.scale;
       if (!problem_.scores.code.empty())
         score = testScore(score, positions_[row], positions_[keyRow], gainOf(query));
-      softmax.keys.push_back({offset, score});
+      const unsigned stream = seeds_.empty() ? 0 : dropoutStream(static_cast<float>(seeds_[query]));
+      softmax.keys.push_back(
+          {offset, score, dropoutFactor(stream, positions_[keyRow], problem_.dropout)});
       total += std::exp(score);
       largest = std::max(largest, magnitudes * problem_.scale);
     }
@@ -158,7 +169,7 @@ private:
     for (int64_t query = 0; query < starts_.back() * problem_.heads; ++query) {
       const Softmax softmax = softmaxOf(query);
       for (const Softmax::Key &key : softmax.keys)
-        sum += softmax.chanceOf(key) *
+        sum += softmax.chanceOf(key) * key.dropout *
                dot(&outputGradient_[query * problem_.headDim], &value_[key.offset]).value;
     }
     return sum;
@@ -173,14 +184,16 @@ private:
         softmax.error + 2 * rounding + summationError(problem_.maxContext * problem_.heads);
     logSumExp_[query] = {softmax.logSum, softmax.error + rounding};
     for (const Softmax::Key &key : softmax.keys) {
-      const Expected chance{softmax.chanceOf(key), softmax.chanceOf(key) * relative};
+      const double weight = softmax.chanceOf(key) * key.dropout;
+      const Expected chance{weight, weight * relative};
       addScaled(&output_[first], chance, &value_[key.offset]);
       addScaled(&valueGradient_[key.offset], chance, &outputGradient_[first]);
     }
     const Numbers output = valuesOf({&output_[first], &output_[first] + problem_.headDim});
     const Expected mean = dot(&outputGradient_[first], output.data());
     for (const Softmax::Key &key : softmax.keys) {
-      const Expected gain = dot(&outputGradient_[first], &value_[key.offset]);
+      const Expected kept = dot(&outputGradient_[first], &value_[key.offset]);
+      const Expected gain{kept.value * key.dropout, kept.tolerance * key.dropout};
       const double factor = softmax.chanceOf(key) * problem_.scale * gainOf(query);
       const double unit = problem_.softCap > 0 ? key.score / problem_.softCap : 0;
       const Expected slope{factor * (gain.value - mean.value) * (1 - unit * unit),
@@ -246,7 +259,7 @@ private:
   Problem problem_;
   DataType narrow_;
   std::vector<int32_t> positions_, starts_{0};
-  Numbers query_, key_, value_, outputGradient_, sinks_, headValues_;
+  Numbers query_, key_, value_, outputGradient_, sinks_, headValues_, seeds_;
   std::vector<Expected> output_, logSumExp_, queryGradient_, keyGradient_, valueGradient_;
 };
 
@@ -257,6 +270,7 @@ struct AttentionCase {
   float softCap = 0;
   Problem::Columns inputs, gradients;
   ScoreOptions scores;
+  float dropout = 0;
 };
 
 void checkAttention(KernelTest &test, const AttentionCase &given,
@@ -272,7 +286,8 @@ void checkAttention(KernelTest &test, const AttentionCase &given,
                   .window = given.window,
                   .inputs = given.inputs,
                   .gradients = given.gradients,
-                  .scores = given.scores};
+                  .scores = given.scores,
+                  .dropout = given.dropout};
   for (const auto &[lengths, padding] : batches) {
     problem.maxRows =
         std::max(problem.maxRows, std::accumulate(lengths.begin(), lengths.end(), padding));
@@ -328,6 +343,42 @@ TEST_P(KernelTest, PackedAttentionWithSinksAndAFunctionOfItsScores) {
                     .window = 50,
                     .scores = testScoreOptions(onCuda())},
                    {{{1, 17, 5}, 3}, {{70, 9}}});
+}
+
+TEST_P(KernelTest, PackedAttentionWithDropout) {
+  for (const auto &[type, headDim] : {std::pair(BF16, 64), {BF16, 21}, {BF16, 256}, {F32, 16}})
+    checkAttention(*this,
+                   {.type = type, .heads = 4, .kvHeads = 2, .headDim = headDim, .dropout = 0.3F},
+                   {{{1, 17, 5}, 3}, {{70, 9}}});
+  checkAttention(*this,
+                 {.type = BF16,
+                  .heads = 2,
+                  .kvHeads = 1,
+                  .headDim = 16,
+                  .window = 50,
+                  .scores = testScoreOptions(onCuda()),
+                  .dropout = 0.1F},
+                 {{{140, 9}}});
+}
+
+TEST(AttentionDropout, DropsAtItsRateAndIndependentlyOfItsNeighbours) {
+  constexpr int kSide = 1000;
+  constexpr float kRate = 0.2F;
+  const auto dropped = [](int seed, int position) {
+    return dropoutFactor(dropoutStream(static_cast<float>(seed)), position, kRate) == 0;
+  };
+  double all = 0, withNextKey = 0, withNextQuery = 0;
+  for (int seed = 1; seed <= kSide; ++seed)
+    for (int position = 0; position < kSide; ++position)
+      if (dropped(seed, position)) {
+        ++all;
+        withNextKey += dropped(seed, position + 1);
+        withNextQuery += dropped(seed + 1, position);
+      }
+  // Five standard errors of each share.
+  EXPECT_NEAR(all / (kSide * kSide), kRate, 0.002);
+  EXPECT_NEAR(withNextKey / all, kRate, 0.0045);
+  EXPECT_NEAR(withNextQuery / all, kRate, 0.0045);
 }
 
 TEST_P(KernelTest, PackedAttentionOfLongSequencesWithAPaddedHead) {

@@ -154,9 +154,6 @@ void addEndingFlags(CLI::App &command, SettingFlags &flags) {
 /// A command that loads a sharded artifact is run by each of its ranks.
 template <typename Options>
 Status runOnRanks(Status (*action)(const Options &), const Options &options) {
-  if constexpr (requires { options.showRows; })
-    if (options.showRows > 0)
-      return action(options);
   if constexpr (requires { options.model.artifact; }) {
     LLMC_ASSIGN(const std::optional<int> exitCode, startRanks(options.model.artifact));
     if (exitCode)
@@ -273,6 +270,9 @@ void addOptimizerFlags(CLI::App &command, TrainingSettings &settings) {
                     "Clip gradients to this norm; 0 is off (default: 1)");
   addNumber<double>(command, "--lora-alpha", settings.loraAlpha,
                     "LoRA's alpha (default: that of --adapter, or twice the rank)");
+  command.add_flag_callback(
+      "--no-dropout", [&settings] { settings.dropout = false; },
+      "Turn off the dropout of the model and of the adapter");
 }
 
 void addDataFlags(CLI::App &command, TrainOptions &options) {
@@ -320,7 +320,7 @@ void addDataFlags(CLI::App &command, TrainOptions &options) {
       "--no-shuffle", [&options] { options.settings.shuffle = false; },
       "Take the rows in the file's order");
   addNumber<uint64_t>(command, "--seed", options.settings.seed,
-                      "Of the shuffle and of a new adapter (default: 0)");
+                      "Of the shuffle, of dropout and of a new adapter (default: 0)");
   addNumber<double>(command, "--eval-fraction", options.settings.evalFraction,
                     "The share of rows to hold out (default: 0)");
   addFiles("--eval-data", options.evalData, "Held-out rows, in any form that --data takes")
@@ -329,9 +329,16 @@ void addDataFlags(CLI::App &command, TrainOptions &options) {
            "Steps between held-out losses (default: only at the start and the end)");
 }
 
-void addTrain(CLI::App &app, Status &outcome) {
+void addTrain(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   CLI::App &command = *app.add_subcommand("train", "Fine-tune or pre-train");
-  TrainOptions &options = runsWith(command, train, outcome);
+  const auto owned = std::make_shared<TrainOptions>();
+  TrainOptions &options = *owned;
+  command.callback([owned, &outcome, compile = sources ? sources(command) : nullptr] {
+    const bool runs = owned->showRows == 0;
+    outcome = compile && runs && owned->settings.dropout ? compile(owned->model) : Status();
+    if (outcome.ok())
+      outcome = runs ? runOnRanks(train, *owned) : train(*owned);
+  });
   addDataFlags(command, options);
   addOptimizerFlags(command, options.settings);
   addName(command, "-o,--output", options.output, "DIR", "The trained model or adapter")
@@ -345,6 +352,10 @@ void addTrain(CLI::App &app, Status &outcome) {
       ->excludes("--resume");
   command.add_flag("--json", options.json, "Print a line of JSON for each step");
   addLoadingFlags(command, options.model);
+  command
+      .add_flag("--init-missing", options.model.initMissing,
+                "Give random starting values to the weights that the checkpoint lacks")
+      ->excludes("--random-weights");
   addName(command, "--adapter", options.model.adapter, "DIR", "A PEFT LoRA adapter to start from");
 }
 
@@ -413,7 +424,7 @@ void addArtifactCommands(CLI::App &app, Status &outcome, const SourceSupport &so
   addServe(app, outcome, sources);
   addRun(app, outcome, sources);
   addScore(app, outcome, sources);
-  addTrain(app, outcome);
+  addTrain(app, outcome, sources);
   addBench(app, outcome, sources);
   addTune(app, outcome);
   addMerge(app, outcome);

@@ -24,7 +24,8 @@ LoadOptions loadOptionsOf(const ModelOptions &options, Use use, ProgressBar &bar
           .progress = [&bar](int64_t done, int64_t total) { bar.update(done, total); },
           .training = use == Use::Training,
           .adapter = options.adapter,
-          .namedAdapters = options.namedAdapters};
+          .namedAdapters = options.namedAdapters,
+          .initMissing = options.initMissing};
 }
 
 } // namespace

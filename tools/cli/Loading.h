@@ -12,7 +12,7 @@ struct ModelOptions {
   std::string weights;
   std::string adapter;
   std::vector<NamedAdapter> namedAdapters;
-  bool randomWeights = false;
+  bool randomWeights = false, initMissing = false;
   int threads = 0;
   int64_t cacheTokens = 0;
   DraftOptions drafts;

@@ -1,6 +1,7 @@
 #include "tools/cli/Merge.h"
 
 #include "models/ReadConfig.h"
+#include "models/TensorNames.h"
 #include "runtime/base/Json.h"
 #include "runtime/checkpoint/CompanionFiles.h"
 #include "runtime/checkpoint/MergeCheckpoint.h"
@@ -35,8 +36,9 @@ Conventions readConventions(const fs::path &folder) {
   const std::string head = decoder.head + ".weight";
   Conventions conventions{
       .naming = {.optionalPrefix = decoder.optionalPrefix},
-      .isInputMajor = [head, inLayers = decoder.inputMajorMatrices](const std::string &tensor) {
-        return inLayers && tensor != head;
+      .isInputMajor = [head, inLayers = decoder.inputMajorMatrices,
+                       inStacks = decoder.inputMajorExperts](const std::string &tensor) {
+        return models::fusedProjections(tensor).empty() ? inLayers && tensor != head : inStacks;
       }};
   if (decoder.tiedHead)
     conventions.naming.ties.emplace_back(decoder.pathOf(decoder.embedding) + ".weight", head);

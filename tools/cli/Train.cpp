@@ -91,6 +91,9 @@ Status checkAgainst(const Artifact &artifact, const TrainOptions &options) {
   if (options.settings.loraAlpha && artifact.training.kind == TrainingKind::Full)
     return fail("--lora-alpha needs a model compiled with --train lora, and {} has --train full",
                 options.model.artifact);
+  if (options.model.initMissing && artifact.training.kind == TrainingKind::Lora)
+    return fail("--init-missing needs a model compiled with --train full, since LoRA would neither "
+                "train nor save the new weights");
   return {};
 }
 
@@ -99,7 +102,7 @@ Result<OutputFolder> openOutput(const Artifact &artifact, const TrainOptions &op
   const ModelOptions &model = options.model;
   const fs::path base = findCheckpoint(artifact.checkpoint, model.artifact);
   std::error_code ignored;
-  std::vector<fs::path> inputs = {model.adapter, model.artifact};
+  std::vector<fs::path> inputs = {model.adapter, model.artifact, model.source};
   for (const auto *files : {&options.data, &options.evalData})
     inputs.insert(inputs.end(), files->begin(), files->end());
   for (const fs::path &weights : {base, fs::path(model.weights)}) {
@@ -216,6 +219,8 @@ void printPlan(const Trainer &trainer, const Dataset &dataset, const TrainOption
                         dataset.targets(), settings.steps, settings.batch,
                         static_cast<double>(settings.steps * settings.batch) /
                             static_cast<double>(trainer.order().trainingExamples())));
+  if (const std::string regularizers = trainer.describeRegularizers(); !regularizers.empty())
+    printNote(regularizers);
   if (trainer.stepsDone() > 0)
     printNote(fmt::format("resuming {} after step {}", options.output, trainer.stepsDone()));
   else if (options.resume)

@@ -16,7 +16,7 @@ from gpu_check.rows import Rows
 from gpu_check.sanitizer import SanitizedModels, SanitizedTests
 from gpu_check.speculation import Speculation
 from gpu_check.speed import SAMPLING, Speed, StepTimeRatio, Workload
-from gpu_check.training import TrainingCase, TrainingParity
+from gpu_check.training import AdaptedExperts, TrainingCase, TrainingParity
 from gpu_check.tuning import Tuning
 
 Sized = TypeVar("Sized", Workload, Offloaded)
@@ -70,6 +70,7 @@ TRAINING = [
     TrainingCase("full", "gpt2"),
     TrainingCase("lora", "llama"),
     TrainingCase("full", "qwen3-moe"),
+    AdaptedExperts("lora", "mixtral"),
     *HALF_PRECISION_TRAINING,
 ]
 IN_USE = ("--placement", "cpu")

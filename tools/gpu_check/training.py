@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gpu_check.host import Host
 from gpu_check.model import Artifact, Check, Failed, Outcome
 from gpu_check.trials import try_models
 
-REFERENCE = "test/fixtures/training"
+REFERENCE, REGULARIZERS = "test/fixtures/training", "test/fixtures/regularizers"
 LOSS_TOLERANCE = 2e-4
 NORM_TOLERANCE = 1e-3  # Relative.
+
+
+def read_answers(folder: Path) -> Any:
+    return json.loads((folder / "expected.json").read_text())
 
 
 @dataclass(frozen=True)
@@ -34,15 +39,37 @@ class TrainingCase:
     def adapter(self) -> str:
         return f"{REFERENCE}/{self.fixture}"
 
+    def recipe(self, reference: dict[str, Any]) -> dict[str, Any]:
+        start = {"adapter": self.adapter} if self.kind == "lora" else {}
+        return {**reference["recipe"], "lr": reference["rates"][self.kind], **start}
+
+    def answers(self, root: Path) -> Any:
+        return read_answers(root / REFERENCE)[f"{self.kind} {self.fixture}"]
+
     def artifact(self, architecture: str) -> Artifact:
         flags = f"--train {self.kind} --dtype {self.dtype} --max-batch 4 --max-seq-len 32".split()
         # An archive that was packed without this check has no adapter, and needs no flags.
         path = Path(__file__).parents[2] / self.adapter / "adapter_config.json"
         if self.kind == "lora" and path.exists():
             config = json.loads(path.read_text())
-            targets = ",".join(config["target_modules"])
+            adapts_experts = config.get("target_parameters")
+            targets = "all-linear" if adapts_experts else ",".join(config["target_modules"])
             flags += ["--lora-rank", str(config["r"]), "--lora-targets", targets]
         return Artifact(self.name, self.folder, architecture, (*flags, *self.flags))
+
+
+class AdaptedExperts(TrainingCase):
+    """PEFT's all-linear on a mixture."""
+
+    @property
+    def adapter(self) -> str:
+        return f"test/fixtures/adapters/{self.fixture}-all-linear"
+
+    def recipe(self, reference: dict[str, Any]) -> dict[str, Any]:
+        return super().recipe(reference) | {"lr": reference["rates"]["full"]}
+
+    def answers(self, root: Path) -> Any:
+        return read_answers(root / REGULARIZERS)["adapted"][Path(self.adapter).name]
 
 
 @dataclass
@@ -52,7 +79,8 @@ class TrainingParity(Check):
     cases: Sequence[TrainingCase]
 
     def __post_init__(self) -> None:
-        self.source_folders = [REFERENCE, *(case.folder for case in self.cases)]
+        self.source_folders = [REFERENCE, REGULARIZERS, *(case.folder for case in self.cases)]
+        self.source_folders += [case.adapter for case in self.cases if type(case) is AdaptedExperts]
         self.artifacts = [case.artifact(self.architecture) for case in self.cases]
 
     def run(self, host: Host) -> Outcome:
@@ -64,18 +92,16 @@ class TrainingParity(Check):
 
     def compare(self, host: Host, case: TrainingCase) -> float:
         """Returns the largest error, as a share of what is allowed."""
-        reference = json.loads((host.root / REFERENCE / "expected.json").read_text())
+        reference = read_answers(host.root / REFERENCE)
         data = host.write_lines({"tokens": row} for row in reference["rows"])
-        recipe = reference["recipe"] | {"lr": reference["rates"][case.kind]}
-        if case.kind == "lora":
-            recipe["adapter"] = case.adapter
+        recipe = case.recipe(reference)
         steps = host.llmc(
             *("train", case.artifact(self.architecture).path, "--weights", case.folder),
             *("--data", data, "-o", host.new_folder(), "--no-shuffle"),
             *(word for key, value in recipe.items() for word in (f"--{key}", value)),
         )
 
-        wanted = reference[f"{case.kind} {case.fixture}"]
+        wanted = case.answers(host.root)
         if case.dtype == "f32":
             # AdamW hides a gradient's scale, so its norm is compared too.
             bounds = {

@@ -94,6 +94,17 @@ void addTrainingFlags(CLI::App &command, CompileCommand &compile) {
       ->allow_extra_args(false)
       ->type_name("NAMES")
       ->group("Training");
+  addValue(command, "--lora-dropout", "X",
+           "The rate on each LoRA branch's input (default: that of the adapter that training "
+           "starts from, or 0)",
+           "a rate from 0 to below 1",
+           [&compile](const std::string &text) {
+             compile.loraDropout = parseNumber<double>(text).value_or(-1);
+             return compile.loraDropout >= 0 && compile.loraDropout < 1;
+           })
+      ->group("Training");
+  command.add_flag("--no-dropout", compile.noDropout, "Leave all dropout out of the train step")
+      ->group("Training");
   addChoice(command, "--recompute", compile.recompute, {"none", "full", "auto"},
             "Layers that keep only their input for the backward pass; auto is the fewest "
             "that fit the device (default: none)")

@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/AdapterSlots.h"
 #include "runtime/checkpoint/gguf/GgufModel.h"
+#include "runtime/train/Trainer.h"
 #include "tools/cli/Loading.h"
 #include "tools/cli/RankProcess.h"
 #include "tools/llmc/CompileFlags.h"
@@ -23,7 +24,8 @@ constexpr char kCompiledVariable[] = "LLMC_COMPILED_ARTIFACT",
 
 const std::set<std::string> kNotForServing = {
     "--help",        "--output",        "--compile-to", "--reproducer",       "--buckets-from",
-    "--max-buckets", "--chat-template", "--recompute",  "--offloaded-update", "--host-bandwidth"};
+    "--max-buckets", "--chat-template", "--recompute",  "--offloaded-update", "--host-bandwidth",
+    "--lora-dropout"};
 
 /// An artifact may have any name, and may come through a pipe.
 bool isSource(const std::string &name) {
@@ -139,9 +141,39 @@ Result<std::string> findDraftArtifact(const ModelOptions &model) {
                        : compile(draft, flags).within("--speculate takes ngram or a draft model");
 }
 
+/// A train step has LoRA's dropout only if it was compiled with it, which costs the others nothing.
+/// Training reports whatever is wrong with the artifact or the adapter.
+Result<std::string> findTrainingArtifact(const ModelOptions &model) {
+  if (std::error_code ignored;
+      model.adapter.empty() || !fs::is_regular_file(model.artifact, ignored))
+    return model.artifact;
+  const Result<Artifact> artifact = readArtifact(model.artifact);
+  const Result<AdapterConfig> config =
+      readAdapterConfig(fs::path(model.adapter) / kAdapterConfigFile);
+  if (!artifact.ok() || !config.ok() || artifact->source.empty() ||
+      !lacksLoraDropout(*artifact, config->settings))
+    return model.artifact;
+  return compile(model, {"--arch=" + artifact->architecture,
+                         fmt::format("--lora-dropout={}", config->settings.dropout)})
+      .within("adding the adapter's dropout, which --no-dropout leaves out");
+}
+
+/// Puts what `find` gives in the place of the model's artifact.
+Status replaceArtifact(ModelOptions &model, const std::function<Result<std::string>()> &find) {
+  const char *compiled = isSupervised() ? std::getenv(kCompiledVariable) : nullptr;
+  LLMC_ASSIGN(model.artifact, compiled ? std::string(compiled) : find());
+  setenv(kCompiledVariable, model.artifact.c_str(), 1);
+  return {};
+}
+
 } // namespace
 
 std::function<Status(ModelOptions &)> acceptSources(CLI::App &command) {
+  if (command.get_name() == "train")
+    return [](ModelOptions &model) {
+      model.source = model.artifact;
+      return replaceArtifact(model, [&] { return findTrainingArtifact(model); });
+    };
   command.get_option("artifact")
       ->type_name("MODEL")
       ->description("An artifact, or any source that compile takes. With compile's flags, such as "
@@ -164,14 +196,10 @@ std::function<Status(ModelOptions &)> acceptSources(CLI::App &command) {
     for (const CLI::Option *option : options)
       for (const std::string &value : option->results())
         flags.push_back(fmt::format("--{}={}", option->get_lnames().front(), value));
-    const char *compiled = isSupervised() ? std::getenv(kCompiledVariable) : nullptr;
-    LLMC_ASSIGN(const std::string artifact,
-                compiled ? std::string(compiled) : findArtifact(model, flags, servesOnly));
-    setenv(kCompiledVariable, artifact.c_str(), 1);
     if (isSource(model.artifact))
       model.source = model.artifact;
-    model.artifact = artifact;
-    const char *draft = compiled ? std::getenv(kDraftVariable) : nullptr;
+    LLMC_TRY(replaceArtifact(model, [&] { return findArtifact(model, flags, servesOnly); }));
+    const char *draft = isSupervised() ? std::getenv(kDraftVariable) : nullptr;
     LLMC_ASSIGN(model.drafts.source, draft ? std::string(draft) : findDraftArtifact(model));
     setenv(kDraftVariable, model.drafts.source.c_str(), 1);
     return Status();

@@ -7,6 +7,7 @@
 namespace llmc {
 
 /// A SourceSupport. It gives the command those of compile's flags that shape a model for serving.
+/// `train` gets none, and is compiled again only for an adapter's dropout.
 std::function<Status(ModelOptions &)> acceptSources(CLI::App &command);
 
 } // namespace llmc

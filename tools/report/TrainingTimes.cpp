@@ -96,7 +96,9 @@ private:
     std::uniform_int_distribution<int32_t> anyToken(0, executor_.artifact().vocabulary - 1);
     for (std::vector<int32_t> &row : rows_)
       std::ranges::generate(row, [&] { return anyToken(random_); });
-    LLMC_ASSIGN(const StepResult result, stepper_.step(examples_, settings_.optimizerAt(++steps_)));
+    ++steps_;
+    LLMC_ASSIGN(const StepResult result,
+                stepper_.step(steps_, examples_, settings_.optimizerAt(steps_)));
     // Such a step skips its update, and would look faster than it is.
     if (!std::isfinite(result.gradientNorm))
       return fail("the gradient is not finite at step {}, so the step cannot be timed", steps_);
@@ -118,7 +120,7 @@ private:
 } // namespace
 
 Result<TrainingTimes> timeTraining(Executor &executor, const TrainingWorkload &workload) {
-  LLMC_ASSIGN(const auto stepper, Stepper::create(executor, 1));
+  LLMC_ASSIGN(const auto stepper, Stepper::create(executor, {}));
   Timer timer(executor, *stepper, workload);
   LLMC_ASSIGN(TrainingTimes times, timer.timeSteps());
   LLMC_TRY(timer.separateUpdate(times));
@@ -127,7 +129,7 @@ Result<TrainingTimes> timeTraining(Executor &executor, const TrainingWorkload &w
 }
 
 Status runTrainingSteps(Executor &executor, const TrainingWorkload &workload) {
-  LLMC_ASSIGN(const auto stepper, Stepper::create(executor, 1));
+  LLMC_ASSIGN(const auto stepper, Stepper::create(executor, {}));
   return Timer(executor, *stepper, workload).timeSteps().status();
 }
 

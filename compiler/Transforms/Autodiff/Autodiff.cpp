@@ -200,13 +200,13 @@ FailureOr<Autodiff::LayerDerivative> Autodiff::derive(func::FuncOp function,
   return derivatives_[key] = {forward, backward};
 }
 
-LogicalResult Autodiff::addBackwardPass(ImplicitLocOpBuilder &builder, Value value,
-                                        Value gradient) {
+LogicalResult Autodiff::addBackwardPass(ImplicitLocOpBuilder &builder, ArrayRef<Seed> seeds) {
   Block &body = *builder.getBlock();
   const auto ops = llvm::to_vector(
       llvm::make_pointer_range(llvm::make_range(body.begin(), builder.getInsertionPoint())));
   Sweep sweep(*this, builder, findActive(body));
-  sweep.add(value, gradient);
+  for (const auto &[value, gradient] : seeds)
+    sweep.add(value, gradient);
   return sweep.run(ops);
 }
 

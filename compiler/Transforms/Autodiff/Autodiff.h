@@ -18,11 +18,14 @@ public:
   /// The values of `body` that depend on a trained weight, or on one of `arguments`.
   llvm::DenseSet<mlir::Value> findActive(mlir::Block &body, mlir::ValueRange arguments = {});
 
+  struct Seed {
+    mlir::Value value, gradient;
+  };
   /// Adds, where `builder` stands, the backward pass of all the ops before it, starting from the
-  /// gradient of one value. Trained weights accumulate their gradients. Each layer is replaced by a
+  /// gradients in `seeds`. Trained weights accumulate their gradients. Each layer is replaced by a
   /// forward function that saves what its backward function needs.
-  mlir::LogicalResult addBackwardPass(mlir::ImplicitLocOpBuilder &builder, mlir::Value value,
-                                      mlir::Value gradient);
+  mlir::LogicalResult addBackwardPass(mlir::ImplicitLocOpBuilder &builder,
+                                      llvm::ArrayRef<Seed> seeds);
 
 private:
   class Sweep;

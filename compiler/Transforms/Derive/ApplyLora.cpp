@@ -1,12 +1,8 @@
 #include "compiler/Analysis/Model.h"
-#include "compiler/Analysis/Projection.h"
-#include "compiler/Analysis/StoredTensors.h"
-#include "compiler/Analysis/Uses.h"
 #include "compiler/Passes.h"
+#include "compiler/Transforms/Derive/LoraTargets.h"
 #include "dialects/Transformer/Formula.h"
 #include "runtime/artifact/SlotFactor.h"
-
-#include <set>
 
 using namespace mlir;
 
@@ -17,119 +13,94 @@ namespace llmc {
 using namespace transformer;
 namespace {
 
-constexpr StringLiteral kAllLinear = "all-linear", kWeightSuffix = ".weight";
-
-bool isHead(Operation *matmul) {
-  return matmul->getParentOfType<func::FuncOp>().isPublic() &&
-         llvm::any_of(usesUpToMatmuls(matmul->getResult(0)),
-                      [](OpOperand *use) { return isa<func::ReturnOp>(use->getOwner()); });
-}
-
-bool feedsQueryOrValue(Operation *matmul) {
-  return llvm::any_of(usesUpToMatmuls(matmul->getResult(0)), [](OpOperand *use) {
-    auto attention = dyn_cast<AttentionOp>(use->getOwner());
-    return attention && use != &attention.getKeyMutable();
-  });
-}
-
-/// A matmul with a stored weight, which PEFT would call a module.
-struct Module {
-  Operation *matmul;
-  WeightOp weight;
-  StringRef path; ///< Such as "model.layers.{layer}.self_attn.q_proj".
-
-  StringRef lastPart() const { return path.substr(path.rfind('.') + 1); }
-  bool matches(StringRef target) const {
-    if (target == kAllLinear)
-      return isa<LinearOp>(matmul) && !isHead(matmul);
-    return path == target || path.ends_with(("." + target).str());
+/// Adds B (A x) to one matmul. The full-size difference B A is never formed.
+class Branch {
+public:
+  explicit Branch(const LoraTarget &target)
+      : target_(target), builder_(target.matmul->getLoc(), target.matmul->getNextNode()),
+        input_(target.matmul->getOperand(0)), result_(target.matmul->getResult(0)) {
+    if (auto grouped = dyn_cast<ExpertLinearOp>(target.matmul)) {
+      ids_ = grouped.getExperts();
+      matrices_ = grouped.getWeight().getType().getDimSize(0);
+    }
   }
+
+  /// scale * A dropout(x), with the scale a setting of the run.
+  Value trainedA(int64_t rank, double dropout) {
+    const Value rows =
+        dropout > 0 ? DropoutOp::create(builder_, input_, APFloat(static_cast<float>(dropout)))
+                    : input_;
+    const Term narrow(builder_, trained(rows, rank, 'A'));
+    const Value scale = StepArrayOp::create(
+        builder_, RankedTensorType::get(1, builder_.getF32Type()), StepArray::LoraScale);
+    return narrow * BroadcastOp::create(builder_, Value(narrow).getType(), scale);
+  }
+  void addTrainedB(Value narrow) { add(trained(narrow, lastSize(result_), 'B')); }
+
+  /// Makes the factors stacks with `count` slots. `slots` holds each token's.
+  void pickBy(Value slots, int64_t count) {
+    experts_ = std::exchange(matrices_, matrices_ * count);
+    if (!ids_) {
+      ids_ = slots;
+      return;
+    }
+    // Only floats can be broadcast, and they hold these numbers exactly.
+    const auto asFloats = [&](Value ids) -> Value {
+      return arith::SIToFPOp::create(builder_, tensorType(ids).clone(builder_.getF32Type()), ids);
+    };
+    const Value chosen = asFloats(ids_);
+    const Term slot(builder_, BroadcastOp::create(builder_, chosen.getType(), asFloats(slots)));
+    ids_ = arith::FPToSIOp::create(builder_, ids_.getType(),
+                                   slot.times(static_cast<double>(experts_)) + chosen);
+  }
+  /// The tuned kernels take such inner sizes on every target.
+  Value servedA(int64_t rank) { return served(input_, roundUp(rank, 8), 'A'); }
+  void addServedB(Value narrow) { add(served(narrow, lastSize(result_), 'B')); }
+
+private:
+  std::string pathOf(char factor, const std::string &expert) const {
+    if (!target_.experts)
+      return target_.path.str();
+    models::ExpertMatrix matrix = factor == 'A' ? target_.experts->whole() : *target_.experts;
+    matrix.expert = expert;
+    return matrix.path();
+  }
+
+  Value multiply(Value rows, int64_t outputs, const std::string &name, Role role) {
+    const int64_t stack[] = {matrices_, outputs, lastSize(rows)};
+    auto weight = WeightOp::create(builder_, ArrayRef(stack).drop_front(ids_ ? 0 : 1), name);
+    weight.setRole(role);
+    return ids_ ? Value(ExpertLinearOp::create(builder_, rows, weight, ids_))
+                : Value(LinearOp::create(builder_, rows, weight));
+  }
+
+  Value trained(Value rows, int64_t outputs, char factor) {
+    return multiply(rows, outputs,
+                    fmt::format("base_model.model.{}.lora_{}.weight",
+                                pathOf(factor, kExpertPlaceholder.str()), factor),
+                    Role::Adapter);
+  }
+
+  Value served(Value rows, int64_t outputs, char factor) {
+    return multiply(rows, outputs,
+                    fmt::format("{}{}.{}.{}", kSlotPrefix, kExpertPlaceholder.str(), factor,
+                                pathOf(factor, std::to_string(experts_))),
+                    Role::Frozen);
+  }
+
+  void add(Value change) {
+    if (change.getType() != result_.getType())
+      change = ReshapeOp::create(builder_, result_.getType(), change);
+    const Value sum = Term(builder_, result_) + change;
+    result_.replaceAllUsesExcept(sum, sum.getDefiningOp());
+  }
+
+  const LoraTarget &target_;
+  ImplicitLocOpBuilder builder_;
+  Value input_, result_;
+  Value ids_; ///< Each assignment's matrix, if the factors are stacks.
+  int64_t matrices_ = 1, experts_ = 1;
 };
-
-SmallVector<Module> findModules(ModuleOp root, bool ofTraining) {
-  SmallVector<Module> modules;
-  for (auto function : root.getOps<func::FuncOp>())
-    for (Operation &op : function.getOps())
-      if (WeightOp weight = storedMatrixOf(&op); weight && isTraining(function) == ofTraining) {
-        StringRef path = weight.getName();
-        path.consume_back(kWeightSuffix);
-        modules.push_back({&op, weight, path});
-      }
-  return modules;
-}
-
-/// By weight op, all those that read one of its stored tensors, itself included.
-using Ties = DenseMap<Operation *, SetVector<Operation *>>;
-
-Ties findTies(func::FuncOp entry) {
-  llvm::StringMap<SetVector<Operation *>> readers;
-  for (const TensorRead &read : tensorsReadBy(entry))
-    readers[read.storedName].insert(read.weight);
-  Ties ties;
-  for (const auto &tensor : readers)
-    for (Operation *weight : tensor.second)
-      ties[weight].insert_range(tensor.second);
-  return ties;
-}
-
-/// Why a matching module cannot have an adapter, or nothing.
-StringRef obstacle(Module module, const Ties &ties) {
-  auto linear = dyn_cast<LinearOp>(module.matmul);
-  if (!linear)
-    return "it is a stack of experts";
-  if (linear.getTransposed() || module.weight.getStoredRows())
-    return "the matmul does not use the stored matrix as a whole, as it is";
-  if (!module.weight.getName().ends_with(kWeightSuffix))
-    return "an adapter can only name a weight that ends in .weight";
-  // Serving merges the adapter into the stored matrix, and so into every use of it.
-  for (Operation *tied : ties.lookup(module.weight)) {
-    if (cast<WeightOp>(tied).getTransposed() != module.weight.getTransposed())
-      return "the matrix is also read with its axes swapped";
-    for (Operation *user : tied->getUsers())
-      if (!isa<LinearOp>(user))
-        return isa<EmbeddingOp>(user) ? "it is tied to an embedding table"
-                                      : "the matrix has a use that is no matmul";
-  }
-  return "";
-}
-
-/// y = W x + B (scale * A x). The full-size difference B A is never formed.
-void adapt(Module module, int64_t rank) {
-  auto linear = cast<LinearOp>(module.matmul);
-  ImplicitLocOpBuilder builder(linear.getLoc(), linear->getNextNode());
-  const auto matmul = [&](Value input, int64_t outputs, StringRef factor) {
-    auto weight = WeightOp::create(
-        builder, ArrayRef<int64_t>{outputs, lastSize(input)},
-        fmt::format("base_model.model.{}.lora_{}.weight", module.path.str(), factor.str()));
-    weight.setRole(Role::Adapter);
-    return Term(builder, LinearOp::create(builder, input, weight));
-  };
-  const Term narrow = matmul(linear.getInput(), rank, "A");
-  const Value scale = StepArrayOp::create(builder, RankedTensorType::get(1, builder.getF32Type()),
-                                          StepArray::LoraScale);
-  const Value scaled = narrow * BroadcastOp::create(builder, Value(narrow).getType(), scale);
-  const Value sum = Term(builder, linear) + matmul(scaled, lastSize(linear), "B");
-  linear.getResult().replaceAllUsesExcept(sum, sum.getDefiningOp());
-}
-
-/// y = W x + B[slot] (A[slot] x). `slots` holds each token's.
-void adaptBySlot(Module module, int64_t rank, int64_t count, Value slots) {
-  auto linear = cast<LinearOp>(module.matmul);
-  ImplicitLocOpBuilder builder(linear.getLoc(), linear->getNextNode());
-  const auto matmul = [&](Value input, int64_t outputs, char factor) -> Value {
-    const Value stack =
-        WeightOp::create(builder, ArrayRef<int64_t>{count, outputs, lastSize(input)},
-                         fmt::format("{}{}.{}.{}", kSlotPrefix, kExpertPlaceholder.str(), factor,
-                                     module.path.str()));
-    return ExpertLinearOp::create(builder, input, stack, slots);
-  };
-  // The tuned kernels take such inner sizes on every target.
-  const Value narrow = matmul(linear.getInput(), roundUp(rank, 8), 'A');
-  const Value change =
-      ReshapeOp::create(builder, linear.getType(), matmul(narrow, lastSize(linear), 'B'));
-  const Value sum = Term(builder, linear) + change;
-  linear.getResult().replaceAllUsesExcept(sum, sum.getDefiningOp());
-}
 
 Value slotsIn(func::FuncOp function) {
   auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
@@ -139,78 +110,48 @@ Value slotsIn(func::FuncOp function) {
                              StepArray::Adapters);
 }
 
+bool sharesFactorA(const LoraTarget &left, const LoraTarget &right) {
+  return left.experts && right.experts && left.experts->fusedName() == right.experts->fusedName() &&
+         left.matmul->getOperand(0) == right.matmul->getOperand(0) &&
+         left.matmul->getOperand(2) == right.matmul->getOperand(2);
+}
+
 struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
   using Base::Base;
 
-  /// Like PEFT: the query and value projections, or the one matrix that holds them.
-  SmallVector<std::string> chooseTargets(ArrayRef<Module> modules) const {
-    if (!targets.empty())
-      return {targets.begin(), targets.end()};
-    std::set<std::string> parts;
-    for (const Module &module : modules)
-      if (isa<LinearOp>(module.matmul) && feedsQueryOrValue(module.matmul))
-        parts.insert(module.lastPart().str());
-    return {parts.begin(), parts.end()};
-  }
-
-  LogicalResult run(ModuleOp root) {
-    auto entry = root.lookupSymbol<func::FuncOp>(slots > 0 ? kForward : kTrain);
-    if (!entry)
-      return emitError(root.getLoc()) << "run -transformer-copy-for-training first";
-    const Ties ties = findTies(entry);
-    const SmallVector<Module> modules = findModules(root, slots == 0);
-    const SmallVector<std::string> chosen = chooseTargets(modules);
-    std::set<StringRef> known, adapted;
-    for (const Module &module : modules)
-      if (obstacle(module, ties).empty())
-        known.insert(module.lastPart());
-    const auto refuse = [&](const Twine &problem) {
-      return emitError(UnknownLoc::get(root.getContext()))
-             << problem
-             << (known.empty() ? "; no matmul of this model can have an adapter"
-                               : "; --lora-targets can name " + llvm::join(known, ", "));
-    };
-    if (chosen.empty())
-      return refuse("the model has no query or value projection to adapt by default");
-    for (const std::string &target : chosen)
-      if (llvm::none_of(modules, [&](const Module &module) { return module.matches(target); }))
-        return refuse("no matmul's weight matches the LoRA target '" + target + "'");
-
-    // Training must adapt every use of a matrix, as serving will.
-    DenseSet<Operation *> weights;
-    for (const Module &module : modules) {
-      const auto *target =
-          llvm::find_if(chosen, [&](StringRef each) { return module.matches(each); });
-      if (target == chosen.end())
-        continue;
-      weights.insert_range(ties.lookup(module.weight));
-      adapted.insert(*target == kAllLinear ? module.lastPart() : StringRef(*target));
-    }
+  void adapt(ArrayRef<LoraTarget> matmuls) const {
     DenseMap<Operation *, Value> slotsByFunction;
-    for (const Module &module : modules) {
-      if (!weights.contains(module.weight))
-        continue;
-      // An adapter that needs a module which is passed over here is merged, or refused, on loading.
-      if (slots > 0) {
-        if (!obstacle(module, ties).empty() || isHead(module.matmul))
-          continue;
-        auto function = module.matmul->getParentOfType<func::FuncOp>();
-        Value &ids = slotsByFunction[function];
-        ids = ids ? ids : slotsIn(function);
-        adaptBySlot(module, rank, 1 + slots, ids);
+    Value narrow;
+    for (const auto [index, target] : llvm::enumerate(matmuls)) {
+      Branch branch(target);
+      const int64_t ownRank = target.hasDoubleRank ? 2 * rank : rank;
+      const bool isShared = index > 0 && sharesFactorA(matmuls[index - 1], target);
+      if (slots == 0) {
+        narrow = isShared ? narrow : branch.trainedA(ownRank, dropout);
+        branch.addTrainedB(narrow);
         continue;
       }
-      if (const StringRef reason = obstacle(module, ties); !reason.empty())
-        return refuse("cannot adapt " + module.path + ": " + reason);
-      adapt(module, rank);
+      auto function = target.matmul->getParentOfType<func::FuncOp>();
+      Value &ids = slotsByFunction[function];
+      ids = ids ? ids : slotsIn(function);
+      branch.pickBy(ids, 1 + slots);
+      narrow = isShared ? narrow : branch.servedA(ownRank);
+      branch.addServedB(narrow);
     }
-    root->setAttr(kLoraTargets, Builder(root).getStrArrayAttr(llvm::to_vector(adapted)));
-    return success();
   }
 
   void runOnOperation() override {
-    if (failed(run(getOperation())))
-      signalPassFailure();
+    ModuleOp root = getOperation();
+    auto entry = root.lookupSymbol<func::FuncOp>(slots > 0 ? kForward : kTrain);
+    const Result<LoraTargets> chosen =
+        entry ? findLoraTargets(entry, targets) : fail("run -transformer-copy-for-training first");
+    if (!chosen.ok()) {
+      emitError(UnknownLoc::get(&getContext())) << chosen.status().message();
+      return signalPassFailure();
+    }
+    adapt(chosen->matmuls);
+    root->setAttr(kLoraTargets,
+                  Builder(root).getStrArrayAttr(llvm::to_vector_of<StringRef>(chosen->names)));
   }
 };
 

@@ -3,6 +3,8 @@
 #include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Autodiff/Autodiff.h"
+#include "compiler/Transforms/Derive/Dropout.h"
+#include "compiler/Transforms/Derive/LoadBalance.h"
 #include "compiler/Transforms/Derive/SequenceForms.h"
 #include "compiler/Transforms/Derive/UpdateStep.h"
 #include "dialects/Transformer/StepArrays.h"
@@ -73,7 +75,7 @@ struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
 
   /// Turns a forward function into a step that returns the targets' log-probabilities. With
   /// `autodiff`, it also accumulates the gradients of their weighted, negated sum.
-  LogicalResult addLoss(func::FuncOp step, Autodiff *autodiff) {
+  LogicalResult addLoss(func::FuncOp step, const LoadBalance &balance, Autodiff *autodiff) {
     Block &body = step.front();
     auto builder = ImplicitLocOpBuilder::atBlockBegin(step.getLoc(), &body);
     body.getArgument(0).replaceAllUsesWith(stepIntegers(builder, StepArray::Tokens));
@@ -105,7 +107,12 @@ struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
       end->setOperand(0, seeded);
       seed = arith::NegFOp::create(builder, lossWeights);
     }
-    if (autodiff && failed(autodiff->addBackwardPass(builder, seeded, seed)))
+    SmallVector<Autodiff::Seed> seeds = {{seeded, seed}};
+    if (balance.routers > 0) {
+      const Value sums = end->getOperand(1);
+      seeds.push_back({sums, addBalanceLoss(builder, end->getOpOperand(1), balance)});
+    }
+    if (autodiff && failed(autodiff->addBackwardPass(builder, seeds)))
       return failure();
     eraseDeadOps(body);
     updateSignature(step);
@@ -122,12 +129,16 @@ struct DeriveTraining : impl::DeriveTrainingBase<DeriveTraining> {
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (isTraining(function))
         packSequences(function);
+    addNoise(symbols, train);
+    const FailureOr<LoadBalance> balance = sumRouters(symbols, train);
+    if (failed(balance))
+      return signalPassFailure();
     addUpdateStep(symbols, train);
     func::FuncOp evaluate = train.clone();
     evaluate.setName(kEvaluate);
     symbols.insert(evaluate);
     Autodiff autodiff(symbols);
-    if (failed(addLoss(evaluate, nullptr)) || failed(addLoss(train, &autodiff)))
+    if (failed(addLoss(evaluate, *balance, nullptr)) || failed(addLoss(train, *balance, &autodiff)))
       signalPassFailure();
   }
 };

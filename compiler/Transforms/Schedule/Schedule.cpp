@@ -244,9 +244,10 @@ LogicalResult scheduleStep(Tables &tables, func::FuncOp step) {
                                          nullptr, nullptr, nullptr);
   builder.createBlock(&program.getRegion());
   Frame frame(tables, builder);
-  for (const Value logprobs : step.front().getTerminator()->getOperands())
-    frame.bind(logprobs,
-               {exec::StepArrayOp::create(builder, StepArray::Logprobs), builder.getF32Type()});
+  for (const auto [result, array] :
+       llvm::zip(step.front().getTerminator()->getOperands(),
+                 std::array{StepArray::Logprobs, StepArray::RouterSums}))
+    frame.bind(result, {exec::StepArrayOp::create(builder, array), builder.getF32Type()});
   return frame.run(step.front());
 }
 

@@ -16,12 +16,14 @@ int64_t lossChunkRows(const HeadLossProblem &problem) {
 }
 
 CpuCall &addShape(CpuCall &call, const PackedAttentionProblem &problem) {
-  return call.size(Symbol::Rows)
+  call.size(Symbol::Rows)
       .size(Symbol::Sequences)
       .integers({problem.heads, problem.kvHeads, problem.headDim, problem.window})
       .real(problem.scale)
       .real(problem.softCap)
       .scores(problem);
+  call.operandIf(problem.dropout > 0, PackedAttentionProblem::kSeeds);
+  return call.real(problem.dropout);
 }
 
 class CpuTrainingKernelLibrary final : public TrainingKernelLibrary {

@@ -70,12 +70,13 @@ std::string CudaAttentionShape::text() const {
   return fmt::format(
       "{{.kvHeads = {}, .group = {}, .headDim = {}, .scale = {}, .softCap = {}, "
       ".sinks = {}, .headValues = {}, .rescored = {}, .inputs = {}, .gradients = {}, "
-      ".codes = CacheCodes::{}}}",
+      ".codes = CacheCodes::{}, .dropout = {}}}",
       kvHeads, group, headDim, cudaLiteral(scale), cudaLiteral(softCap), scores.sinks,
       scores.headValues, !scores.code.empty(), textOf(inputs), textOf(gradients),
       cacheType == DataType::I8   ? "Int8"
       : cacheType == DataType::F8 ? "Fp8"
-                                  : "None");
+                                  : "None",
+      cudaLiteral(dropout));
 }
 
 int64_t CudaAttentionShape::flashValueDim() const {

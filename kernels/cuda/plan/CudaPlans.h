@@ -46,6 +46,7 @@ struct CudaAttentionShape {
   PackedAttentionProblem::Columns inputs, gradients;
   ScoreOptions scores;
   DataType cacheType = type;
+  float dropout = 0;
 
   bool fitsTensorCores() const {
     return type != DataType::F32 && headDim % 8 == 0 && headDim <= 256;

@@ -22,7 +22,8 @@ public:
                problem.headDim, problem.type,
                problem.scale,   problem.softCap,
                problem.inputs,  problem.gradients,
-               problem.scores},
+               problem.scores,  problem.type,
+               problem.dropout},
         parameterType_(fmt::format("PackedAttentionArguments<{}, {}>", cudaTypeName(problem.type),
                                    hasScoreOperands())) {}
 
@@ -30,8 +31,10 @@ public:
     using enum PackedAttentionProblem::Operand;
     Routine routine = {.name = problem_.backward ? "attention_backward" : "packed_attention"};
     const Argument none = Argument::bits(0);
-    if (hasScoreOperands())
+    if (hasScoreOperands()) {
       std::ranges::copy(scoreArguments(problem_), std::back_inserter(arguments_));
+      arguments_.push_back(problem_.dropout > 0 ? Argument::operand(kSeeds) : none);
+    }
     for (int operand = kQuery; operand <= kValueGradient; ++operand)
       arguments_.push_back(problem_.backward || operand <= kLogSumExp ? Argument::operand(operand)
                                                                       : none);
@@ -51,7 +54,9 @@ public:
   }
 
 private:
-  bool hasScoreOperands() const { return problem_.scores.sinks || problem_.scores.headValues; }
+  bool hasScoreOperands() const {
+    return problem_.scores.sinks || problem_.scores.headValues || problem_.dropout > 0;
+  }
 
   std::vector<Launch> plainLaunches() {
     if (!problem_.backward)

@@ -54,6 +54,7 @@ public:
     fill<int32_t>(StepRole::Positions, {0, 1, 2, 3, 4, 0, 1, 2});
     fill<int32_t>(StepRole::TokensAfter, {4, 3, 2, 1, 0, 2, 1, 0});
     fill<int32_t>(StepRole::Starts, {0, 5, 8});
+    fill<int32_t>(StepRole::NoiseKeys, {11, -5, 977, 1 << 30, 42, 43, -77777, 6});
     fill(StepRole::LossWeights, lossWeights_);
   }
 

@@ -138,7 +138,7 @@ protected:
                                                     .rowForEachTurn = rowForEachTurn}));
     std::vector<std::string> rows;
     for (int64_t index = 0; index < dataset.size(); ++index) {
-      const auto [tokens, firstTarget, gaps] = dataset[index];
+      const auto [tokens, firstTarget, gaps, noise] = dataset[index];
       std::string row = spell(tokens.first(firstTarget)) + "|";
       int64_t at = firstTarget;
       for (const auto [begin, end] : gaps) {

@@ -34,7 +34,7 @@ class TrainStep(Workload):
     compares_hopper = True
 
     def artifact(self) -> Artifact:
-        flags = f"--random-weights --dtype bf16 --max-batch {self.batch}"
+        flags = f"--random-weights --no-dropout --dtype bf16 --max-batch {self.batch}"
         flags += f" --max-seq-len {self.length} --train {'lora' if self.lora_rank else 'full'}"
         if self.lora_rank:
             flags += f" --lora-rank {self.lora_rank} --lora-targets {','.join(LORA_TARGETS)}"
@@ -57,7 +57,7 @@ class TrainStep(Workload):
             yield Row(self.name, title, bench.hardware, figures, limit=limit)
 
 
-# llmc has no dropout, so the peer is spared it too.
+# Neither side runs dropout.
 GPT2 = {"model_type": "gpt2", "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
 GEMMA_2B = {
     "model_type": "gemma",

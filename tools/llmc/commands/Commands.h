@@ -37,6 +37,8 @@ struct CompileCommand {
   std::string train, recompute;
   int64_t loraRank = 0, adapters = 0;
   std::vector<std::string> loraTargets;
+  double loraDropout = 0;
+  bool noDropout = false;
   StatedDevice device; ///< Only `flops` and `plan` have flags for its rates.
   std::string placement, offloadedUpdate;
   int64_t budgetBytes = 0; ///< --device-memory sets this or the next.

@@ -82,6 +82,8 @@ Status checkTrainingFlags(const CompileCommand &command) {
   if (command.train != "lora" && command.adapters == 0 &&
       (command.loraRank > 0 || !command.loraTargets.empty()))
     return fail("--lora-rank and --lora-targets need --train lora or --adapters");
+  if (command.train != "lora" && command.loraDropout > 0)
+    return fail("--lora-dropout needs --train lora");
   if (!command.train.empty())
     return {};
   if (command.recomputes())
@@ -128,6 +130,8 @@ Result<CompileOptions> optionsFor(const CompileCommand &command) {
   options.loraRank = command.loraRank > 0 ? command.loraRank : options.loraRank;
   options.adapterSlots = command.adapters;
   options.loraTargets = command.loraTargets;
+  options.loraDropout = command.loraDropout;
+  options.dropout = !command.noDropout;
   if (command.recompute == "full")
     options.recomputedLayers = kAllLayers;
   options.bucketSize = command.bucketSize.value_or(options.bucketSize);

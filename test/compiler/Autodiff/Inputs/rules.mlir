@@ -255,3 +255,15 @@ func.func private @open_attention(%x: !x) -> !x {
   %1 = transformer.reshape %0 : tensor<?x?x2x8xf32> to !x
   return %1 : !x
 }
+
+func.func private @dropout(%x: !x) -> !x {
+  %w = transformer.weight "w" : !w
+  %0 = transformer.dropout %x rate 0.25 : !x
+  %1 = transformer.linear %0, %w : !x, !w
+  %2 = transformer.dropout %1 jitter rate 0.5 : !x
+  %q = transformer.reshape %2 : !x to !heads
+  %k = transformer.reshape %x : !x to !heads
+  %3 = transformer.attention %q, %k, %q scale 0.3 dropout 0.4 : !heads, !heads
+  %4 = transformer.reshape %3 : !heads to !x
+  return %4 : !x
+}
