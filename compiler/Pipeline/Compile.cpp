@@ -3,6 +3,7 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
 #include "compiler/Analysis/Sharding.h"
+#include "compiler/Analysis/StoredTensors.h"
 #include "compiler/Cost/Counts/ModelSize.h"
 #include "compiler/Pipeline/Placement.h"
 #include "compiler/Pipeline/StoredEncodings.h"
@@ -45,6 +46,18 @@ void chooseFrequencies(ModuleOp module, int64_t length) {
     if (std::cmp_greater(length, angles.getShortLength().value_or(length)))
       angles.setFrequenciesAttr(angles.getLongFrequenciesAttr());
   });
+}
+
+std::vector<std::string> zeroCentredGainsOf(ModuleOp module) {
+  const auto addsOne = [](Operation *user) {
+    auto norm = dyn_cast<transformer::RmsNormOp>(user);
+    return norm && norm.getUnitOffset();
+  };
+  std::vector<std::string> names;
+  for (const TensorRead &read : tensorsReadBy(module.lookupSymbol<func::FuncOp>(transformer::kForward)))
+    if (llvm::any_of(read.weight->getUsers(), addsOne))
+      names.push_back(read.storedName);
+  return names;
 }
 
 /// Needs the derived steps.
@@ -158,6 +171,8 @@ Result<Artifact> compileOnce(ModuleOp module, const CompileOptions &options) {
                     .triple = options.target.triple()};
 
   artifact.cacheCodes = options.cacheCodes;
+  if (options.training == TrainingKind::Full)
+    artifact.checkpoint.zeroCentredGains = zeroCentredGainsOf(module);
 
   LLMC_TRY(runStages(module, Stage::Raise, Stage::Raise, options));
   // Only now is it known which matrices are quantized.

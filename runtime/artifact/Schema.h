@@ -72,6 +72,7 @@ LLMC_TABLE(CheckpointReference) {
   LLMC_FIELD(ties, item.ties);
   LLMC_FIELD(config, item.config);
   LLMC_FIELD(departs_from_config, item.departsFromConfig);
+  LLMC_FIELD(zero_centred_gains, item.zeroCentredGains);
 }
 
 LLMC_TABLE(Cut) {

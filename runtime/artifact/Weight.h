@@ -24,6 +24,8 @@ struct CheckpointReference {
   std::string config;
   /// The module's maths are not those that `config` asks for, as after an edit of model.mlir.
   bool departsFromConfig = false;
+  /// In an artifact that trains all weights: the gains to which their norms add 1.
+  std::vector<std::string> zeroCentredGains;
   bool operator==(const CheckpointReference &) const = default;
 };
 

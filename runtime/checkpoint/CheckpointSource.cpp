@@ -79,11 +79,13 @@ Status fillFromCodes(const StoredTensor &tensor, const Tile &tile, TileScratch &
 
 class CheckpointSource final : public WeightSource {
 public:
-  explicit CheckpointSource(TensorMatch match) : match_(std::move(match)) {}
+  CheckpointSource(TensorMatch match, const CheckpointReference &naming, uint64_t seed)
+      : match_(std::move(match)), zeroCentredGains_(naming.zeroCentredGains),
+        random_(makeRandomSource(seed)) {}
 
   Status fill(const Tile &tile, TileScratch &scratch) const override {
     const StoredTensor *tensor = match_.tensors.at(tile.piece->tensor);
-    return tensor ? fillFromTensor(*tensor, tile, scratch) : random_->fill(tile, scratch);
+    return tensor ? fillFromTensor(*tensor, tile, scratch) : fillFresh(tile, scratch);
   }
 
   Origin originOf(const WeightPiece &piece) const override {
@@ -91,8 +93,25 @@ public:
   }
 
 private:
+  /// A new bias or gain starts out changing nothing.
+  Status fillFresh(const Tile &tile, TileScratch &scratch) const {
+    const std::string &name = tile.piece->tensor;
+    if (name.ends_with("bias") || std::ranges::count(zeroCentredGains_, name) > 0) {
+      fillWithZeros(tile);
+      return {};
+    }
+    if (tile.piece->storedShape.size() > 1)
+      return random_->fill(tile, scratch);
+    std::fill_n(scratch.second, tile.columns, 1.0F);
+    for (int64_t row = 0; row < tile.rows; ++row)
+      convertFloats(DataType::F32, scratch.second, tile.type,
+                    tile.destination + row * tile.destinationStride, tile.columns);
+    return {};
+  }
+
   TensorMatch match_;
-  std::unique_ptr<WeightSource> random_ = makeRandomSource();
+  std::vector<std::string> zeroCentredGains_;
+  std::unique_ptr<WeightSource> random_;
 };
 
 std::string listSome(const std::vector<std::string> &tensors) {
@@ -117,7 +136,7 @@ Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch 
 Result<std::unique_ptr<WeightSource>>
 makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &naming,
                      const std::vector<Weight> &weights,
-                     const std::function<void(const std::string &)> &warn, Missing missing) {
+                     const std::function<void(const std::string &)> &warn, Missing missing, uint64_t seed) {
   LLMC_ASSIGN(TensorMatch match, matchTensors(checkpoint, naming, weights, missing));
   std::vector<std::string> unused, fresh;
   std::ranges::transform(match.leftovers, std::back_inserter(unused), &StoredTensor::name);
@@ -125,13 +144,13 @@ makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &na
     if (!tensor)
       fresh.push_back(name);
   if (warn && !fresh.empty())
-    warn(fmt::format("{} lacks {} of the model's {} tensors, which start from random values: {}",
+    warn(fmt::format("{} lacks {} of the model's {} tensors, which --init-missing adds: {}",
                      checkpoint.folder().string(), fresh.size(), match.tensors.size(),
                      listSome(fresh)));
   if (warn && !unused.empty())
     warn(fmt::format("{} has tensors that the model does not use: {}", checkpoint.folder().string(),
                      listSome(unused)));
-  return std::make_unique<CheckpointSource>(std::move(match));
+  return std::make_unique<CheckpointSource>(std::move(match), naming, seed);
 }
 
 } // namespace llmc

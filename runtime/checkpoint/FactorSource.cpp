@@ -60,7 +60,10 @@ Status checkTrainable(const Adapter &adapter) {
         module.rank != rank && !(mayDouble && module.rank == 2 * rank))
       return refuse("\"rank_pattern\"");
     if (module.scale != adapter.settings().scale())
-      return refuse("\"alpha_pattern\"");
+      return refuse(module.rank == adapter.settings().rank
+                        ? "\"alpha_pattern\""
+                        : "a scale of its own for the experts' gate and up matrices, as all-linear "
+                          "has with \"use_rslora\"");
   }
   return {};
 }
@@ -73,7 +76,8 @@ std::string moduleOf(std::string_view factor) {
 
 Result<Factors> matchFactors(const Adapter &adapter, const Artifact &artifact) {
   const auto mismatch = [&](const std::string &difference) {
-    return fail("{} {}; compile its base model with --train lora --lora-rank {} --lora-targets {}",
+    return fail("{} {}; compile its base model with --train lora --lora-rank {} --lora-targets {}, "
+                "or if it adapts only some layers, `llmc merge` it and train the result",
                 adapter.folder().string(), difference, adapter.settings().rank,
                 fmt::join(adapter.targets(), ","));
   };

@@ -127,7 +127,8 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
       const StoredTensor *tensor = findUnderAnyName(checkpoint, naming, piece.tensor);
       const bool isNew = match.tensors.emplace(piece.tensor, tensor).second;
       if (tensor) {
-        LLMC_TRY(checkStored(*tensor, piece.storedShape));
+        const Status suits = checkStored(*tensor, piece.storedShape);
+        LLMC_TRY(policy == Missing::Random ? suits.within("--init-missing resizes no tensor") : suits);
         used.insert(tensor);
       } else if (isNew) {
         missing.emplace_back(piece.tensor);

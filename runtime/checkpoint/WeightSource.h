@@ -36,11 +36,12 @@ Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch 
 
 /// Finds every tensor that `weights` need and checks its shape and type, so that a load does not
 /// fail half-way. Stored tensors that nothing needs get one warning. `checkpoint` is borrowed.
+/// `seed` is for the matrices that it may lack.
 Result<std::unique_ptr<WeightSource>>
 makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &naming,
                      const std::vector<Weight> &weights,
                      const std::function<void(const std::string &)> &warn,
-                     Missing missing = Missing::Refused);
+                     Missing missing = Missing::Refused, uint64_t seed = 0);
 
 /// Adds to `base`, which is borrowed, the other ways in which the pieces of `weights` read.
 Result<std::unique_ptr<WeightSource>> makeUnitSource(const WeightSource &base,

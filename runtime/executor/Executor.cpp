@@ -63,7 +63,7 @@ Result<WeightOrigin> openWeights(const Artifact &artifact, const fs::path &artif
                 path.string(), kAdapterConfigFile);
   LLMC_ASSIGN(origin.source,
               makeCheckpointSource(*origin.checkpoint, artifact.checkpoint, artifact.weights,
-                                   options.warn, missingFor(artifact, options)));
+                                   options.warn, missingFor(artifact, options), options.seed));
   return origin;
 }
 

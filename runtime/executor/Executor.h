@@ -68,7 +68,8 @@ struct LoadOptions {
   std::vector<NamedAdapter> namedAdapters; ///< For serving. They take the slots from 1 on.
   /// The device of another model of the same target, with which this one takes turns.
   const Device *sibling = nullptr;
-  bool initMissing = false; ///< Tensors that the checkpoint lacks get random values.
+  bool initMissing = false; ///< Tensors that the checkpoint lacks get starting values.
+  uint64_t seed = 0;        ///< Of those.
 };
 
 Result<std::unique_ptr<Executor>> loadExecutor(const std::filesystem::path &artifactPath,

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import statistics
+from array import array
 
 from harness import Fixture, Word
 from regularizer_harness import ALL_DROPOUT, EXPERT_TARGETS, REGULARIZERS, RegularizerTest
@@ -158,5 +159,18 @@ class NewWeights(RegularizerTest):
         )
         self.assertEqual(len(new) - len(old), 9)
         self.assertTrue(all(any(tensor.data) for tensor in new.values()))
+        self.llmc(*self.command(artifact, "--init-missing", "--lr", 0, "--seed", 1, "--overwrite"))
+        self.assertNotEqual(read_tensors(self.output / "model.safetensors"), new)
         lora = self.compile(model, "--train", "lora")
         self.assert_refused(["--train full"], *self.command(lora, "--init-missing"))
+
+    def test_new_biases_and_gains_change_nothing(self) -> None:
+        artifact = self.compile(self.edited("llama", {"mlp_bias": True}), "--train", "full")
+        first = losses(self.train_by_recipe(artifact, "--init-missing"))[0]
+        self.assertAlmostEqual(first, REFERENCE.expected["full llama"]["loss"][0], delta=2e-4)
+        for name, neutral in ("llama", 1.0), ("gemma", 0.0):
+            artifact = self.compile(self.edited(name, {"num_hidden_layers": 3}), "--train", "full")
+            self.llmc(*self.command(artifact, "--init-missing", "--lr", 0, "--overwrite"))
+            saved = read_tensors(self.output / "model.safetensors")
+            gain = array("f", saved["model.layers.2.input_layernorm.weight"].data)
+            self.assertEqual(set(gain), {neutral})

@@ -354,7 +354,7 @@ void addTrain(CLI::App &app, Status &outcome, const SourceSupport &sources) {
   addLoadingFlags(command, options.model);
   command
       .add_flag("--init-missing", options.model.initMissing,
-                "Give random starting values to the weights that the checkpoint lacks")
+                "Give starting values to the weights that the checkpoint lacks")
       ->excludes("--random-weights");
   addName(command, "--adapter", options.model.adapter, "DIR", "A PEFT LoRA adapter to start from");
 }

@@ -25,7 +25,8 @@ LoadOptions loadOptionsOf(const ModelOptions &options, Use use, ProgressBar &bar
           .training = use == Use::Training,
           .adapter = options.adapter,
           .namedAdapters = options.namedAdapters,
-          .initMissing = options.initMissing};
+          .initMissing = options.initMissing,
+.seed = options.seed};
 }
 
 } // namespace

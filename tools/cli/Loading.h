@@ -13,6 +13,7 @@ struct ModelOptions {
   std::string adapter;
   std::vector<NamedAdapter> namedAdapters;
   bool randomWeights = false, initMissing = false;
+  uint64_t seed = 0; ///< For the second.
   int threads = 0;
   int64_t cacheTokens = 0;
   DraftOptions drafts;

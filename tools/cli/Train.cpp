@@ -259,7 +259,9 @@ Status train(const TrainOptions &options) {
   if (!options.model.adapter.empty() && artifact.training.kind == TrainingKind::Lora) {
     LLMC_ASSIGN(adapter, Adapter::openForText(options.model.adapter));
   }
-  LLMC_ASSIGN(const auto executor, loadFor(Use::Training, options.model));
+  ModelOptions model = options.model;
+  model.seed = options.settings.seed;
+  LLMC_ASSIGN(const auto executor, loadFor(Use::Training, model));
   LLMC_ASSIGN(const TrainingData data, shareData(*executor, options, output));
   LLMC_ASSIGN(const LoraStart start, loraStartOf(*executor, options.model, adapter));
   LLMC_ASSIGN(Trainer trainer,

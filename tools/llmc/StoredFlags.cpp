@@ -45,7 +45,7 @@ Names findReplaced(const CLI::App &command, const CompileCommand &compile,
   const bool hasSlots =
       given("--adapters") ? compile.adapters > 0 : artifact.findStepArray(StepRole::Adapters) >= 0;
   replaceIf(!hasLora && !hasSlots, {"--lora-rank", "--lora-targets"});
-  replaceIf(!hasLora, {"--lora-dropout"});
+  replaceIf(!hasLora || given("--no-dropout"), {"--lora-dropout"});
   replaceIf(given("--lora-dropout"), {"--no-dropout"});
   replaceIf(given("--train") && compile.train.empty(),
             {"--recompute", "--offloaded-update", "--host-bandwidth"});

@@ -43,5 +43,5 @@
 
 // UNKNOWN: no matmul's weight matches the LoRA target 'q_proj'; --lora-targets can name down, head, key, output, query, up, value
 // TIED: cannot adapt model.embed_tokens: it is tied to an embedding table
-// EXPERTS: w1 alone: the experts' gate and up matrices are adapted together
+// EXPERTS: the experts' w1 alone: their gate and up matrices share a factor, so name both
 // F16: --train takes --dtype bf16 or f32, not f16

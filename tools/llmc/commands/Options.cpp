@@ -84,6 +84,8 @@ Status checkTrainingFlags(const CompileCommand &command) {
     return fail("--lora-rank and --lora-targets need --train lora or --adapters");
   if (command.train != "lora" && command.loraDropout > 0)
     return fail("--lora-dropout needs --train lora");
+  if (command.noDropout && command.loraDropout > 0)
+    return fail("--no-dropout contradicts --lora-dropout");
   if (!command.train.empty())
     return {};
   if (command.recomputes())
