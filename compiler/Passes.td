@@ -85,6 +85,11 @@ def SetMesh : ModulePass<"transformer-set-mesh"> {
   let options = [Option<"mesh", "mesh", "std::string", "", "Such as batch=2,model=4">];
 }
 
+def AssignStages : ModulePass<"transformer-assign-stages"> {
+  let summary = "Gives each stage of the mesh a run of layers, so that their work is most even";
+  let options = [Option<"context", "context", "int64_t", "0", "Positions that a token sees">];
+}
+
 def ApplyLayout : ModulePass<"transformer-apply-layout"> {
   let summary = "Gives every weight its sharding";
   let description = [{
@@ -173,6 +178,10 @@ def PropagateShardings : ModulePass<"transformer-propagate-shardings"> {
 
 def Partition : ModulePass<"transformer-partition"> {
   let summary = "Makes one rank's program: shapes become shares, and each `reshard` collectives";
+}
+
+def DeferReductions : ModulePass<"transformer-defer-reductions"> {
+  let summary = "With stages, lets ranks add up their own gradients, to be summed once a step";
 }
 
 def ShareCaches : ModulePass<"transformer-share-caches"> {
@@ -286,6 +295,15 @@ def AssignBuckets : ExecPass<"exec-assign-buckets"> {
     Option<"prefillChunk", "prefill-chunk", "int64_t", "512", "Most tokens in one step">,
     ListOption<"contextBuckets", "context-buckets", "int64_t", "Replaces the evenly spaced ones">
   ];
+}
+
+def CutStages : ExecPass<"exec-cut-stages"> {
+  let summary = "Cuts each program into one for each stage, and the train step's into two";
+  let description = [{
+    A value that a later part needs is sent along from stage to stage, or saved for the backward
+    program. One that follows from the step's arrays or from weights alone is computed again instead.
+    Stages that use one trained weight each keep a copy, and sum its gradient before the update.
+  }];
 }
 
 def Place : ExecPass<"exec-place"> {

@@ -9,7 +9,7 @@ namespace llmc {
 inline constexpr llvm::StringLiteral kPrefill = "prefill", kDecode = "decode", kScore = "score";
 
 inline constexpr llvm::StringLiteral kTrain = "train", kEvaluate = "evaluate", kUpdate = "update";
-inline constexpr llvm::StringLiteral kSettle = "settle";
+inline constexpr llvm::StringLiteral kSettle = "settle", kBackward = "backward";
 
 /// The nested module of generated functions. Each has the name of its routine.
 inline constexpr llvm::StringLiteral kCodeModule = "code";

@@ -30,7 +30,18 @@ SmallVector<int> axesIn(AxisSet axes) {
                                 [&](int axis) { return (axes >> axis & 1) != 0; });
 }
 
-AxisSet tensorAxesOf(const Mesh &mesh) { return mesh.allAxes() & ~mesh.axesNamed(kBatchAxis); }
+AxisSet tensorAxesOf(const Mesh &mesh) {
+  return mesh.allAxes() & ~(mesh.axesNamed(kBatchAxis) | mesh.axesNamed(kStageAxis));
+}
+
+int64_t stageOf(Operation *op, int64_t layer) {
+  const auto firsts =
+      op->getParentOfType<ModuleOp>()->getAttrOfType<DenseI64ArrayAttr>(kFirstLayers);
+  if (!firsts)
+    return 0;
+  const ArrayRef<int64_t> later = firsts.asArrayRef().drop_front();
+  return llvm::upper_bound(later, layer) - later.begin();
+}
 
 int64_t shardsOf(WeightOp weight) {
   const auto shards = weight->getAttrOfType<IntegerAttr>(kShards);

@@ -12,6 +12,10 @@ inline constexpr llvm::StringLiteral kMesh = "transformer.mesh";
 inline constexpr llvm::StringLiteral kLayout = "transformer.layout";
 /// On the module, if the logits are padded: how many of their columns are tokens.
 inline constexpr llvm::StringLiteral kVocabulary = "transformer.vocabulary";
+/// On the module, if its mesh has stages: the number of each one's first layer.
+inline constexpr llvm::StringLiteral kFirstLayers = "transformer.first_layers";
+/// On a gradient: the axes over which the update must first sum it.
+inline constexpr llvm::StringLiteral kPartialAxes = "transformer.partial_axes";
 /// On a weight that the replicas divide between them: their number.
 inline constexpr llvm::StringLiteral kShards = "transformer.shards";
 /// On a weight that is padded or cut: the shape that the model gave it.
@@ -20,8 +24,10 @@ inline constexpr llvm::StringLiteral kModelShape = "transformer.model_shape";
 Mesh meshOf(mlir::Operation *op);
 /// The prime axes in `axes`, ascending.
 llvm::SmallVector<int> axesIn(AxisSet axes);
-/// All but those of the replicas.
+/// All but those of the replicas and the stages.
 AxisSet tensorAxesOf(const Mesh &mesh);
+/// The stage of the layer with that number, in the module that `op` is in.
+int64_t stageOf(mlir::Operation *op, int64_t layer);
 int64_t shardsOf(transformer::WeightOp weight);
 
 /// `#transformer.sharding`, as a value to compute with.

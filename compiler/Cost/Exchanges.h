@@ -11,4 +11,10 @@ namespace llmc::cost {
 void countExchange(exec::DispatchOp dispatch, mlir::func::FuncOp routine, Count calls, Count rows,
                    Report &report);
 
+/// The same for what one stage hands to another.
+void countSend(exec::SendOp send, Count calls, Count rows, Report &report);
+
+/// The rate of each rank in an exchange among those on `axes`.
+double rateAmong(AxisSet axes, const Mesh &mesh, const Interconnect &links);
+
 } // namespace llmc::cost

@@ -1,3 +1,4 @@
+#include "compiler/Analysis/Model.h"
 #include "compiler/Cost/Counts/Work.h"
 #include "compiler/Cost/Exchanges.h"
 #include "compiler/Cost/Parts.h"
@@ -22,9 +23,14 @@ struct Steps {
 };
 
 /// The batch goes through the program in the largest steps that it takes, and then what is left.
-SmallVector<Steps, 2> splitIntoSteps(exec::ProgramOp program, const Scenario &scenario, bool pads) {
+/// Stages take smaller ones, so that each has some.
+SmallVector<Steps, 2> splitIntoSteps(exec::ProgramOp program, const Scenario &scenario,
+                                     const Mesh &mesh, bool pads) {
   const int64_t length = scenario.phase == Phase::Decode ? 1 : scenario.length;
-  const int64_t batchSlots = program.maxRows(Rows::Sequences);
+  const int64_t most = program.maxRows(Rows::Sequences);
+  const int64_t batchSlots = scenario.phase == Phase::Train
+                                 ? mesh.rowsPerPass(scenario.batch * mesh.replicas(), most)
+                                 : ceilDiv(std::min(most, scenario.batch), mesh.stages());
   const int64_t largest = std::min(program.maxRows(Rows::Tokens), batchSlots * length);
   const auto steps = [&](Count count, int64_t tokens) {
     const auto padded = [&](ArrayRef<int64_t> buckets, int64_t size) {
@@ -82,11 +88,18 @@ public:
         return failure();
       const auto [launches, rows] = launchesAndRows(dispatch.getRows());
       countExchange(dispatch, routine, launches, rows, report_);
+      StageCost &stage = report_.stages[program_.getStage()];
+      (program_.getPhase() == kUpdate ? stage.optimizerSeconds : stage.kernelSeconds) +=
+          known->second.seconds;
       const Parts shares = shareOut(routine, known->second);
       for (const auto &[part, share] : shares)
         entryFor(dispatch.getScope(), part) += share;
       if (shares.empty())
         entryFor(dispatch.getScope(), partOf(dispatch)) += known->second;
+    }
+    for (exec::SendOp send : program_.getOps<exec::SendOp>()) {
+      const auto [calls, rows] = launchesAndRows(send.getRows());
+      countSend(send, calls, rows, report_);
     }
     return success();
   }
@@ -162,7 +175,7 @@ private:
     }
     for (const auto count :
          {&Cost::executed, &Cost::recomputed, &Cost::padding, &Cost::elementwise})
-      cost.*count *= report_.mesh.ranks();
+      cost.*count *= report_.mesh.ranks() / report_.mesh.stages();
     return success();
   }
 
@@ -176,12 +189,14 @@ private:
 
 } // namespace
 
-LogicalResult countExecutedWork(exec::ProgramOp program, exec::ProgramOp update, bool pads,
-                                Ledger &ledger, Report &report) {
+LogicalResult countExecutedWork(ModuleOp module, bool pads, Ledger &ledger, Report &report) {
+  SmallVector<exec::ProgramOp> passes, updates;
+  for (exec::ProgramOp program : module.getOps<exec::ProgramOp>())
+    (program.getPhase() == kUpdate ? updates : passes).push_back(program);
   // All replicas take as long as the one with the most sequences.
   Scenario replica = report.scenario;
   replica.batch = ceilDiv(replica.batch, report.mesh.replicas());
-  const SmallVector<Steps, 2> steps = splitIntoSteps(program, replica, pads);
+  const SmallVector<Steps, 2> steps = splitIntoSteps(passes.front(), replica, report.mesh, pads);
   report.steps = 0;
   for (const Steps &each : steps)
     report.steps += each.count;
@@ -193,14 +208,14 @@ LogicalResult countExecutedWork(exec::ProgramOp program, exec::ProgramOp update,
       latest = &ledger.at(scope, *part);
     return *latest;
   };
-  if (failed(ProgramWalk(program, replica, steps, report).run(entryFor)))
-    return failure();
-  if (!update)
-    return success();
+  for (const exec::ProgramOp program : passes)
+    if (failed(ProgramWalk(program, replica, steps, report).run(entryFor)))
+      return failure();
   const Steps once;
-  return ProgramWalk(update, replica, once, report).run([&](auto...) -> Cost & {
-    return report.optimizer;
-  });
+  const auto optimizer = [&](auto...) -> Cost & { return report.optimizer; };
+  return success(llvm::all_of(updates, [&](exec::ProgramOp update) {
+    return succeeded(ProgramWalk(update, replica, once, report).run(optimizer));
+  }));
 }
 
 } // namespace llmc::cost

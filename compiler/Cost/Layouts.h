@@ -6,22 +6,24 @@
 namespace llmc::cost {
 
 struct Candidate {
-  Mesh mesh;
-  std::string layout;
-  Result<Report> report;   ///< Or why the model cannot be laid out so.
+  CompileOptions options;
+  Result<Report> report;   ///< Or why the model cannot be compiled so.
   int64_t leastBudget = 0; ///< If only --device-memory stands in the way.
+  bool overfillsHost = false;
 
   bool isPossible() const { return report.ok() || leastBudget > 0; }
+  bool fits() const { return report.ok() && report->fits().value_or(true) && !overfillsHost; }
 };
+
+/// Keeps the compiler's diagnostics to itself.
+Candidate tryOptions(Analyzer &analyzer, const CompileOptions &options);
 
 /// The built-in layouts on the mesh of `options`. Shipped maps count if they apply to the model.
 std::vector<Candidate> tryLayouts(Analyzer &analyzer, CompileOptions options);
 
 /// Those that fit come first, the fastest in front; then the others, the smallest in front; then
 /// those that need a greater budget, the least in front; then those that are impossible.
+bool isBetter(const Candidate &one, const Candidate &other);
 void rank(std::vector<Candidate> &candidates);
-
-std::string writeRankingTable(const std::vector<Candidate> &ranked);
-std::string writeRankingJson(const std::vector<Candidate> &ranked);
 
 } // namespace llmc::cost

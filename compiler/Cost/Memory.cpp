@@ -1,4 +1,5 @@
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Analysis/States.h"
 #include "compiler/Cost/Walks.h"
 #include "kernels/abi/Step.h"
@@ -19,16 +20,20 @@ Count cacheBytes(exec::CacheOp cache, int64_t sequences, int64_t length, int64_t
   return (pages + group.reservedPages()) * pageBytesOf(cache);
 }
 
-} // namespace
-
-Memory measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
+/// `passes` are those of a train step that are under way at once.
+Memory measureStage(ArrayRef<exec::ProgramOp> programs, int64_t passes, int64_t sequences,
+                    int64_t length) {
   int64_t stepTokens = 0;
-  for (auto program : module.getOps<exec::ProgramOp>())
+  uint64_t parcelBytes = 0, savedBytes = 0;
+  for (exec::ProgramOp program : programs) {
     stepTokens = std::max(stepTokens, program.maxRows(transformer::Rows::Tokens));
+    parcelBytes = std::max(parcelBytes, program.getParcelBytes());
+    savedBytes = std::max(savedBytes, program.getSavedBytes());
+  }
   Memory memory;
   DenseSet<Attribute> weights;
   DenseSet<uint64_t> caches;
-  for (auto program : module.getOps<exec::ProgramOp>()) {
+  for (exec::ProgramOp program : programs) {
     memory.activations = std::max<Count>(memory.activations, *program.getArenaBytes());
     for (auto cache : program.getOps<exec::CacheOp>())
       if (caches.insert(cache.getNumber()).second)
@@ -48,7 +53,26 @@ Memory measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
       memory.optimizer += (type == DataType::F32 ? 2 : 3) * wideBytes;
     }
   }
+  memory.activations += parcelBytes + Count(passes) * savedBytes;
   return memory;
+}
+
+} // namespace
+
+std::vector<Memory> measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
+  std::vector<SmallVector<exec::ProgramOp>> programs(meshOf(module).stages());
+  for (exec::ProgramOp program : module.getOps<exec::ProgramOp>())
+    programs[program.getStage()].push_back(program);
+  std::vector<Memory> stages;
+  stages.reserve(programs.size());
+  for (const auto &own : programs)
+    stages.push_back(
+        measureStage(own, std::ssize(programs) - std::ssize(stages), sequences, length));
+  return stages;
+}
+
+Memory fullestOf(const std::vector<Memory> &stages) {
+  return std::ranges::max(stages, {}, &Memory::total);
 }
 
 } // namespace llmc::cost

@@ -2,6 +2,7 @@
 
 #include "compiler/Analysis/Model.h"
 #include "compiler/Cost/Counts/MemoryProfile.h"
+#include "compiler/Pipeline/Placement.h"
 
 using namespace mlir;
 
@@ -51,11 +52,18 @@ Offloading measure(exec::ProgramOp step, exec::OffloadOp offload, const Report &
 
 } // namespace
 
-void addOffloading(exec::ProgramOp step, Report &report) {
+void addOffloading(exec::ProgramOp step, const CompileOptions &options, Report &report) {
   Count fixedBytes = report.memory.total() - report.memory.activations;
   if (exec::OffloadOp offload =
           findOffload(step->getParentOfType<ModuleOp>(), report.scenario.phase == Phase::Train)) {
-    report.offloading = measure(step, offload, report);
+    Offloading &figures = report.offloading.emplace(measure(step, offload, report));
+    // The link carries both ways at once. AdamW reads four floats of each parameter and writes
+    // three.
+    constexpr double kUpdateBytes = 7 * sizeof(float);
+    figures.linkSeconds = static_cast<double>(std::max(figures.loadedBytes, figures.writtenBytes)) /
+                          linkRateOf(options);
+    figures.hostSeconds =
+        kUpdateBytes * static_cast<double>(figures.hostUpdated) / hostRateOf(options);
     fixedBytes -= offloadedBytes(step);
     for (ArrayRef<int64_t> kept = offload.getKept(); !kept.empty(); kept = kept.drop_front(3))
       fixedBytes += kept[2];

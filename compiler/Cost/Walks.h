@@ -23,12 +23,14 @@ private:
 mlir::LogicalResult countModelWork(mlir::func::FuncOp step, const Scenario &scenario,
                                    Ledger &ledger);
 
-/// Enters all else, and sets the report's steps and its optimizer's cost. Both programs need their
-/// buckets, and `update` may be null. With `pads`, each step runs at the size of its bucket.
-mlir::LogicalResult countExecutedWork(exec::ProgramOp program, exec::ProgramOp update, bool pads,
-                                      Ledger &ledger, Report &report);
+/// Enters all else, and sets the report's steps, its optimizer's cost and its stages' times. The
+/// programs of `module` need their buckets, and are those of one phase, with any that training
+/// adds. With `pads`, each step runs at the size of its bucket.
+mlir::LogicalResult countExecutedWork(mlir::ModuleOp module, bool pads, Ledger &ledger,
+                                      Report &report);
 
-/// What the programs of `module` hold between them, once their memory is planned.
-Memory measureMemory(mlir::ModuleOp module, int64_t sequences, int64_t length);
+/// By stage, what the programs of `module` hold between them, once their memory is planned.
+std::vector<Memory> measureMemory(mlir::ModuleOp module, int64_t sequences, int64_t length);
+Memory fullestOf(const std::vector<Memory> &stages);
 
 } // namespace llmc::cost

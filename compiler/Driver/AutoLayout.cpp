@@ -9,27 +9,24 @@
 namespace llmc {
 namespace {
 
-bool fits(const cost::Candidate &candidate) {
-  return candidate.report.ok() && candidate.report->fits().value_or(true);
-}
-
 AutoChoice choiceOf(const cost::Candidate &candidate, const CompileOptions &options, bool isBest) {
   AutoChoice choice{options};
-  choice.options.layout = candidate.layout;
+  choice.options.layout = candidate.options.layout;
   const Result<cost::Report> &report = candidate.report;
   if (!isBest || !report.ok()) {
-    choice.layoutNote = fmt::format("layout: {}, to meet --device-memory", candidate.layout);
+    choice.layoutNote =
+        fmt::format("layout: {}, to meet --device-memory", candidate.options.layout);
     return choice;
   }
   const std::string needed = describeBytes(report->memory.total());
-  if (fits(candidate))
-    choice.layoutNote =
-        fmt::format("layout: {}; a step is predicted to take {}, with {} on each rank",
-                    candidate.layout, cost::describeSeconds(report->predictedSeconds()), needed);
+  if (candidate.fits())
+    choice.layoutNote = fmt::format(
+        "layout: {}; a step is predicted to take {}, with {} on each rank",
+        candidate.options.layout, cost::describeSeconds(report->predictedSeconds()), needed);
   else
     choice.layoutWarning = fmt::format(
         "no layout fits a full batch in {}; taking the smallest, {}, which needs {} on each rank",
-        describeBytes(report->scenario.device.memoryBytes), candidate.layout, needed);
+        describeBytes(report->scenario.device.memoryBytes), candidate.options.layout, needed);
   return choice;
 }
 
@@ -47,7 +44,7 @@ Result<std::vector<AutoChoice>> rankLayouts(mlir::ModuleOp model, const Planning
   std::vector<cost::Candidate> candidates = cost::tryLayouts(analyzer, options);
   cost::rank(candidates);
   if (const cost::Candidate &first = candidates.front();
-      first.isPossible() && !fits(first) && planning.choosesRecomputation) {
+      first.isPossible() && !first.fits() && planning.choosesRecomputation) {
     CompileOptions recomputing = options;
     recomputing.recomputedLayers = kAllLayers;
     candidates = cost::tryLayouts(analyzer, recomputing);

@@ -54,7 +54,8 @@ std::vector<std::string> zeroCentredGainsOf(ModuleOp module) {
     return norm && norm.getUnitOffset();
   };
   std::vector<std::string> names;
-  for (const TensorRead &read : tensorsReadBy(module.lookupSymbol<func::FuncOp>(transformer::kForward)))
+  for (const TensorRead &read :
+       tensorsReadBy(module.lookupSymbol<func::FuncOp>(transformer::kForward)))
     if (llvm::any_of(read.weight->getUsers(), addsOne))
       names.push_back(read.storedName);
   return names;
@@ -97,7 +98,8 @@ Status shard(ModuleOp module, const CompileOptions &options, Artifact &artifact)
   artifact.layout = module->getAttrOfType<StringAttr>(kLayout).str();
   // A rank reads the weights of the matmuls that it does.
   artifact.streamedWeightBytes =
-      std::llround(static_cast<double>(artifact.streamedWeightBytes) * decodeFlops() / wholeFlops);
+      std::llround(static_cast<double>(artifact.streamedWeightBytes) * decodeFlops() / wholeFlops) /
+      options.mesh.stages();
   return {};
 }
 
@@ -125,6 +127,9 @@ Status prepareModel(ModuleOp module, CompileOptions &options) {
   if (trains && options.dataType == "f16")
     return fail("--train takes --dtype bf16 or f32, not f16");
   LLMC_TRY(checkQuantization(options));
+  if (options.mesh.stages() > 1 && options.placement.mayOffload())
+    return fail("a mesh with stages keeps each stage on its device; drop --device-memory and "
+                "--placement, and add stages if it does not fit");
   if (transformer::ModelOp model = findModel(module); trains && model && model.getDtype().isF16())
     model.setDtype(BFloat16Type::get(module.getContext()));
   LLMC_TRY(runStages(module, Stage::Input, Stage::Input, options));

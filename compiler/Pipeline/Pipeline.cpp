@@ -39,6 +39,13 @@ void addFusion(OpPassManager &passes, const CompileOptions &options) {
     passes.addPass(createFuseSiblings());
 }
 
+/// Training fills its rows, and most requests are far shorter than they may be.
+int64_t usualContextOf(const CompileOptions &options) {
+  constexpr int64_t kUsualRequest = 2048;
+  const int64_t length = options.maxSequenceLength;
+  return (options.training == TrainingKind::None ? std::min(length, kUsualRequest) : length) / 2;
+}
+
 void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &options) {
   const std::string &architecture = options.target.name;
   switch (stage) {
@@ -49,6 +56,7 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     return passes.addPass(createSetDataType({options.dataType}));
   case Stage::Raise:
     passes.addPass(createSetMesh({options.mesh.text()}));
+    passes.addPass(createAssignStages({usualContextOf(options)}));
     // LoRA goes in before a matmul is split, since an adapter belongs to the whole stored matrix.
     if (options.training != TrainingKind::None)
       passes.addPass(createCopyForTraining({options.training == TrainingKind::Full}));
@@ -78,6 +86,7 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     passes.addPass(createSplitLoss());
     passes.addPass(createPropagateShardings());
     passes.addPass(createPartition());
+    passes.addPass(createDeferReductions());
     passes.addPass(createShareCaches());
     passes.addPass(createSkipUnpickedRows());
     if (!options.cacheCodes.empty())
@@ -89,6 +98,7 @@ void addPassesOf(OpPassManager &passes, Stage stage, const CompileOptions &optio
     return passes.addPass(createSchedule({architecture}));
   case Stage::Bucket:
     addBucketing(passes, options);
+    passes.addPass(createCutStages());
     addPlacement(passes, options);
     passes.addPass(createOverlapCollectives());
     return passes.addPass(createPlanMemory());

@@ -30,17 +30,26 @@ const Datasheet &datasheetFor(const CompileOptions &options) {
 
 } // namespace
 
+double linkRateOf(const CompileOptions &options) {
+  if (options.placement.linkRate > 0)
+    return options.placement.linkRate;
+  if (!options.target.isCuda())
+    return kFileRate;
+  return datasheetFor(options).computeCapability >= 90 ? kPcie5Rate : kPcie4Rate;
+}
+
+double hostRateOf(const CompileOptions &options) {
+  return options.placement.hostRate > 0 ? options.placement.hostRate : kHostRate;
+}
+
 void addPlacement(mlir::OpPassManager &passes, const CompileOptions &options) {
   const PlacementOptions &placement = options.placement;
   if (!placement.mayOffload())
     return;
   Roofline achieved = kCpuRoofline;
-  double linkRate = kFileRate;
   if (options.target.isCuda()) {
-    const Datasheet &sheet = datasheetFor(options);
-    const Roofline peak = sheet.roofline(options.dataType == nameOf(DataType::F32));
+    const Roofline peak = datasheetFor(options).roofline(options.dataType == nameOf(DataType::F32));
     achieved = {kShareOfFlops * peak.flopsPerSecond, kShareOfBandwidth * peak.bytesPerSecond};
-    linkRate = sheet.computeCapability >= 90 ? kPcie5Rate : kPcie4Rate;
   }
   passes.addPass(
       createPlace({.architecture = options.target.name,
@@ -51,8 +60,8 @@ void addPlacement(mlir::OpPassManager &passes, const CompileOptions &options) {
                    .update = placement.update,
                    .flops = achieved.flopsPerSecond,
                    .memoryRate = achieved.bytesPerSecond,
-                   .linkRate = placement.linkRate > 0 ? placement.linkRate : linkRate,
-                   .hostRate = placement.hostRate > 0 ? placement.hostRate : kHostRate}));
+                   .linkRate = linkRateOf(options),
+                   .hostRate = hostRateOf(options)}));
 }
 
 bool noteMemoryBesideModel(const Artifact &artifact, PlacementOptions &options) {

@@ -8,6 +8,11 @@ namespace llmc {
 /// Adds nothing unless the options may offload.
 void addPlacement(mlir::OpPassManager &passes, const CompileOptions &options);
 
+/// In bytes a second, as stated or as usual: each way between device and store, and of the host's
+/// memory.
+double linkRateOf(const CompileOptions &options);
+double hostRateOf(const CompileOptions &options);
+
 inline bool boundsAllMemory(const PlacementOptions &options) {
   return Placement{options.policy, options.budgetBytes}.boundsAllMemory();
 }

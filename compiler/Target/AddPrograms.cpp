@@ -92,16 +92,24 @@ public:
   }
 
   Program convert(exec::ProgramOp op) {
-    Program program{.phase = named<Phase>(kProgramNames, op.getSymName()),
+    Program program{.phase = named<Phase>(kProgramNames, op.getPhase()),
                     .tokenBuckets = *op.getTokenBuckets(),
                     .sequenceBuckets = *op.getSequenceBuckets(),
                     .contextBuckets = *op.getContextBuckets(),
                     .arenaBytes = static_cast<int64_t>(*op.getArenaBytes()),
                     .hostArenaBytes = static_cast<int64_t>(*op.getHostArenaBytes()),
-                    .pickBuckets = op.getPickBuckets().value_or(ArrayRef<int64_t>())};
+                    .pickBuckets = op.getPickBuckets().value_or(ArrayRef<int64_t>()),
+                    .stage = static_cast<int32_t>(op.getStage()),
+                    .parcelBytes = static_cast<int64_t>(op.getParcelBytes()),
+                    .savedBytes = static_cast<int64_t>(op.getSavedBytes())};
+    stage_ = program.stage;
     for (Operation &each : *op.getBody())
       if (auto offloaded = dyn_cast<exec::OffloadedOp>(each))
         addOffloaded(offloaded, useOf(program.phase));
+      else if (auto receive = dyn_cast<exec::ReceiveOp>(each))
+        program.received.push_back(convertTransfer(receive));
+      else if (auto send = dyn_cast<exec::SendOp>(each))
+        program.sent.push_back(convertTransfer(send));
       else if (each.getNumResults() == 0)
         program.commands.push_back(convertCommand(&each));
     MemoryProfile profile = profileMemory(op);
@@ -117,7 +125,16 @@ private:
             {convertBuffer(offloaded.getArray()), static_cast<int64_t>(offloaded.getOffset())});
   }
 
+  Transfer convertTransfer(auto op) {
+    return {convertBuffer(op.getBuffer()), static_cast<RowKind>(op.getRows()),
+            static_cast<int64_t>(op.getRowBytes())};
+  }
+
   BufferRef convertBuffer(Value buffer) {
+    if (auto parcel = buffer.getDefiningOp<exec::ParcelOp>())
+      return {Space::Parcel, static_cast<int64_t>(parcel.getOffset())};
+    if (auto saved = buffer.getDefiningOp<exec::SavedOp>())
+      return {Space::Saved, static_cast<int64_t>(saved.getOffset())};
     if (auto store = buffer.getDefiningOp<exec::StoreOp>())
       return {Space::Store, static_cast<int64_t>(store.getOffset())};
     if (auto chunk = buffer.getDefiningOp<exec::ChunkOp>())
@@ -144,6 +161,9 @@ private:
                              artifact_.weights.size());
     if (isNew)
       artifact_.weights.push_back(convertWeight(weight));
+    if (std::vector<int64_t> &stages = artifact_.weights[entry->second].stages;
+        artifact_.mesh.stages() > 1 && !llvm::is_contained(stages, stage_))
+      stages.insert(llvm::lower_bound(stages, stage_), stage_);
     return {Space::Weight, entry->second};
   }
 
@@ -198,6 +218,7 @@ private:
   }
 
   Artifact &artifact_;
+  int64_t stage_ = 0; ///< Of the program being converted.
   llvm::StringMap<int32_t> routines_;
   DenseMap<std::tuple<Type, Attribute, transformer::Role, transformer::WeightReading, Attribute>,
            int64_t>

@@ -69,18 +69,23 @@ defvar Exec_When = DefaultValuedAttr<Transformer_When, "transformer::When::Alway
 
 def Exec_ProgramOp : Exec_Op<"program", [Symbol, IsolatedFromAbove, SingleBlock, NoTerminator,
                                          NoRegionArguments]> {
-  let summary = "One kind of step: prefill, decode, score, train, evaluate, update or settle";
+  let summary = "One kind of step: prefill, decode, score, train, backward, evaluate, update or settle";
   let description = [{
-    Bucketing adds the lists of sizes, and memory planning the sizes of the arenas.
+    Bucketing adds the lists of sizes, and memory planning the sizes of the arenas. The program of
+    one pipeline stage has that number in its name, as in `decode.1`.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<DenseI64ArrayAttr>:$token_buckets,
                        OptionalAttr<DenseI64ArrayAttr>:$sequence_buckets,
                        OptionalAttr<DenseI64ArrayAttr>:$context_buckets,
                        OptionalAttr<I64Attr>:$arena_bytes, OptionalAttr<I64Attr>:$host_arena_bytes,
-                       OptionalAttr<DenseI64ArrayAttr>:$pick_buckets);
+                       OptionalAttr<DenseI64ArrayAttr>:$pick_buckets,
+                       DefaultValuedAttr<I64Attr, "0">:$stage,
+                       DefaultValuedAttr<I64Attr, "0">:$parcel_bytes,
+                       DefaultValuedAttr<I64Attr, "0">:$saved_bytes);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $region";
   let extraClassDeclaration = [{
+    llvm::StringRef getPhase() { return getSymName().split('.').first; }
     /// The most rows of this kind in any bucket.
     int64_t maxRows(transformer::Rows rows);
   }];
@@ -92,6 +97,31 @@ def Exec_AllocOp : Exec_BufferOp<"alloc"> {
   let arguments = (ins Transformer_Rows:$rows, Exec_Count:$row_bytes, UnitAttr:$host,
                        OptionalAttr<I64Attr>:$offset);
   let assemblyFormat = "(`host` $host^)? $rows `x` $row_bytes (`at` $offset^)? attr-dict";
+}
+
+def Exec_ParcelOp : Exec_BufferOp<"parcel"> {
+  let summary = "A place for a value on its way from or to another stage";
+  let arguments = (ins Exec_Count:$offset);
+  let assemblyFormat = "`at` $offset attr-dict";
+}
+
+def Exec_SavedOp : Exec_BufferOp<"saved"> {
+  let summary = "A place for a value that a stage's train program leaves for its backward one";
+  let arguments = (ins Exec_Count:$offset);
+  let assemblyFormat = "`at` $offset attr-dict";
+}
+
+class Exec_TransferOp<string mnemonic> : Exec_StepOp<mnemonic> {
+  let arguments = (ins Exec_Buffer:$buffer, Transformer_Rows:$rows, Exec_Count:$row_bytes);
+  let assemblyFormat = "$buffer `,` $rows `x` $row_bytes attr-dict";
+}
+
+def Exec_ReceiveOp : Exec_TransferOp<"receive"> {
+  let summary = "Fills a buffer from the stage before, or in a backward program from the next";
+}
+
+def Exec_SendOp : Exec_TransferOp<"send"> {
+  let summary = "The other end of a `receive`, once the program is over";
 }
 
 def Exec_Encoded : Type<CPred<"::llvm::isa<::llmc::transformer::EncodedType>($_self)">, "codes">;
@@ -116,7 +146,9 @@ def Exec_WeightOp : Exec_BufferOp<"weight"> {
 
 def Exec_WeightStateOp : Exec_BufferOp<"weight_state"> {
   let summary = "One of the f32 arrays that training keeps beside a weight";
-  let arguments = (ins Transformer_WeightArray:$array, Exec_Buffer:$weight);
+  let description = [{ A gradient still has to be summed over the ranks on `partial_axes`. }];
+  let arguments = (ins Transformer_WeightArray:$array, Exec_Buffer:$weight,
+                       DefaultValuedAttr<I64Attr, "0">:$partial_axes);
   let assemblyFormat = "$array `of` $weight attr-dict";
 }
 

@@ -75,7 +75,7 @@ TokenCost RouteOp::getTokenCost() { return perElement(getLogits(), 4); }
 TokenCost TakeOp::getTokenCost() { return {}; }
 
 TokenCost ExpertLinearOp::getTokenCost() {
-  return {2 * tokenWidth(getType()) * lastSize(getInput())};
+  return {2 * tokenWidth(getType()) * lastSize(getInput()) / ownersOf(*this)};
 }
 
 TokenCost ExpertBiasOp::getTokenCost() { return {}; }
@@ -123,7 +123,7 @@ TokenCost LogprobGradientOp::getTokenCost() { return perElement(getResult(), 8);
 TokenCost SumAxisOp::getTokenCost() { return perElement(getInput(), 1); }
 TokenCost SpreadAssignmentsOp::getTokenCost() { return perElement(getInput(), 1); }
 TokenCost OuterProductOp::getTokenCost() {
-  return {2 * tokenWidth(getGradient().getType()) * lastSize(getInput())};
+  return {2 * tokenWidth(getGradient().getType()) * lastSize(getInput()) / ownersOf(*this)};
 }
 TokenCost SumTokensOp::getTokenCost() { return perElement(getInput(), 1); }
 TokenCost ScatterRowsOp::getTokenCost() { return perElement(getGradient(), 1); }
@@ -150,6 +150,7 @@ TokenCost CollectiveOp::getTokenCost() { return {}; }
 TokenCost TotalSquaresOp::getTokenCost() { return {}; }
 TokenCost KeepShareOp::getTokenCost() { return {}; }
 TokenCost LocalIdsOp::getTokenCost() { return {}; }
+TokenCost OwnExpertsOp::getTokenCost() { return {}; }
 TokenCost OwnsIdsOp::getTokenCost() { return {}; }
 TokenCost ColumnIdsOp::getTokenCost() { return {}; }
 

@@ -98,29 +98,56 @@ SmallVector<Value> KeepShareOp::decompose(Builder &builder) {
   })};
 }
 
+namespace {
+
+Value localId(Builder &builder, Value wholeId, ArrayAttr cuts) {
+  Value id = asIndex(builder, wholeId).value;
+  for (const Attribute each : llvm::reverse(cuts)) {
+    const auto cut = cast<CutAttr>(each);
+    const Index whole{builder, id};
+    id = (whole / (cut.getRun() * cut.getRanks()) * cut.getRun() + whole % cut.getRun()).value;
+  }
+  return arith::IndexCastOp::create(builder, builder.getI32Type(), id);
+}
+
+/// `owned` if this rank's share holds the id, and else `other`.
+Value ifOwned(Builder &builder, auto op, Value id, Value owned, Value other) {
+  for (const Attribute each : op.getCuts()) {
+    const auto cut = cast<CutAttr>(each);
+    const Index owner = asIndex(builder, id) / cut.getRun() % cut.getRanks();
+    const Value matches =
+        arith::CmpIOp::create(builder, arith::CmpIPredicate::eq, owner.value,
+                              coordinate(builder, op.getCoordinates(), cut).value);
+    owned = arith::SelectOp::create(builder, matches, owned, other);
+  }
+  return owned;
+}
+
+} // namespace
+
 SmallVector<Value> LocalIdsOp::decompose(Builder &builder) {
   return {parallel(builder, getType(), leading(getInput()), [&](Builder &inner, ValueRange ids) {
-    Value id = asIndex(inner, ids[0]).value;
-    for (const Attribute each : llvm::reverse(getCuts())) {
-      const auto cut = cast<CutAttr>(each);
-      const Index whole{inner, id};
-      id = (whole / (cut.getRun() * cut.getRanks()) * cut.getRun() + whole % cut.getRun()).value;
-    }
-    return Value(arith::IndexCastOp::create(inner, inner.getI32Type(), id));
+    return localId(inner, ids[0], getCuts());
   })};
 }
 
 SmallVector<Value> OwnsIdsOp::decompose(Builder &builder) {
   return {parallel(builder, getType(), leading(getInput()), [&](Builder &inner, ValueRange ids) {
-    Value owns = arith::ConstantOp::create(inner, inner.getF32FloatAttr(1));
-    for (const CutAttr cut : getCuts().getAsRange<CutAttr>()) {
-      const Index owner = asIndex(inner, ids[0]) / cut.getRun() % cut.getRanks();
-      const Value matches = arith::CmpIOp::create(inner, arith::CmpIPredicate::eq, owner.value,
-                                                  coordinate(inner, getCoordinates(), cut).value);
-      owns = arith::SelectOp::create(inner, matches, owns, Term(inner, owns).constant(0));
-    }
-    return owns;
+    const Term one(inner, arith::ConstantOp::create(inner, inner.getF32FloatAttr(1)));
+    return ifOwned(inner, *this, ids[0], one, one.constant(0));
   })};
+}
+
+SmallVector<Value> OwnExpertsOp::decompose(Builder &builder) {
+  return {parallel(builder, getType(), leading(getInput()), [&](Builder &inner, ValueRange ids) {
+    return ifOwned(inner, *this, ids[0], localId(inner, ids[0], getCuts()),
+                   arith::ConstantIntOp::create(inner, -1, 32));
+  })};
+}
+
+FactorRule KeepOwnedOp::getFactorRule() {
+  const std::string factors = std::string("btkcdefg").substr(0, tensorType(getInput()).getRank());
+  return {factors + ",btk->" + factors, "k", "0"};
 }
 
 SmallVector<Value> ColumnIdsOp::decompose(Builder &builder) {

@@ -104,6 +104,21 @@ def Transformer_OwnsIdsOp : Transformer_RankOp<"owns_ids"> {
   let summary = "1 for each id that this rank's share holds and else 0, on a new last axis of size 1";
 }
 
+def Transformer_OwnExpertsOp : Transformer_RankOp<"own_experts"> {
+  let summary = "`local_ids` for the experts that this rank holds, and -1 for the others";
+  let description = [{ An expert matmul skips such an assignment, and leaves its row undefined. }];
+}
+
+def Transformer_KeepOwnedOp : Transformer_Op<"keep_owned", [
+    Pure, Shardable, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Zeroes the assignments that other ranks own. Gone after partitioning";
+  let description = [{ The ranks along the axes of `cuts` then have partial sums of the whole. }];
+  let arguments = (ins Transformer_Activation:$input, Transformer_ExpertIds:$experts,
+                       Transformer_Cuts:$cuts);
+  let results = (outs Transformer_Activation:$result);
+  let assemblyFormat = "$input `by` $experts $cuts attr-dict `:` type($input) `,` type($experts)";
+}
+
 def Transformer_ColumnIdsOp : Transformer_Op<"column_ids", [
     Pure, Costed, Decomposes, Elemental, View]> {
   let summary = "The vector 0, 1, 2 and so on";

@@ -34,4 +34,13 @@ mlir::RankedTensorType withRows(mlir::Type type, Rows rows);
 /// Gives the elementwise ops of `arith` and `math` their derivatives.
 void attachElementwiseGradients(mlir::MLIRContext &context);
 
+/// On an op whose experts are shared out: the number of ranks, each of which does its own experts'
+/// assignments alone.
+inline constexpr llvm::StringLiteral kOwners = "transformer.owners";
+
+inline int64_t ownersOf(mlir::Operation *op) {
+  const auto owners = op->getAttrOfType<mlir::IntegerAttr>(kOwners);
+  return owners ? std::max<int64_t>(owners.getInt(), 1) : 1;
+}
+
 } // namespace llmc::transformer

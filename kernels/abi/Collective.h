@@ -10,11 +10,18 @@ inline constexpr char kCollectiveCall[] = "collective";
 /// The CUDA kernel that orders a call's parts. Like the call, it may write a weight.
 inline constexpr char kInterleavePartsKernel[] = "interleave_parts";
 
-enum class CollectiveKind : uint8_t { AllReduce, AllReduceMax, AllGather, ReduceScatter, AllToAll };
+enum class CollectiveKind : uint8_t {
+  AllReduce,
+  AllReduceMax,
+  AllGather,
+  ReduceScatter,
+  AllToAll,
+  Send, ///< From one stage to its neighbour. It comes between programs, and is no library call.
+};
 
 constexpr std::string_view nameOf(CollectiveKind kind) {
-  constexpr std::string_view kNames[] = {"all_reduce", "all_reduce_max", "all_gather",
-                                         "reduce_scatter", "all_to_all"};
+  constexpr std::string_view kNames[] = {"all_reduce",     "all_reduce_max", "all_gather",
+                                         "reduce_scatter", "all_to_all",     "send"};
   return kNames[static_cast<int>(kind)];
 }
 

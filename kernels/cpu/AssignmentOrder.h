@@ -17,6 +17,7 @@ struct AssignmentOrder {
   int64_t countOf(int64_t expert) const { return starts[expert + 1] - starts[expert]; }
 };
 
+/// An assignment to expert -1 is another rank's, and no expert gets it.
 /// The result lives in `storage`, which is [assignmentOrderSize(assignmentCount, experts)].
 inline AssignmentOrder sortAssignments(const int32_t *assignmentExperts, int64_t assignmentCount,
                                        int64_t experts, int32_t *storage) {

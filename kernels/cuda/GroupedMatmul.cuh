@@ -19,7 +19,7 @@ struct SortAssignmentsShape {
 };
 
 struct SortAssignmentsArguments {
-  const int *experts;     ///< [assignments]
+  const int *experts;     ///< [assignments]. -1 is another rank's.
   int *sortedAssignments; ///< [assignments]
   AssignmentTile *tiles;  ///< [tileCount]
   long long assignments, tileCount;
@@ -38,7 +38,8 @@ LLMC_DEVICE void sortAssignments(const SortAssignmentsArguments &arguments) {
     byExpert[expert] = 0;
   __syncthreads();
   for (int assignment = threadIndex(); assignment < assignments; assignment += kThreads)
-    atomicAdd(&byExpert[arguments.experts[assignment]], 1);
+    if (const int expert = arguments.experts[assignment]; expert >= 0)
+      atomicAdd(&byExpert[expert], 1);
   __syncthreads();
 
   int assignmentsPlaced = 0, tilesPlaced = 0;
@@ -62,8 +63,8 @@ LLMC_DEVICE void sortAssignments(const SortAssignmentsArguments &arguments) {
   __syncthreads();
 
   for (int assignment = threadIndex(); assignment < assignments; assignment += kThreads)
-    arguments.sortedAssignments[atomicAdd(&byExpert[arguments.experts[assignment]], 1)] =
-        assignment;
+    if (const int expert = arguments.experts[assignment]; expert >= 0)
+      arguments.sortedAssignments[atomicAdd(&byExpert[expert], 1)] = assignment;
 }
 
 struct GroupedMatmulShape {

@@ -50,6 +50,8 @@ LLMC_DEVICE void rowMatmul(const RowMatmulArguments<Input, Weight, Epilogue> &ar
     waitForEarlierKernels(); // Which weights to fetch is the router's result.
     row = blockIdx.y;
     firstOfMatrix = arguments.experts[row] * kShape.columns;
+    if (firstOfMatrix < 0) // Another rank has the expert.
+      return;
   }
   // Past an edge, a thread fetches other weights and drops their sum or multiplies them by zero.
   const int firstColumn = blockIdx.x * kBlockColumns;

@@ -56,7 +56,10 @@ LLMC_DEVICE void expertStripMatmul(const ExpertStripArguments<T, Epilogue> &argu
   static_assert(kShape.rows == 1 && kShape.splits == 1);
   followEarlierKernels();
   const int assignment = blockIdx.x;
-  StripSums<kShape, T> sums(arguments.weight, arguments.experts[assignment], blockIdx.y, 0);
+  const int expert = arguments.experts[assignment];
+  if (expert < 0) // Another rank has it.
+    return;
+  StripSums<kShape, T> sums(arguments.weight, expert, blockIdx.y, 0);
   sums.add(arguments.input, 1, [&](int) { return assignment / kAssignmentsPerInput; });
   sums.forEachRun(1, [&](int, auto &run) { run.finish(arguments.epilogue, assignment); });
 }

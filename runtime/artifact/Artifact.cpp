@@ -44,6 +44,20 @@ const Program *Artifact::program(Phase phase) const {
   return found == programs.end() ? nullptr : &*found;
 }
 
+void Artifact::keepStage(int64_t stage) {
+  if (mesh.stages() == 1)
+    return;
+  std::erase_if(programs, [&](const Program &each) { return each.stage != stage; });
+  std::vector<bool> used(states.size());
+  for (const Program &each : programs)
+    for (const Command &command : each.commands)
+      for (const BufferRef &buffer : command.operands)
+        if (buffer.space == BufferRef::Space::State)
+          used[buffer.index] = true;
+  for (size_t index = 0; index < states.size(); ++index)
+    states[index].pageBytes *= used[index] ? 1 : 0;
+}
+
 int64_t Artifact::trainedParameters() const {
   int64_t count = 0;
   std::set<std::string_view> counted;

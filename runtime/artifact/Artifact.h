@@ -71,8 +71,9 @@ struct Artifact {
   std::vector<FusionNote> fusions;
   Training training;
   std::vector<RoutineCost> routineCosts; ///< One for each routine, or none. For reports alone.
-  /// All ranks run the same programs, and every size here is one rank's: `maxBatch` counts the
-  /// batch slots of one replica. `parameters` and the FLOPs in `training` stay the whole model's.
+  /// All ranks of a stage run the same programs, and every size here is one rank's: `maxBatch`
+  /// counts the batch slots of one replica. `parameters` and the FLOPs in `training` stay the whole
+  /// model's.
   Mesh mesh;
   std::string layout; ///< Its name, for reports.
   std::vector<CollectiveNote> collectives;
@@ -89,8 +90,10 @@ struct Artifact {
   /// compiled into the artifact, and so lacks the fields of later releases.
   int64_t samplingSettingsBytes = sizeof(SamplingSettings);
 
-  /// Null if the artifact has none.
+  /// That of the first stage that is left. Null if the artifact has none.
   const Program *program(Phase phase) const;
+  /// Drops the other stages' programs, and leaves their states no room. The result cannot be saved.
+  void keepStage(int64_t stage);
   /// The elements of all tensors that are not frozen, in the whole model.
   int64_t trainedParameters() const;
   /// A copy's cost is its bytes. An event has none, nor has anything without `routineCosts`.

@@ -72,6 +72,19 @@ public:
     return {};
   }
 
+  /// `peer` is the stage at their other end.
+  Status checkTransfers(const std::vector<Transfer> &transfers, int64_t peer) const {
+    return checkEach("transfer", transfers, [&](const Transfer &transfer) {
+      LLMC_TRY(checkRange("the other stage", peer, 0, artifact_.mesh.stages() - 1));
+      LLMC_TRY(checkEnum("the row kind", transfer.rows, RowKind::Picks));
+      LLMC_TRY(checkBuffer(transfer.buffer));
+      if (transfer.buffer.space < Space::Parcel)
+        return Status::failure("its buffer is not one for transfers");
+      return checkRange("the size of a row", transfer.rowBytes, 0,
+                        roomAt(transfer.buffer) / program_.largestStep().rows(transfer.rows));
+    });
+  }
+
 private:
   Status checkBuffer(const BufferRef &buffer) const {
     switch (buffer.space) {
@@ -103,8 +116,12 @@ private:
         return fail("the {} program offloads nothing", nameOf(program_.phase));
       return checkRange("the offset", buffer.index, 0,
                         buffer.space == Space::Pool ? offload_->poolBytes : offload_->storeBytes);
+    case Space::Parcel:
+      return checkRange("the parcel offset", buffer.index, 0, program_.parcelBytes);
+    case Space::Saved:
+      return checkRange("the offset of a saved value", buffer.index, 0, program_.savedBytes);
     }
-    return checkEnum("the memory space", buffer.space, Space::Store);
+    return checkEnum("the memory space", buffer.space, Space::Saved);
   }
 
   static Status checkOnDevice(const Command &command) {
@@ -143,6 +160,10 @@ private:
       return offload_->poolBytes - buffer.index;
     case Space::Store:
       return offload_->storeBytes - buffer.index;
+    case Space::Parcel:
+      return program_.parcelBytes - buffer.index;
+    case Space::Saved:
+      return program_.savedBytes - buffer.index;
     }
     return 0;
   }
@@ -195,9 +216,10 @@ Status checkBuckets(std::string_view what, const std::vector<int64_t> &buckets, 
 }
 
 Status checkSizes(const Program &program, const Artifact &artifact) {
-  LLMC_TRY(checkEnum("the phase", program.phase, Phase::Settle));
-  if (artifact.program(program.phase) != &program)
-    return fail("an earlier program has the same phase");
+  LLMC_TRY(checkEnum("the phase", program.phase, Phase::Backward));
+  LLMC_TRY(checkRange("the stage", program.stage, 0, artifact.mesh.stages() - 1));
+  LLMC_TRY(checkRange("the size of its parcels", program.parcelBytes, 0, limits::kBytes));
+  LLMC_TRY(checkRange("the size that it saves", program.savedBytes, 0, limits::kBytes));
   const bool decoding = program.phase == Phase::Decode;
   const int64_t context = takesNoTokens(program.phase) ? 1 : artifact.maxSequenceLength;
   if (!decoding || !program.tokenBuckets.empty())
@@ -212,14 +234,35 @@ Status checkSizes(const Program &program, const Artifact &artifact) {
   return checkRange("the host arena's size", program.hostArenaBytes, 0, limits::kBytes);
 }
 
+/// Each stage has a program for each phase that the first has, with the same buckets.
+Status checkStages(const Artifact &artifact) {
+  return checkEach("program", artifact.programs, [&](const Program &program) {
+    const Program &first = *artifact.program(program.phase);
+    if (&program == &first && std::ranges::count(artifact.programs, first.phase, &Program::phase) <
+                                  artifact.mesh.stages())
+      return fail("a stage has no {} program", nameOf(first.phase));
+    return program.largestStep() == first.largestStep()
+               ? Status()
+               : Status::failure("its sizes are not those of the other stages");
+  });
+}
+
 } // namespace
 
 Status checkPrograms(const Artifact &artifact) {
   // All sizes come first: those of the step arrays depend on every program's buckets.
-  LLMC_TRY(checkEach("program", artifact.programs,
-                     [&](const Program &program) { return checkSizes(program, artifact); }));
+  std::set<std::pair<Phase, int32_t>> seen;
+  LLMC_TRY(checkEach("program", artifact.programs, [&](const Program &program) {
+    return seen.emplace(program.phase, program.stage).second
+               ? checkSizes(program, artifact)
+               : Status::failure("an earlier program has the same phase");
+  }));
+  LLMC_TRY(checkStages(artifact));
   return checkEach("program", artifact.programs, [&](const Program &program) {
-    return checkEach("command", program.commands, CommandChecker(artifact, program));
+    const CommandChecker checker(artifact, program);
+    LLMC_TRY(checker.checkTransfers(program.received, program.stage - program.direction()));
+    LLMC_TRY(checker.checkTransfers(program.sent, program.stage + program.direction()));
+    return checkEach("command", program.commands, checker);
   });
 }
 

@@ -144,6 +144,10 @@ Status checkWeights(const std::vector<Weight> &weights, const Mesh &mesh) {
     LLMC_TRY(checkRange("the row count", weight.rows, 1, limits::kWeightRows));
     LLMC_TRY(checkRange("the column count", weight.columns, 1, limits::kWeightColumns));
     LLMC_TRY(checkShards(weight, mesh));
+    LLMC_TRY(checkRange("its number of stages", std::ssize(weight.stages), mesh.stages() > 1,
+                        mesh.stages()));
+    for (const int64_t stage : weight.stages)
+      LLMC_TRY(checkRange("a stage", stage, 0, mesh.stages() - 1));
     rows += weight.rows * countOwners(weight, mesh);
     bytes += weight.bytes();
     LLMC_TRY(checkRange("the row count of all weights", rows, 0, limits::kWeightRows));

@@ -60,7 +60,8 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
   }
   for (size_t index = 0; index < usedWeights.size(); ++index) {
     const Weight &weight = artifact.weights[index];
-    const bool learns = use == Use::Training && weight.role != WeightRole::Frozen;
+    const bool learns = use == Use::Training && weight.role != WeightRole::Frozen &&
+                        (weight.stages.empty() || usedWeights[index]);
     if (learns)
       usedWeights[index] = true;
     // A weight and the arrays beside it are offloaded together.
@@ -70,8 +71,12 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
     masters.append(stays && learns && weight.type != DataType::F32 ? weight.stateBytes() : 0);
   }
   stepArrays = layOutStepArrays(artifact, use);
+  int64_t parcelBytes = 0;
   for (const Program &program : artifact.programs)
     if (useOf(program.phase) == use) {
+      parcelBytes = std::max(parcelBytes, program.parcelBytes);
+      savedBytesPerPass = std::max(savedBytesPerPass, program.savedBytes);
+      passes = use == Use::Training ? artifact.mesh.stages() - program.stage : 1;
       arenaBytes = std::max(arenaBytes, program.arenaBytes);
       hostArenaBytes = std::max(hostArenaBytes, program.hostArenaBytes);
     }
@@ -83,6 +88,9 @@ MemoryPlan::MemoryPlan(const Artifact &artifact, Use use)
   };
   scratchOffsets = addScratch(Command::Kind::Dispatch, arenaBytes);
   hostScratchOffsets = addScratch(Command::Kind::HostTask, hostArenaBytes);
+  parcelOffset = arenaBytes;
+  savedOffset = parcelOffset + parcelBytes;
+  arenaBytes = savedOffset + passes * savedBytesPerPass;
   if (use == Use::Training)
     return;
 
@@ -118,6 +126,22 @@ int64_t MemoryPlan::cacheBytes(int64_t cachePages) const {
   for (const StatePool &pool : statePools)
     bytes += cachePages > 0 ? pagesOf(pool, cachePages) * pool.pageBytes : 0;
   return bytes;
+}
+
+Artifact fullestStage(const Artifact &artifact, Use use) {
+  Artifact fullest = artifact, one = artifact;
+  int64_t most = -1;
+  for (int64_t stage = 0; stage < artifact.mesh.stages(); ++stage) {
+    one.programs = artifact.programs;
+    one.states = artifact.states;
+    one.keepStage(stage);
+    const MemoryPlan plan(one, use);
+    if (const int64_t bytes = plan.deviceBytes(plan.mostCachePages); bytes > most) {
+      most = bytes;
+      std::swap(fullest, one);
+    }
+  }
+  return fullest;
 }
 
 } // namespace llmc

@@ -23,7 +23,7 @@ struct BlockLayout {
 inline constexpr int64_t kAddressablePages = std::numeric_limits<int32_t>::max() / kPageSize;
 
 struct MemoryPlan {
-  /// `artifact` must be valid.
+  /// `artifact` must be valid, and keep one stage alone.
   explicit MemoryPlan(const Artifact &artifact, Use use = Use::Serving);
 
   std::vector<bool> usedWeights; ///< By this use's programs. The others take no room.
@@ -36,6 +36,9 @@ struct MemoryPlan {
   std::vector<int64_t> scratchOffsets, hostScratchOffsets;
   /// Programs run one at a time, so they share the arenas.
   int64_t arenaBytes = 0, hostArenaBytes = 0;
+  /// Past the scratch of the device's arena come the parcels, and then the passes' saved values.
+  int64_t parcelOffset = 0, savedOffset = 0, savedBytesPerPass = 0;
+  int64_t passes = 1; ///< That are under way at once: one for this stage and each later one.
   int64_t poolBytes = 0, storeBytes = 0;
   /// Of the arrays that live in the store, by their space and their weight.
   std::map<std::pair<BufferRef::Space, int64_t>, int64_t> storeOffsets;
@@ -65,5 +68,8 @@ struct MemoryPlan {
     return modelBytes() + stepArrays.bytes + counters.bytes + arenaBytes + cacheBytes(cachePages);
   }
 };
+
+/// The artifact with only the stage that takes the most memory in that use.
+Artifact fullestStage(const Artifact &artifact, Use use);
 
 } // namespace llmc

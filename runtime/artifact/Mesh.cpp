@@ -46,9 +46,13 @@ Result<Mesh> Mesh::parse(std::string_view text) {
     ranks *= axis.size;
     if (ranks > kMaxRanks)
       return fail("the mesh {} has more than {} ranks", text, kMaxRanks);
-    mesh.axes_.insert(axis.name == kBatchAxis ? mesh.axes_.begin() : mesh.axes_.end(), axis);
+    mesh.axes_.push_back(axis);
     begin = end + 1;
   }
+  for (const std::string_view name : {kStageAxis, kBatchAxis})
+    if (const auto axis = std::ranges::find(mesh.axes_, name, &MeshAxis::name);
+        axis != mesh.axes_.end())
+      std::rotate(mesh.axes_.begin(), axis, axis + 1);
   for (const MeshAxis &axis : mesh.axes_)
     for (int64_t prime = 2, rest = axis.size; rest > 1; ++prime)
       for (; rest % prime == 0; rest /= prime)
@@ -89,6 +93,12 @@ int64_t Mesh::size(AxisSet axes) const {
     if ((axes >> index & 1) != 0)
       size *= primeAxes_[index].size;
   return size;
+}
+
+int64_t Mesh::rowsPerPass(int64_t rows, int64_t most) const {
+  constexpr int64_t kPassesPerStage = 4;
+  const int64_t passes = kPassesPerStage * stages() * replicas();
+  return stages() == 1 ? most : std::clamp<int64_t>((rows + passes - 1) / passes, 1, most);
 }
 
 int64_t Mesh::place(int64_t rank, AxisSet axes) const {

@@ -10,7 +10,10 @@ namespace llmc {
 
 /// Each place along this axis is a replica, with sequences of its own.
 inline constexpr std::string_view kBatchAxis = "batch";
-inline constexpr std::string_view kModelAxis = "model";
+/// Each place along this axis has a run of the layers.
+inline constexpr std::string_view kStageAxis = "stage";
+/// The two that the built-in layouts split tensors on.
+inline constexpr std::string_view kModelAxis = "model", kExpertAxis = "expert";
 inline constexpr int64_t kMaxRanks = 1 << 16;
 inline constexpr int kMaxPrimeAxes = 16;
 
@@ -26,8 +29,8 @@ class Mesh {
 public:
   /// One rank.
   Mesh() = default;
-  /// Reads "batch=2,model=4". The batch axis is moved to the front, so that the ranks of a replica
-  /// are neighbours.
+  /// Reads "batch=2,model=4". The batch axis is moved to the front and the stage axis behind it, so
+  /// that the ranks which exchange the most are neighbours.
   static Result<Mesh> parse(std::string_view text);
   /// What parse() reads. Empty for a mesh without axes.
   std::string text() const;
@@ -46,6 +49,12 @@ public:
   int64_t size(AxisSet axes) const;
   int64_t ranks() const { return size(allAxes()); }
   int64_t replicas() const { return size(axesNamed(kBatchAxis)); }
+  int64_t stages() const { return size(axesNamed(kStageAxis)); }
+  /// In one replica.
+  int64_t ranksPerStage() const { return ranks() / replicas() / stages(); }
+  /// How many of a train step's `rows` one replica takes in a pass, if it may take `most`. Stages
+  /// wait at both ends of a step, for less the more passes it has.
+  int64_t rowsPerPass(int64_t rows, int64_t most) const;
   /// The place of `rank` in its group on `axes`. For one axis, that is its coordinate.
   int64_t place(int64_t rank, AxisSet axes) const;
 

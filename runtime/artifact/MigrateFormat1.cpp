@@ -188,6 +188,13 @@ void migrateProgram(const schema::Program &stored, Program &program) {
 } // namespace
 
 void migrateFormat1(const schema::Artifact &stored, Artifact &artifact) {
+  // An axis of that name split tensors like any other, and kept its place.
+  std::string axes = "," + flatbuffers::GetString(stored.mesh());
+  if (const size_t place = axes.find(",stage="); place != std::string::npos)
+    if (const Result<Mesh> renamed = Mesh::parse(axes.insert(place + 1, "_").substr(1));
+        renamed.ok())
+      artifact.mesh = *renamed;
+
   using enum StepRole;
   artifact.stepArrays.clear();
   for (const StepRole role : {Tokens, Positions, BatchSlots, CacheIndices, Targets, Starts,

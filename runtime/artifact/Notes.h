@@ -36,4 +36,9 @@ struct TunableProblem {
   bool operator==(const TunableProblem &) const = default;
 };
 
+/// `direction` is as Program::direction() gives it.
+constexpr const char *causeOfSend(int direction) {
+  return direction > 0 ? "the next stage needs it" : "the stage before needs it";
+}
+
 } // namespace llmc

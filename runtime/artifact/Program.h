@@ -23,6 +23,9 @@ struct BufferRef {
     // These two exist where a use has an Offload, and keep their contents between steps.
     Pool,  ///< `index` is a byte offset into the device memory that chunks pass through.
     Store, ///< `index` is a byte offset into pinned host memory, or for the CPU a file.
+    // These two exist where the mesh has stages. `index` is a byte offset.
+    Parcel, ///< Values on their way from or to another stage.
+    Saved,  ///< What Train leaves for Backward. Each pass that is under way has its own.
   };
   Space space = Space::Arena;
   int64_t index = 0;
@@ -58,9 +61,10 @@ enum class When : uint8_t {
   UpdatePending, ///< The latest update has not yet reached the weights in the store.
 };
 
-/// What the conditions of When are tested against.
+/// What the conditions of When are tested against, and whose saved values a run has.
 struct PassState {
   bool first = true, updatePending = false;
+  int64_t pass = 0;
 
   bool admits(When when) const {
     const bool byCondition[] = {true, first, !first, updatePending};
@@ -106,24 +110,32 @@ enum class Phase : uint8_t {
   /// Update leaves the weights in the store to the next run of Train, which hides that work behind
   /// its forward pass. Settle does it alone, when anything else comes next. Its buckets are 1.
   Settle,
+  /// With stages, Train ends before the loss, and this does the rest.
+  Backward,
 };
 
-inline constexpr std::array<std::string_view, 7> kProgramNames = {
-    "prefill", "decode", "score", "train", "evaluate", "update", "settle"};
+inline constexpr std::array<std::string_view, 8> kProgramNames = {
+    "prefill", "decode", "score", "train", "evaluate", "update", "settle", "backward"};
 
 constexpr std::string_view nameOf(Phase phase) { return kProgramNames[static_cast<int>(phase)]; }
 
 /// What a model is loaded for. Each use has its own programs, and takes only the memory they need.
 enum class Use : uint8_t { Serving, Training };
 
-constexpr Use useOf(Phase phase) {
-  return phase >= Phase::Train && phase <= Phase::Settle ? Use::Training : Use::Serving;
-}
+constexpr Use useOf(Phase phase) { return phase >= Phase::Train ? Use::Training : Use::Serving; }
 
 /// Whether the phase works on weights alone, so that all its buckets are 1.
 constexpr bool takesNoTokens(Phase phase) {
   return phase == Phase::Update || phase == Phase::Settle;
 }
+
+/// A value that one stage hands to its neighbour.
+struct Transfer {
+  BufferRef buffer;
+  RowKind rows = RowKind::Tokens;
+  int64_t rowBytes = 0;
+  bool operator==(const Transfer &) const = default;
+};
 
 /// A bucket is one entry from each list, all ascending. Decode's tokens are its sequences.
 struct Program {
@@ -134,7 +146,12 @@ struct Program {
   /// The most bytes in use during each of equal runs of the largest step. For reports alone.
   std::vector<int64_t> arenaProfile, poolProfile;
   std::vector<int64_t> pickBuckets; ///< Only prefill has them. Decode picks after every token.
+  int32_t stage = 0;
+  /// Before the commands and after them. Backward's values go down the stages, and all others up.
+  std::vector<Transfer> received, sent;
+  int64_t parcelBytes = 0, savedBytes = 0; ///< The second is for one pass.
 
+  int32_t direction() const { return phase == Phase::Backward ? -1 : 1; }
   int64_t maxTokens() const {
     return (phase == Phase::Decode ? sequenceBuckets : tokenBuckets).back();
   }

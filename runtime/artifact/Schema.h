@@ -23,13 +23,13 @@ static_assert(endsAt<ArgumentKind>(llmc::Argument::Kind::Function));
 static_assert(endsAt<RowKind>(llmc::RowKind::Picks));
 static_assert(endsAt<CommandKind>(llmc::Command::Kind::Clear));
 static_assert(endsAt<StateKind>(llmc::StateKind::PerSequence));
-static_assert(endsAt<Space>(BufferRef::Space::Store));
+static_assert(endsAt<Space>(BufferRef::Space::Saved));
 static_assert(endsAt<When>(llmc::When::UpdatePending));
 static_assert(endsAt<Use>(llmc::Use::Training));
 static_assert(endsAt<PlacementPolicy>(llmc::PlacementPolicy::Const));
 static_assert(endsAt<WeightRole>(llmc::WeightRole::Adapter));
 static_assert(endsAt<TrainingKind>(llmc::TrainingKind::Lora));
-static_assert(endsAt<CollectiveKind>(llmc::CollectiveKind::AllToAll));
+static_assert(endsAt<CollectiveKind>(llmc::CollectiveKind::Send));
 
 /// The verifier does not check that the elements of a list are aligned.
 template <typename Number>
@@ -126,6 +126,7 @@ LLMC_TABLE(Weight) {
   LLMC_FIELD(shards, item.shards);
   LLMC_FIELD(grouping, item.grouping);
   LLMC_FIELD(rounding, item.rounding);
+  LLMC_FIELD(stages, item.stages);
 }
 
 LLMC_TABLE(Term) {
@@ -188,6 +189,12 @@ LLMC_TABLE(Command) {
   LLMC_FIELD(when, item.when);
 }
 
+LLMC_TABLE(Transfer) {
+  LLMC_FIELD(buffer, item.buffer);
+  LLMC_FIELD(rows, item.rows);
+  LLMC_FIELD(row_bytes, item.rowBytes);
+}
+
 LLMC_TABLE(Program) {
   LLMC_FIELD(name, item.phase);
   LLMC_FIELD(token_buckets, item.tokenBuckets);
@@ -199,6 +206,11 @@ LLMC_TABLE(Program) {
   LLMC_FIELD(commands, item.commands);
   LLMC_FIELD(arena_profile, item.arenaProfile);
   LLMC_FIELD(pool_profile, item.poolProfile);
+  LLMC_FIELD(stage, item.stage);
+  LLMC_FIELD(received, item.received);
+  LLMC_FIELD(sent, item.sent);
+  LLMC_FIELD(parcel_bytes, item.parcelBytes);
+  LLMC_FIELD(saved_bytes, item.savedBytes);
 }
 
 LLMC_TABLE(StateGroup) {

@@ -4,6 +4,7 @@
 #include "kernels/abi/Collective.h"
 #include "kernels/abi/Encoding.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <vector>
@@ -106,7 +107,9 @@ struct Weight {
   /// takes their own codes. The weight may be held in smaller groups or as floats, if a mesh cuts
   /// these.
   Encoding rounding;
+  std::vector<int64_t> stages; ///< Those that hold it, ascending. Empty on a mesh without any.
 
+  bool isOn(int64_t stage) const { return stages.empty() || std::ranges::count(stages, stage) > 0; }
   Encoding encoding() const { return {type, grouping}; }
   int64_t shardElements() const { return rows * columns / shards; }
   int64_t bytes() const { return matrixBytes(encoding(), rows, columns, shards); }

@@ -136,7 +136,8 @@ Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch 
 Result<std::unique_ptr<WeightSource>>
 makeCheckpointSource(const Checkpoint &checkpoint, const CheckpointReference &naming,
                      const std::vector<Weight> &weights,
-                     const std::function<void(const std::string &)> &warn, Missing missing, uint64_t seed) {
+                     const std::function<void(const std::string &)> &warn, Missing missing,
+                     uint64_t seed) {
   LLMC_ASSIGN(TensorMatch match, matchTensors(checkpoint, naming, weights, missing));
   std::vector<std::string> unused, fresh;
   std::ranges::transform(match.leftovers, std::back_inserter(unused), &StoredTensor::name);

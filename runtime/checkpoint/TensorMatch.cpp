@@ -128,7 +128,8 @@ Result<TensorMatch> matchTensors(const Checkpoint &checkpoint, const CheckpointR
       const bool isNew = match.tensors.emplace(piece.tensor, tensor).second;
       if (tensor) {
         const Status suits = checkStored(*tensor, piece.storedShape);
-        LLMC_TRY(policy == Missing::Random ? suits.within("--init-missing resizes no tensor") : suits);
+        LLMC_TRY(policy == Missing::Random ? suits.within("--init-missing resizes no tensor")
+                                           : suits);
         used.insert(tensor);
       } else if (isNew) {
         missing.emplace_back(piece.tensor);

@@ -51,7 +51,10 @@ void addBlocksOf(const MeshPlace &place, const Artifact &artifact, Inventory &in
     const auto found = inventory.find(weight.pieces.front().tensor);
     if (found == inventory.end() || !maySave(weight, found->second))
       continue;
-    const AxisSet holding = fsdpAxes(weight, place.mesh);
+    const AxisSet stages = place.mesh.axesNamed(kStageAxis);
+    if (stages != 0 && place.on(stages) != weight.stages.front())
+      continue;
+    const AxisSet holding = fsdpAxes(weight, place.mesh) | stages;
     const int64_t first = firstShardElement(weight, place);
     for (const Block &block : blocksOf(weight, place, first, first + weight.shardElements()))
       if (block.piece && place.on(~(dividingAxes(*block.piece) | holding)) == 0)

@@ -31,6 +31,8 @@ Status addChannels(const Artifact &artifact, const Program &program, ChannelUses
 
 Result<ChannelUses> channelsOf(const Artifact &artifact, Use use) {
   ChannelUses uses;
+  if (const AxisSet stages = artifact.mesh.axesNamed(kStageAxis); stages != 0)
+    uses[{stages, kBetweenPrograms}].insert(CollectiveKind::Send);
   for (const Program &program : artifact.programs)
     if (useOf(program.phase) == use)
       LLMC_TRY(addChannels(artifact, program, uses));

@@ -61,6 +61,13 @@ void Traffic::add(const CollectiveCall &call) {
   amount.bytes += collectiveBytes(call.kind, call.inputBytes, call.ranks);
 }
 
+void Traffic::add(const StageExchange &exchange, const Mesh &mesh) {
+  for (const std::span<std::byte> bytes : exchange.sent)
+    add({.kind = CollectiveKind::Send,
+         .axes = mesh.axesNamed(kStageAxis),
+         .inputBytes = std::ssize(bytes)});
+}
+
 void Traffic::add(const Traffic &other) {
   for (const auto &[key, amount] : other.amounts) {
     amounts[key].calls += amount.calls;

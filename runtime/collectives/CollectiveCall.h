@@ -41,6 +41,16 @@ struct Channel {
   auto operator<=>(const Channel &) const = default;
 };
 
+/// Stands for a stream in the channel on which stages hand values to each other.
+inline constexpr int32_t kBetweenPrograms = -1;
+
+/// What a rank sends to the rank in its place on a neighbouring stage, and receives from it, at
+/// once. The other may do the two in separate calls.
+struct StageExchange {
+  int64_t stage = 0;
+  std::vector<std::span<std::byte>> sent, received; ///< In the device's memory.
+};
+
 /// The kinds of collective that programs run on each channel.
 using ChannelUses = std::map<Channel, std::set<CollectiveKind>>;
 
@@ -52,6 +62,7 @@ struct Traffic {
   std::map<std::pair<CollectiveKind, AxisSet>, Amount> amounts;
 
   void add(const CollectiveCall &call);
+  void add(const StageExchange &exchange, const Mesh &mesh);
   void add(const Traffic &other);
 };
 

@@ -82,6 +82,12 @@ void Group::check(int error) const {
     watch_.fail("exchanging data between ranks: " + mpi_.describe(error));
 }
 
+bool Group::isDone(mpi::Request &request) const {
+  int done = 0;
+  check(mpi_.Test(&request, &done, nullptr));
+  return done != 0;
+}
+
 template <typename Body>
 void Group::forEachPiece(int64_t bytes, const Body &body) const {
   for (int64_t offset = 0; offset < bytes; offset += pieceBytes_)
@@ -92,11 +98,7 @@ void Group::meet() const {
   const Watch::Waiting waiting = watch_.waitForHosts();
   mpi::Request request = nullptr;
   check(mpi_.Ibarrier(comm_, &request));
-  waitUntil([&] {
-    int done = 0;
-    check(mpi_.Test(&request, &done, nullptr));
-    return done != 0;
-  });
+  waitUntil([&] { return isDone(request); });
 }
 
 void Group::send(int64_t to, std::span<const std::byte> message) const {
@@ -108,6 +110,36 @@ void Group::send(int64_t to, std::span<const std::byte> message) const {
                     last ? kLastTag : kMoreTag, comm_));
     message = message.subspan(bytes);
   }
+}
+
+void Group::post(int64_t to, std::span<const std::byte> message) const {
+  posted_.remove_if([&](Posted &earlier) { return isDone(earlier.request); });
+  for (bool last = false; !last;) {
+    const int64_t bytes = std::min(pieceBytes_, std::ssize(message));
+    last = bytes == std::ssize(message);
+    Posted &posted = posted_.emplace_back(Posted{{message.begin(), message.begin() + bytes}});
+    check(mpi_.Isend(posted.piece.data(), static_cast<int>(bytes), mpi_.byte, static_cast<int>(to),
+                     last ? kLastTag : kMoreTag, comm_, &posted.request));
+    message = message.subspan(bytes);
+  }
+}
+
+void Group::exchange(int64_t peer, const StageExchange &buffers) const {
+  const Watch::Waiting waiting = watch_.waitForHosts();
+  std::vector<mpi::Request> requests;
+  const auto start = [&](const auto &all, auto call) {
+    for (const std::span<std::byte> bytes : all)
+      forEachPiece(std::ssize(bytes), [&](int64_t offset, int count) {
+        check(call(&bytes[offset], count, mpi_.byte, static_cast<int>(peer), kPartTag, comm_,
+                   &requests.emplace_back()));
+      });
+  };
+  start(buffers.received, mpi_.Irecv);
+  start(buffers.sent, mpi_.Issend);
+  // A large message moves only while both sides poll, so this must not sleep.
+  for (mpi::Request &request : requests)
+    while (!isDone(request))
+      std::this_thread::yield();
 }
 
 void Group::receive(int64_t from, std::vector<std::byte> &message) const {
@@ -219,6 +251,8 @@ void Group::run(const CollectiveCall &call) const {
   case CollectiveKind::AllToAll:
     return exchangeInPairs(call.input, call.inputBytes / size_, call.output,
                            call.inputBytes / size_);
+  case CollectiveKind::Send:
+    break;
   }
 }
 

@@ -5,6 +5,8 @@
 #include "runtime/collectives/Ranks.h"
 #include "runtime/collectives/Watch.h"
 
+#include <list>
+
 namespace llmc {
 
 /// Every member must make the same calls. Parts lie end to end, in the order of the members. A
@@ -27,6 +29,10 @@ public:
   void receive(int64_t from, std::vector<std::byte> &message) const;
 
   void send(int64_t to, std::span<const std::byte> message) const;
+  /// Like send(), but never waits.
+  void post(int64_t to, std::span<const std::byte> message) const;
+  /// Ends once `peer` has taken all and given all, as NCCL's may, however long its own work takes.
+  void exchange(int64_t peer, const StageExchange &buffers) const;
   void broadcast(std::span<std::byte> bytes, int64_t root) const;
   void allGather(std::span<const std::byte> part, std::byte *whole) const;
   /// `output` may be the input.
@@ -36,7 +42,13 @@ public:
   void run(const CollectiveCall &call) const;
 
 private:
+  struct Posted {
+    std::vector<std::byte> piece;
+    mpi::Request request = nullptr;
+  };
+
   void check(int error) const;
+  bool isDone(mpi::Request &request) const;
   template <typename Body>
   void forEachPiece(int64_t bytes, const Body &body) const;
   /// Sends each member the `bytes` at `input + its place * inputStride`.
@@ -53,6 +65,7 @@ private:
   int64_t pieceBytes_ = kPieceBytes;
   /// MPI has no 16-bit floats, so they are summed here as f32, and rounded once.
   mutable std::vector<std::byte> staging_;
+  mutable std::list<Posted> posted_; ///< Until MPI has read them.
 };
 
 } // namespace llmc

@@ -50,6 +50,8 @@ inline const void *inPlace() { return reinterpret_cast<const void *>(1); }
   X(Group_free, RankList *)                                                                        \
   X(Send, const void *, int, Datatype, int, int, Comm)                                             \
   X(Isend, const void *, int, Datatype, int, int, Comm, Request *)                                 \
+  X(Issend, const void *, int, Datatype, int, int, Comm, Request *)                                \
+  X(Irecv, void *, int, Datatype, int, int, Comm, Request *)                                       \
   X(Recv, void *, int, Datatype, int, int, Comm, Envelope *)                                       \
   X(Sendrecv, const void *, int, Datatype, int, int, void *, int, Datatype, int, int, Comm,        \
     Envelope *)                                                                                    \

@@ -85,6 +85,10 @@ void Ranks::send(int64_t rank, std::span<const std::byte> message) const {
   World::current()->everyone().send(rank, message);
 }
 
+void Ranks::post(int64_t rank, std::span<const std::byte> message) const {
+  World::current()->everyone().post(rank, message);
+}
+
 void Ranks::receive(int64_t rank, std::vector<std::byte> &message) const {
   World::current()->everyone().receive(rank, message);
 }

@@ -30,6 +30,13 @@ public:
   AxisSet all() const { return mesh_.allAxes(); }
   int64_t place(AxisSet axes) const { return mesh_.place(rank_, axes); }
   int64_t replica() const { return place(mesh_.axesNamed(kBatchAxis)); }
+  int64_t stage() const { return place(mesh_.axesNamed(kStageAxis)); }
+  bool isOnLastStage() const { return stage() == mesh_.stages() - 1; }
+  /// One rank speaks for each replica's results: the first of its last stage.
+  int64_t speakerOf(int64_t replica) const {
+    return ((replica + 1) * mesh_.stages() - 1) * mesh_.ranksPerStage();
+  }
+  bool speaks() const { return rank_ == speakerOf(replica()); }
   /// This rank's place among those on its host, and their number.
   int64_t localRank() const { return localRank_; }
   int64_t localCount() const { return localCount_; }
@@ -53,6 +60,8 @@ public:
 
   /// Messages between two ranks arrive in order. Sending may wait for the receiver.
   void send(int64_t rank, std::span<const std::byte> message) const;
+  /// Never waits. A long message may not arrive until this rank next waits for another.
+  void post(int64_t rank, std::span<const std::byte> message) const;
   void receive(int64_t rank, std::vector<std::byte> &message) const;
 
   /// For devices. Only for a group of several ranks, all of whom must ask the first time.

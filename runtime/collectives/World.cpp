@@ -86,7 +86,7 @@ void World::start() {
   check(mpi_.Comm_dup(comm_, &watchers));
   watch_.connect(watchers, everyone_->place(), everyone_->size());
   check(mpi_.Comm_dup(comm_, &spare_));
-  finishers_.emplace(mpi_, watch_, spare_);
+  aside_.emplace(mpi_, watch_, spare_);
   check(mpi_.Comm_split_type(comm_, mpi::kSharedMemory, 0, mpi_.noInfo, &neighbours));
   neighbours_.emplace(mpi_, watch_, neighbours);
   countRanksSharingCores();
@@ -153,11 +153,11 @@ void World::finish() {
   mpi_.Finalized(&finalized);
   if (finalized == 0) {
     watch_.leave();
-    finishers_->meet();
+    aside_->meet();
     const Watch::Waiting waiting = watch_.waitInStep();
     for (const auto &release : releases_)
       release();
-    finishers_->meet();
+    aside_->meet();
   }
   watch_.stop();
   if (ownsMpi_ && finalized == 0)

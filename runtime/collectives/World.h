@@ -25,6 +25,8 @@ public:
   static World *current();
 
   const Group &everyone() const { return *everyone_; }
+  /// The same ranks, for what must not be taken for one of everyone's exchanges.
+  const Group &aside() const { return *aside_; }
   /// The ranks on this host.
   const Group &neighbours() const { return *neighbours_; }
   /// Those of them that may run on this rank's cores, itself included.
@@ -51,9 +53,9 @@ private:
   const mpi::Library mpi_;
   Watch watch_;
   mpi::Comm comm_ = nullptr;
-  mpi::Comm spare_ = nullptr; ///< For what must not be taken for one of everyone's exchanges.
+  mpi::Comm spare_ = nullptr; ///< That of aside().
   bool ownsMpi_ = false;      ///< Rather than a program that embeds the runtime.
-  std::optional<Group> everyone_, neighbours_, finishers_;
+  std::optional<Group> everyone_, neighbours_, aside_;
   std::map<std::vector<int>, Group> groups_;
   int64_t ranksSharingCores_ = 1;
   std::vector<std::function<void()>> releases_;

@@ -101,6 +101,10 @@ public:
   const Ranks &ranks() const { return ranks_; }
   /// Makes connections, and takes their memory, ahead of the first step. All ranks must call it.
   virtual Status connect(const ChannelUses & /*uses*/) { return {}; }
+  /// Queued. The device may do nothing else until the other stage has done its part.
+  virtual Status exchange(const StageExchange & /*buffers*/) {
+    return fail("{} cannot reach another stage", name());
+  }
   /// Of all the collectives launched so far.
   const Traffic &traffic() const { return traffic_; }
 

@@ -4,15 +4,19 @@ namespace llmc {
 
 Scheduler::Scheduler(const Executor &executor, StepBuilder &builder)
     : builder_(builder), store_(executor.artifact().stateGroups, executor.pools(),
-                                executor.artifact().largestStep(Use::Serving).tokens) {
+                                executor.artifact().largestStep(Use::Serving).tokens),
+      hasStages_(executor.artifact().mesh.stages() > 1) {
   for (int32_t slot = executor.artifact().maxBatch; slot-- > 0;)
     freeBatchSlots_.push_back(slot);
 }
 
-void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedStep &step) {
+void Scheduler::plan(Phase phase, int64_t sequences, const std::function<Job *()> &pull,
+                     PlannedStep &step) {
   // A job whose last run is queued makes way now, a step before its result is read. It keeps its
   // state until then, as a result that is not finite is explained from that.
   std::erase_if(members_, [&](Job *job) {
+    if (isAway(*job))
+      return false;
     job->policy->settle(store_);
     if (!job->policy->needsSteps())
       freeBatchSlots(*job);
@@ -21,7 +25,8 @@ void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedSte
 
   constexpr std::chrono::milliseconds kPatience{1};
   deadline_ = std::chrono::steady_clock::now() + kPatience;
-  for (size_t index = 0; builder_.room(phase) > 0; ++index) {
+  for (size_t index = 0; builder_.room(phase) > 0 && builder_.sizes().sequences < sequences;
+       ++index) {
     if (index == members_.size()) {
       Job *job = freeBatchSlots_.empty() ? nullptr : pull();
       if (!job)
@@ -32,7 +37,7 @@ void Scheduler::plan(Phase phase, const std::function<Job *()> &pull, PlannedSte
     const bool runsNow = job.policy->phase() == phase;
     if (job.batchSlots.empty() && !(runsNow && admit(job)))
       break;
-    if (runsNow && !scheduleJob(index, step))
+    if (runsNow && !isAway(job) && !scheduleJob(index, step))
       break;
   }
 
@@ -145,7 +150,7 @@ bool Scheduler::scheduleRun(size_t index, int64_t number, PositionRange wanted, 
     return false;
 
   for (size_t victim = members_.size() - 1; !store_.canReserve(sequence.state, end); --victim) {
-    if (victim == index)
+    if (victim == index || isAway(*members_[victim]))
       return false;
     evictions_ += !members_[victim]->batchSlots.empty();
     evict(*members_[victim]);

@@ -48,8 +48,13 @@ public:
 
   /// Adds to the builder the runs of jobs of that phase, for `step`. `pull` gives one more job, or
   /// null for none right now; it is called only while the step has room and no job waits. Jobs are
-  /// borrowed until `remove`.
-  void plan(Phase phase, const std::function<Job *()> &pull, PlannedStep &step);
+  /// borrowed until `remove`. No job joins a step that has `sequences` already.
+  void plan(Phase phase, int64_t sequences, const std::function<Job *()> &pull, PlannedStep &step);
+  /// Whether the job must be left alone until its results come. Only the last stage knows a pick,
+  /// so the first cannot feed it forward.
+  bool isAway(const Job &job) const {
+    return hasStages_ && job.runsInFlight > 0 && job.policy->phase() != Phase::Score;
+  }
   /// Takes back all that the job holds, if anything.
   void remove(Job &job);
 
@@ -72,6 +77,7 @@ private:
 
   StepBuilder &builder_;
   StateStore store_;
+  bool hasStages_;
   std::vector<int32_t> freeBatchSlots_;
   std::vector<Job *> members_; ///< In the order of arrival. Those with batch slots come first.
   int64_t evictions_ = 0;

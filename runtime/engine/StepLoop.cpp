@@ -13,7 +13,7 @@ DraftCounts draftsOf(const Job &job) {
 } // namespace
 
 StepLoop::StepLoop(Executor &executor, StepQueue &queue, Speculation speculation)
-    : queue_(queue), nonFinite_(executor) {
+    : queue_(queue), batchSlots_(executor.artifact().maxBatch), nonFinite_(executor) {
   if (speculation.source && executor.artifact().program(Phase::Prefill))
     drafts_.emplace(std::move(speculation), executor.artifact(), costs_);
   for (StepBuilder &builder : queue.builders())
@@ -55,22 +55,31 @@ Status StepLoop::step(const StepObserver &observe) {
   else
     plan(lastPhase_);
   const bool hasWork = queue_.hasWork();
-  isIdle_ = !hasWork;
   if (hasWork)
     LLMC_TRY(queue_.submit(lastPhase_));
-
-  const bool runsAhead =
-      hasWork && queue_.runsAhead() && std::ranges::none_of(replicas_, [](const Replica &replica) {
-        return replica.inFlight.back().awaitsResults;
-      });
-  while (queue_.inFlight() > (runsAhead && !jobs_.empty() ? 1 : 0))
+  for (const int64_t left = stepsToLeave(hasWork); queue_.inFlight() > (jobs_.empty() ? 0 : left);)
     LLMC_TRY(collect(observe));
+  isIdle_ = !hasWork && queue_.inFlight() == 0;
   return {};
 }
 
+int64_t StepLoop::stepsToLeave(bool hasWork) const {
+  if (!hasWork)
+    return std::max<int64_t>(queue_.inFlight() - 1, 0);
+  if (queue_.stages() > 1)
+    return queue_.stages() - 1;
+  return queue_.runsAhead() && std::ranges::none_of(replicas_, [](const Replica &replica) {
+           return replica.inFlight.back().awaitsResults;
+         });
+}
+
 Status StepLoop::draft() {
-  for (const Replica &replica : replicas_)
-    drafts_->start(replica.scheduler.members());
+  for (const Replica &replica : replicas_) {
+    std::vector<Job *> jobs;
+    std::ranges::copy_if(replica.scheduler.members(), std::back_inserter(jobs),
+                         [&](const Job *job) { return !replica.scheduler.isAway(*job); });
+    drafts_->start(jobs);
+  }
   return drafts_->finish();
 }
 
@@ -80,7 +89,12 @@ bool StepLoop::plan(Phase phase) {
     return false;
   for (size_t index = 0; index < replicas_.size(); ++index) {
     Replica &replica = replicas_[index];
-    replica.scheduler.plan(phase, [&] { return pullFor(index); }, replica.inFlight.emplace_back());
+    // Each stage gets a step with its share of the sequences.
+    const int64_t open =
+        std::min(replica.load + ceilDiv(std::ssize(waiting_), std::ssize(replicas_)), batchSlots_);
+    const int64_t share = queue_.stages() > 1 ? ceilDiv(open, queue_.stages()) : kUnbounded;
+    replica.scheduler.plan(
+        phase, share, [&] { return pullFor(index); }, replica.inFlight.emplace_back());
   }
   if (!queue_.hasWork())
     for (Replica &replica : replicas_)

@@ -28,7 +28,8 @@ public:
   /// Does nothing if the request has ended.
   void cancel(RequestId id);
   /// Queues a step if there is work. It leaves that one running if the device works beside the host
-  /// and the next can be planned without it. After a failure it must not be called again.
+  /// and the next can be planned without it. With stages, it leaves one running on each but the
+  /// first. After a failure it must not be called again.
   Status step(const StepObserver &observe);
   /// Waits for the step that was left running, if any.
   Status drain() { return queue_.inFlight() > 0 ? collect({}) : Status(); }
@@ -49,6 +50,8 @@ private:
   };
 
   Status draft();
+  /// How many steps may stay in flight, now that one has been queued or none could be.
+  int64_t stepsToLeave(bool hasWork) const;
   /// Plans each replica's step. False if none has work of that phase.
   bool plan(Phase phase);
   /// The first that has not been cancelled, or null.
@@ -61,6 +64,7 @@ private:
   void end(Job &job, const Result<FinishReason> &reason);
 
   StepQueue &queue_;
+  int64_t batchSlots_; ///< Of a replica.
   NonFiniteFinder nonFinite_;
   StepCosts costs_;
   Stopwatch sinceCollecting_;

@@ -8,6 +8,7 @@
 #include "runtime/executor/AddAdapters.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/executor/ProgramRunner.h"
+#include "runtime/executor/StageLink.h"
 
 #include <set>
 #include <sys/utsname.h>
@@ -81,7 +82,9 @@ Status checkTriple(const Artifact &artifact) {
 class LoadedModel final : public Executor {
 public:
   LoadedModel(Artifact artifact, std::unique_ptr<Device> device)
-      : artifact_(std::move(artifact)), device_(std::move(device)) {}
+      : artifact_(std::move(artifact)), device_(std::move(device)) {
+    artifact_.keepStage(device_->ranks().stage());
+  }
 
   // Queued work may still use the memory that is about to be freed.
   ~LoadedModel() override { std::ignore = device_->synchronize(); }
@@ -106,6 +109,7 @@ public:
     LLMC_ASSIGN(memory_,
                 ModelMemory::allocate(artifact_, use_, *device_, options.cacheTokens).within(name));
     LLMC_TRY(writeCoordinates());
+    link_.emplace(*memory_, *device_);
     for (const Program &program : artifact_.programs)
       if (useOf(program.phase) == use_)
         runners_.try_emplace(program.phase, artifact_, program, *memory_, *device_);
@@ -180,11 +184,18 @@ private:
     const auto runner = runners_.find(phase);
     if (runner == runners_.end())
       return fail("the loaded model has no {} program", nameOf(phase));
-    if (!timer_)
-      return runner->second.run(padded, pass_);
-    LLMC_ASSIGN(const std::vector<double> seconds, runner->second.runTimed(padded, pass_));
-    timer_(phase, padded, seconds);
-    return {};
+    const Program &program = *artifact_.program(phase);
+    PassState state = pass_;
+    if (phase == Phase::Train || phase == Phase::Backward)
+      state.pass = passesRun_[phase]++ % memory_->plan().passes;
+    LLMC_TRY(link_->receive(program, padded, state.pass));
+    if (timer_) {
+      LLMC_ASSIGN(const std::vector<double> seconds, runner->second.runTimed(padded, state));
+      timer_(phase, padded, seconds);
+    } else {
+      LLMC_TRY(runner->second.run(padded, state));
+    }
+    return link_->send(program, padded, state.pass);
   }
 
   Status finishUpdate() {
@@ -248,6 +259,8 @@ private:
   std::unique_ptr<Device> device_;
   std::optional<ModelMemory> memory_;
   std::map<Phase, ProgramRunner> runners_;
+  std::optional<StageLink> link_;
+  std::map<Phase, int64_t> passesRun_;
   fs::path checkpointFolder_;
   std::vector<PoolSize> pools_;
   Use use_ = Use::Serving;

@@ -15,6 +15,7 @@ class Executor {
 public:
   virtual ~Executor() = default;
 
+  /// With this rank's stage alone.
   virtual const Artifact &artifact() const = 0;
   virtual Device &device() = 0;
   const Ranks &ranks() { return device().ranks(); }
@@ -40,7 +41,8 @@ public:
   /// The sizes at which a step of `live` sizes runs: its bucket, or `live` itself on a device that
   /// needs no fixed sizes. The caller pads the step arrays to them.
   virtual StepSizes paddedSizes(Phase phase, const StepSizes &live) const = 0;
-  /// Queues one step. A bucket is prepared on its first use.
+  /// Queues one step. A bucket is prepared on its first use. Each run of Phase::Backward
+  /// belongs to the earliest run of Phase::Train that has had none.
   virtual Status run(Phase phase, const StepSizes &padded) = 0;
   /// From now on, run() waits for each command in turn, which is slower. Null ends that.
   virtual void timeCommands(CommandTimer timer) = 0;

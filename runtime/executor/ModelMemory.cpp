@@ -8,8 +8,8 @@
 namespace llmc {
 namespace {
 
-/// Counts a prepared step for each bucket of tokens.
-int64_t overheadOf(const Artifact &artifact, Use use, const Device &device) {
+/// Counts a prepared step for each bucket of tokens, and each of the passes that are under way.
+int64_t overheadOf(const Artifact &artifact, Use use, int64_t passes, const Device &device) {
   int64_t launches = 0;
   for (const Program &program : artifact.programs) {
     if (useOf(program.phase) != use)
@@ -20,8 +20,10 @@ int64_t overheadOf(const Artifact &artifact, Use use, const Device &device) {
                        ? std::ssize(artifact.routines[command.routine].variants.back().launches)
                        : 1);
   }
-  return device.overheadBytes(launches);
+  return device.overheadBytes(passes * launches);
 }
+
+bool isSharedOut(const Weight &weight) { return weight.pieces.front().ownerAxes != 0; }
 
 /// The most pages, from `least` to `most`, whose cache takes no more than `bytes`.
 int64_t pagesWithin(const MemoryPlan &plan, int64_t bytes, int64_t least, int64_t most) {
@@ -89,7 +91,7 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
                                           int64_t cacheTokens) {
   ModelMemory memory(artifact, use);
   const MemoryPlan &plan = memory.plan_;
-  const int64_t overhead = overheadOf(artifact, use, device);
+  const int64_t overhead = overheadOf(artifact, use, plan.passes, device);
   if (use == Use::Training) {
     LLMC_TRY(checkTrainingFits(plan, device, overhead));
   } else {
@@ -131,6 +133,9 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
   // a model's values. The CPU's pages are zero already.
   if (artifact.target != Target::Cpu)
     LLMC_TRY(device.zero(memory.cache_, memory.cacheLayout_.bytes));
+  // Kernels read, and then drop, the rows that another rank's experts would have written.
+  if (artifact.target != Target::Cpu && std::ranges::any_of(artifact.weights, isSharedOut))
+    LLMC_TRY(device.zero(memory.arena_, plan.arenaBytes));
   if (plan.counters.bytes > 0)
     LLMC_TRY(device.zero(memory.counters_, plan.counters.bytes));
   if (plan.stateBytes() > 0)
@@ -138,7 +143,7 @@ Result<ModelMemory> ModelMemory::allocate(const Artifact &artifact, Use use, Dev
   return memory;
 }
 
-DeviceAddress ModelMemory::address(const BufferRef &buffer) const {
+DeviceAddress ModelMemory::address(const BufferRef &buffer, int64_t pass) const {
   if (buffer.space == BufferRef::Space::Master && ownMaster_[buffer.index])
     return address({BufferRef::Space::Weight, buffer.index});
   if (const auto stored = plan_.storeOffsets.find({buffer.space, buffer.index});
@@ -153,6 +158,10 @@ DeviceAddress ModelMemory::address(const BufferRef &buffer) const {
     return weights_ + plan_.weights.offsets[buffer.index];
   case BufferRef::Space::Arena:
     return arena_ + buffer.index;
+  case BufferRef::Space::Parcel:
+    return arena_ + plan_.parcelOffset + buffer.index;
+  case BufferRef::Space::Saved:
+    return arena_ + plan_.savedOffset + pass * plan_.savedBytesPerPass + buffer.index;
   case BufferRef::Space::HostArena:
     return hostArena_ + buffer.index;
   case BufferRef::Space::State:

@@ -13,7 +13,8 @@ public:
   static Result<ModelMemory> allocate(const Artifact &artifact, Use use, Device &device,
                                       int64_t cacheTokens);
 
-  DeviceAddress address(const BufferRef &buffer) const;
+  /// `pass` says whose saved values are meant, and is below MemoryPlan::passes.
+  DeviceAddress address(const BufferRef &buffer, int64_t pass = 0) const;
   DeviceAddress counters(int32_t stream) const {
     return counters_ + plan_.counters.offsets[stream];
   }

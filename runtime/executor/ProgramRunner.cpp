@@ -86,7 +86,7 @@ Status ProgramRunner::checkSizes(const StepSizes &padded) const {
 
 Status ProgramRunner::run(const StepSizes &padded, PassState state) {
   LLMC_TRY(checkSizes(padded));
-  const std::pair key(keyFor(padded), conditional_ ? state : PassState());
+  const std::pair key(keyFor(padded), conditional_ ? state : PassState{.pass = state.pass});
   auto found = steps_.find(key);
   if (found == steps_.end()) {
     LLMC_TRY(makeRoom());
@@ -115,10 +115,10 @@ Status ProgramRunner::run(const StepSizes &padded, PassState state) {
 
 Result<std::vector<double>> ProgramRunner::runTimed(const StepSizes &padded, PassState state) {
   LLMC_TRY(checkSizes(padded));
-  if (timed_.empty() || timed_.front().sizes != padded) {
+  if (timed_.empty() || timed_.front().sizes != padded || timed_.front().pass != state.pass) {
     std::vector<PreparedStep> steps;
     for (const Command &command : program_.commands) {
-      LLMC_ASSIGN(steps.emplace_back(), prepareAlone(command, padded));
+      LLMC_ASSIGN(steps.emplace_back(), prepareAlone(command, padded, state.pass));
     }
     timed_ = std::move(steps);
   }
@@ -164,7 +164,7 @@ Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
   std::vector<DeviceAddress> operands;
   operands.reserve(command.operands.size());
   for (const BufferRef &buffer : command.operands)
-    operands.push_back(memory_.address(buffer));
+    operands.push_back(memory_.address(buffer, step.pass));
 
   const size_t first = step.commands.size();
   if (command.runsRoutine()) {
@@ -195,7 +195,7 @@ Status ProgramRunner::bind(const Command &command, PreparedStep &step) const {
 
 Result<ProgramRunner::PreparedStep> ProgramRunner::prepare(const StepSizes &sizes,
                                                            PassState state) const {
-  PreparedStep step{.sizes = sizes};
+  PreparedStep step{.sizes = sizes, .pass = state.pass};
   for (const Command &command :
        conditional_ ? admittedCommands(program_, state) : program_.commands)
     LLMC_TRY(bind(command, step));
@@ -205,9 +205,9 @@ Result<ProgramRunner::PreparedStep> ProgramRunner::prepare(const StepSizes &size
 }
 
 /// A program's own order respects its events, so one stream does without them.
-Result<ProgramRunner::PreparedStep> ProgramRunner::prepareAlone(const Command &command,
-                                                                const StepSizes &sizes) const {
-  PreparedStep step{.sizes = sizes};
+Result<ProgramRunner::PreparedStep>
+ProgramRunner::prepareAlone(const Command &command, const StepSizes &sizes, int64_t pass) const {
+  PreparedStep step{.sizes = sizes, .pass = pass};
   if (command.kind == Command::Kind::Record || command.kind == Command::Kind::Wait)
     return step;
   LLMC_TRY(bind(command, step));
@@ -218,7 +218,7 @@ Result<ProgramRunner::PreparedStep> ProgramRunner::prepareAlone(const Command &c
 }
 
 Status ProgramRunner::makeRoom() {
-  if (steps_.size() < kMaxPreparedSteps)
+  if (steps_.size() < kMaxPreparedSteps * memory_.plan().passes)
     return {};
   // Even the oldest may still be queued.
   LLMC_TRY(device_.synchronize());

@@ -11,8 +11,8 @@ namespace llmc {
 
 class ProgramRunner {
 public:
-  /// Buckets multiply into thousands and each CUDA graph holds memory, so past this many the one
-  /// that has waited longest is dropped.
+  /// Buckets multiply into thousands and each CUDA graph holds memory, so past this many for each
+  /// pass that is under way, the one that has waited longest is dropped.
   static constexpr size_t kMaxPreparedSteps = 256;
 
   /// Borrows all of these.
@@ -30,6 +30,7 @@ private:
     std::vector<RowKind> rowKinds; ///< For each of `commands`.
     std::unique_ptr<Executable> executable;
     StepSizes sizes; ///< That `commands` hold now.
+    int64_t pass = 0;
     uint64_t lastRun = 0;
   };
 
@@ -40,7 +41,8 @@ private:
   StepSizes keyFor(const StepSizes &sizes) const;
   Status bind(const Command &command, PreparedStep &step) const;
   Result<PreparedStep> prepare(const StepSizes &sizes, PassState state) const;
-  Result<PreparedStep> prepareAlone(const Command &command, const StepSizes &sizes) const;
+  Result<PreparedStep> prepareAlone(const Command &command, const StepSizes &sizes,
+                                    int64_t pass) const;
   Status makeRoom();
 
   const Artifact &artifact_;

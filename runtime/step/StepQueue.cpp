@@ -48,8 +48,21 @@ void StepQueue::startMessage(Signal signal) {
 }
 
 void StepQueue::sendToReplica(int64_t replica) const {
+  // Later stages are still at earlier steps, which is no reason to wait.
   for (int64_t member = replica == 0 ? 1 : 0; member < ranksPerReplica_; ++member)
-    ranks_.send(replica * ranksPerReplica_ + member, message_);
+    if (member < ranks_.mesh().ranksPerStage())
+      ranks_.send(replica * ranksPerReplica_ + member, message_);
+    else
+      ranks_.post(replica * ranksPerReplica_ + member, message_);
+}
+
+Status StepQueue::reply() {
+  LLMC_TRY(runner_->collect(message_));
+  if (ranks_.speaks() && stages() > 1)
+    ranks_.post(0, message_);
+  else if (ranks_.speaks())
+    ranks_.send(0, message_);
+  return {};
 }
 
 Status StepQueue::submit(Phase phase) {
@@ -75,15 +88,15 @@ Result<std::span<const StepResults>> StepQueue::collect() {
   inFlight_.pop_front();
   startMessage(Signal::Collect);
   for (int64_t replica = 0; replica < std::ssize(runs); ++replica)
-    if (runs[replica])
+    if (runs[replica] && runsAhead())
       sendToReplica(replica);
   for (int64_t replica = 0; replica < std::ssize(runs); ++replica) {
     if (!runs[replica])
       continue;
     if (replica == 0)
       LLMC_TRY(runner_->collect(message_));
-    else
-      ranks_.receive(replica * ranksPerReplica_, message_);
+    if (const int64_t speaker = ranks_.speakerOf(replica); speaker != 0)
+      ranks_.receive(speaker, message_);
     results_[replica] = builders_[replica].read(*runs[replica], message_);
   }
   return results_;
@@ -106,12 +119,12 @@ Status StepQueue::follow() {
     switch (take<Signal>(rest)) {
     case Signal::Submit:
       LLMC_TRY(runner_->submit(rest));
+      // The step is over, and a request for its results would queue behind the next.
+      if (!runsAhead())
+        LLMC_TRY(reply());
       break;
     case Signal::Collect:
-      LLMC_TRY(runner_->collect(message_));
-      // A replica's ranks all have the same results.
-      if (ranks_.rank() % ranksPerReplica_ == 0)
-        ranks_.send(0, message_);
+      LLMC_TRY(reply());
       break;
     case Signal::Succeeded:
       return {};

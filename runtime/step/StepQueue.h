@@ -16,6 +16,7 @@ public:
 
   /// True if the device runs beside the host, so that it pays to queue a step ahead.
   bool runsAhead() const { return executor_.artifact().target != Target::Cpu; }
+  int64_t stages() const { return ranks_.mesh().stages(); }
   int64_t inFlight() const { return std::ssize(inFlight_); }
   /// One for each replica.
   std::span<StepBuilder> builders() { return builders_; }
@@ -23,7 +24,7 @@ public:
   bool hasWork() const;
 
   /// Queues the steps that have been built. Phase::Prefill runs as Decode where it can. At most one
-  /// other step may be in flight.
+  /// other step for each stage may be in flight.
   Status submit(Phase phase);
   /// Waits for the earliest step in flight, and gives each replica's results.
   Result<std::span<const StepResults>> collect();
@@ -41,6 +42,8 @@ private:
   StepQueue(Executor &executor, std::unique_ptr<StepRunner> runner, bool together);
   void startMessage(Signal signal);
   void sendToReplica(int64_t replica) const;
+  /// Waits for this rank's earliest step, and sends rank 0 the results if it speaks for them.
+  Status reply();
 
   Executor &executor_;
   const Ranks &ranks_;

@@ -11,12 +11,11 @@ struct Load {
 };
 
 /// The replica with the fewest tokens among those that have room, or -1.
-int64_t chooseReplica(const std::vector<Load> &loads, int64_t tokens, const Program &program) {
+int64_t chooseReplica(const std::vector<Load> &loads, int64_t tokens, const Load &most) {
   int64_t chosen = -1;
   for (int64_t replica = 0; replica < std::ssize(loads); ++replica) {
     const Load &load = loads[replica];
-    if (load.sequences < program.sequenceBuckets.back() &&
-        load.tokens + tokens <= program.maxTokens() &&
+    if (load.sequences < most.sequences && load.tokens + tokens <= most.tokens &&
         (chosen < 0 || load.tokens < loads[chosen].tokens))
       chosen = replica;
   }
@@ -26,7 +25,10 @@ int64_t chooseReplica(const std::vector<Load> &loads, int64_t tokens, const Prog
 } // namespace
 
 std::vector<MicroBatch> microBatchesOf(std::span<const Example> examples, const Program &program,
-                                       int64_t replica, int64_t replicas) {
+                                       const Mesh &mesh, int64_t replica) {
+  const int64_t replicas = mesh.replicas();
+  const Load most{program.maxTokens(),
+                  mesh.rowsPerPass(std::ssize(examples), program.sequenceBuckets.back())};
   std::vector<size_t> order(examples.size());
   std::iota(order.begin(), order.end(), 0);
   // A pass takes as long as its fullest replica. Dealing the longest first evens them out.
@@ -38,7 +40,7 @@ std::vector<MicroBatch> microBatchesOf(std::span<const Example> examples, const 
   std::vector<Load> loads(replicas);
   for (const size_t index : order) {
     const Example &example = examples[index];
-    int64_t chosen = chooseReplica(loads, example.inputs(), program);
+    int64_t chosen = chooseReplica(loads, example.inputs(), most);
     if (chosen < 0) {
       passes.emplace_back();
       loads.assign(replicas, {});

@@ -12,6 +12,6 @@ using MicroBatch = std::vector<Example>;
 
 /// The micro-batches of `replica`, each of which fits `program`. Alone, it keeps the order.
 std::vector<MicroBatch> microBatchesOf(std::span<const Example> examples, const Program &program,
-                                       int64_t replica, int64_t replicas);
+                                       const Mesh &mesh, int64_t replica);
 
 } // namespace llmc

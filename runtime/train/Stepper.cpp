@@ -28,8 +28,8 @@ Stepper::Stepper(Executor &executor, const StepperOptions &options)
 Result<std::unique_ptr<Stepper>> Stepper::create(Executor &executor,
                                                  const StepperOptions &options) {
   std::unique_ptr<Stepper> stepper(new Stepper(executor, options));
-  for (Stage &stage : stepper->stages_)
-    LLMC_TRY(stepper->allocate(stage));
+  for (PassArrays &arrays : stepper->ring_)
+    LLMC_TRY(stepper->allocate(arrays));
   LLMC_TRY(stepper->allocate(stepper->update_, sizeof(OptimizerSettings)));
   Device &device = executor.device();
   LLMC_TRY(device.upload(executor.stepArray(StepRole::LoraScale), &options.loraScale,
@@ -47,27 +47,27 @@ Status Stepper::allocate(Staging &staging, int64_t bytes) {
   return {};
 }
 
-Status Stepper::allocate(Stage &stage) {
+Status Stepper::allocate(PassArrays &arrays) {
   constexpr int64_t kTokenArrays = 8;
   const int64_t tokenBytes = executor_.artifact().stepArrayBytes(StepRole::Tokens, Use::Training);
   const int64_t startBytes = executor_.artifact().stepArrayBytes(StepRole::Starts, Use::Training);
   const int64_t sumBytes = executor_.artifact().stepArrayBytes(StepRole::RouterSums, Use::Training);
-  LLMC_TRY(allocate(stage, kTokenArrays * tokenBytes + startBytes + 2 * sumBytes));
-  DeviceAddress next = stage.memory->address();
+  LLMC_TRY(allocate(arrays, kTokenArrays * tokenBytes + startBytes + 2 * sumBytes));
+  DeviceAddress next = arrays.memory->address();
   const auto carve = [&]<typename T>(std::span<T> &array, int64_t bytes) {
     array = {reinterpret_cast<T *>(std::exchange(next, next + bytes)), bytes / sizeof(T)};
   };
-  carve(stage.tokens, tokenBytes);
-  carve(stage.positions, tokenBytes);
-  carve(stage.targets, tokenBytes);
-  carve(stage.tokensAfter, tokenBytes);
-  carve(stage.lossWeights, tokenBytes);
-  carve(stage.logprobs, tokenBytes);
-  carve(stage.noiseKeys, tokenBytes);
-  carve(stage.tokenShares, tokenBytes);
-  carve(stage.starts, startBytes);
-  carve(stage.routerSums, sumBytes);
-  carve(stage.otherRouterSums, sumBytes);
+  carve(arrays.tokens, tokenBytes);
+  carve(arrays.positions, tokenBytes);
+  carve(arrays.targets, tokenBytes);
+  carve(arrays.tokensAfter, tokenBytes);
+  carve(arrays.lossWeights, tokenBytes);
+  carve(arrays.logprobs, tokenBytes);
+  carve(arrays.noiseKeys, tokenBytes);
+  carve(arrays.tokenShares, tokenBytes);
+  carve(arrays.starts, startBytes);
+  carve(arrays.routerSums, sumBytes);
+  carve(arrays.otherRouterSums, sumBytes);
   return {};
 }
 
@@ -102,7 +102,7 @@ Result<StepResult> Stepper::step(int64_t number, std::span<const Example> exampl
   const Stopwatch queueing;
   LLMC_TRY(queueUpdate(optimizer));
   result.updateSeconds = queueing.seconds();
-  LLMC_ASSIGN(const double lossSum, finishPasses());
+  LLMC_TRY(finishPasses());
   const Stopwatch waiting;
   LLMC_TRY(update_.done->wait());
   result.updateSeconds += waiting.seconds();
@@ -110,9 +110,9 @@ Result<StepResult> Stepper::step(int64_t number, std::span<const Example> exampl
   const auto *returned = reinterpret_cast<const OptimizerSettings *>(update_.memory->address());
   result.gradientNorm = std::sqrt(returned->sumOfSquares);
   const Ranks &ranks = executor_.ranks();
-  std::array sums{lossSum, ranks.leads() ? wholeStep.seconds() : 0};
+  std::array sums{takeLoss(targets), ranks.leads() ? wholeStep.seconds() : 0};
   ranks.reduce(ranks.all(), Reduction::Sum, sums);
-  result.loss = sums[0] / static_cast<double>(targets) + takeBalanceLoss();
+  result.loss = sums[0];
   result.seconds = sums[1];
   for (const Example &example : examples) {
     result.tokens += example.inputs();
@@ -123,10 +123,9 @@ Result<StepResult> Stepper::step(int64_t number, std::span<const Example> exampl
 
 Result<double> Stepper::evaluate(std::span<const Example> examples) {
   LLMC_ASSIGN(const int64_t targets, queuePasses(Phase::Evaluate, examples));
-  LLMC_ASSIGN(const double lossSum, finishPasses());
+  LLMC_TRY(finishPasses());
   const Ranks &ranks = executor_.ranks();
-  return ranks.reduced(ranks.all(), Reduction::Sum, lossSum) / static_cast<double>(targets) +
-         takeBalanceLoss();
+  return ranks.reduced(ranks.all(), Reduction::Sum, takeLoss(targets));
 }
 
 Result<int64_t> Stepper::queuePasses(Phase phase, std::span<const Example> examples) {
@@ -134,58 +133,70 @@ Result<int64_t> Stepper::queuePasses(Phase phase, std::span<const Example> examp
   for (const Example &example : examples)
     totals.targets += example.targets();
   const Artifact &artifact = executor_.artifact();
-  const std::vector<MicroBatch> batches = microBatchesOf(
-      examples, *artifact.program(phase), executor_.ranks().replica(), artifact.mesh.replicas());
+  const Ranks &ranks = executor_.ranks();
+  const std::vector<MicroBatch> batches =
+      microBatchesOf(examples, *artifact.program(phase), artifact.mesh, ranks.replica());
 
   // The gradient of the load-balancing loss needs the experts' loads over all passes.
   if (options_.balances && phase == Phase::Train && batches.size() > 1) {
     for (const MicroBatch &batch : batches)
       LLMC_TRY(queuePass(Phase::Evaluate, batch, totals, {}));
-    LLMC_TRY(finishPasses().status());
+    LLMC_TRY(finishPasses());
+    lossSum_ = 0;
   }
   const std::vector<std::vector<float>> counted = std::exchange(routerSums_, {});
   const std::vector<double> total = totalOf(counted);
   std::vector<float> others(total.size());
-  for (size_t pass = 0; pass < batches.size(); ++pass) {
+  const auto queue = [&](Phase part, size_t pass) {
     for (size_t index = 0; index < others.size(); ++index)
       others[index] = static_cast<float>(total[index] - counted[pass][index]);
-    LLMC_TRY(queuePass(phase, batches[pass], totals, others));
+    return queuePass(part, batches[pass], totals, others);
+  };
+  // One forward, one backward: a stage runs ahead by a pass for each stage after it.
+  const bool isCut = phase == Phase::Train && artifact.mesh.stages() > 1;
+  const size_t lead = isCut ? artifact.mesh.stages() - 1 - ranks.stage() : 0;
+  for (size_t pass = 0; pass < batches.size() + lead; ++pass) {
+    if (pass < batches.size())
+      LLMC_TRY(queue(phase, pass));
+    if (isCut && pass >= lead)
+      LLMC_TRY(queue(Phase::Backward, pass - lead));
   }
   return totals.targets;
 }
 
-int32_t Stepper::pack(std::span<const Example> examples, const Totals &totals, Stage &stage) const {
+int32_t Stepper::pack(std::span<const Example> examples, const Totals &totals,
+                      PassArrays &arrays) const {
   const float lossWeight = 1 / static_cast<float>(totals.targets);
   const float share = options_.balances ? 1 / static_cast<float>(totals.tokens) : 0;
   int32_t row = 0, sequence = 0;
   for (const Example &example : examples) {
-    stage.starts[sequence++] = row;
-    const std::span<float> weights = stage.lossWeights.subspan(row);
+    arrays.starts[sequence++] = row;
+    const std::span<float> weights = arrays.lossWeights.subspan(row);
     const auto tokens = static_cast<int32_t>(tokensOf(example));
     for (int32_t position = 0; position < tokens; ++position, ++row) {
       const bool predicts = position < example.inputs();
-      stage.tokens[row] = example.tokens[position];
-      stage.positions[row] = position;
-      stage.targets[row] = predicts ? example.tokens[position + 1] : 0;
-      stage.tokensAfter[row] = tokens - 1 - position;
-      stage.lossWeights[row] = predicts && position + 1 >= example.firstTarget ? lossWeight : 0;
-      stage.tokenShares[row] = share;
-      stage.noiseKeys[row] = static_cast<int32_t>(
+      arrays.tokens[row] = example.tokens[position];
+      arrays.positions[row] = position;
+      arrays.targets[row] = predicts ? example.tokens[position + 1] : 0;
+      arrays.tokensAfter[row] = tokens - 1 - position;
+      arrays.lossWeights[row] = predicts && position + 1 >= example.firstTarget ? lossWeight : 0;
+      arrays.tokenShares[row] = share;
+      arrays.noiseKeys[row] = static_cast<int32_t>(
           example.noise == 0 ? 0 : std::max(noiseBits(example.noise, position), 1U));
     }
     for (const Gap &gap : example.gaps)
       std::ranges::fill(weights.subspan(gap.begin - 1, gap.end - gap.begin), 0.0F);
   }
-  std::ranges::fill(stage.starts.subspan(sequence), row);
+  std::ranges::fill(arrays.starts.subspan(sequence), row);
   return row;
 }
 
 Status Stepper::queuePass(Phase phase, std::span<const Example> examples, const Totals &totals,
                           std::span<const float> otherRouterSums) {
-  Stage &stage = stages_[nextStage_++ % kStages];
-  LLMC_TRY(collect(stage));
+  PassArrays &arrays = ring_[nextInRing_++ % kRingSize];
+  LLMC_TRY(collect(arrays));
   const StepSizes padded = executor_.paddedSizes(phase, sizesOf(examples));
-  const int32_t live = pack(examples, totals, stage);
+  const int32_t live = pack(examples, totals, arrays);
 
   const auto send = [&]<typename T>(StepRole role, std::span<T> array) {
     if (executor_.artifact().findStepArray(role) < 0)
@@ -197,26 +208,30 @@ Status Stepper::queuePass(Phase phase, std::span<const Example> examples, const 
     return send(role, array.first(padded.tokens));
   };
   // A model may be NaN at a token that the data lacks, and a loss weight of 0 would not hide that.
-  LLMC_TRY(sendPadded(StepRole::Tokens, stage.tokens, live > 0 ? stage.tokens[0] : 0));
-  LLMC_TRY(sendPadded(StepRole::Positions, stage.positions));
-  LLMC_TRY(sendPadded(StepRole::Targets, stage.targets));
-  LLMC_TRY(sendPadded(StepRole::TokensAfter, stage.tokensAfter));
-  LLMC_TRY(sendPadded(StepRole::LossWeights, stage.lossWeights));
-  LLMC_TRY(sendPadded(StepRole::NoiseKeys, stage.noiseKeys));
-  LLMC_TRY(sendPadded(StepRole::TokenShares, stage.tokenShares));
-  LLMC_TRY(send(StepRole::Starts, stage.starts));
-  std::ranges::fill(stage.otherRouterSums, 0.0F);
-  std::ranges::copy(otherRouterSums, stage.otherRouterSums.begin());
-  LLMC_TRY(send(StepRole::OtherRouterSums, stage.otherRouterSums));
+  LLMC_TRY(sendPadded(StepRole::Tokens, arrays.tokens, live > 0 ? arrays.tokens[0] : 0));
+  LLMC_TRY(sendPadded(StepRole::Positions, arrays.positions));
+  LLMC_TRY(sendPadded(StepRole::Targets, arrays.targets));
+  LLMC_TRY(sendPadded(StepRole::TokensAfter, arrays.tokensAfter));
+  LLMC_TRY(sendPadded(StepRole::LossWeights, arrays.lossWeights));
+  LLMC_TRY(sendPadded(StepRole::NoiseKeys, arrays.noiseKeys));
+  LLMC_TRY(sendPadded(StepRole::TokenShares, arrays.tokenShares));
+  LLMC_TRY(send(StepRole::Starts, arrays.starts));
+  std::ranges::fill(arrays.otherRouterSums, 0.0F);
+  std::ranges::copy(otherRouterSums, arrays.otherRouterSums.begin());
+  LLMC_TRY(send(StepRole::OtherRouterSums, arrays.otherRouterSums));
 
   LLMC_TRY(executor_.run(phase, padded));
-  LLMC_TRY(device_.download(stage.logprobs.data(), executor_.stepArray(StepRole::Logprobs),
+  arrays.isQueued = true;
+  const Ranks &ranks = executor_.ranks();
+  if (!ranks.isOnLastStage() || (phase == Phase::Train && ranks.mesh().stages() > 1))
+    return arrays.done->record();
+  LLMC_TRY(device_.download(arrays.logprobs.data(), executor_.stepArray(StepRole::Logprobs),
                             padded.tokens * sizeof(float)));
   if (options_.balances)
-    LLMC_TRY(device_.download(stage.routerSums.data(), executor_.stepArray(StepRole::RouterSums),
-                              stage.routerSums.size_bytes()));
-  stage.pendingTokens = padded.tokens;
-  return stage.done->record();
+    LLMC_TRY(device_.download(arrays.routerSums.data(), executor_.stepArray(StepRole::RouterSums),
+                              arrays.routerSums.size_bytes()));
+  arrays.pendingTokens = padded.tokens;
+  return arrays.done->record();
 }
 
 Status Stepper::queueUpdate(const OptimizerSettings &optimizer) {
@@ -229,35 +244,40 @@ Status Stepper::queueUpdate(const OptimizerSettings &optimizer) {
   return update_.done->record();
 }
 
-Status Stepper::collect(Stage &stage) {
-  const int64_t tokens = std::exchange(stage.pendingTokens, 0);
+Status Stepper::collect(PassArrays &arrays) {
+  if (std::exchange(arrays.isQueued, false))
+    LLMC_TRY(arrays.done->wait());
+  const int64_t tokens = std::exchange(arrays.pendingTokens, 0);
   if (tokens == 0)
     return {};
-  LLMC_TRY(stage.done->wait());
   if (options_.balances)
-    routerSums_.emplace_back(stage.routerSums.begin(), stage.routerSums.end());
+    routerSums_.emplace_back(arrays.routerSums.begin(), arrays.routerSums.end());
   for (int64_t row = 0; row < tokens; ++row)
-    if (stage.lossWeights[row] != 0)
-      lossSum_ -= stage.logprobs[row];
+    if (arrays.lossWeights[row] != 0)
+      lossSum_ -= arrays.logprobs[row];
   return {};
 }
 
-Result<double> Stepper::finishPasses() {
-  // Oldest first, so that the sum has the same order whichever stage a step began with.
-  for (size_t age = 0; age < kStages; ++age)
-    LLMC_TRY(collect(stages_[(nextStage_ + age) % kStages]));
-  // The ranks of a replica all have its losses, and the first speaks for them.
-  const Ranks &ranks = executor_.ranks();
-  const double sum = std::exchange(lossSum_, 0);
-  return ranks.place(ranks.all() & ~ranks.mesh().axesNamed(kBatchAxis)) == 0 ? sum : 0;
+Status Stepper::finishPasses() {
+  // Oldest first, so that the sum has the same order whichever arrays a step began with.
+  for (size_t age = 0; age < kRingSize; ++age)
+    LLMC_TRY(collect(ring_[(nextInRing_ + age) % kRingSize]));
+  return {};
 }
 
-double Stepper::takeBalanceLoss() {
+double Stepper::takeLoss(int64_t targets) {
+  const double mean = std::exchange(lossSum_, 0) / static_cast<double>(targets);
   const std::vector<double> total = totalOf(std::exchange(routerSums_, {}));
+  const Ranks &ranks = executor_.ranks();
+  if (!ranks.speaks())
+    return 0;
+  // Every replica has the routers' sums over them all.
+  if (ranks.replica() > 0)
+    return mean;
   const auto probabilities = total.begin() + std::ssize(total) / 2;
   const Training &training = executor_.artifact().training;
-  return training.balance * static_cast<double>(training.balancedExperts) *
-         std::inner_product(total.begin(), probabilities, probabilities, 0.0);
+  return mean + training.balance * static_cast<double>(training.balancedExperts) *
+                    std::inner_product(total.begin(), probabilities, probabilities, 0.0);
 }
 
 } // namespace llmc

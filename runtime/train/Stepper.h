@@ -49,12 +49,13 @@ private:
     std::unique_ptr<Fence> done;
   };
   /// For the step arrays of one micro-batch.
-  struct Stage : Staging {
+  struct PassArrays : Staging {
     std::span<int32_t> tokens, positions, targets, tokensAfter, noiseKeys, starts;
     std::span<float> lossWeights, logprobs, tokenShares, routerSums, otherRouterSums;
+    bool isQueued = false;
     int64_t pendingTokens = 0; ///< Whose losses are not yet in `lossSum_`.
   };
-  static constexpr size_t kStages = 3;
+  static constexpr size_t kRingSize = 3;
 
   /// What all passes over some examples share.
   struct Totals {
@@ -63,28 +64,27 @@ private:
 
   Stepper(Executor &executor, const StepperOptions &options);
   Status allocate(Staging &staging, int64_t bytes);
-  Status allocate(Stage &stage);
+  Status allocate(PassArrays &arrays);
 
   int64_t tokensOf(const Example &example) const;
   StepSizes sizesOf(std::span<const Example> examples) const;
   /// Returns the number of targets.
   Result<int64_t> queuePasses(Phase phase, std::span<const Example> examples);
   /// Returns the number of tokens.
-  int32_t pack(std::span<const Example> examples, const Totals &totals, Stage &stage) const;
+  int32_t pack(std::span<const Example> examples, const Totals &totals, PassArrays &arrays) const;
   Status queuePass(Phase phase, std::span<const Example> examples, const Totals &totals,
                    std::span<const float> otherRouterSums);
   Status queueUpdate(const OptimizerSettings &optimizer);
-  Status collect(Stage &stage);
-  /// Waits for all passes, and returns this rank's term in the sum of all replicas' losses.
-  Result<double> finishPasses();
-  /// Of the finished passes, which it forgets.
-  double takeBalanceLoss();
+  Status collect(PassArrays &arrays);
+  Status finishPasses();
+  /// This rank's term in the loss of the finished passes, which it forgets.
+  double takeLoss(int64_t targets);
 
   Executor &executor_;
   Device &device_;
   StepperOptions options_;
-  std::array<Stage, kStages> stages_;
-  size_t nextStage_ = 0;
+  std::array<PassArrays, kRingSize> ring_;
+  size_t nextInRing_ = 0;
   Staging update_; ///< Holds OptimizerSettings.
   double lossSum_ = 0;
   std::vector<std::vector<float>> routerSums_; ///< Of each finished pass.

@@ -40,12 +40,12 @@ Weight recipeFor(const SavedArray &kind, Weight weight) {
   return weight;
 }
 
-Arrays optimizerState(const Executor &executor) {
+Arrays optimizerState(Executor &executor) {
   const std::vector<Weight> &weights = executor.artifact().weights;
   Arrays arrays;
   for (int64_t index = 0; index < std::ssize(weights); ++index) {
     const Weight &weight = weights[index];
-    if (weight.role == WeightRole::Frozen)
+    if (weight.role == WeightRole::Frozen || !weight.isOn(executor.ranks().stage()))
       continue;
     for (const SavedArray &kind : kSavedArrays)
       arrays.add(recipeFor(kind, weight), DataType::F32, executor.address({kind.space, index}));
@@ -62,7 +62,7 @@ Status loadFactors(Executor &executor, const Adapter *adapter, uint64_t seed) {
   Arrays arrays;
   for (int64_t index = 0; index < std::ssize(artifact.weights); ++index) {
     const Weight &weight = artifact.weights[index];
-    if (weight.role != WeightRole::Adapter)
+    if (weight.role != WeightRole::Adapter || !weight.isOn(executor.ranks().stage()))
       continue;
     arrays.add(weight, DataType::F32, executor.address({Space::Master, index}));
     if (weight.type != DataType::F32)

@@ -245,9 +245,40 @@ class CostReport(LlmcTest):
         self.llmc("flops", model, "-o", "report.html")
         page = Page((self.scratch / "report.html").read_text())
         self.assertIn(shown, page.texts)
-        self.assertEqual(page.tags.count("svg"), 3)
+        self.assertEqual(page.tags.count("svg"), 5)
         self.assertFalse({"script", "link", "img"} & set(page.tags))
         self.assertFalse({"src", "href"} & page.attributes)
+
+    def test_the_page_opens_with_the_verdict(self) -> None:
+        work = ("flops", "llama-3.1-8b", "--train", "full", "--batch", 16, "--html", "--mesh")
+        for mesh, verdict in ("batch=4", "It does not fit"), ("batch=2,stage=4", "It fits"):
+            texts = [text for text in Page(self.llmc(*work, mesh)).texts if text.strip()]
+            self.assertTrue(texts[3].startswith(verdict), texts[3])
+            opening = " ".join(texts[: texts.index("The model and its work")])
+            for part in "optimizer state", "the device's 74.51 GiB", "collectives", "optimizer ":
+                self.assertIn(part, opening)
+            self.assertEqual("pipeline bubble" in opening, "stage" in mesh)
+            self.assertEqual(sum(text.startswith("layers.0-31, mlp") for text in texts), 2)
+
+    def test_the_time_of_a_pipeline(self) -> None:
+        """Four equal stages and 16 passes have a bubble of 3/16, by Narayanan et al. 2021."""
+        config = self.scratch / "deep.json"
+        config.write_text(json.dumps({"model_type": "gpt2", "n_layer": 48, "vocab_size": 8}))
+        work = ("--train", "full", "--batch", 16, "--mesh", "stage=4", "--efficiency", 0.5)
+        [report] = self.lines("flops", config, *work)
+        time = report["predicted_time"]
+        busy = time["kernels_s"] + time["collectives_s"]
+        self.assertAlmostEqual(time["bubble_s"] / busy, 3 / 16, delta=0.005)
+        self.assertAlmostEqual(sum(time.values()), report["predicted_step_s"])
+        self.assertAlmostEqual(report["likely_step_s"], 2 * report["predicted_step_s"])
+
+    def test_the_time_includes_offloading(self) -> None:
+        budget = ("--device-memory", "8GiB", "--link-bandwidth", 10)
+        [report] = self.lines("flops", "llama-3.1-8b", "--phase", "decode", *budget)
+        moving = report["placement"]["bytes_to_device"] / 10e9
+        self.assertAlmostEqual(report["predicted_step_s"], moving)
+        self.assertGreater(report["predicted_time"]["offloading_s"], 0.9 * moving)
+        self.assertGreaterEqual(report["likely_step_s"], report["placement"]["predicted_step_s"])
 
     def test_refusals(self) -> None:
         config = self.small()

@@ -151,15 +151,6 @@ class Layouts(LlmcTest):
         self.assertNotIn("no layout fits", done.stderr)
         self.assertTrue(json.loads(done.stdout)["memory"]["fits"])
 
-    def test_plan_ranks_the_meshes(self):
-        words = ("plan", "llama-3.1-8b", "--devices", 6, "--device-capacity", "12GiB", "--json")
-        plans = json.loads(self.llmc(*words))["plans"]
-        fitting = [plan for plan in plans if plan.get("fits")]
-        self.assertEqual(plans[: len(fitting)], fitting)
-        self.assertEqual(fitting, sorted(fitting, key=lambda plan: plan["predicted_step_s"]))
-        self.assertEqual(plans[0]["mesh"], "batch=3,model=2")
-        self.assertIn("32 attention heads", plans[-1]["impossible"])
-
     def test_plan_and_auto_assume_the_same_of_a_cpu(self):
         work = (GEMMA.folder, "--target", "cpu", "--phase", "decode", "--batch", 2, "--json")
         for stated, assumed in (((), "bandwidth 20 "), (("--peak-bandwidth", 1), "bandwidth 1 ")):

@@ -45,9 +45,19 @@ class RandomLayouts(TrainingTest):
         meshes = MESHES_FOR_THREE_HEADS if heads == 3 else EVEN_MESHES
         mesh = generator.choice([each for each in meshes if heads % each.get("model", 4) == 0])
 
+        if math.prod(mesh.values()) <= 3 and generator.random() < 0.7:
+            mesh = mesh | {"stage": 2}
+        if "num_experts_per_tok" in config and generator.random() < 0.7:
+            mesh = {generator.choice(["batch", "stage", "model"]): 2, "expert": 2}
+
         def spread(shape):
             dimensions = [[] for _ in shape]
             for axis in mesh:
+                if axis == "expert" and len(shape) == 3 and generator.random() < 0.8:
+                    dimensions[0].append(axis)
+                    continue
+                if axis == "stage":
+                    continue
                 place = generator.randrange(len(shape) + 1)
                 if place == len(shape):
                     continue

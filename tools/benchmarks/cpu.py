@@ -13,12 +13,13 @@ from pathlib import Path
 
 from cpu_rows.bench import Bench
 from cpu_rows.races import RACES
+from cpu_rows.ranks import RANKS
 from cpu_rows.settings import SETTINGS
 from cpu_rows.speculation import SPECULATION
 from frame import format_row, record_rows
 
 ROOT = Path(__file__).resolve().parents[2]
-ROWS = RACES | SETTINGS | SPECULATION
+ROWS = RACES | SETTINGS | SPECULATION | RANKS
 
 
 def parse_arguments() -> argparse.Namespace:

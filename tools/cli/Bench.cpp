@@ -5,6 +5,7 @@
 #include "tools/cli/terminal/Output.h"
 #include "tools/cli/terminal/ProgressBar.h"
 #include "tools/report/BenchReport.h"
+#include "tools/report/CollectiveReport.h"
 
 #include <cmath>
 #include <fstream>
@@ -211,9 +212,9 @@ Status bench(const BenchOptions &options) {
 
   Measurements warmUp{warmUpFor(measured.workload, device), measured.settings};
   LLMC_TRY(timeSteps(model, warmUp, "warming up"));
-  measured.trafficBefore = device.traffic();
+  measured.trafficBefore = trafficOfAllStages(device);
   LLMC_TRY(timeSteps(model, measured, "measuring"));
-  measured.trafficAfter = device.traffic();
+  measured.trafficAfter = trafficOfAllStages(device);
 
   // Before the bandwidth probe, whose buffer is no part of running the model.
   measured.peakResidentBytes = peakResidentBytes();

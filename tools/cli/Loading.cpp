@@ -26,7 +26,7 @@ LoadOptions loadOptionsOf(const ModelOptions &options, Use use, ProgressBar &bar
           .adapter = options.adapter,
           .namedAdapters = options.namedAdapters,
           .initMissing = options.initMissing,
-.seed = options.seed};
+          .seed = options.seed};
 }
 
 } // namespace

@@ -1,8 +1,10 @@
 #include "tools/cli/Train.h"
 
 #include "runtime/checkpoint/gguf/GgufModel.h"
+#include "runtime/collectives/World.h"
 #include "runtime/executor/CheckpointSearch.h"
 #include "runtime/train/BaseFingerprint.h"
+#include "tools/cli/RankProcess.h"
 #include "tools/cli/ShowRows.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/cli/terminal/ProgressBar.h"
@@ -15,15 +17,18 @@ namespace {
 
 volatile std::sig_atomic_t caughtSignal = 0;
 
-/// The first signal asks for a save. A second ends the process at once.
+/// A signal asks for a save. A second Ctrl-C ends the process at once.
 void catchInterrupts() {
   struct sigaction action = {};
   action.sa_handler = [](int signal) { caughtSignal = signal; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM})
-    sigaction(signal, &action, nullptr);
-  // One hangup often comes twice, from the shell and from the kernel. nohup has it ignored.
+  sigaction(SIGINT, &action, nullptr);
+  // The others often come twice, as from a scheduler and from the launcher that passes it on.
+  // SIGUSR1 is there because mpirun passes it on without killing the ranks a second later.
   action.sa_flags = SA_RESTART;
+  for (const int signal : {SIGTERM, SIGUSR1})
+    sigaction(signal, &action, nullptr);
+  // nohup has it ignored.
   if (struct sigaction old = {}; sigaction(SIGHUP, nullptr, &old) == 0 && old.sa_handler != SIG_IGN)
     sigaction(SIGHUP, &action, nullptr);
 }
@@ -240,9 +245,7 @@ Status runToEnd(Trainer trainer, double peakFlops, const TrainOptions &options) 
   return {};
 }
 
-} // namespace
-
-Status train(const TrainOptions &options) {
+Status loadAndTrain(const TrainOptions &options) {
   LLMC_TRY(options.settings.check());
   if (options.intervals.evaluate > 0 && options.settings.evalFraction == 0 &&
       options.evalData.empty())
@@ -270,9 +273,18 @@ Status train(const TrainOptions &options) {
   printPlan(trainer, data.rows, options);
   printSize(options.evalData, data.heldOut);
   const double peakFlops = peakFlopsOf(*executor) * static_cast<double>(ranks.count());
-  LLMC_TRY(runToEnd(std::move(trainer), peakFlops, options));
+  return runToEnd(std::move(trainer), peakFlops, options);
+}
+
+} // namespace
+
+Status train(const TrainOptions &options) {
+  LLMC_TRY(loadAndTrain(options));
   // A shell stops a script only for a command that the signal itself ended.
-  if (const int signal = caughtSignal; signal != 0 && ranks.leads()) {
+  if (const int signal = caughtSignal; signal != 0 && speaksForJob()) {
+    // Or the other ranks would wait out the timeout, and report this one as lost.
+    if (World *world = World::current())
+      world->finish();
     std::signal(signal, SIG_DFL);
     std::raise(signal);
   }

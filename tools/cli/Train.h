@@ -24,7 +24,7 @@ struct TrainOptions {
   bool json = false;
 };
 
-/// After SIGINT, SIGTERM or SIGHUP it saves, and then lets that signal end the process.
+/// After SIGINT, SIGTERM, SIGHUP or SIGUSR1 it saves, and then lets that signal end the process.
 Status train(const TrainOptions &options);
 
 } // namespace llmc

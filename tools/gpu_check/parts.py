@@ -145,6 +145,16 @@ def tiny_models() -> list[Check]:
             Case("llama", flags=("--mesh", "model=2")),
             TrainingCase("full", "gpt2", flags=("--mesh", "batch=2", "--layout", "fsdp")),
         ),
+        RanksParity(
+            "two stages",
+            Case("llama", flags=("--mesh", "stage=2")),
+            TrainingCase("full", "gpt2", flags=("--mesh", "stage=2")),
+        ),
+        RanksParity(
+            "two ranks of experts",
+            Case("mixtral", flags=("--mesh", "expert=2")),
+            TrainingCase("full", "qwen3-moe", flags=("--mesh", "expert=2")),
+        ),
     ]
 
 

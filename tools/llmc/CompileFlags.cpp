@@ -160,6 +160,14 @@ void addPlacementFlags(CLI::App &command, CompileCommand &compile) {
 
 } // namespace
 
+CLI::Option *addSize(CLI::App &command, const std::string &flag, int64_t &bytes,
+                     const std::string &help) {
+  return addValue(command, flag, "SIZE", help, kSizeWithUnit, [&bytes](const std::string &text) {
+    bytes = parseSize(text);
+    return bytes > 0;
+  });
+}
+
 void addDeviceFlags(CLI::App &command, StatedDevice &device, const std::string &otherwise) {
   std::vector<std::string_view> names;
   for (const Datasheet &sheet : kDatasheets)
@@ -167,11 +175,7 @@ void addDeviceFlags(CLI::App &command, StatedDevice &device, const std::string &
   addChoice(command, "--device", device.name, names,
             "The GPU to plan for (default: " + otherwise + ")")
       ->group("Device");
-  addValue(command, "--device-capacity", "SIZE", "Its memory, such as 24GiB", kSizeWithUnit,
-           [&device](const std::string &text) {
-             device.capacityBytes = parseSize(text);
-             return device.capacityBytes > 0;
-           })
+  addSize(command, "--device-capacity", device.capacityBytes, "Its memory, such as 24GiB")
       ->group("Device");
 }
 

@@ -5,6 +5,7 @@
 
 namespace CLI {
 class App;
+class Option;
 } // namespace CLI
 
 namespace llmc {
@@ -16,5 +17,9 @@ void addArtifactFlags(CLI::App &command, CompileCommand &compile);
 
 /// `otherwise` tells the help which device is meant when none is named.
 void addDeviceFlags(CLI::App &command, StatedDevice &device, const std::string &otherwise);
+
+/// A size with its unit, such as 24GiB.
+CLI::Option *addSize(CLI::App &command, const std::string &flag, int64_t &bytes,
+                     const std::string &help);
 
 } // namespace llmc

@@ -55,6 +55,11 @@ void addScenarioFlags(CLI::App &command, FlopsCommand &flops) {
   addAmount(command, "--peer-latency", device.peerMicroseconds,
             "The microseconds that any collective takes (default: 20)")
       ->group("Device");
+  addInRange<double>(
+      command, "--efficiency", flops.efficiency, 0.01, 1,
+      fmt::format("The share of the ceiling that the likely figures take (default: {})",
+                  cost::kUsualEfficiency))
+      ->group("Device");
   addCompileFlags(command, flops.compile);
   command.get_option("--target")->description("Default: cuda");
   command.get_option("--arch")->description("Such as sm_90 (default: the device's)");
@@ -88,21 +93,34 @@ void addFlops(CLI::App &app, FlopsCommand &flops, Status &outcome) {
   command.callback([&] { outcome = flops.run(); });
 }
 
-void addPlan(CLI::App &app, FlopsCommand &plan, Status &outcome) {
+void addPlan(CLI::App &app, PlanCommand &plan, Status &outcome) {
   CLI::App &command =
-      *app.add_subcommand("plan", "Rank the meshes and layouts for a number of devices");
-  addInRange<int64_t>(command, "--devices", plan.devices, 1, kMaxRanks, "The ranks of each mesh")
+      *app.add_subcommand("plan", "Find the best ways to compile a model for a number of devices");
+  FlopsCommand &question = plan.question;
+  addInRange<int64_t>(command, "--devices", question.devices, 1, kMaxRanks,
+                      "The ranks of each mesh")
       ->required();
-  addScenarioFlags(command, plan);
+  addScenarioFlags(command, question);
+  addInRange<double>(command, "--tokens", plan.tokens, 1, 1e24,
+                     "Also give the days for so many, such as 15e12");
+  addSize(command, "--host-capacity", plan.hostBytes,
+          "The host memory that each device may offload to (default: three times its own)")
+      ->group("Device");
   command.get_option("--phase")->description("Default: decode, or train with --train");
   command.get_option("--batch")->description("Sequences (default: one for each device)");
-  command.get_option("--recompute")
-      ->description(
-          "Layers that keep only their input for the backward pass: none (the default) or full");
-  for (const char *chosenHere : {"--mesh", "--layout"})
-    command.remove_option(command.get_option(chosenHere));
-  command.add_flag_callback("--json", [&plan] { plan.format = "json"; }, "In place of the table");
-  command.callback([&] { outcome = plan.plan(); });
+  command.get_option("--mesh")->description("Axes to keep, such as model=8; the rest are searched");
+  for (const char *flag :
+       {"--layout", "--max-batch", "--recompute", "--quantize", "--device-memory"})
+    command.get_option(flag)->description("As for compile (default: searched)");
+  command.add_flag_callback("--json", [&] { question.format = "json"; }, "In place of the table");
+  command.callback([&] {
+    const CLI::App &compile = *app.get_subcommand("compile");
+    for (const CLI::Option *option : command.get_options())
+      if (const std::string name = option->get_name();
+          option->count() > 0 && option->nonpositional() && compile.get_option_no_throw(name))
+        question.compile.flags.push_back(name + "=" + CLI::detail::join(option->results(), ","));
+    outcome = plan.run();
+  });
 }
 
 void addDoctor(CLI::App &app, DoctorCommand &doctor, Status &outcome) {
@@ -121,7 +139,8 @@ int main(int argc, char **argv) {
   llmc::Status outcome;
   llmc::ImportCommand import;
   llmc::CompileCommand compile;
-  llmc::FlopsCommand flops, plan;
+  llmc::FlopsCommand flops;
+  llmc::PlanCommand plan;
   llmc::addImport(app, import, outcome);
   llmc::addCompile(app, compile, outcome);
   llmc::addFlops(app, flops, outcome);

@@ -2,16 +2,17 @@
 #pragma once
 
 #include "runtime/artifact/Artifact.h"
-#include "runtime/collectives/CollectiveCall.h"
+#include "runtime/device/Device.h"
 
 #include <nlohmann/json_fwd.hpp>
 
 namespace llmc {
 
 struct PredictedCollective {
-  const CollectiveNote &note;
-  const Command &command;
-  Phase phase;
+  CollectiveNote note;
+  const Program &program;
+  std::string scope;
+  int32_t stream;
   int64_t bytes; ///< At the program's largest sizes.
 };
 
@@ -19,7 +20,10 @@ struct PredictedCollective {
 std::vector<PredictedCollective> predictCollectives(const Artifact &artifact);
 nlohmann::ordered_json describeCollectives(const Artifact &artifact);
 
-/// What one rank moved between two counts, for each kind and set of axes, divided by `steps`.
+/// What this rank and those in its place on the other stages have moved so far. All must call it.
+Traffic trafficOfAllStages(const Device &device);
+
+/// What was moved between two counts, for each kind and set of axes, divided by `steps`.
 nlohmann::ordered_json describeTraffic(const Traffic &before, const Traffic &after,
                                        const Mesh &mesh, int64_t steps = 1);
 /// Such as "130 collectives of 2.03 MiB in all", from the above.

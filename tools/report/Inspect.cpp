@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/MemoryPlan.h"
 #include "runtime/base/Printable.h"
+#include "runtime/report/Scope.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/report/CollectiveReport.h"
 #include "tools/report/StepMemory.h"
@@ -132,12 +133,25 @@ std::optional<DataType> quantizedTypeOf(const Artifact &artifact) {
   return std::nullopt;
 }
 
+std::vector<int64_t> firstLayersOf(const Artifact &artifact) {
+  std::vector<int64_t> layers;
+  for (const Program &program : artifact.programs)
+    for (const Command &command : program.commands)
+      if (const std::optional<int64_t> layer = splitScope(command.scope).layer;
+          layer && program.phase == Phase::Decode) {
+        layers.push_back(*layer);
+        break;
+      }
+  return layers;
+}
+
 std::string describeAsJson(const Artifact &artifact) {
   const Program *decode = artifact.program(Phase::Decode);
   const StepOutline outline = outlineLargestStep(artifact);
-  const MemoryPlan plan(artifact);
+  const MemoryPlan plan(fullestStage(artifact, Use::Serving));
   const bool trains = artifact.training.kind != TrainingKind::None;
-  const MemoryPlan stepPlan(artifact, trains ? Use::Training : Use::Serving);
+  const Use use = trains ? Use::Training : Use::Serving;
+  const MemoryPlan stepPlan(fullestStage(artifact, use), use);
   const StepMemory stepMemory(artifact);
   int64_t weightBytes = 0;
   for (size_t index = 0; index < artifact.weights.size(); ++index)
@@ -158,6 +172,7 @@ std::string describeAsJson(const Artifact &artifact) {
       {"mesh", artifact.mesh.text()},
       {"ranks", artifact.mesh.ranks()},
       {"layout", artifact.layout},
+      {"first_layers", firstLayersOf(artifact)},
       {"max_batch", artifact.maxBatch * artifact.mesh.replicas()},
       {"max_seq_len", artifact.maxSequenceLength},
       {"checkpoint", artifact.checkpoint.absolutePath},

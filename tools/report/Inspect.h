@@ -22,4 +22,7 @@ std::optional<DataType> quantizedTypeOf(const Artifact &artifact);
 /// Of the cached keys and values.
 DataType cacheTypeOf(const Artifact &artifact);
 
+/// By stage.
+std::vector<int64_t> firstLayersOf(const Artifact &artifact);
+
 } // namespace llmc

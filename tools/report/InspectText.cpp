@@ -100,10 +100,14 @@ std::string meshSection(const Artifact &artifact) {
   const Mesh &mesh = artifact.mesh;
   if (mesh.ranks() == 1)
     return {};
-  return section("Sharding", {{"mesh", fmt::format("{}: {} ranks", mesh.text(), mesh.ranks())},
-                              {"layout", artifact.layout},
-                              {"replicas", fmt::format("{}; every size below is one rank's",
-                                                       mesh.replicas())}});
+  std::vector<Row> rows = {
+      {"mesh", fmt::format("{}: {} ranks", mesh.text(), mesh.ranks())},
+      {"layout", artifact.layout},
+      {"replicas", fmt::format("{}; every size below is one rank's", mesh.replicas())}};
+  if (mesh.stages() > 1)
+    rows.push_back({"stages", fmt::format("from layers {}; memory is that of the fullest",
+                                          listNumbers(firstLayersOf(artifact)))});
+  return section("Sharding", rows);
 }
 
 /// Those that differ only in their layer share a row.
@@ -111,9 +115,9 @@ std::string collectiveSection(const Artifact &artifact) {
   std::vector<Row> rows;
   std::map<Row, int64_t> counts;
   int64_t calls = 0, total = 0;
-  for (const auto &[note, command, phase, bytes] : predictCollectives(artifact)) {
+  for (const auto &[note, program, scope, stream, bytes] : predictCollectives(artifact)) {
     const Row row = {std::string(nameOf(note.kind)), artifact.mesh.describe(note.axes),
-                     describeBytes(bytes), scopeInAnyLayer(command.scope), note.cause};
+                     describeBytes(bytes), scopeInAnyLayer(scope), note.cause};
     if (counts[row]++ == 0)
       rows.push_back(row);
     ++calls;
@@ -128,7 +132,7 @@ std::string collectiveSection(const Artifact &artifact) {
 std::string bucketSection(const Artifact &artifact) {
   std::vector<Row> rows;
   for (const Program &program : artifact.programs) {
-    if (takesNoTokens(program.phase))
+    if (takesNoTokens(program.phase) || program.stage > 0 || program.phase == Phase::Backward)
       continue;
     rows.push_back(
         {std::string(nameOf(program.phase)), "sequences", listNumbers(program.sequenceBuckets)});
@@ -297,7 +301,8 @@ std::string fusionSection(const Artifact &artifact, bool fused) {
 std::string describeAsText(const Artifact &artifact) {
   std::string text =
       modelSection(artifact) + meshSection(artifact) + bucketSection(artifact) +
-      memorySection(artifact) + trainingSection(artifact) + placementSection(artifact) +
+      memorySection(fullestStage(artifact, Use::Serving)) +
+      trainingSection(fullestStage(artifact, Use::Training)) + placementSection(artifact) +
       stepSection(artifact) + collectiveSection(artifact) + variantSection(artifact) +
       tuningSection(artifact) + fusionSection(artifact, true) + fusionSection(artifact, false);
   text.pop_back(); // The blank line after the last section.

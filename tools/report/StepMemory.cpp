@@ -33,10 +33,11 @@ double hostShareOf(const Program &settle, const Artifact &artifact) {
 
 } // namespace
 
-StepMemory::StepMemory(const Artifact &artifact) {
-  const Phase phase = artifact.training.kind == TrainingKind::None ? Phase::Decode : Phase::Train;
+StepMemory::StepMemory(const Artifact &whole) {
+  const Phase phase = whole.training.kind == TrainingKind::None ? Phase::Decode : Phase::Train;
+  const Artifact artifact = fullestStage(whole, useOf(phase));
   const MemoryPlan plan(artifact, useOf(phase));
-  offload = artifact.placement.offload(useOf(phase));
+  offload = whole.placement.offload(useOf(phase));
   modelBytes = plan.modelBytes();
   if (const Program *update = artifact.program(Phase::Update))
     addCopies(*update, *this);
@@ -48,6 +49,7 @@ StepMemory::StepMemory(const Artifact &artifact) {
   addCopies(*step, *this);
 
   int64_t fixedBytes = plan.deviceBytes(0) - plan.arenaBytes - plan.poolBytes;
+  fixedBytes += plan.arenaBytes - plan.parcelOffset;
   if (offload)
     for (const KeptRange &range : offload->kept)
       fixedBytes += range.bytes;

@@ -8,7 +8,7 @@ namespace llmc {
 /// Of the largest train step, as the first pass after an update, or else of the largest decode
 /// step. Sizes are one rank's, in bytes.
 struct StepMemory {
-  explicit StepMemory(const Artifact &artifact);
+  explicit StepMemory(const Artifact &whole);
 
   const Offload *offload = nullptr; ///< Null if everything stays on the device.
   int64_t modelBytes = 0;           ///< Weights, gradients and optimizer state on the device.

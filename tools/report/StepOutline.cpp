@@ -59,12 +59,20 @@ void appendProgram(const Artifact &artifact, const Program &program, StepOutline
 
 } // namespace
 
-StepOutline outlineLargestStep(const Artifact &artifact) {
+std::vector<const Program *> programsOfStep(const Artifact &artifact) {
   const bool trains = artifact.training.kind != TrainingKind::None;
+  std::vector<const Program *> programs;
+  for (const Phase phase : {trains ? Phase::Train : Phase::Decode, Phase::Backward, Phase::Update})
+    for (const Program &program : artifact.programs)
+      if (program.phase == phase)
+        programs.push_back(&program);
+  return programs;
+}
+
+StepOutline outlineLargestStep(const Artifact &artifact) {
   StepOutline outline;
-  for (const Phase phase : {trains ? Phase::Train : Phase::Decode, Phase::Update})
-    if (const Program *program = artifact.program(phase))
-      appendProgram(artifact, *program, outline);
+  for (const Program *program : programsOfStep(artifact))
+    appendProgram(artifact, *program, outline);
   return outline;
 }
 

@@ -24,6 +24,9 @@ struct StepOutline {
   int64_t launches = 0; ///< Kernel launches and library calls on the device.
 };
 
+/// Those of a train step, or without one of a decode step, on all stages.
+std::vector<const Program *> programsOfStep(const Artifact &artifact);
+
 /// The train program and the update of an artifact that trains, or else decode, at the largest
 /// sizes. Placement's copies and updates differ from layer to layer, and have no entries.
 StepOutline outlineLargestStep(const Artifact &artifact);

@@ -4,6 +4,7 @@
 #include "runtime/train/Stepper.h"
 #include "runtime/train/TrainingSettings.h"
 #include "tools/cli/terminal/ProgressBar.h"
+#include "tools/report/CollectiveReport.h"
 
 #include <cmath>
 #include <random>
@@ -41,7 +42,7 @@ public:
   Result<TrainingTimes> timeSteps() {
     for (int count = 0; count < (defersUpdate_ ? 2 : 1); ++count)
       LLMC_TRY(step().status());
-    const Traffic trafficBefore = executor_.device().traffic();
+    const Traffic trafficBefore = trafficOfAllStages(executor_.device());
     StepResult result;
     std::vector<double> whole, passes, updates;
     double seconds = 0;
@@ -59,7 +60,7 @@ public:
                          .forwardAndBackward = medianOf(passes),
                          .updateAlone = medianOf(updates),
                          .trafficBefore = trafficBefore,
-                         .trafficAfter = executor_.device().traffic()};
+                         .trafficAfter = trafficOfAllStages(executor_.device())};
   }
 
   /// A deferred update runs within the next step, unless it is settled first.

@@ -11,7 +11,7 @@ constexpr int64_t kMostSamples = 64;
 
 /// Kept ranges lie at the pool's start.
 int64_t endOfKeptRanges(exec::ProgramOp program) {
-  const bool serves = llvm::is_contained({kPrefill, kDecode, kScore}, program.getSymName());
+  const bool serves = llvm::is_contained({kPrefill, kDecode, kScore}, program.getPhase());
   exec::OffloadOp offload = findOffload(program->getParentOfType<ModuleOp>(), !serves);
   if (!offload || offload.getKept().empty())
     return 0;

@@ -53,8 +53,8 @@ private:
     } else if (auto biases = dyn_cast_if_present<ExpertBiasOp>(asWeight)) {
       addWhole(biases.getType(), bytes);
     } else if (auto matmul = dyn_cast_if_present<ExpertLinearOp>(asWeight)) {
-      cost_.experts = tensorType(argument).getDimSize(0);
-      // A rank may hold fewer experts than a token chooses.
+      // Of all the experts that are chosen, a rank reads its share.
+      cost_.experts = tensorType(argument).getDimSize(0) * ownersOf(matmul);
       cost_.expertsPerRow = std::min(lastSize(matmul.getExperts()), cost_.experts);
       cost_.bytesPerExpert += bytesOfRows(tokenWidth(argument.getType())) / cost_.experts;
     } else if (isEncoded) {

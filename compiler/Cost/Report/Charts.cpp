@@ -1,8 +1,7 @@
 #include "compiler/Cost/Report/Charts.h"
 
-#include "compiler/Cost/Report/Summary.h"
-
 #include "runtime/base/Printable.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -24,18 +23,17 @@ std::string levelAt(double y, std::string_view text) {
          label(kLeft - 8, y + 4, "end", text);
 }
 
-std::string picture(std::string_view description, const std::string &marks) {
-  return fmt::format("<svg viewBox='0 0 980 316' role='img' aria-label='{}'>\n{}</svg>\n",
+std::string picture(std::string_view description, double height, const std::string &marks) {
+  return fmt::format("<svg viewBox='0 0 980 {}' role='img' aria-label='{}'>\n{}</svg>\n", height,
                      description, marks);
 }
 
-/// The least of 1, 2 or 5 times a power of ten that reaches `amount`.
-double roundStep(double amount) {
-  const double power = std::pow(10, std::floor(std::log10(amount)));
-  for (const double factor : {1, 2, 5})
-    if (factor * power >= amount)
-      return factor * power;
-  return 10 * power;
+std::string box(std::string_view kind, double x, double y, double width, double height,
+                std::string_view title) {
+  return fmt::format(
+      "<rect class='{}' x='{:.2f}' y='{}' width='{:.2f}' height='{}'><title>{}</title>"
+      "</rect>\n",
+      kind, x, y, width, height, escapeHtml(title));
 }
 
 /// Whole decades that hold a range with some room, from one edge of the plot to the other.
@@ -61,47 +59,68 @@ std::string escapeHtml(std::string_view text) {
   return escaped;
 }
 
+std::string drawStack(std::string_view description, const std::vector<Portion> &portions,
+                      double limit, std::string_view limitName) {
+  constexpr double kWidth = 978, kHeight = 34;
+  double total = 0;
+  for (const Portion &portion : portions)
+    total += portion.amount;
+  const double scale = kWidth / std::max(total, limit), top = limit > 0 ? 22 : 0;
+  std::string marks = box("room", 0, top, limit * scale, kHeight, limitName);
+  double left = 0;
+  for (const auto [index, portion] : llvm::enumerate(portions)) {
+    const double width = portion.amount * scale;
+    marks += box(fmt::format("p{}", index), std::exchange(left, left + width), top, width, kHeight,
+                 portion.name);
+  }
+  if (const double x = limit * scale; limit > 0) {
+    const bool isLeft = x < kWidth / 2;
+    marks += fmt::format("<path class='roof' d='M{:.1f} 4V{}'/>", x, top + kHeight + 6) +
+             label(x + (isLeft ? 6 : -6), 15, isLeft ? "start" : "end", limitName);
+  }
+  return picture(description, top + kHeight + 8, marks);
+}
+
 std::string drawLayers(const Report &report, Measure measure) {
   const bool isTime = measure == Measure::RooflineTime;
-  const auto amountOf = [&](const Cost &cost) {
+  const auto sizeOf = [&](const Cost &cost) {
     return isTime ? cost.seconds : static_cast<double>(cost.model());
   };
+  const auto amountOf = [&](const LayerGroup &group, const Cost &cost) {
+    return sizeOf(cost) * static_cast<double>(group.numbers.size());
+  };
   const auto describe = isTime ? describeSeconds : withPrefix;
+  // The first layer's time often differs by less than would show.
+  constexpr double kUnseen = 0.01;
+  const std::vector<LayerGroup> groups =
+      groupEqualLayers(report, [&](const Cost &one, const Cost &other) {
+        return std::abs(sizeOf(one) - sizeOf(other)) <= (isTime ? kUnseen * sizeOf(one) : 0);
+      });
   double most = 0;
-  for (const Layer &layer : report.layers)
-    most = std::max(most, amountOf(sum(layer.parts)));
+  for (const LayerGroup &group : groups)
+    most = std::max(most, amountOf(group, sum(group.first->parts)));
   if (most == 0)
     return "";
 
-  const double step = roundStep(most / 5);
-  const int steps = std::ceil(most / step);
-  const double scale = (kBottom - kTop) / (steps * step);
+  constexpr double kStart = 170, kEnd = 800, kPitch = 28, kThickness = 20;
   std::string marks;
-  for (int index = 0; index <= steps; ++index)
-    marks += levelAt(kBottom - index * step * scale, index > 0 ? describe(index * step) : "0");
-
-  constexpr double kLabelRoom = 56;
-  const double pitch = (kRight - kLeft) / std::ssize(report.layers);
-  const int64_t labelStride = std::max(1.0, roundStep(32 / pitch));
-  double middle = kLeft + pitch / 2;
-  for (const Layer &layer : report.layers) {
-    double top = kBottom;
-    for (const auto &[part, cost] : layer.parts) {
-      const double height = amountOf(cost) * scale;
-      top -= height;
-      marks += fmt::format("<rect class='{0}' x='{1:.2f}' y='{2:.2f}' width='{3:.2f}' "
-                           "height='{4:.2f}'><title>{5}, {0}: {6}</title></rect>\n",
-                           nameOf(part), middle - 0.42 * pitch, top, 0.84 * pitch, height,
-                           escapeHtml(layer.name), describe(amountOf(cost)));
+  double top = 4;
+  for (const LayerGroup &group : groups) {
+    double left = kStart;
+    for (const auto &[part, cost] : group.first->parts) {
+      const double amount = amountOf(group, cost), width = amount / most * (kEnd - kStart);
+      marks += box(nameOf(part), std::exchange(left, left + width), top, width, kThickness,
+                   fmt::format("{}, {}: {}", group.name(), nameOf(part), describe(amount)));
     }
-    // Where bars are narrow, names go on a line below the numbers.
-    if (!layer.number)
-      marks += label(middle, kBottom + (pitch < kLabelRoom ? 34 : 18), "middle", layer.name);
-    else if (*layer.number % labelStride == 0)
-      marks += label(middle, kBottom + 18, "middle", std::to_string(*layer.number));
-    middle += pitch;
+    const double amount = amountOf(group, sum(group.first->parts));
+    std::string figure = amount > 0 ? describe(amount) : "0";
+    if (const size_t count = group.numbers.size(); count > 1)
+      figure += fmt::format(" = {} x {}", count, describe(amount / static_cast<double>(count)));
+    marks += label(kStart - 8, top + 14, "end", group.name()) +
+             label(left + 8, top + 14, "start", figure);
+    top += kPitch;
   }
-  return picture(isTime ? "Roofline time by layer" : "Model FLOPs by layer", marks);
+  return picture(isTime ? "Roofline time by layer" : "Model FLOPs by layer", top, marks);
 }
 
 std::string drawRoofline(const Report &report) {
@@ -142,7 +161,7 @@ std::string drawRoofline(const Report &report) {
                          withPrefix(cost.intensity()), withPrefix(rate));
     radius -= 1.5;
   }
-  return picture("Roofline plot", marks);
+  return picture("Roofline plot", kBottom + 46, marks);
 }
 
 } // namespace llmc::cost

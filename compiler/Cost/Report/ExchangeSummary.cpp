@@ -23,7 +23,8 @@ Table exchangesOf(const Report &report) {
     }
   }
 
-  Table table{"Collectives, on each rank",
+  Table table{report.mesh.stages() > 1 ? "Collectives, over one rank of each stage"
+                                       : "Collectives, on each rank",
               "<<<>>><",
               {"where", "kind", "over", "calls", "bytes", "time", "cause"}};
   const auto add = [&](const Exchange &each, std::string_view kind) {

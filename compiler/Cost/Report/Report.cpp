@@ -36,19 +36,58 @@ Count Report::exchangedBytes() const {
   return bytes;
 }
 
-double Report::predictedSeconds() const {
-  double inTurn = total().seconds, beside = 0;
-  for (const Exchange &each : exchanges)
-    (each.overlapped ? beside : inTurn) += each.seconds;
-  return std::max(inTurn, beside);
+StepTime Report::ceiling() const {
+  struct Waits {
+    double inPasses = 0, inUpdate = 0, beside = 0;
+  };
+  std::vector<Waits> waits(stages.size());
+  for (const Exchange &each : exchanges) {
+    Waits &own = waits[each.stage];
+    (each.overlapped ? own.beside : each.inUpdate ? own.inUpdate : own.inPasses) += each.seconds;
+  }
+
+  StepTime time;
+  double allStages = 0, updateWait = 0;
+  for (size_t index = 0; index < stages.size(); ++index) {
+    const double kernels = stages[index].kernelSeconds, optimizer = stages[index].optimizerSeconds;
+    const auto &[inPasses, inUpdate, beside] = waits[index];
+    const double collectives = std::max(inPasses, beside - kernels - optimizer - inUpdate);
+    allStages += kernels + collectives;
+    if (kernels + collectives > time.kernels + time.collectives)
+      std::tie(time.kernels, time.collectives) = std::pair(kernels, collectives);
+    if (optimizer + inUpdate > time.optimizer + updateWait)
+      std::tie(time.optimizer, updateWait) = std::pair(optimizer, inUpdate);
+  }
+  // The slowest stage waits while one step passes through the others. In decoding, the sequences'
+  // next tokens fill that gap if there are enough of them.
+  const double slowest = time.kernels + time.collectives, count = static_cast<double>(steps);
+  time.bubble = scenario.phase == Phase::Decode ? std::max(allStages / count - slowest, 0.0)
+                                                : (allStages - slowest) / count;
+  time.collectives += updateWait;
+  if (offloading && time.kernels > 0)
+    time.offloading =
+        std::max({offloading->linkSeconds, offloading->hostSeconds, time.total()}) - time.total();
+  return time;
+}
+
+double Report::likelySeconds() const {
+  const StepTime least = ceiling();
+  const double resident = (least.total() - least.offloading) / scenario.efficiency;
+  if (!offloading || resident == 0)
+    return resident;
+  const double eachLater = std::max(resident, offloading->linkSeconds) / static_cast<double>(steps);
+  return std::max({resident, least.total(),
+                   offloading->predictedSeconds + eachLater * static_cast<double>(steps - 1)});
+}
+
+Count Report::deviceBytes() const {
+  return offloading ? offloading->modelBytes + memory.cache + memory.activations : memory.total();
 }
 
 std::optional<bool> Report::fits() const {
   if (scenario.device.memoryBytes == 0)
     return std::nullopt;
-  const Count needed =
-      offloading ? offloading->modelBytes + memory.cache + memory.activations : memory.total();
-  return needed <= Count(scenario.device.memoryBytes);
+  return deviceBytes() <= Count(scenario.device.memoryBytes);
 }
 
 std::optional<Utilization> Report::utilization() const {

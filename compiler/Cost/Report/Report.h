@@ -60,7 +60,25 @@ struct Offloading {
   int64_t storeBytes = 0, chunkBytes = 0;
   Count loadedBytes = 0, writtenBytes = 0;    ///< To the device and from it, over the batch.
   Count hostUpdated = 0, streamedUpdated = 0; ///< Parameters.
-  double predictedSeconds = 0;
+  double linkSeconds = 0, hostSeconds = 0;    ///< That those take at the least.
+  double predictedSeconds = 0; ///< Of one step with the update, as placement has simulated it.
+};
+
+/// One rank of a pipeline stage. A mesh without stages is one stage.
+struct StageCost {
+  Memory memory;
+  double kernelSeconds = 0, optimizerSeconds = 0; ///< Roofline times over the batch.
+};
+
+/// Where the least time for the batch goes, on the slowest stage.
+struct StepTime {
+  double kernels = 0;
+  double collectives = 0; ///< That kernels wait for.
+  double bubble = 0;      ///< Waiting for other stages.
+  double optimizer = 0;
+  double offloading = 0; ///< Copies and host work that nothing else hides.
+
+  double total() const { return kernels + collectives + bubble + optimizer + offloading; }
 };
 
 /// One collective of a step, over all the steps that the batch takes.
@@ -72,6 +90,8 @@ struct Exchange {
   Count bytes = 0; ///< As collectiveBytes() counts them.
   double seconds = 0;
   bool overlapped = false; ///< It runs beside the kernels.
+  int64_t stage = 0;
+  bool inUpdate = false;
 };
 
 /// A closed formula's FLOPs, or the reason that it does not apply.
@@ -97,7 +117,8 @@ struct Report {
 
   std::vector<Layer> layers;
   Cost optimizer; ///< The update that ends a train step. It has no matmuls.
-  Memory memory;  ///< With everything on the device.
+  Memory memory;  ///< With everything on the device, on the fullest stage.
+  std::vector<StageCost> stages;
   std::optional<Offloading> offloading;
   /// The most device memory in use during each of equal runs of a step.
   std::vector<int64_t> memoryProfile;
@@ -110,8 +131,13 @@ struct Report {
   Parts parts() const;
   Cost total() const;
   Count exchangedBytes() const;
-  /// The roofline time, with the collectives that kernels must wait for.
-  double predictedSeconds() const;
+  /// At the device's peaks, which no run can beat.
+  StepTime ceiling() const;
+  double predictedSeconds() const { return ceiling().total(); }
+  /// At the scenario's efficiency.
+  double likelySeconds() const;
+  /// On the fullest device, without what is offloaded.
+  Count deviceBytes() const;
   /// Nothing if the device's memory is unknown.
   std::optional<bool> fits() const;
   /// Nothing without a measured time.

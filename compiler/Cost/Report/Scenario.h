@@ -51,6 +51,9 @@ inline DeviceLimits limitsOf(const Datasheet &sheet, bool isF32) {
           {1e9 * sheet.peerGigabytesPerSecond}};
 }
 
+/// The share of its roofline that a well-tuned step usually reaches.
+inline constexpr double kUsualEfficiency = 0.6;
+
 struct Scenario {
   Phase phase = Phase::Forward;
   int64_t batch = 1, length = 1;
@@ -59,6 +62,7 @@ struct Scenario {
   /// A measured time for the whole batch on so many devices, or 0.
   double stepSeconds = 0;
   int64_t devices = 1;
+  double efficiency = kUsualEfficiency;
 
   Count tokens() const { return Count(batch) * (phase == Phase::Decode ? 1 : length); }
   /// Attention's work over the batch, at an even number of FLOPs for each pair that counts.

@@ -68,13 +68,26 @@ Table overviewOf(const Report &report) {
                   withPrefix(total.recomputed), withPrefix(total.padding),
                   ranks > 1 ? ", replication " + withPrefix(total.replicated()) : ""));
   add("device", describeDevice(scenario.device));
-  if (const double seconds = report.predictedSeconds(); total.seconds > 0)
-    add("roofline",
-        fmt::format(
-            "at least {} on {}: at most {} tokens/s and {:.1f}% MFU", describeSeconds(seconds),
-            ranks > 1 ? fmt::format("{} devices, with collectives", ranks) : "one device",
-            withCommas<Count>(std::round(static_cast<double>(scenario.tokens()) / seconds)),
-            100.0 * total.model() / seconds / ranks / scenario.device.roofline.flopsPerSecond));
+  if (total.seconds > 0) {
+    const auto describeSpeed = [&](double seconds, const char *bound) {
+      return fmt::format(
+          "{}{} tokens/s and {:.1f}% MFU", bound,
+          withCommas<Count>(std::round(static_cast<double>(scenario.tokens()) / seconds)),
+          100.0 * total.model() / seconds / ranks / scenario.device.roofline.flopsPerSecond);
+    };
+    const double least = report.predictedSeconds(), likely = report.likelySeconds();
+    add("ceiling", fmt::format("at least {} on {}: {}", describeSeconds(least),
+                               ranks > 1 ? fmt::format("{} devices", ranks) : "one device",
+                               describeSpeed(least, "at most ")));
+    std::string portions;
+    for (const auto &[name, seconds] : portionsOfTime(report))
+      portions +=
+          fmt::format("{}{} {}", portions.empty() ? "" : ", ", name, describeSeconds(seconds));
+    if (portionsOfTime(report).size() > 1)
+      add("of which", portions);
+    add("likely", fmt::format("{} at an efficiency of {:g}: {}", describeSeconds(likely),
+                              scenario.efficiency, describeSpeed(likely, "")));
+  }
   if (const std::optional<Utilization> used = report.utilization()) {
     const auto share = [](const char *name, std::optional<double> fraction) {
       return fraction ? fmt::format(", {} {:.1f}%", name, 100 * *fraction) : "";
@@ -151,25 +164,10 @@ std::string describeNumbers(const std::vector<int64_t> &numbers) {
 }
 
 Table layersOf(const Report &report) {
-  struct Group {
-    const Layer *first;
-    std::vector<int64_t> numbers;
-  };
-  std::vector<Group> groups;
-  for (const Layer &layer : report.layers) {
-    auto group = std::ranges::find_if(groups, [&](const Group &each) {
-      return layer.number && each.first->number && each.first->parts == layer.parts;
-    });
-    if (group == groups.end())
-      group = groups.insert(group, {&layer});
-    group->numbers.push_back(layer.number.value_or(0));
-  }
-
   CostTable table(report, "By layer", "layer");
-  for (const auto &[layer, numbers] : groups) {
-    table.add(numbers.size() > 1 ? fmt::format("layers.{}, each", describeNumbers(numbers))
-                                 : layer->name,
-              sum(layer->parts));
+  for (const LayerGroup &group : groupEqualLayers(report)) {
+    const Layer *layer = group.first;
+    table.add(group.name() + (group.numbers.size() > 1 ? ", each" : ""), sum(layer->parts));
     if (layer->parts.size() > 1)
       for (const auto &[part, cost] : layer->parts)
         table.add(nameOf(part), cost, /*isDetail=*/true);
@@ -187,7 +185,10 @@ Table partsOf(const Report &report) {
 Table memoryOf(const Report &report) {
   const Memory &memory = report.memory;
   Table table{fmt::format("Memory{}, for a batch of {} at a time",
-                          report.mesh.ranks() > 1 ? " on each rank" : "", report.sequencesInFlight),
+                          report.mesh.stages() > 1  ? " on the fullest stage"
+                          : report.mesh.ranks() > 1 ? " on each rank"
+                                                    : "",
+                          report.sequencesInFlight),
               "<><"};
   const std::pair<const char *, Count> rows[] = {{"weights", memory.weights},
                                                  {"KV cache", memory.cache},
@@ -208,12 +209,11 @@ Table memoryOf(const Report &report) {
   if (const std::optional<Offloading> &offloading = report.offloading) {
     add("offloaded", offloading->storeBytes,
         fmt::format("in chunks of {}", describeBytes(offloading->chunkBytes)));
-    add("on the device", offloading->modelBytes + memory.cache + memory.activations,
+    add("on the device", report.deviceBytes(),
         fmt::format("of which model data {}{}", describeBytes(offloading->modelBytes),
                     verdict.empty() ? "" : "; " + verdict));
     add("moved in", offloading->loadedBytes,
-        fmt::format("the largest step is predicted to take {}",
-                    describeSeconds(offloading->predictedSeconds)));
+        fmt::format("the link is busy for {}", describeSeconds(offloading->linkSeconds)));
     if (offloading->writtenBytes > 0)
       add("moved out", offloading->writtenBytes,
           fmt::format("parameters updated on the host {}, streamed {}",
@@ -242,6 +242,29 @@ Table formulasOf(const Report &report) {
 }
 
 } // namespace
+
+std::string LayerGroup::name() const {
+  return numbers.size() > 1 ? "layers." + describeNumbers(numbers) : first->name;
+}
+
+std::vector<LayerGroup>
+groupEqualLayers(const Report &report,
+                 const std::function<bool(const Cost &, const Cost &)> &areEqual) {
+  const auto isSamePart = [&](const auto &one, const auto &other) {
+    return one.first == other.first && areEqual(one.second, other.second);
+  };
+  std::vector<LayerGroup> groups;
+  for (const Layer &layer : report.layers) {
+    auto group = std::ranges::find_if(groups, [&](const LayerGroup &each) {
+      return layer.number && each.first->number &&
+             std::ranges::equal(each.first->parts, layer.parts, isSamePart);
+    });
+    if (group == groups.end())
+      group = groups.insert(group, {&layer});
+    group->numbers.push_back(layer.number.value_or(0));
+  }
+  return groups;
+}
 
 std::string withPrefix(double amount) {
   return scaled(amount, {"", "k", "M", "G", "T", "P", "E", "Z", "Y", "R", "Q"});

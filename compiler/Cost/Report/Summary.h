@@ -4,6 +4,8 @@
 
 #include "compiler/Cost/Report/Report.h"
 
+#include <functional>
+
 namespace llmc::cost {
 
 struct Table {
@@ -21,6 +23,29 @@ struct Summary {
   Table overview;
   std::vector<Table> details;
 };
+
+/// Layers with equal costs.
+struct LayerGroup {
+  const Layer *first;
+  std::vector<int64_t> numbers;
+
+  /// Such as "head" or "layers.0-11".
+  std::string name() const;
+};
+
+/// A named share of some whole.
+struct Portion {
+  std::string_view name;
+  double amount;
+};
+
+/// Two layers are equal if `areEqual` holds for the costs of each part.
+std::vector<LayerGroup>
+groupEqualLayers(const Report &report,
+                 const std::function<bool(const Cost &, const Cost &)> &areEqual = std::equal_to());
+/// These two leave out what is 0.
+std::vector<Portion> portionsOfDeviceMemory(const Report &report);
+std::vector<Portion> portionsOfTime(const Report &report);
 
 Summary summarize(const Report &report);
 Table exchangesOf(const Report &report);

@@ -148,7 +148,15 @@ private:
     text("layout", report_.layout);
     numbers({{"replicated_flops", digitsOf(report_.total().replicated())},
              {"collective_bytes", digitsOf(report_.exchangedBytes())},
-             {"predicted_step_s", ifKnown(report_.predictedSeconds())}});
+             {"predicted_step_s", ifKnown(report_.predictedSeconds())},
+             {"likely_step_s", ifKnown(report_.likelySeconds())},
+             {"efficiency", ifKnown(report_.scenario.efficiency)}});
+    const StepTime time = report_.ceiling();
+    object("predicted_time", {{"kernels_s", fmt::format("{}", time.kernels)},
+                              {"collectives_s", fmt::format("{}", time.collectives)},
+                              {"bubble_s", fmt::format("{}", time.bubble)},
+                              {"optimizer_s", fmt::format("{}", time.optimizer)},
+                              {"offloading_s", fmt::format("{}", time.offloading)}});
     json_.attributeArray("collectives", [&] {
       for (const Exchange &each : report_.exchanges)
         json_.object([&] {
@@ -160,6 +168,7 @@ private:
                    {"bytes", digitsOf(each.bytes)},
                    {"predicted_s", ifKnown(each.seconds)}});
           json_.attribute("overlapped", each.overlapped);
+          json_.attribute("stage", each.stage);
         });
     });
   }

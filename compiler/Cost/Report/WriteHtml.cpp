@@ -1,5 +1,6 @@
 #include "compiler/Cost/Report/Charts.h"
 #include "compiler/Cost/Report/Summary.h"
+#include "runtime/base/Quantities.h"
 
 namespace llmc::cost {
 namespace {
@@ -33,6 +34,8 @@ rect, circle, .legend i { fill: var(--part); background: var(--part); }
 .embedding { --part: #f0e442; } .projections { --part: #0072b2; } .attention { --part: #e69f00; }
 .mlp { --part: #009e73; } .router { --part: #d55e00; } .experts { --part: #56b4e9; }
 .head { --part: #cc79a7; } .other { --part: #999; }
+.p0 { --part: #0072b2; } .p1 { --part: #e69f00; } .p2 { --part: #009e73; }
+.p3 { --part: #cc79a7; } .p4 { --part: #56b4e9; } .room { --part: var(--rule); }
 </style>
 )";
 
@@ -64,13 +67,56 @@ std::string legendOf(const Report &report) {
   return "<div class='legend'>" + html + "</div>\n";
 }
 
+std::string stack(const std::string &verdict, const std::vector<Portion> &portions,
+                  std::string (*describe)(double), double limit = 0) {
+  std::string legend;
+  for (size_t index = 0; index < portions.size(); ++index)
+    legend += fmt::format("<span><i class='p{}'></i>{} {}</span>", index, portions[index].name,
+                          describe(portions[index].amount));
+  return section(verdict, drawStack(escapeHtml(verdict), portions, limit,
+                                    limit > 0 ? "the device's " + describe(limit) : "")) +
+         "<div class='legend'>" + legend + "</div>\n";
+}
+
+std::string memoryVerdict(const Report &report) {
+  const std::optional<bool> fits = report.fits();
+  const int64_t capacity = report.scenario.device.memoryBytes;
+  std::string verdict = fmt::format("{} needs {} on {} device",
+                                    !fits   ? "It"
+                                    : *fits ? "It fits: it"
+                                            : "It does not fit: it",
+                                    describeBytes(report.deviceBytes()),
+                                    report.mesh.stages() > 1  ? "the fullest"
+                                    : report.mesh.ranks() > 1 ? "each"
+                                                              : "the");
+  if (fits)
+    verdict += ", which has " + describeBytes(capacity);
+  if (report.offloading)
+    verdict += fmt::format(", with {} offloaded", describeBytes(report.offloading->storeBytes));
+  return stack(
+      verdict, portionsOfDeviceMemory(report),
+      [](double bytes) { return describeBytes(static_cast<Count>(bytes)); },
+      static_cast<double>(capacity));
+}
+
+std::string timeVerdict(const Report &report) {
+  return stack(fmt::format("A step takes at least {}, and likely {} at an efficiency of {:g}",
+                           describeSeconds(report.predictedSeconds()),
+                           describeSeconds(report.likelySeconds()), report.scenario.efficiency),
+               portionsOfTime(report), describeSeconds);
+}
+
 } // namespace
 
 std::string writeHtml(const Report &report) {
-  const Summary summary = summarize(report);
+  Summary summary = summarize(report);
   const std::string legend = legendOf(report);
   std::string html = fmt::format("{0}<title>{1}: cost report</title>\n<h1>{1}: cost report</h1>\n",
                                  kHead, escapeHtml(report.modelName));
+  html += memoryVerdict(report);
+  if (report.scenario.device.roofline.isKnown())
+    html += timeVerdict(report);
+  summary.overview.title = "The model and its work";
   html += layOut(summary.overview);
   html += section("Model FLOPs by layer", legend + drawLayers(report, Measure::ModelFlops));
   if (report.scenario.device.roofline.isKnown()) {

@@ -121,9 +121,10 @@ Status checkHalves(ArrayRef<LoraTarget> chosen) {
              other.experts->part() != half.experts->part();
     };
     if (half.experts && half.experts->parts() > 1 && llvm::none_of(chosen, isOtherHalf))
-      return fail("cannot adapt the experts' {} alone: their gate and up matrices share a factor, so "
-                  "name both",
-                  lastPart(half));
+      return fail(
+          "cannot adapt the experts' {} alone: their gate and up matrices share a factor, so "
+          "name both",
+          lastPart(half));
   }
   return {};
 }

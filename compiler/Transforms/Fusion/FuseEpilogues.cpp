@@ -76,6 +76,10 @@ struct FuseEpilogues : impl::FuseEpiloguesBase<FuseEpilogues> {
       return fail("it joins a matmul of few terms, which is then never stored");
     if (isElementwise(consumer) && !mayBeInEpilogue(consumer))
       return fail("epilogues do not support this op");
+    // A select is what zeroes the other ranks' assignments.
+    if (isa<arith::SelectOp>(consumer) &&
+        llvm::any_of(*projection.getBody(), [](Operation &op) { return ownersOf(&op) > 1; }))
+      return fail("the kernel skips the rows of other ranks' experts");
     if (auto write = dyn_cast<CacheWriteOp>(consumer); write && write.getPeaks())
       return fail("a cache of codes needs whole heads for their scales");
     if (auto pairwise = dyn_cast<PairwiseOpInterface>(consumer);

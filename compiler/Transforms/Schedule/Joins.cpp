@@ -143,13 +143,13 @@ std::vector<Join> findJoins(exec::ProgramOp program, const SymbolTable &routines
         llvm::none_of(routine.front(), [](Operation &each) { return each.hasAttr(kUnfused); });
     if (!neighbours.empty() &&
         (!mayJoin || conditionsOf(dispatch) != conditionsOf(neighbours.back().dispatch))) {
-      addJoins(neighbours, program.getSymName(), joins);
+      addJoins(neighbours, program.getPhase(), joins);
       neighbours.clear();
     }
     if (mayJoin)
       neighbours.push_back({dispatch, routine});
   }
-  addJoins(neighbours, program.getSymName(), joins);
+  addJoins(neighbours, program.getPhase(), joins);
   return joins;
 }
 

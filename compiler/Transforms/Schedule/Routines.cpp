@@ -71,6 +71,20 @@ func::FuncOp RoutineTable::gather(Location location, int64_t elements, Type stor
                 builder.getTypeArrayAttr({storage, storage}));
 }
 
+func::FuncOp RoutineTable::allReduce(Location location, int64_t elements, AxisSet axes,
+                                     llvm::StringRef cause) {
+  const Type f32 = Float32Type::get(location.getContext());
+  const Type type = RankedTensorType::get(elements, f32);
+  auto routine = emptyRoutine(location, type, type);
+  auto builder = ImplicitLocOpBuilder::atBlockEnd(location, &routine->front());
+  const Value sum =
+      CollectiveOp::create(builder, type, Exchange::AllReduce, routine->getArgument(0), axes,
+                           meshOf(symbols_.getOp()).size(axes), 0, 0, false, cause);
+  func::ReturnOp::create(builder, sum);
+  return intern(std::move(routine), "sum_gradient", FusionKind::Library,
+                builder.getTypeArrayAttr({f32, f32}));
+}
+
 func::FuncOp RoutineTable::intern(OwningOpRef<func::FuncOp> routine, llvm::StringRef name,
                                   FusionKind kind, ArrayAttr storage) {
   routine.get()->setAttr(exec::kKindAttribute,

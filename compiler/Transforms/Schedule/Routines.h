@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/Exec/Exec.h"
+#include "kernels/abi/Collective.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -23,6 +24,10 @@ public:
   /// Gathers a weight of which each replica holds `elements`.
   mlir::func::FuncOp gather(mlir::Location location, int64_t elements, mlir::Type storage,
                             llvm::StringRef weight);
+
+  /// Adds up so many floats over the ranks on `axes`.
+  mlir::func::FuncOp allReduce(mlir::Location location, int64_t elements, AxisSet axes,
+                               llvm::StringRef cause);
 
 private:
   mlir::func::FuncOp intern(mlir::OwningOpRef<mlir::func::FuncOp> routine, llvm::StringRef name,

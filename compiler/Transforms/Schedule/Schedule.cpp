@@ -121,10 +121,13 @@ private:
                      cache.getWindow(), cache.getPerSequence()),
                  element};
     }
-    if (auto state = value.getDefiningOp<WeightStateOp>())
-      return buffers_[value] = {
-                 exec::WeightStateOp::create(builder_, state.getArray(), heldOf(state.getWeight())),
-                 builder_.getF32Type()};
+    if (auto state = value.getDefiningOp<WeightStateOp>()) {
+      const auto partial = state->getAttrOfType<IntegerAttr>(kPartialAxes);
+      return buffers_[value] = {exec::WeightStateOp::create(builder_, state.getArray(),
+                                                            heldOf(state.getWeight()),
+                                                            partial ? partial.getInt() : 0),
+                                builder_.getF32Type()};
+    }
     auto array = value.getDefiningOp<StepArrayOp>();
     return buffers_[value] = {
                exec::StepArrayOp::create(builder_, array.getArray(), array.getWindow()),

@@ -168,7 +168,7 @@ private:
   void spread(const Alignment &alignment, int axis) const {
     for (const auto &[value, outer] : alignment.reached) {
       auto weight = value.getDefiningOp<WeightOp>();
-      if (!weight || requests_.contains(value) ||
+      if (!weight || (requests_.contains(value) && !isAdapterFactor(weight)) ||
           !(weight.getType().getRank() == 1 || isAdapterFactor(weight) ||
             source_.spreadsToMatrices()))
         continue;
@@ -181,7 +181,9 @@ private:
   }
 
   Status cut(Value value, const RequestedSharding &requested, FactorTable &factors) const {
-    Sharding sharding(mesh_);
+    auto weight = value.getDefiningOp<WeightOp>();
+    Sharding sharding =
+        weight && isAdapterFactor(weight) ? Sharding::of(value, mesh_) : Sharding(mesh_);
     for (const auto [dimension, axes] : llvm::enumerate(requested)) {
       const HeadUse heads = headsOf(value, dimension);
       const bool mayRepeat = heads.attention && !heads.isQuery;

@@ -1,5 +1,7 @@
 #include "compiler/Transforms/Sharding/PartialSums.h"
 
+#include "compiler/Transforms/Sharding/OwnedAssignments.h"
+
 using namespace mlir;
 
 namespace llmc {
@@ -49,7 +51,9 @@ void PartialSums::findPassing(bool deferAll) {
     for (const OpResult result : op->getResults())
       if (splits_.given(result, axis_) == Sharding::kSum)
         origins_[result] = op;
-    if (op->getNumResults() != 1 || splits_.splitsOn(op, axis_))
+    if (op->getNumResults() != 1 || splits_.splitsOn(op, axis_) ||
+        (ownedAxesOf(op) >> axis_ & 1) != 0 ||
+        (isa<KeepOwnedOp>(op) && origins_.contains(op->getResult(0))))
       continue;
     for (const auto &operands : splits_.factorsOf(op).linearSets()) {
       if (!llvm::all_of(operands, isPartial))

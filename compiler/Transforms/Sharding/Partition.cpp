@@ -1,5 +1,6 @@
 #include "compiler/Analysis/Model.h"
 #include "compiler/Passes.h"
+#include "compiler/Transforms/Sharding/OwnedAssignments.h"
 #include "compiler/Transforms/Sharding/Resharding.h"
 #include "compiler/Transforms/Sharding/StepGraph.h"
 #include "dialects/Transformer/Formula.h"
@@ -57,6 +58,9 @@ public:
         replacements.emplace_back(op, lower(reshard));
       else if (isa<ShardOp>(op))
         replacements.emplace_back(op, op->getOperand(0));
+      else if (auto keep = dyn_cast<KeepOwnedOp>(op))
+        replacements.emplace_back(
+            op, masked(keep.getInput(), maskOf(keep.getExperts(), keep.getCuts())));
       else
         adapt(op);
     }
@@ -69,6 +73,7 @@ public:
     function_.walk([](Operation *op) {
       if (!isa<WeightOp>(op))
         Sharding::erase(op);
+      unmarkOwned(op);
     });
     updateSignature(function_);
   }
@@ -113,7 +118,7 @@ private:
       WeightOp weight = weightBehind(sum.getGradient());
       const int64_t shares = shardsOf(weight) * mesh_.size(Sharding::of(weight, mesh_).cutAxes());
       sum.setElements(weight.getType().getNumElements() / shardsOf(weight));
-      sum.setCopies(mesh_.ranks() / shares);
+      sum.setCopies(mesh_.ranks() / mesh_.stages() / shares);
     } else if (auto update = dyn_cast<AdamWOp>(op)) {
       auto weight = update.getWeight().getDefiningOp<WeightOp>();
       if (shardsOf(weight) > 1)
@@ -138,7 +143,7 @@ private:
         false, "the gradient of " + weight.getName().str()));
   }
 
-  /// A rank that lacks the row for an id uses some other row, and that counts for nothing.
+  /// A rank that lacks the row for an id skips it, or uses some other row that counts for nothing.
   void planLookup(Operation *op) {
     const FactorRule rule = cast<ShardingOpInterface>(op).getFactorRule();
     if (!rule.ids)
@@ -157,22 +162,43 @@ private:
           });
   }
 
+  Value maskOf(Value ids, ArrayAttr cuts) {
+    SmallVector<int64_t> shape(tokenShape(ids.getType()));
+    shape.push_back(1);
+    return OwnsIdsOp::create(builder_, withTokenShape(ids.getType(), shape), ids,
+                             readCoordinates(builder_), cuts);
+  }
+
+  /// What the mask hides may be undefined, so no product with 0 would do.
+  Value masked(Value value, Value mask) {
+    SmallVector<int64_t> shape(tokenShape(mask.getType()));
+    shape.resize(tokenShape(value.getType()).size(), 1);
+    if (ArrayRef<int64_t>(shape) != tokenShape(mask.getType()))
+      mask = ReshapeOp::create(builder_, withTokenShape(mask.getType(), shape), mask);
+    const Term owned(builder_, BroadcastOp::create(builder_, value.getType(), mask));
+    return Term(builder_, value).where(owned, arith::CmpFPredicate::OGT, owned.constant(0));
+  }
+
   void maskLookup(Operation *op, OpOperand &ids, ArrayAttr cuts, bool writesTable) {
     builder_.setInsertionPoint(op);
     builder_.setLoc(op->getLoc());
-    const Value coordinates = readCoordinates(builder_), wholeIds = ids.get();
-    SmallVector<int64_t> maskShape(tokenShape(wholeIds.getType()));
-    maskShape.push_back(1);
-    const Value mask = OwnsIdsOp::create(builder_, withTokenShape(wholeIds.getType(), maskShape),
-                                         wholeIds, coordinates, cuts);
-    ids.set(LocalIdsOp::create(builder_, wholeIds.getType(), wholeIds, coordinates, cuts));
-    const auto masked = [&](Value value) -> Value {
-      return Term(builder_, value) * BroadcastOp::create(builder_, value.getType(), mask);
-    };
+    const Value wholeIds = ids.get();
+    if (ownedAxesOf(op) != 0 || isa<OuterProductOp>(op)) {
+      // Matmuls merge only if they have the same ids.
+      Value &own = ownExperts_[{wholeIds, cuts}];
+      if (!own)
+        own = OwnExpertsOp::create(builder_, wholeIds.getType(), wholeIds,
+                                   readCoordinates(builder_), cuts);
+      ids.set(own);
+      return op->setAttr(kOwners, builder_.getI64IntegerAttr(mesh_.size(axesOf(cuts))));
+    }
+    const Value mask = maskOf(wholeIds, cuts);
+    ids.set(LocalIdsOp::create(builder_, wholeIds.getType(), wholeIds, readCoordinates(builder_),
+                               cuts));
     if (writesTable)
-      return op->setOperand(0, masked(op->getOperand(0)));
+      return op->setOperand(0, masked(op->getOperand(0), mask));
     builder_.setInsertionPointAfter(op);
-    const Value result = masked(op->getResult(0));
+    const Value result = masked(op->getResult(0), mask);
     op->getResult(0).replaceAllUsesExcept(result, result.getDefiningOp());
   }
 
@@ -183,6 +209,7 @@ private:
   int64_t hiddenSize_;
 
   DenseMap<Value, RankedTensorType> wholeTypes_;
+  DenseMap<std::pair<Value, Attribute>, Value> ownExperts_; ///< By the ids and the cuts.
   std::vector<std::function<void()>> lookups_;
 };
 

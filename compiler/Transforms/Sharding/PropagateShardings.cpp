@@ -1,6 +1,7 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
 #include "compiler/Passes.h"
+#include "compiler/Transforms/Sharding/OwnedAssignments.h"
 #include "compiler/Transforms/Sharding/PartialSums.h"
 
 using namespace mlir;
@@ -24,6 +25,8 @@ std::string describeSum(Value value, Operation *origin) {
   for (Operation *user : value.getUsers())
     if (auto accumulate = dyn_cast<AccumulateOp>(user))
       return "the gradient of " + weightBehind(accumulate.getGradient()).getName().str();
+  if (isa<KeepOwnedOp>(origin))
+    return "each rank has its own experts' part";
   return describe(origin) + " runs over a split dimension";
 }
 
@@ -177,6 +180,7 @@ struct PropagateShardings : impl::PropagateShardingsBase<PropagateShardings> {
     for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
       if (function.isPrivate() && !applied.contains(function.getName()))
         function.erase();
+    markOwnedAssignments(module);
     Propagation(module).run();
   }
 };

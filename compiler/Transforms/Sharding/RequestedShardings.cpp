@@ -4,6 +4,8 @@
 #include "compiler/Transforms/Sharding/TensorLayout.h"
 #include "compiler/Transforms/Sharding/Vocabulary.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace llmc {
@@ -41,6 +43,7 @@ Result<RequestedShardings> RequestedShardings::create(ModuleOp module, const Mes
   RequestedShardings requests(mesh, name);
   if (layout == kTensorLayout || layout == kFsdpLayout) {
     requests.findTensorLayout(module);
+    LLMC_TRY(requests.findExpertLayout(module));
   } else if (layout != kOwnLayout) {
     LLMC_ASSIGN(requests.map_, LayoutMap::read(layout));
     for (const LayoutMap::Rule &rule : requests.map_->rules())
@@ -62,15 +65,53 @@ void RequestedShardings::findTensorLayout(ModuleOp module) {
   }
 }
 
+/// The ranks that share out the experts also split the other matmuls, as far as those divide.
+Status RequestedShardings::findExpertLayout(ModuleOp module) {
+  denseAxes_ = mesh_->axesNamed(kModelAxis);
+  const AxisSet expertAxes = mesh_->axesNamed(kExpertAxis);
+  if (expertAxes == 0)
+    return {};
+  module.walk([&](Operation *op) {
+    auto table = isa<ExpertLinearOp, ExpertBiasOp>(op) ? op->getOperand(1).getDefiningOp<WeightOp>()
+                                                       : WeightOp();
+    // The factors of served adapters are looked up by slot.
+    if (table && (!isAdapterFactor(table) || table.getRole() == Role::Adapter))
+      expertTables_.insert(table.getName());
+  });
+  if (expertTables_.empty())
+    return fail("the mesh axis {} shares out experts, and this model has none; use {}", kExpertAxis,
+                kModelAxis);
+
+  int64_t units = 0;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    for (AttentionOp attention : function.getOps<AttentionOp>())
+      units = std::gcd(units, attention.getType().getDimSize(kTokenAxes));
+    for (DeltaRuleOp rule : function.getOps<DeltaRuleOp>())
+      units = std::gcd(units, tensorType(rule.getKey()).getDimSize(kTokenAxes));
+    for (WeightOp weight : function.getOps<WeightOp>())
+      if (const auto found = parallelDimensions_.find(weight.getName());
+          found != parallelDimensions_.end() && function.isPrivate() &&
+          !expertTables_.contains(weight.getName()))
+        units = std::gcd(units, weight.getType().getDimSize(found->second));
+  }
+  for (const int axis : llvm::reverse(axesIn(expertAxes)))
+    if (const AxisSet more = denseAxes_ | AxisSet{1} << axis; units % mesh_->size(more) == 0)
+      denseAxes_ = more;
+  return {};
+}
+
 Result<RequestedSharding> RequestedShardings::resolve(const DimensionAxes &names) const {
   RequestedSharding requested;
   std::set<std::string> seen;
   for (const std::vector<std::string> &dimension : names) {
     AxisSet &axes = requested.emplace_back();
     for (const std::string &name : dimension) {
-      if (name != kBatchAxis && name != kModelAxis &&
+      if (name != kBatchAxis && name != kModelAxis && name != kExpertAxis &&
           std::ranges::count(mesh_->axes(), name, &MeshAxis::name) == 0)
         return fail("unknown mesh axis '{}'; the mesh is {}", name, mesh_->text());
+      if (name == kStageAxis)
+        return fail("the mesh axis {} cuts the layers, and no tensor; give this one another name",
+                    name);
       if (!seen.insert(name).second)
         return fail("the mesh axis '{}' is used twice", name);
       axes |= mesh_->axesNamed(name);
@@ -120,10 +161,12 @@ RequestedSharding RequestedShardings::fromStructure(WeightOp weight) const {
   if (rank == 1)
     return {};
   RequestedSharding requested(rank);
-
+  const bool holdsExperts = expertTables_.contains(weight.getName());
   if (const auto found = parallelDimensions_.find(weight.getName());
       found != parallelDimensions_.end())
-    requested[found->second] = mesh_->axesNamed(kModelAxis);
+    requested[found->second] = holdsExperts ? mesh_->axesNamed(kModelAxis) : denseAxes_;
+  if (holdsExperts)
+    requested.front() |= mesh_->axesNamed(kExpertAxis);
   if (name_ == kFsdpLayout)
     requested.back() |= mesh_->axesNamed(kBatchAxis);
   return requested;
@@ -132,7 +175,9 @@ RequestedSharding RequestedShardings::fromStructure(WeightOp weight) const {
 Result<RequestedSharding> RequestedShardings::of(WeightOp weight, std::optional<int64_t> layer) {
   // An adapter is no part of the checkpoint that a layout describes.
   if (isAdapterFactor(weight))
-    return RequestedSharding();
+    return expertTables_.contains(weight.getName())
+               ? RequestedSharding{mesh_->axesNamed(kExpertAxis), 0, 0}
+               : RequestedSharding();
   const std::string name = layer ? substitute(weight.getName().str(), kLayerPlaceholder, *layer)
                                  : weight.getName().str();
   Result<RequestedSharding> requested = map_                  ? fromMap(weight, name).within(name_)

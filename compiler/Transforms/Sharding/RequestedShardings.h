@@ -8,6 +8,8 @@
 
 #include <set>
 
+#include "llvm/ADT/StringSet.h"
+
 namespace llmc {
 
 /// For each static dimension, its mesh axes. Empty where nothing is asked.
@@ -34,6 +36,7 @@ private:
 
   RequestedShardings(const Mesh &mesh, std::string name) : mesh_(&mesh), name_(std::move(name)) {}
   void findTensorLayout(mlir::ModuleOp module);
+  Status findExpertLayout(mlir::ModuleOp module);
   Result<RequestedSharding> resolve(const DimensionAxes &names) const;
   Result<RequestedSharding> fromMap(transformer::WeightOp weight, const std::string &name);
   RequestedSharding fromStructure(transformer::WeightOp weight) const;
@@ -43,6 +46,8 @@ private:
   std::optional<LayoutMap> map_;
   std::set<std::string> usedPatterns_;
   llvm::StringMap<unsigned> parallelDimensions_;
+  llvm::StringSet<> expertTables_; ///< Those that the expert axis cuts.
+  AxisSet denseAxes_ = 0;          ///< That split the parallel matmuls which are no experts.
 };
 
 } // namespace llmc

@@ -1,5 +1,7 @@
 #include "compiler/Transforms/Sharding/Splits.h"
 
+#include "compiler/Transforms/Sharding/OwnedAssignments.h"
+
 using namespace mlir;
 
 namespace llmc {
@@ -9,6 +11,13 @@ namespace {
 /// A stored matrix is far larger than a step's activations, and the tuned kernels need it as it is.
 bool staysPut(Value value) {
   return value.getDefiningOp<WeightOp>() && tensorType(value).getRank() > 1;
+}
+
+/// Whether the ranks on `axis` share out the op's assignments, so that only their table is cut
+/// there.
+bool isOwnedOn(Operation *op, int axis) {
+  auto keep = dyn_cast<KeepOwnedOp>(op);
+  return ((keep ? axesOf(keep.getCuts()) : ownedAxesOf(op)) >> axis & 1) != 0;
 }
 
 } // namespace
@@ -29,7 +38,8 @@ bool Splits::adopt(Operation *op, int axis, unsigned tensor, int64_t outer) {
   const Factors &factors = factorsOf(op);
   const std::optional<FactorCut> cut =
       factors.factorAt(tensor, outer, mesh_.primeAxes()[axis].size);
-  if (!cut)
+  const bool followsTable = tensor < op->getNumOperands() && staysPut(op->getOperand(tensor));
+  if (!cut || (isOwnedOn(op, axis) && !followsTable))
     return false;
   for (OpOperand &use : op->getOpOperands())
     if (staysPut(use.get()) &&
@@ -85,8 +95,11 @@ int64_t Splits::given(OpResult result, int axis) const {
     const bool sumsTokens =
         isStatic(result.getType(), 1, 3) &&
         llvm::any_of(op->getOperandTypes(), [](Type type) { return hasTokenAxes(type); });
-    return sumsTokens ? Sharding::kSum : Sharding::kWhole;
+    const bool isBatchAxis = mesh_.primeAxes()[axis].name == kBatchAxis;
+    return sumsTokens && isBatchAxis ? Sharding::kSum : Sharding::kWhole;
   }
+  if (isOwnedOn(op, axis))
+    return isa<KeepOwnedOp>(op) ? Sharding::kSum : Sharding::kWhole;
   if (!splitsOn(op, axis))
     return Sharding::kWhole;
   const Factors &factors = factorsOf(op);

@@ -1,5 +1,6 @@
 #include "compiler/Analysis/FusionNotes.h"
 #include "compiler/Analysis/Model.h"
+#include "compiler/Analysis/Sharding.h"
 #include "compiler/Passes.h"
 #include "compiler/Transforms/Sharding/StepGraph.h"
 
@@ -31,6 +32,15 @@ void shareWithin(func::FuncOp function) {
       replace(write, first->second);
 }
 
+bool spansStages(const StepGraph &graph, Operation *write, SmallVector<Operation *> users) {
+  users.push_back(write);
+  SetVector<int64_t> stages;
+  for (Operation *user : users)
+    for (LayerOp layer : graph.applicationsOf(user->getParentOp()))
+      stages.insert(stageOf(layer, layer.getNumber()));
+  return stages.size() > 1;
+}
+
 /// If later layers do nothing with what `write` stores but store it again, returns its cache to
 /// them in place of the value.
 void handOn(const StepGraph &graph, OpOperand &returned, CacheWriteOp write) {
@@ -48,6 +58,8 @@ void handOn(const StepGraph &graph, OpOperand &returned, CacheWriteOp write) {
     return;
   if (!llvm::all_of(users, storesAgain))
     return noteNotFused(write, kShared, "a later layer has another window, or another use for it");
+  if (spansStages(graph, write, users))
+    return noteNotFused(write, kShared, "a later layer that needs it is on another stage");
   returned.set(write);
   for (const LayerOp layer : graph.applicationsOf(write->getParentOp()))
     layer->getResult(returned.getOperandNumber()).setType(write.getType());

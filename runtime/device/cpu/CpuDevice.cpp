@@ -1,7 +1,7 @@
 // The host as a device. Everything happens at once and in list order, so fences have nothing left
 // to do. Only copies to and from the store run beside the rest.
 #include "kernels/cpu/Limits.h"
-#include "runtime/collectives/Group.h"
+#include "runtime/collectives/World.h"
 #include "runtime/device/cpu/FileStore.h"
 #include "runtime/device/cpu/FileStreams.h"
 #include "runtime/device/cpu/HostResources.h"
@@ -160,6 +160,14 @@ public:
   Status connect(const ChannelUses &uses) override {
     for (const auto &[channel, kinds] : uses)
       ranks_.group(channel.axes);
+    return {};
+  }
+
+  Status exchange(const StageExchange &buffers) override {
+    const Mesh &mesh = ranks_.mesh();
+    traffic_.add(buffers, mesh);
+    World::current()->aside().exchange(
+        ranks_.rank() + (buffers.stage - ranks_.stage()) * mesh.ranksPerStage(), buffers);
     return {};
   }
 

@@ -120,6 +120,11 @@ public:
     return {};
   }
 
+  Status exchange(const StageExchange &buffers) override {
+    traffic_.add(buffers, ranks_.mesh());
+    return launchers_.nccl.exchange(buffers);
+  }
+
   Result<double> measureReadBandwidth() override { return cuda::measureReadBandwidth(*gpu_); }
 
   Result<double> peakFlops(DataType type) override {

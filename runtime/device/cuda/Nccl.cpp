@@ -103,6 +103,7 @@ int enqueue(const Library &nccl, const CollectiveCall &call, Communicator commun
     return nccl.AllGather(call.input, call.output, call.inputBytes, Library::kByte, communicator,
                           stream);
   case CollectiveKind::AllToAll:
+  case CollectiveKind::Send:
     break;
   }
   return allToAll(nccl, call, communicator, stream);
@@ -182,6 +183,12 @@ Status Nccl::rehearse(const Channel &channel, CollectiveKind kind) const {
                       "clearing GPU memory"));
   LLMC_TRY(gpu_.synchronize());
   ranks_.barrier(channel.axes);
+  if (kind == CollectiveKind::Send) {
+    for (const int64_t stage : {ranks_.stage() - 1, ranks_.stage() + 1})
+      if (stage >= 0 && stage < ranks)
+        LLMC_TRY(exchange({stage, {{input, kPartBytes}}, {{input + wholeBytes, kPartBytes}}}));
+    return gpu_.synchronize();
+  }
   LLMC_TRY(launch({.input = input,
                    .output = input + wholeBytes,
                    .kind = kind,
@@ -206,6 +213,24 @@ Status Nccl::launch(const CollectiveCall &call, int32_t stream, CUstream handle)
   const ContextScope scope = gpu_.api();
   const Communicator communicator = connections_.at({call.axes, stream}).communicator;
   return library()->check(enqueue(*library(), call, communicator, handle), nameOf(call.kind));
+}
+
+Status Nccl::exchange(const StageExchange &buffers) const {
+  const Library &nccl = *library();
+  const ContextScope scope = gpu_.api();
+  const Communicator communicator =
+      connections_.at({ranks_.mesh().axesNamed(kStageAxis), kBetweenPrograms}).communicator;
+  const int peer = static_cast<int>(buffers.stage);
+  int result = nccl.GroupStart();
+  const auto add = [&](const auto &all, auto call) {
+    for (const std::span<std::byte> bytes : all)
+      if (result == 0)
+        result = call(bytes.data(), bytes.size(), Library::kByte, peer, communicator, gpu_.queue());
+  };
+  add(buffers.sent, nccl.Send);
+  add(buffers.received, nccl.Recv);
+  const int ended = nccl.GroupEnd();
+  return nccl.check(result != 0 ? result : ended, "handing values between stages");
 }
 
 } // namespace llmc::cuda

@@ -20,6 +20,9 @@ public:
   /// connects and allocates on first use. The whole group must call it, before any capture.
   Status ready(const Channel &channel, CollectiveKind kind);
   Status launch(const CollectiveCall &call, int32_t stream, CUstream handle) const;
+  /// On the GPU's queue, and never in a graph: NCCL would tie it to the one graph that the other
+  /// stage captured with it, and stages pair their graphs freely.
+  Status exchange(const StageExchange &buffers) const;
 
 private:
   struct Connection {

@@ -29,6 +29,7 @@ using Handle = std::shared_ptr<Connection>;
 struct Part {
   int peer;
   uint64_t address;
+  size_t count; ///< Of elements.
 };
 
 /// Parts that arrive for one address are reduced, in the order of their peers.
@@ -36,7 +37,7 @@ struct Exchange {
   const Handle *handle = nullptr;
   CUstream stream = nullptr;
   std::string name;
-  size_t count = 0; ///< Elements in each part.
+  size_t count = 0; ///< Elements in each part of a collective.
   int type = kUint8, op = kJoin;
   std::vector<Part> sent, received;
 };
@@ -103,19 +104,21 @@ void submit(Context &context, const Exchange &exchange) {
   GlobalMemory &memory = context.memory;
   // NCCL asks for one order among the collectives of all communicators.
   const uint64_t turn = context.collectiveTurn;
-  const size_t bytes = exchange.count * sizeOf(exchange.type);
-  const std::string label = fmt::format("{} of {} elements of type {}, with op {};", exchange.name,
-                                        exchange.count, exchange.type, exchange.op);
+  const auto labelOf = [=](size_t count) {
+    return fmt::format("{} of {} elements of type {}, with op {};", exchange.name, count,
+                       exchange.type, exchange.op);
+  };
 
   const auto send = [=, &memory](const Accessor &accessor) {
     memory.write(accessor, turn, "busy", 4);
-    for (const auto &[peer, address] : exchange.sent) {
+    for (const auto &[peer, address, count] : exchange.sent) {
+      const size_t bytes = count * sizeOf(exchange.type);
       std::string part(bytes, '\0');
       if (exchange.op == kJoin)
         memory.copyOut(accessor, part.data(), address, bytes);
       else
         std::memcpy(part.data(), memory.read(accessor, address, bytes), bytes);
-      connection->communicator.post(peer, label + part);
+      connection->communicator.post(peer, labelOf(count) + part);
     }
   };
   const auto hasArrived = [=] {
@@ -126,8 +129,8 @@ void submit(Context &context, const Exchange &exchange) {
   const auto receive = [=, &memory](const Accessor &accessor) {
     memory.write(accessor, turn, "idle", 4);
     std::map<uint64_t, std::string> results;
-    for (const auto &[peer, address] : exchange.received) {
-      const std::string message = connection->communicator.take(peer);
+    for (const auto &[peer, address, count] : exchange.received) {
+      const std::string label = labelOf(count), message = connection->communicator.take(peer);
       if (!message.starts_with(label))
         undefined("this is {} but rank {} runs {}", label, peer,
                   message.substr(0, message.find(';')));
@@ -136,7 +139,7 @@ void submit(Context &context, const Exchange &exchange) {
         combine(exchange, result->second, part);
     }
     for (const auto &[address, result] : results)
-      memory.write(accessor, address, result.data(), bytes);
+      memory.write(accessor, address, result.data(), result.size());
   };
   context.queue.submit(stream, {.kind = Work::Kind::Kernel, .name = exchange.name, .run = send});
   context.queue.submit(
@@ -160,9 +163,10 @@ int guarded(const char *entryPoint, const std::function<void(Context &)> &body) 
 int withAllPeers(Exchange exchange, const void *input, bool scatters, void *output, bool gathers) {
   const size_t bytes = exchange.count * sizeOf(exchange.type);
   for (int peer = 0; peer < (*exchange.handle)->communicator.size(); ++peer) {
-    exchange.sent.push_back({peer, reinterpret_cast<uint64_t>(input) + scatters * peer * bytes});
+    exchange.sent.push_back(
+        {peer, reinterpret_cast<uint64_t>(input) + scatters * peer * bytes, exchange.count});
     exchange.received.push_back(
-        {peer, reinterpret_cast<uint64_t>(output) + gathers * peer * bytes});
+        {peer, reinterpret_cast<uint64_t>(output) + gathers * peer * bytes, exchange.count});
   }
   return guarded(exchange.name.c_str(), [&](Context &context) { submit(context, exchange); });
 }
@@ -172,10 +176,9 @@ int addToGroup(std::vector<Part> Exchange::*parts, const void *address, size_t c
   return guarded("ncclSend or ncclRecv", [&](Context &) {
     if (grouped && !grouped->handle)
       grouped = {handle, stream, "a group of sends and receives", count, type};
-    if (!grouped || grouped->handle != handle || grouped->stream != stream ||
-        grouped->count != count || grouped->type != type)
+    if (!grouped || grouped->handle != handle || grouped->stream != stream || grouped->type != type)
       fault(CUDA_ERROR_NOT_SUPPORTED, "only groups of like sends and receives are modelled");
-    (*grouped.*parts).push_back({peer, reinterpret_cast<uint64_t>(address)});
+    (*grouped.*parts).push_back({peer, reinterpret_cast<uint64_t>(address), count});
   });
 }
 

@@ -4,6 +4,7 @@ import os
 import unittest
 
 from generation.checks import LLAMA, PAGE, mixed_requests
+from harness import Fixture
 from training_harness import TrainingTest
 
 from ranks.checks import RanksTest
@@ -32,6 +33,19 @@ class Cuda(RanksTest, TrainingTest):
         self.assert_trains(
             "lora", LLAMA, *ARCH, "--mesh", "batch=3", "--max-batch", 3, target="cuda"
         )
+
+    def test_stages(self) -> None:
+        requests = mixed_requests([1, 7, 15, 16, 17, 31, 33], new_tokens=PAGE // 4, seed=4)
+        alone = self.answers(self.compile(LLAMA), requests)
+        artifact = self.compile(LLAMA, *ARCH, "--mesh", "stage=2,model=2", target="cuda")
+        self.assert_same_but_for_ties(artifact, requests, alone)
+        gpt2 = Fixture("gpt2-erf-scaled")
+        self.assert_trains("full", gpt2, *ARCH, "--mesh", "stage=3", target="cuda")
+
+    def test_experts(self) -> None:
+        mixtral, flags = Fixture("mixtral"), (*ARCH, "--mesh", "expert=2")
+        self.assert_tokens(self.compile(mixtral, *flags, target="cuda"), mixtral)
+        self.assert_trains("full", mixtral, *flags, target="cuda")
 
     def test_ranks_take_a_gpu_each_or_share_one_only_when_told_to(self) -> None:
         artifact = self.compile(LLAMA, *ARCH, "--mesh", "model=2", target="cuda")

@@ -62,11 +62,17 @@ struct FlopsCommand {
   CompileCommand compile; ///< Its output is the report's file, or empty for stdout.
   std::string phase, attention = "causal", format;
   int64_t batch = 0, length = 0, devices = 0;
-  double stepSeconds = 0;
+  double stepSeconds = 0, efficiency = 0;
 
   Status run() const;
-  /// `llmc plan`: ranks the meshes of `devices` ranks.
-  Status plan() const;
+};
+
+struct PlanCommand {
+  FlopsCommand question; ///< The flags of its compile are those that were given, as "--name=value".
+  double tokens = 0;
+  int64_t hostBytes = 0;
+
+  Status run() const;
 };
 
 } // namespace llmc
