@@ -84,7 +84,8 @@ Status planResident(ModuleOp module, CompileOptions options) {
 /// here, so a compile keeps a little less on the device.
 Status planPlaced(ModuleOp scheduled, ModuleOp resident, CompileOptions options) {
   if (boundsAllMemory(options.placement)) {
-    const Memory least = fullestOf(measureMemory(resident, 1, options.maxSequenceLength));
+    const Memory least =
+        fullestOf(measureMemory(resident, options.target, 1, options.maxSequenceLength));
     options.placement.besideBytes.fill(static_cast<int64_t>(least.activations + least.cache));
   }
   return plan(scheduled, options);
@@ -95,8 +96,8 @@ Result<int64_t> trainingBytes(ModuleOp model, const CompileOptions &options) {
   LLMC_TRY(derive(*module, kTrain, options));
   LLMC_TRY(schedule(*module, options));
   LLMC_TRY(planResident(*module, options));
-  const Memory memory =
-      fullestOf(measureMemory(*module, batchSlotsOf(options), options.maxSequenceLength));
+  const Memory memory = fullestOf(
+      measureMemory(*module, options.target, batchSlotsOf(options), options.maxSequenceLength));
   const PlacementOptions &placement = options.placement;
   const bool capsModel = placement.policy == PlacementPolicy::Const && placement.budgetBytes > 0;
   return static_cast<int64_t>(
@@ -157,7 +158,7 @@ Result<Report> Analyzer::report(const CompileOptions &options) {
   const OwningOpRef<ModuleOp> placed = options.placement.mayOffload() ? module.clone() : ModuleOp();
   LLMC_TRY(planResident(module, options));
   const std::vector<Memory> stages =
-      measureMemory(module, batchSlotsOf(options), options.maxSequenceLength);
+      measureMemory(module, options.target, batchSlotsOf(options), options.maxSequenceLength);
   report.memory = fullestOf(stages);
   for (const Memory &memory : stages)
     report.stages.push_back({memory});

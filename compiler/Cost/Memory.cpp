@@ -2,7 +2,9 @@
 #include "compiler/Analysis/Sharding.h"
 #include "compiler/Analysis/States.h"
 #include "compiler/Cost/Walks.h"
+#include "compiler/Target/RoutinePlans.h"
 #include "kernels/abi/Step.h"
+#include "kernels/cpu/plan/CpuPlans.h"
 
 using namespace mlir;
 
@@ -18,6 +20,33 @@ Count cacheBytes(exec::CacheOp cache, int64_t sequences, int64_t length, int64_t
       group.kind == StateKind::Paged || (group.kind == StateKind::Windowed && whole < pages))
     pages = whole;
   return (pages + group.reservedPages()) * pageBytesOf(cache);
+}
+
+/// The most that a library kernel takes, such as the loss for a chunk of logits. A matmul's is
+/// small, and depends on code that is not generated yet.
+int64_t scratchBytes(exec::ProgramOp program, const SymbolTable &routines,
+                     const Architecture &target) {
+  Artifact unused;
+  const std::vector<TuningRecord> untuned;
+  ProblemPlanner planner(untuned, unused);
+  const DataType modelType = dataTypeOf(findModel(program->getParentOfType<ModuleOp>()).getDtype());
+  DenseSet<Attribute> seen;
+  int64_t most = 0;
+  for (exec::DispatchOp dispatch : program.getOps<exec::DispatchOp>()) {
+    auto routine = routines.lookup<func::FuncOp>(dispatch.getRoutine());
+    if (!seen.insert(dispatch.getRoutineAttr()).second ||
+        exec::kindOf(routine) != transformer::FusionKind::Library)
+      continue;
+    const RoutineLimits limits{program.maxRows(dispatch.getRows()),
+                               program.maxRows(transformer::Rows::Sequences),
+                               program.getContextBuckets()->back()};
+    const auto [problem, buffers] =
+        stateProblem({routine, limits, modelType, &planner}, {}, target);
+    most =
+        std::max(most, target.isCuda() ? planner.plan(problem, buffers, target).routine.scratchBytes
+                                       : planOnCpu(problem).scratchBytes);
+  }
+  return most;
 }
 
 /// `passes` are those of a train step that are under way at once.
@@ -59,15 +88,21 @@ Memory measureStage(ArrayRef<exec::ProgramOp> programs, int64_t passes, int64_t 
 
 } // namespace
 
-std::vector<Memory> measureMemory(ModuleOp module, int64_t sequences, int64_t length) {
+std::vector<Memory> measureMemory(ModuleOp module, const Architecture &target, int64_t sequences,
+                                  int64_t length) {
+  const SymbolTable routines(module);
   std::vector<SmallVector<exec::ProgramOp>> programs(meshOf(module).stages());
   for (exec::ProgramOp program : module.getOps<exec::ProgramOp>())
     programs[program.getStage()].push_back(program);
   std::vector<Memory> stages;
   stages.reserve(programs.size());
-  for (const auto &own : programs)
-    stages.push_back(
-        measureStage(own, std::ssize(programs) - std::ssize(stages), sequences, length));
+  for (const auto &own : programs) {
+    const int64_t passes = std::ssize(programs) - std::ssize(stages);
+    int64_t scratch = 0;
+    for (const exec::ProgramOp program : own)
+      scratch = std::max(scratch, scratchBytes(program, routines, target));
+    stages.emplace_back(measureStage(own, passes, sequences, length)).activations += scratch;
+  }
   return stages;
 }
 

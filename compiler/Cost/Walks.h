@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/Cost/Report/Report.h"
+#include "compiler/Target/Architecture.h"
 #include "dialects/Exec/Exec.h"
 
 namespace llmc::cost {
@@ -30,7 +31,8 @@ mlir::LogicalResult countExecutedWork(mlir::ModuleOp module, bool pads, Ledger &
                                       Report &report);
 
 /// By stage, what the programs of `module` hold between them, once their memory is planned.
-std::vector<Memory> measureMemory(mlir::ModuleOp module, int64_t sequences, int64_t length);
+std::vector<Memory> measureMemory(mlir::ModuleOp module, const Architecture &target,
+                                  int64_t sequences, int64_t length);
 Memory fullestOf(const std::vector<Memory> &stages);
 
 } // namespace llmc::cost
