@@ -53,11 +53,14 @@ void keepToLoopback(const std::string &library) {
 [[noreturn]] void becomeMpirun(std::vector<std::string> words, const std::string &preload,
                                int output) {
   setsid();
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-  std::signal(SIGTERM, SIG_DFL);
+  prctl(PR_SET_PDEATHSIG, kSignalToEndMpirun);
+  std::signal(kSignalToEndMpirun, SIG_DFL);
+  // Blocked, since mpirun would catch a signal that is only ignored. It unblocks them in its ranks.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGTERM);
+  sigaddset(&blocked, SIGHUP);
+  sigprocmask(SIG_SETMASK, &blocked, nullptr);
   dup2(output, STDOUT_FILENO);
   dup2(output, STDERR_FILENO);
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);

@@ -5,10 +5,15 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <cstdint>
 #include <vector>
 
 namespace llmc {
+
+/// Has the mpirun of startMpirun() end its ranks. It is deaf to SIGTERM and SIGHUP: a scheduler
+/// sends those to every process of a job, and mpirun would kill the ranks while they save.
+inline constexpr int kSignalToEndMpirun = SIGINT;
 
 /// The path of the one that is used.
 Result<std::string> findMpirun();

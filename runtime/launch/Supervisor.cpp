@@ -46,7 +46,7 @@ int takeSignals() {
   std::signal(SIGCHLD, SIG_DFL);
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP})
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGTSTP})
     if (struct sigaction action = {};
         sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_IGN)
       sigaddset(&signals, signal);
@@ -174,7 +174,7 @@ private:
       kill(leader->socket.peer(), endingSignal_ = signal);
     } else {
       endingSignal_ = signal;
-      kill(mpirun_, SIGTERM);
+      kill(mpirun_, kSignalToEndMpirun);
       startCleanUp();
     }
   }
