@@ -1,0 +1,1 @@
+"""Jobs on two hosts. tools/hosts-check runs these; CI runs only ranks/test_hosts.py."""
