@@ -38,13 +38,14 @@ Status run(ModuleOp module, const CompileOptions &options,
   return succeeded(passes.run(module)) ? Status() : fail("the model does not compile");
 }
 
-/// Derives the steps, and keeps only `step` with what it needs, which saves most of the time.
-Status derive(ModuleOp module, StringRef step, const CompileOptions &options) {
+/// Derives the steps, and keeps only `steps` with what they need, which saves most of the time.
+Status derive(ModuleOp module, ArrayRef<StringRef> steps, const CompileOptions &options) {
   LLMC_TRY(run(module, options, [&](OpPassManager &passes) {
     addStage(passes, Stage::Raise, options);
     addStage(passes, Stage::Derive, options);
   }));
-  llvm::StringSet<> needed = {step, kUpdate};
+  llvm::StringSet<> needed = {kUpdate};
+  needed.insert_range(steps);
   for (auto function : module.getOps<func::FuncOp>())
     if (function.isPublic() && needed.contains(function.getName()))
       for (transformer::LayerOp layer : function.getOps<transformer::LayerOp>())
@@ -93,7 +94,7 @@ Status planPlaced(ModuleOp scheduled, ModuleOp resident, CompileOptions options)
 
 Result<int64_t> trainingBytes(ModuleOp model, const CompileOptions &options) {
   const OwningOpRef<ModuleOp> module = model.clone();
-  LLMC_TRY(derive(*module, kTrain, options));
+  LLMC_TRY(derive(*module, {kTrain}, options));
   LLMC_TRY(schedule(*module, options));
   LLMC_TRY(planResident(*module, options));
   const Memory memory = fullestOf(
@@ -129,7 +130,7 @@ Status Analyzer::countModelOnce(ModuleOp derived, const CompileOptions &options)
   OwningOpRef<ModuleOp> whole;
   if (options.mesh.ranks() > 1) {
     whole = labelledCopy(model_);
-    LLMC_TRY(derive(*whole, step, onOneRank(options)));
+    LLMC_TRY(derive(*whole, {step}, onOneRank(options)));
   }
   std::vector<Layer> layers;
   Ledger ledger(layers);
@@ -147,7 +148,9 @@ Result<Report> Analyzer::report(const CompileOptions &options) {
   Result<DecoderShape> shape = readShape(module);
 
   const StringRef step = stepOf(scenario_.phase);
-  LLMC_TRY(derive(module, step, options));
+  const bool withOthers = room_ == Room::ForArtifact && scenario_.phase != Phase::Train;
+  LLMC_TRY(withOthers ? derive(module, {kPrefill, kDecode, kScore}, options)
+                      : derive(module, {step}, options));
   if (options.mesh.ranks() > 1)
     report.layout = module->getAttrOfType<StringAttr>(kLayout).str();
   LLMC_TRY(countModelOnce(module, options));
@@ -157,15 +160,21 @@ Result<Report> Analyzer::report(const CompileOptions &options) {
   LLMC_TRY(schedule(module, options));
   const OwningOpRef<ModuleOp> placed = options.placement.mayOffload() ? module.clone() : ModuleOp();
   LLMC_TRY(planResident(module, options));
-  const std::vector<Memory> stages =
-      measureMemory(module, options.target, batchSlotsOf(options), options.maxSequenceLength);
+  const auto measure = [&] {
+    return measureMemory(module, options.target, batchSlotsOf(options), options.maxSequenceLength);
+  };
+  const std::vector<Memory> stages = measure();
   report.memory = fullestOf(stages);
-  for (const Memory &memory : stages)
-    report.stages.push_back({memory});
-  if (failed(countExecutedWork(module, /*pads=*/options.target.isCuda(), ledger, report)))
-    return Status::failure(kUncounted);
   if (placed)
     LLMC_TRY(planPlaced(*placed, module, options));
+  for (exec::ProgramOp program : llvm::make_early_inc_range(module.getOps<exec::ProgramOp>()))
+    if (withOthers && program.getPhase() != step)
+      program.erase();
+  const std::vector<Memory> ofStep = withOthers ? measure() : stages;
+  for (const auto &[memory, own] : llvm::zip_equal(stages, ofStep))
+    report.stages.push_back({memory, own.activations});
+  if (failed(countExecutedWork(module, /*pads=*/options.target.isCuda(), ledger, report)))
+    return Status::failure(kUncounted);
   if (stages.size() == 1)
     addOffloading((placed ? *placed : module).lookupSymbol<exec::ProgramOp>(step), options, report);
   report.estimates = applyFormulas({.scenario = scenario_,

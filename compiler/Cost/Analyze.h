@@ -11,11 +11,15 @@ namespace llmc::cost {
 // Both take a model that has passed the input stage, and leave it as it is. They compile a copy as
 // far as its memory plan, and generate no code.
 
+/// Whose activations count as memory: the scenario's step's, or the most of any that an artifact
+/// keeps room for beside it.
+enum class Room : uint8_t { ForStep, ForArtifact };
+
 /// Reports on one scenario, under options that may differ in mesh, layout, batch and recomputation.
 class Analyzer {
 public:
-  Analyzer(mlir::ModuleOp model, Scenario scenario)
-      : model_(model), scenario_(std::move(scenario)) {}
+  Analyzer(mlir::ModuleOp model, Scenario scenario, Room room = Room::ForStep)
+      : model_(model), scenario_(std::move(scenario)), room_(room) {}
 
   mlir::MLIRContext *context() const { return model_->getContext(); }
 
@@ -28,6 +32,7 @@ private:
 
   mlir::ModuleOp model_;
   Scenario scenario_;
+  Room room_;
   std::vector<Layer> modelWork_; ///< The same in every report. Empty before the first.
 };
 

@@ -12,7 +12,7 @@ std::pair<int, double> standingOf(const Candidate &each) {
   if (each.fits())
     return {0, each.report->likelySeconds()};
   if (each.report.ok())
-    return {each.overfillsHost ? 2 : 1, static_cast<double>(each.report->memory.total())};
+    return {each.overfillsHost ? 2 : 1, static_cast<double>(each.neededBytes())};
   return each.isPossible() ? std::pair(3, static_cast<double>(each.leastBudget))
                            : std::pair(4, 0.0);
 }

@@ -13,6 +13,10 @@ struct Candidate {
 
   bool isPossible() const { return report.ok() || leastBudget > 0; }
   bool fits() const { return report.ok() && report->fits().value_or(true) && !overfillsHost; }
+  /// The device memory in which it would fit, given a report.
+  Count neededBytes() const {
+    return overfillsHost ? report->memory.total() : report->deviceBytes();
+  }
 };
 
 /// Keeps the compiler's diagnostics to itself.

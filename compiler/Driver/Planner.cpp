@@ -24,7 +24,8 @@ void keepBetter(Plan &best, Plan other) {
 class Search {
 public:
   Search(ModuleOp model, const PlanQuestion &question)
-      : question_(question), scenario_(question.scenario), analyzer_(model, scenario_),
+      : question_(question), scenario_(question.scenario),
+        analyzer_(model, scenario_, cost::Room::ForArtifact),
         capacity_(scenario_.device.memoryBytes), trains_(scenario_.phase == cost::Phase::Train) {
     outline_.layers = cost::countLayers(model);
     model.walk([&](transformer::EmbeddingOp embedding) {
@@ -160,7 +161,7 @@ private:
 std::vector<CompileOptions> aidsFor(const PlanQuestion &question) {
   const CompileOptions &given = question.options;
   std::vector<CompileOptions> aids;
-  if (given.quantize.empty() && given.training != TrainingKind::Full)
+  if (question.mayQuantize && given.training != TrainingKind::Full)
     for (const char *type : {"int8", "int4"})
       aids.emplace_back(given).quantize = type;
   if (question.mayOffload && !given.placement.mayOffload() && given.mesh.stages() == 1)
@@ -186,7 +187,7 @@ std::optional<int64_t> mostSequencesOf(const cost::Report &report) {
   cost::Count most = limits::kBatch;
   for (const cost::StageCost &stage : report.stages) {
     const cost::Memory &memory = stage.memory;
-    const cost::Count growing = memory.cache + (decodes ? memory.activations : 0);
+    const cost::Count growing = memory.cache + (decodes ? stage.stepActivations : 0);
     const cost::Count room = capacity - std::min(capacity, memory.total() - growing);
     most = std::min(most, room * ceilDiv(report.sequencesInFlight, replicas) /
                               std::max<cost::Count>(growing, 1));
@@ -205,15 +206,18 @@ Result<PlanAnswer> searchPlans(ModuleOp model, const PlanQuestion &question) {
     return plan.fits() && (scenario.phase == cost::Phase::Train || question.options.maxBatch > 0 ||
                            plan.options.maxBatch >= std::min(scenario.batch, limits::kBatch));
   };
-  const bool isTooLarge = llvm::any_of(plans, [](const Plan &plan) { return plan.report.ok(); });
-  if (isTooLarge && llvm::none_of(plans, suffices))
+  if (std::ranges::any_of(plans, &Plan::isPossible) && llvm::none_of(plans, suffices))
     for (const CompileOptions &options : aidsFor(question)) {
       std::vector<Plan> aided;
       // A model may lack what a means needs, such as columns that divide into groups.
       const Attempt outcome(model.getContext(), [&] {
         return search.addPlans(options, scenario.devices, kMeshesWithAid, aided);
       });
-      std::erase_if(aided, [](const Plan &plan) { return !plan.report.ok(); });
+      std::erase_if(aided, [&](const Plan &plan) {
+        const bool isUnaided = plan.report.ok() && !plan.report->offloading &&
+                               options.quantize == question.options.quantize;
+        return !plan.report.ok() || isUnaided;
+      });
       std::ranges::move(aided, std::back_inserter(plans));
     }
   cost::rank(plans);

@@ -12,7 +12,7 @@ struct PlanQuestion {
   /// What these set is kept: the axes of the mesh, a layout, a batch other than 0, a quantization
   /// and a placement that may offload.
   CompileOptions options;
-  bool choosesRecomputation = true, mayOffload = true;
+  bool choosesRecomputation = true, mayQuantize = true, mayOffload = true;
   int64_t hostBytes = 0; ///< That each device may offload to. 0 is no limit.
 };
 

@@ -247,6 +247,22 @@ Status checkStages(const Artifact &artifact) {
   });
 }
 
+/// A transfer without its counterpart would wait for ever.
+Status checkHandOver(const Artifact &artifact, const Program &program) {
+  const auto sizesOf = [&](int32_t stage, std::vector<Transfer> Program::*transfers) {
+    std::vector<std::pair<RowKind, int64_t>> sizes;
+    for (const Program &each : artifact.programs)
+      if (each.phase == program.phase && each.stage == stage)
+        for (const Transfer &transfer : each.*transfers)
+          sizes.emplace_back(transfer.rows, transfer.rowBytes);
+    return sizes;
+  };
+  return sizesOf(program.stage, &Program::sent) ==
+                 sizesOf(program.stage + program.direction(), &Program::received)
+             ? Status()
+             : Status::failure("it does not send what the next stage receives");
+}
+
 } // namespace
 
 Status checkPrograms(const Artifact &artifact) {
@@ -262,6 +278,7 @@ Status checkPrograms(const Artifact &artifact) {
     const CommandChecker checker(artifact, program);
     LLMC_TRY(checker.checkTransfers(program.received, program.stage - program.direction()));
     LLMC_TRY(checker.checkTransfers(program.sent, program.stage + program.direction()));
+    LLMC_TRY(checkHandOver(artifact, program));
     return checkEach("command", program.commands, checker);
   });
 }

@@ -89,10 +89,13 @@ bool StepLoop::plan(Phase phase) {
     return false;
   for (size_t index = 0; index < replicas_.size(); ++index) {
     Replica &replica = replicas_[index];
-    // Each stage gets a step with its share of the sequences.
+    // Each stage gets a step with its share of the sequences. While scoring takes turns with
+    // generating, the steps of one kind would all go to the same first share.
     const int64_t open =
         std::min(replica.load + ceilDiv(std::ssize(waiting_), std::ssize(replicas_)), batchSlots_);
-    const int64_t share = queue_.stages() > 1 ? ceilDiv(open, queue_.stages()) : kUnbounded;
+    const int64_t share = queue_.stages() > 1 && jobs == std::ssize(jobs_)
+                              ? ceilDiv(open, queue_.stages())
+                              : kUnbounded;
     replica.scheduler.plan(
         phase, share, [&] { return pullFor(index); }, replica.inFlight.emplace_back());
   }

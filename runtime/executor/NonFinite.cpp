@@ -138,6 +138,9 @@ Status NonFiniteFinder::explain(int64_t position, const PagesByGroup &held,
         fmt::format("; {} holds NaN or infinity, so fetch or save those weights again", *weight_);
   else if (executor_.artifact().dataType == DataType::F16)
     message += "; f16 overflows above 65504, so compile with --dtype bf16 or f32";
+  else if (executor_.artifact().mesh.ranks() > 1)
+    message += "; only the first rank's weights and cache were searched, so run on one rank to "
+               "learn more";
   else
     message += "; the weights are finite, so look there for an overflow, a division by zero, "
                "or a root or logarithm outside its domain";

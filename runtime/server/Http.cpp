@@ -353,10 +353,7 @@ public:
       if (cancelled)
         return;
       drain();
-      signals.async_wait([this](const error_code &cancelled, int) {
-        while (!cancelled && !shared_.all.empty())
-          (*shared_.all.begin())->close();
-      });
+      dropOnInterrupt(signals);
     });
     accept();
     const auto guard = asio::make_work_guard(context_);
@@ -388,6 +385,19 @@ private:
   void stopIfDrained() {
     if (shared_.isDraining && shared_.all.empty())
       context_.stop();
+  }
+
+  /// A second SIGTERM means nothing: a scheduler's reaches a rank directly and through its
+  /// launcher.
+  void dropOnInterrupt(asio::signal_set &signals) {
+    signals.async_wait([this, &signals](const error_code &cancelled, int number) {
+      if (cancelled)
+        return;
+      if (number != SIGINT)
+        return dropOnInterrupt(signals);
+      while (!shared_.all.empty())
+        (*shared_.all.begin())->close();
+    });
   }
 
   void accept() {

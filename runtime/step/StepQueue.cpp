@@ -47,10 +47,11 @@ void StepQueue::startMessage(Signal signal) {
   append(message_, signal);
 }
 
-void StepQueue::sendToReplica(int64_t replica) const {
-  // Later stages are still at earlier steps, which is no reason to wait.
+void StepQueue::sendToReplica(int64_t replica, bool isIdle) const {
+  // Later stages may be at earlier steps, which is no reason to wait. If they are idle, a long
+  // message must arrive now: this rank's next wait is for its GPU, which waits for them.
   for (int64_t member = replica == 0 ? 1 : 0; member < ranksPerReplica_; ++member)
-    if (member < ranks_.mesh().ranksPerStage())
+    if (isIdle || member < ranks_.mesh().ranksPerStage())
       ranks_.send(replica * ranksPerReplica_ + member, message_);
     else
       ranks_.post(replica * ranksPerReplica_ + member, message_);
@@ -78,7 +79,7 @@ Status StepQueue::submit(Phase phase) {
     runs[replica] = step.first;
     startMessage(Signal::Submit);
     builder.finish(step.first, executor_.paddedSizes(step.first, step.second), message_);
-    sendToReplica(replica);
+    sendToReplica(replica, /*isIdle=*/inFlight_.size() == 1);
   }
   return runs[0] ? runner_->submit(std::span(message_).subspan(sizeof(Signal))) : Status();
 }

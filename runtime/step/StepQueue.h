@@ -41,7 +41,7 @@ private:
 
   StepQueue(Executor &executor, std::unique_ptr<StepRunner> runner, bool together);
   void startMessage(Signal signal);
-  void sendToReplica(int64_t replica) const;
+  void sendToReplica(int64_t replica, bool isIdle = false) const;
   /// Waits for this rank's earliest step, and sends rank 0 the results if it speaks for them.
   Status reply();
 

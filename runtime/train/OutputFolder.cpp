@@ -9,7 +9,6 @@
 #include "runtime/train/TrainedArrays.h"
 
 #include <charconv>
-#include <csignal>
 
 namespace llmc {
 namespace fs = std::filesystem;
@@ -88,7 +87,8 @@ Status carryOver(const fs::path &from, const fs::path &to) {
   return {};
 }
 
-/// A run that is killed during a save leaves NAME.PID-N.partial, which is as large as a save.
+/// A run that is killed during a save leaves NAME.PID-N.partial, which is as large as a save. The
+/// output's lock shows that no writer is left; its number may be that of another host's process.
 void removeUnfinishedSaves(const fs::path &output) {
   std::error_code ignored;
   const fs::path folder = resolvePath(output);
@@ -99,7 +99,7 @@ void removeUnfinishedSaves(const fs::path &output) {
       continue;
     pid_t writer = 0;
     const char *end = std::from_chars(&name[stem.size()], name.data() + name.size(), writer).ptr;
-    if (writer > 0 && *end == '-' && kill(writer, 0) != 0 && errno == ESRCH)
+    if (writer > 0 && *end == '-')
       fs::remove_all(entry.path(), ignored);
   }
 }

@@ -63,6 +63,25 @@ class Plan(LlmcTest):
             [report] = self.lines(*work, best["most_sequences"] + more)
             self.assertEqual(report["memory"]["fits"], fits)
 
+    def test_a_serving_plan_has_the_memory_of_its_artifact(self) -> None:
+        given = ("gpt2", "--devices", 1, "--target", "cpu", "--dtype", "bf16", "--batch", 4)
+        for limit in ("--device-capacity", "280MiB"), ("--device-memory", "280MiB"):
+            plans = [each for each in self.plan(*given, *limit)["plans"] if each["fits"]]
+            self.assertEqual(len({each["command"] for each in plans}), len(plans))
+            for plan in plans[0], plans[-1]:
+                with self.subTest(plan["command"]):
+                    self.llmc(*shlex.split(plan["command"])[1:])
+                    needed = self.inspect(self.scratch / "model.llmc")["memory"][
+                        "least_device_bytes"
+                    ]
+                    self.assertLessEqual(needed, 280 << 20)
+
+    def test_quantizing_comes_in_under_a_budget_unless_it_is_refused(self) -> None:
+        given = ("gpt2", "--devices", 1, "--dtype", "bf16")
+        self.assertTrue(self.plan(*given, "--device-memory", "180MiB")["plans"][0]["quantize"])
+        plans = self.plan(*given, "--device-capacity", "280MiB", "--quantize", "none")["plans"]
+        self.assertEqual({each["quantize"] for each in plans}, {None})
+
     def test_if_nothing_fits_it_says_what_would(self) -> None:
         words = ("llama-2-70b", "--devices", 2, "--train", "full")
         answer = self.plan(*words)

@@ -48,7 +48,7 @@ class RandomLayouts(TrainingTest):
         if math.prod(mesh.values()) <= 3 and generator.random() < 0.7:
             mesh = mesh | {"stage": 2}
         if "num_experts_per_tok" in config and generator.random() < 0.7:
-            mesh = {generator.choice(["batch", "stage", "model"]): 2, "expert": 2}
+            mesh = {"expert": 2, generator.choice(["batch", "stage", "model"]): 2}
 
         def spread(shape):
             dimensions = [[] for _ in shape]

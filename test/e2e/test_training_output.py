@@ -70,8 +70,8 @@ class Output(TrainingTest):
     def test_resuming_refuses_another_run_and_keeps_the_users_files(self) -> None:
         artifact = self.compile_for("lora", LLAMA)
         words = self.command(artifact, "--resume")
-        # What a run that was killed in its first save leaves. No process has so high an id.
-        unfinished = self.scratch / "tuned.99999999-0.partial"
+        # What a run that was killed in its first save leaves. On this host its number is taken.
+        unfinished = self.scratch / "tuned.1-0.partial"
         unfinished.mkdir()
         self.assertEqual(len(self.lines(*words, "--steps", 2)), 2, "there was nothing to resume")
         self.assertFalse(unfinished.exists())

@@ -23,6 +23,7 @@ BenchFigures deriveFigures(const TrainingTimes &times, const TrainingWorkload &w
   return {{"model", artifact.modelName},
           {"device", executor.device().name()},
           {"ranks", artifact.mesh.ranks()},
+          {"stages", artifact.mesh.stages()},
           {"dtype", nameOf(artifact.dataType)},
           {"mode", training.kind == TrainingKind::Lora ? "lora" : "full"},
           {"recompute", training.recompute},
@@ -66,7 +67,8 @@ std::string formatTable(const BenchFigures &figures) {
                           describeBytes(table.count("bytes_from_device")),
                           table.number("update_alone_ms")));
   if (table.count("ranks") > 1)
-    table.add("traffic", summarizeTraffic(figures["collectives"]) + " a step on a rank");
+    table.add("traffic", summarizeTraffic(figures["collectives"]) + " a step on a rank" +
+                             (table.count("stages") > 1 ? " of each stage, summed" : ""));
   table.add("memory", fmt::format("{} on the device, peak host memory {}",
                                   describeBytes(table.count("device_bytes")),
                                   describeBytes(table.count("peak_rss_bytes"))));

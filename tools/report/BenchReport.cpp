@@ -73,6 +73,7 @@ BenchFigures deriveFigures(const Measurements &measured, Executor &executor) {
       {"model", artifact.modelName},
       {"device", executor.device().name()},
       {"ranks", ranks},
+      {"stages", artifact.mesh.stages()},
       {"dtype", nameOf(artifact.dataType)},
       {"quantize", quantized ? BenchFigures(nameOf(*quantized)) : BenchFigures()},
       {"random_weights", measured.randomWeights},
@@ -144,7 +145,9 @@ std::string formatTable(const BenchFigures &figures) {
   table.add("overall",
             fmt::format("{:.1f} new tokens/s, prefill included", table.number("tokens_per_s")));
   if (table.count("ranks") > 1)
-    table.add("traffic", summarizeTraffic(figures["collectives"]) + " on a rank");
+    table.add("traffic",
+              summarizeTraffic(figures["collectives"]) +
+                  (table.count("stages") > 1 ? " on a rank of each stage, summed" : " on a rank"));
   table.add("load", fmt::format("{:.2f} s", table.number("load_s")));
   table.add("memory", fmt::format("weights {}, cache pool {}, peak host memory {}",
                                   describeBytes(table.count("weight_bytes")),

@@ -149,7 +149,7 @@ Result<Profile> profile(Executor &executor, const Roofline &roofline,
   executor.timeCommands(nullptr);
   LLMC_TRY(outcome);
 
-  Profile result;
+  Profile result{.isOfFirstStage = artifact.mesh.stages() > 1};
   for (const auto &[phase, tally] : tallies)
     result.phases[std::string(nameOf(phase))] =
         summarize(artifact, *artifact.program(phase), tally);
@@ -166,8 +166,9 @@ std::string Profile::format() const {
   for (const auto &[phase, figures] : phases.items()) {
     Figures layers = figures["layers"];
     layers.push_back(figures["total"]);
-    text += fmt::format("\n{} step, the mean of {}\n{}\n{}", phase, figures["steps"].get<int64_t>(),
-                        formatRows("layer", layers),
+    text += fmt::format("\n{} step{}, the mean of {}\n{}\n{}", phase,
+                        isOfFirstStage ? " of the first stage" : "",
+                        figures["steps"].get<int64_t>(), formatRows("layer", layers),
                         formatRows("kernel, widest gap first", figures["kernels"]));
   }
   return text;

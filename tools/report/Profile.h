@@ -16,6 +16,7 @@ struct ProfiledLengths {
 /// For each phase that ran, the means of one step by layer and by kernel. It may have no phases.
 struct Profile {
   nlohmann::ordered_json phases; ///< An unknown figure is NaN.
+  bool isOfFirstStage = false;
 
   void addTo(nlohmann::ordered_json &figures) const;
   std::string format() const;

@@ -67,6 +67,7 @@ struct Offloading {
 /// One rank of a pipeline stage. A mesh without stages is one stage.
 struct StageCost {
   Memory memory;
+  Count stepActivations = 0; ///< Of the scenario's own step, where the room is for others too.
   double kernelSeconds = 0, optimizerSeconds = 0; ///< Roofline times over the batch.
 };
 

@@ -120,7 +120,9 @@ std::string writeHtml(const Report &report) {
   html += layOut(summary.overview);
   html += section("Model FLOPs by layer", legend + drawLayers(report, Measure::ModelFlops));
   if (report.scenario.device.roofline.isKnown()) {
-    html += section("Roofline time by layer", legend + drawLayers(report, Measure::RooflineTime));
+    html += section(report.stages.size() > 1 ? "Roofline time by layer, of stages that overlap"
+                                             : "Roofline time by layer",
+                    legend + drawLayers(report, Measure::RooflineTime));
     html += section("Roofline: the FLOP/s that each part can reach", legend + drawRoofline(report));
   }
   for (const Table &table : summary.details)

@@ -2,9 +2,11 @@
 
 import json
 import struct
+import unittest
 from pathlib import Path
 
 from harness import Fixture, Word
+from ranks.checks import MPIRUN
 
 from generation.checks import GenerationTest
 
@@ -56,6 +58,13 @@ class NotFinite(GenerationTest):
         self.assertEqual([line.get("tokens") for line in lines[1::2]], wanted[1::2])
         for line in lines[::2]:
             self.assertRegex(line["error"], r"before the keys .* layers\.0.*embed_tokens")
+
+    @unittest.skipUnless(MPIRUN, "there is no mpirun")
+    def test_a_mesh_vouches_for_no_weight_that_it_has_not_searched(self) -> None:
+        artifact = self.poked("model.layers.1.mlp.down_proj.weight", 5, 1, NAN)
+        staged = self.compile(artifact, "--mesh", "stage=2", name="staged.llmc")
+        [line] = self.failing("run", staged, "--input", self.requests([{"tokens": [1, 2, 3]}]))
+        self.assertRegex(line["error"], "not finite.*only the first rank's")
 
     def test_an_overflow_of_f16_says_what_to_try(self) -> None:
         artifact = self.poked("model.layers.1.self_attn.v_proj.weight", 0, 256, LARGE, "f16")

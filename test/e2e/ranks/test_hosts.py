@@ -11,4 +11,6 @@ class TwoHosts(HostsTest):
         self.start_saving("batch=2", timeout=TIMEOUT)
         self.cluster.cut_off("b")
         self.assert_ranks_time_out(blamed=1)
+        self.cluster.reconnect("b")
+        self.assert_job_fails()
         self.assert_resumes()

@@ -139,6 +139,7 @@ class Guards(ServerTest):
         wait_until(lambda: server.metric("generation_tokens_total") > 100)
         server.process.send_signal(signal.SIGTERM)
         self.assertEqual(read_all(idle), b"")
+        server.process.send_signal(signal.SIGTERM)  # A scheduler's reaches a rank by two roads.
         late.sendall(sent[-1:])
         self.assertIn(b"200 OK", read_all(late))
         self.assertIn(b'"completion_tokens":6000', read_all(client))

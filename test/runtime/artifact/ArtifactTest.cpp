@@ -248,6 +248,18 @@ TEST_F(Validation, Buckets) {
   decode().arenaBytes = -1, refused("the arena's size is -1");
 }
 
+TEST_F(Validation, AStageReceivesWhatTheOneBeforeSends) {
+  artifact.mesh = *Mesh::parse("stage=2");
+  for (Program &program : artifact.programs)
+    program.parcelBytes = 1024;
+  for (Program program : std::vector(artifact.programs)) {
+    program.stage = 1;
+    artifact.programs.push_back(program);
+  }
+  decode().sent = {{{Space::Parcel, 0}, RowKind::Tokens, 8}};
+  refused("program 1: it does not send what the next stage receives");
+}
+
 TEST_F(Validation, Commands) {
   matmul().routine = 5, refused("program 1: command 1: there is no routine 5");
   matmul().operands.pop_back(), refused("the operand count is 2; it must be from 3");

@@ -49,4 +49,4 @@ def experts(bench: Bench, name: str) -> Iterator[Row]:
     yield compare(bench, name, title, "prefill_tokens_per_s", run, *pair)
 
 
-RANKS: dict[str, Workload] = {"stages": stages, "experts": experts}
+RANKS: dict[str, Workload] = {"stages": stages, "split-experts": experts}

@@ -1,4 +1,6 @@
 #include "compiler/Driver/PlannedDevice.h"
+#include "compiler/Pipeline/Placement.h"
+#include "kernels/abi/Routine.h"
 #include "tools/cli/terminal/Output.h"
 #include "tools/llmc/commands/PlanReport.h"
 #include "tools/llmc/commands/Question.h"
@@ -21,6 +23,8 @@ Result<PlanAnswer> answer(Session &session, const PlanCommand &command) {
   options.layout = layout == kAutoLayout ? "" : layout;
   LLMC_TRY(checkBatch(scenario, options, asked.devices));
   scenario.device = limitsForRanking(flags.device, options);
+  if (int64_t &capacity = scenario.device.memoryBytes; boundsAllMemory(options.placement))
+    capacity = std::min(options.placement.budgetBytes, capacity > 0 ? capacity : kUnbounded);
   if (const cost::DeviceLimits known = limitsOf(flags.device, options);
       !known.roofline.isKnown() || known.interconnect.bytesPerSecond == 0)
     printNote(fmt::format("assuming --peak-tflops {:g} --peak-bandwidth {:g} --peer-bandwidth {:g}",
@@ -33,14 +37,16 @@ Result<PlanAnswer> answer(Session &session, const PlanCommand &command) {
   // The CPU offloads to a file.
   const int64_t usualHostBytes =
       options.target.isCuda() ? kHostBytesPerDeviceByte * scenario.device.memoryBytes : 0;
-  return searchPlans(*module,
-                     {.scenario = scenario,
-                      .options = options,
-                      .choosesRecomputation = flags.recompute.empty() || flags.recompute == "auto",
-                      .mayOffload = options.placement.policy == PlacementPolicy::Auto,
-                      .hostBytes = command.hostBytes > 0            ? command.hostBytes
-                                   : options.placement.mayOffload() ? 0
-                                                                    : usualHostBytes});
+  return searchPlans(
+      *module,
+      {.scenario = scenario,
+       .options = options,
+       .choosesRecomputation = flags.recompute.empty() || flags.recompute == "auto",
+       .mayQuantize = flags.quantize.empty() && !llvm::is_contained(flags.flags, "--quantize=none"),
+       .mayOffload = options.placement.policy == PlacementPolicy::Auto,
+       .hostBytes = command.hostBytes > 0            ? command.hostBytes
+                    : options.placement.mayOffload() ? 0
+                                                     : usualHostBytes});
 }
 
 } // namespace

@@ -87,7 +87,9 @@ std::string remedyFor(const PlanAnswer &answer, const PlanCommand &command) {
     return "";
   std::string text = fmt::format("Nothing fits in {}. Devices of {} would do",
                                  describeBytes(smallest.report->scenario.device.memoryBytes),
-                                 describeBytes(smallest.report->memory.total()));
+                                 describeBytes(smallest.neededBytes()));
+  if (!smallest.options.quantize.empty())
+    text += " with --quantize " + smallest.options.quantize;
   for (const Plan &plan : answer.plans)
     if (plan.overfillsHost) {
       text += fmt::format(", or {} of host memory for each (--host-capacity)",
@@ -97,7 +99,7 @@ std::string remedyFor(const PlanAnswer &answer, const PlanCommand &command) {
   if (const std::optional<Plan> &larger = answer.onMoreDevices)
     return text + fmt::format(", or {} of these: {}", larger->options.mesh.ranks(),
                               commandFor(*larger, command.question.compile));
-  return text + ". No number of these would; shorten --seq-len";
+  return text + ". No greater number of these that was tried would; shorten --seq-len";
 }
 
 llvm::json::Value textOf(const std::string &text) {

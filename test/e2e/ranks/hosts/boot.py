@@ -11,9 +11,15 @@ import subprocess
 import sys
 
 SHELL_PORT = 514
+# Some kernels put these, unconnected, into every new network namespace.
+TUNNELS = ("tunl", "sit", "gre", "erspan", "ip6", "ip_vti")
 
 
 def main(name: str, hosts_file: str) -> None:
+    if os.getpid() != 1 or any(
+        not link.startswith(("lo", *TUNNELS)) for _, link in socket.if_nameindex()
+    ):
+        sys.exit("boot.py would take over this machine: it needs namespaces of its own")
     socket.sethostname(name)
     subprocess.run(["mount", "-n", "--bind", hosts_file, "/etc/hosts"], check=True)
     # Hosts share no memory and no local sockets, and Slurm must not reach the machine's cgroups.

@@ -2,11 +2,13 @@
 
 import json
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from harness import BIN, Json, Word
+from serving.server import teach_to_chat
 from training_harness import LLAMA, TrainingTest, losses
 
 from ranks.checks import RanksTest
@@ -19,6 +21,11 @@ GRACE, AFTER_TIMEOUT = 5, 10
 SAVE_EVERY = 5
 # Longer than mpirun waits before it kills.
 SLOW_SAVE = 4
+PORT = 8000
+CLIENT = f"""import sys, urllib.request
+url = "http://127.0.0.1:{PORT}/v1/completions"
+print(urllib.request.urlopen(url, sys.argv[1].encode()).read().decode())
+"""
 
 
 class HostsTest(RanksTest, TrainingTest):
@@ -122,6 +129,7 @@ class HostsTest(RanksTest, TrainingTest):
         unbroken = self.lines(*self.training, "--steps", saved + 3, "--overwrite")
         self.assertEqual([line["step"] for line in resumed], [saved + 1, saved + 2, saved + 3])
         self.assertEqual(losses(resumed), losses(unbroken)[saved:])
+        self.assertEqual(list(self.scratch.glob("*.partial")), [])
 
     def assert_saves_and_ends(self) -> None:
         """Nothing else has saved, and no rank takes the end for a failure."""
@@ -162,6 +170,29 @@ class Answers(HostsTest):
         self.assertGreater(counted, 0)
         self.assertGreater(carried - idle, counted, "the collectives went round the network")
         self.assertEqual(self.cluster.ranks(), [])
+
+    def test_a_server_answers_and_ends_when_a_host_is_cut_off(self) -> None:
+        folder = self.copy(LLAMA)
+        teach_to_chat(folder)
+        self.launch(
+            self.on_hosts(
+                "serve", self.compile(folder, "--mesh", "stage=2"), "--port", PORT, timeout=TIMEOUT
+            )
+        )
+        wait_until(lambda: "serving" in self.errors.read_text(), "the server")
+        body = {"prompt": [5, 9, 33], "max_tokens": 8, "temperature": 0}
+        reply = json.loads(
+            self.cluster.hosts["a"].run(sys.executable, "-c", CLIENT, json.dumps(body))
+        )
+        asked = self.requests([{"tokens": [5, 9, 33], "max_new_tokens": 8}])
+        alone = super(HostsTest, self).attempt(
+            "run", self.compile(folder, name="alone.llmc"), "--input", asked, "--json"
+        )
+        self.assertEqual(reply["choices"][0]["text"], json.loads(alone.stdout)["text"])
+        self.cluster.cut_off("b")
+        self.assert_ranks_time_out(blamed=1)
+        self.cluster.reconnect("b")
+        self.assert_job_fails()
 
     def test_replicas(self) -> None:
         self.assert_serves_and_trains("batch=2")

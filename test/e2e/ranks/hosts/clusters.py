@@ -15,7 +15,8 @@ echo "${{*:2}}" >&3
 exec cat <&3
 """
 
-SLURM_CONF = """
+SLURMD_TIMEOUT = 10
+SLURM_CONF = f"""
 ClusterName=llmc
 SlurmctldHost=head
 AuthType=auth/none
@@ -25,7 +26,7 @@ MailProg=/bin/true
 StateSaveLocation=/run
 SlurmdSpoolDir=/run
 TmpFS=/dev/shm
-SlurmdTimeout=10
+SlurmdTimeout={SLURMD_TIMEOUT}
 SlurmdParameters=config_overrides
 NodeName=a,b CPUs=2
 PartitionName=all Nodes=a,b Default=YES

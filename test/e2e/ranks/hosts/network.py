@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -31,15 +32,6 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {PATIENCE} s for {what}")
         time.sleep(0.05)
-
-
-@functools.cache
-def obstacle() -> str:
-    """Why this machine or user cannot make hosts, or nothing."""
-    links = "ip link add name switch type bridge && ip link add name port type veth peer name eth0"
-    probe = ["env", "unshare", *AS_ROOT, *NEW_HOST, "sh", "-c", links]
-    done = subprocess.run(probe, env=ENVIRONMENT, capture_output=True, text=True, check=False)
-    return f"cannot make network namespaces: {done.stderr.strip()}" if done.returncode else ""
 
 
 class Namespaces:
@@ -146,3 +138,14 @@ class Network(contextlib.ExitStack):
     def bytes_sent_by(self, name: str) -> int:
         [port] = json.loads(self.switch.run("ip", "-json", "-stats", "link", "show", f"to-{name}"))
         return int(port["stats64"]["rx"]["bytes"])
+
+
+@functools.cache
+def obstacle() -> str:
+    """Why this machine or user cannot make hosts, or nothing."""
+    try:
+        with tempfile.TemporaryDirectory() as folder, Network(["a"], Path(folder)) as network:
+            network.hosts["a"].run("test", "-e", __file__)
+    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
+        return f"cannot make hosts from namespaces: {error}"
+    return ""

@@ -8,7 +8,7 @@ from harness import BIN, Word
 
 from ranks.hosts import checks
 from ranks.hosts.checks import TIMEOUT, HostsTest
-from ranks.hosts.clusters import Slurm
+from ranks.hosts.clusters import SLURMD_TIMEOUT, Slurm
 from ranks.hosts.network import PATIENCE
 
 JOB = 1  # Each test has a new controller.
@@ -25,7 +25,7 @@ class Failures(HostsTest):
         self.start_saving(mesh, timeout=TIMEOUT)
         self.cluster.cut_off(host)
         self.assert_ranks_time_out(blamed)
-        self.job.wait(PATIENCE)
+        self.job.wait(3 * SLURMD_TIMEOUT)
         # It is Slurm's own, and waits to tell the controller.
         self.assert_gone(
             lambda: [each for each in self.cluster.leftovers() if each != f"slurmstepd on {host}"],
@@ -65,7 +65,7 @@ class Signals(HostsTest):
 
     def submit(self, nodes: int, command: list[Word]) -> None:
         script = self.scratch / "job.sh"
-        script.write_text(f"#!/bin/bash\n{shlex.join(map(str, command))}\n")
+        script.write_text(f"#!/bin/bash\nexec {shlex.join(map(str, command))}\n")
         streams = ("--output", self.printed.name, "--error", self.errors.name)
         self.launch(["sbatch", "--quiet", "--wait", "--nodes", nodes, *streams, script])
         self.await_steps()
@@ -87,6 +87,11 @@ class Signals(HostsTest):
         self.scancel()
         self.assert_saves_and_ends()
         self.assert_resumes()
+
+    def test_a_warning_to_a_job_that_started_its_own_ranks(self) -> None:
+        self.submit(1, [BIN / "llmc-run", *self.endless("batch=2", "--json", "--threads", 1)])
+        self.scancel("--batch", "--signal=USR1")
+        self.assert_saves_and_ends()
 
     def test_a_warning_signal(self) -> None:
         self.start_training("batch=2")
