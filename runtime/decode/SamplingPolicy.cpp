@@ -20,8 +20,8 @@ bool SamplingPolicy::isReadyBy(std::chrono::steady_clock::time_point deadline) {
   return !matcher_ || matcher_->isReadyBy(deadline);
 }
 
-PickFilter SamplingPolicy::filterAfter(int64_t drafts, const LogitBiases &biases) const {
-  PickFilter filter{.biases = biases.list()};
+PickFilter SamplingPolicy::filterAfter(int64_t drafts) const {
+  PickFilter filter{.biases = biases_.list()};
   listBans(0, asked_, filter.bans);
   if (matcher_ && !matcher_->isOver(drafts))
     filter.allowed = matcher_->allowed(drafts);
@@ -35,7 +35,7 @@ void SamplingPolicy::ask(int64_t sequence, PositionRange positions, PickPlan &pl
       pick.forcedToken = 1 + sequences_[sequence].tokens[asked_ + 1];
   }
   if (asked_ >= promptLength())
-    plan.last = filterAfter(0, biases_);
+    plan.last = filterAfter(0);
 }
 
 void SamplingPolicy::accept(int64_t sequence, std::span<const Pick> picks, StateStore & /*store*/) {

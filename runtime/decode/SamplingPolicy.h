@@ -25,7 +25,7 @@ public:
 
 protected:
   /// Of the pick after the position that was asked for last, when so many drafts have led there.
-  PickFilter filterAfter(int64_t drafts, const LogitBiases &biases) const;
+  PickFilter filterAfter(int64_t drafts) const;
 
   int64_t asked_, accepted_; ///< The next position of each kind.
   LogitBiases biases_;

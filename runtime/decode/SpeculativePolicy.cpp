@@ -83,7 +83,7 @@ void SpeculativePolicy::ask(int64_t sequence, PositionRange positions, PickPlan 
     own.append(drafts_[index]);
     plan.picks.push_back(sampling(sequence, asked_ + 1));
     ++asked_;
-    plan.last = filterAfter(index + 1, biases_);
+    plan.last = filterAfter(index + 1);
     if (penalized) {
       penalized->count(drafts_[index]);
       biasesAfter_[index].assign(penalized->list().begin(), penalized->list().end());

@@ -250,8 +250,9 @@ TEST_F(Validation, Buckets) {
 
 TEST_F(Validation, AStageReceivesWhatTheOneBeforeSends) {
   artifact.mesh = *Mesh::parse("stage=2");
-  for (Program &program : artifact.programs)
-    program.parcelBytes = 1024;
+  for (Weight &weight : artifact.weights)
+    weight.stages = {0, 1};
+  decode().parcelBytes = 1024;
   for (Program program : std::vector(artifact.programs)) {
     program.stage = 1;
     artifact.programs.push_back(program);

@@ -9,7 +9,7 @@ from harness import BIN, Word
 from ranks.hosts import checks
 from ranks.hosts.checks import TIMEOUT, HostsTest
 from ranks.hosts.clusters import SLURMD_TIMEOUT, Slurm
-from ranks.hosts.network import PATIENCE
+from ranks.hosts.network import PATIENCE, wait_until
 
 JOB = 1  # Each test has a new controller.
 
@@ -69,6 +69,14 @@ class Signals(HostsTest):
         streams = ("--output", self.printed.name, "--error", self.errors.name)
         self.launch(["sbatch", "--quiet", "--wait", "--nodes", nodes, *streams, script])
         self.await_steps()
+
+    def assert_job_fails(self) -> None:
+        """In Slurm's record: an srun that is itself signalled may exit with 0."""
+        self.job.wait(PATIENCE)
+        self.assert_gone(self.cluster.leftovers, PATIENCE)
+        show = ("squeue", "--noheader", "--states=all", "--format=%T")
+        wait_until(lambda: "ING" not in self.cluster.front.run(*show), "the job's last state")
+        self.assertRegex(self.cluster.front.run(*show), "CANCELLED|FAILED|TIMEOUT")
 
     def scancel(self, *flags: Word) -> None:
         self.cluster.front.run("scancel", *flags, JOB)
