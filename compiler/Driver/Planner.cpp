@@ -213,10 +213,10 @@ Result<PlanAnswer> searchPlans(ModuleOp model, const PlanQuestion &question) {
       const Attempt outcome(model.getContext(), [&] {
         return search.addPlans(options, scenario.devices, kMeshesWithAid, aided);
       });
+      // A budget that offloads nothing only repeats a plain plan.
+      const bool quantizes = options.quantize != question.options.quantize;
       std::erase_if(aided, [&](const Plan &plan) {
-        const bool isUnaided = plan.report.ok() && !plan.report->offloading &&
-                               options.quantize == question.options.quantize;
-        return !plan.report.ok() || isUnaided;
+        return !plan.report.ok() || !(quantizes || plan.report->offloading);
       });
       std::ranges::move(aided, std::back_inserter(plans));
     }
