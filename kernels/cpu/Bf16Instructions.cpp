@@ -1,9 +1,10 @@
 #include "kernels/cpu/Bf16Instructions.h"
 
+#include "kernels/cpu/Cpuid.h"
+
 #include <hwy/base.h>
 
 #if HWY_ARCH_X86_64
-#include <cpuid.h>
 #include <immintrin.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -53,12 +54,6 @@ HWY_POP_ATTRIBUTES
 
 namespace llmc::cpu {
 namespace {
-
-/// All 0 for a leaf that the processor does not have.
-struct Cpuid {
-  Cpuid(unsigned leaf, unsigned subleaf) { __get_cpuid_count(leaf, subleaf, &a, &b, &c, &d); }
-  unsigned a = 0, b = 0, c = 0, d = 0;
-};
 
 /// Whether the operating system saves AVX-512's registers.
 __attribute__((target("xsave"))) bool savesAvx512() {

@@ -1,41 +1,46 @@
 // Matmuls on a weight in strips. A thread prepares the rows of its task in its own workspace. A few
 // rows then meet the codes in registers, and more meet an unpacked chunk of a strip.
+#include "kernels/cpu/InstructionSet.h"
 #include "kernels/cpu/Multiplication.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/EncodedMatmul.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/EncodedTiles-inl.h"
+#include "kernels/cpu/RowScaleTiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kMaxRows = 256, kMostRowsInOrder = 16;
-constexpr int kMostRowsInRegisters = kIsAlwaysFused ? 1 : 4;
+/// The portable code takes fewer than it could, to stay small.
+constexpr int kMostRowsInRegisters = kIsAlwaysFused ? 1 : cpu::kMostRowsInRegisters;
 
 // In the workspace lie a block's sums, an unpacked chunk, and the inputs as [chunks, rows,
 // kChunkBlocks]. A normalised row waits at its end.
 constexpr int64_t kChunkAt = kMaxRows * kBlockColumns;
-constexpr int64_t kInputsAt = kChunkAt + kChunkBlocks * kBlockCodes * kStripRows;
+constexpr int64_t kInputsAt = kChunkAt + kChunkBlocks * kBlockCodes * kTileVectors * kLanes;
 
 /// Calls `body` with the weight's element, as a std::integral_constant, and its arithmetic.
 template <typename Body>
 HWY_INLINE void withArithmetic(const Multiplication &work, const Body &body) {
-  static const bool isFused = hasFusedDots();
+  const InstructionSet &set = currentInstructionSet();
   const auto withRounding = [&]<DataType kElement, bool kIsFused>() HWY_ATTR {
     constexpr std::integral_constant<DataType, kElement> element;
     constexpr int kLevelBits = kElement == DataType::F4 ? 5 : bitsOf(kElement);
     if constexpr (kElement == DataType::I8)
       if (work.grouping.columns == work.sizeK && !work.grouping.offsets &&
           work.grouping.subColumns == 0)
-        return body(element, ChunkArithmetic<kIsFused>());
+        return body(element, RowScaleArithmetic<kIsFused>());
+    if constexpr (kIsFused && kLevelBits <= 5 && kHas32Registers)
+      if (set.hasSpareAdders)
+        return body(element, WinogradArithmetic<kLevelBits>());
     return body(element, RoundedArithmetic<kLevelBits, kIsFused>());
   };
   const auto withElement = [&]<DataType kElement>() HWY_ATTR {
     if constexpr (kElement != DataType::F8) {
-      if (work.roundsInput && isFused)
+      if (work.roundsInput && set.hasVnni)
         return withRounding.template operator()<kElement, true>();
       if (work.roundsInput)
         return withRounding.template operator()<kElement, kIsAlwaysFused>();
@@ -81,11 +86,12 @@ HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLay
   for (int64_t block = 0; block < blocks; ++block) {
     fetch.advance();
     RunTerms terms[Arithmetic::kRuns];
-    const uint8_t *codes = reader.nextCodes();
-    const auto termsOf = [&](int run) HWY_ATTR -> const RunTerms & {
+    const uint8_t *codes =
+        strip + layout.codesAt + block * bitsOf(kElement) * StripLayout::kPlaneBytes;
+    const auto termsOf = [&](int run) HWY_ATTR {
       if (run == 0)
         reader.next(terms);
-      return terms[run];
+      return &terms;
     };
     Arithmetic::accumulate(
         [&](int vector, int word)
@@ -97,15 +103,16 @@ HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLay
       store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
 }
 
+/// `place` is the strip's among those of a tile.
 template <DataType kElement, typename Arithmetic>
 HWY_NOINLINE void unpackChunk(const Multiplication &work, const StripLayout &layout,
-                              const uint8_t *strip, int64_t firstBlock, int64_t blocks,
+                              const uint8_t *strip, int64_t firstBlock, int64_t blocks, int place,
                               typename Arithmetic::Weights *chunk, WindowFetch &shared) {
   WindowFetch fetch = shared; // In registers.
   StripReader<kElement> reader(work.grouping, layout, strip, firstBlock);
   for (int64_t block = 0; block < blocks; ++block) {
     fetch.advance();
-    Arithmetic::unpack(reader, chunk[block]);
+    Arithmetic::unpack(reader, place, chunk[block]);
   }
   shared = fetch;
 }
@@ -118,14 +125,14 @@ HWY_NOINLINE void multiplyChunk(const typename Arithmetic::Weights *chunk, int64
   WindowFetch fetch = shared; // In registers.
   for (; rows >= kRows;
        rows -= kRows, inputs += kRows * kChunkBlocks, results += kRows * kBlockColumns) {
-    Floats sums[kRows][kStripVectors];
-    for (int row = 0; row < kRows; ++row)
-      for (int vector = 0; vector < kStripVectors; ++vector)
-        sums[row][vector] = load(results + row * kBlockColumns + vector * kLanes);
+    Floats sums[kRows][kTileVectors];
+    forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+      sums[row][vector] = load(results + row * kBlockColumns + vector * kLanes);
+    });
     Arithmetic::multiply(chunk, blocks, inputs, sums, fetch);
-    for (int row = 0; row < kRows; ++row)
-      for (int vector = 0; vector < kStripVectors; ++vector)
-        store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
+    forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+      store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
+    });
   }
   shared = fetch;
   if constexpr (kRows > 1)
@@ -151,18 +158,36 @@ HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &
   const int64_t tiles =
       rows / kEncodedTileRows + std::popcount(static_cast<uint64_t>(rows % kEncodedTileRows));
   // Few rows read the weights in order. Many take a chunk of their inputs to several strips.
-  const int64_t together = rows <= kMostRowsInOrder ? 1 : strips, bytes = together * layout.bytes;
+  const int64_t together = rows <= kMostRowsInOrder ? kTileStrips : strips;
   std::fill_n(workspace, rows * kBlockColumns, 0.0F);
   for (int64_t lead = 0; lead < strips; lead += together) {
-    WindowFetch fetch(first + (lead + together - 1) * layout.bytes + layout.codesAt, bytes,
-                      together * blocks * (1 + tiles));
+    const int64_t end = std::min(lead + together, strips), count = end - lead;
+    WindowFetch fetch(first + (end - 1) * layout.bytes + layout.codesAt, count * layout.bytes,
+                      blocks * (count + ceilDiv(count, kTileStrips) * tiles));
     for (int64_t block = 0; block < blocks; block += kChunkBlocks)
-      for (int64_t strip = lead; strip < lead + together; ++strip) {
-        const int64_t count = std::min(kChunkBlocks, blocks - block);
-        unpackChunk<kElement, Arithmetic>(work, layout, first + strip * layout.bytes, block, count,
-                                          chunk, fetch);
-        multiplyChunk<Arithmetic>(chunk, count, inputs + block * rows, rows,
+      for (int64_t strip = lead; strip < end; strip += kTileStrips) {
+        const int64_t length = std::min(kChunkBlocks, blocks - block);
+        // The last strip fills up its tile.
+        for (int place = 0; place < kTileStrips; ++place)
+          unpackChunk<kElement, Arithmetic>(work, layout,
+                                            first + std::min(strip + place, end - 1) * layout.bytes,
+                                            block, length, place, chunk, fetch);
+        multiplyChunk<Arithmetic>(chunk, length, inputs + block * rows, rows,
                                   workspace + strip * kStripRows, fetch);
+      }
+  }
+}
+
+/// Multiplies those sums by the scales of a weight that has one for all of K.
+HWY_NOINLINE void scaleStrips(const Multiplication &work, const StripLayout &layout,
+                              const uint8_t *first, int64_t strips, int64_t rows, float *sums) {
+  for (int64_t strip = 0; strip < strips; ++strip, sums += kStripRows) {
+    RunTerms terms[1];
+    StripReader<DataType::I8>(work.grouping, layout, first + strip * layout.bytes, 0).next(terms);
+    for (int64_t row = 0; row < rows; ++row)
+      for (int vector = 0; vector < kStripVectors; ++vector) {
+        float *at = sums + row * kBlockColumns + vector * kLanes;
+        store(hn::Mul(load(at), terms->scale[vector]), at);
       }
   }
 }
@@ -201,8 +226,10 @@ void multiplyEncoded(const Multiplication &work, const Block &block, float *work
     const uint8_t *strip =
         static_cast<const uint8_t *>(work.weight) + first / kStripRows * layout.bytes;
     withArithmetic(work, [&]<typename Arithmetic>(auto element, Arithmetic) {
-      multiplyStrips<element(), Arithmetic>(work, layout, strip, ceilDiv(count, kStripRows),
-                                            block.rows, workspace);
+      const int64_t strips = ceilDiv(count, kStripRows);
+      multiplyStrips<element(), Arithmetic>(work, layout, strip, strips, block.rows, workspace);
+      if constexpr (std::is_same_v<Arithmetic, RowScaleArithmetic<true>>)
+        scaleStrips(work, layout, strip, strips, block.rows, workspace);
     });
     for (int64_t row = 0; row < block.rows; ++row)
       work.finish(block.firstRow + row, first, count, workspace + row * kBlockColumns);

@@ -11,6 +11,7 @@
 #include "kernels/cpu/Strips-inl.h"
 
 #include <bit>
+#include <span>
 
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
@@ -18,13 +19,24 @@ namespace llmc::cpu::HWY_NAMESPACE {
 /// Blocks that are unpacked at once, to stay in the first-level cache. Rows of inputs lie this many
 /// blocks apart.
 inline constexpr int64_t kChunkBlocks = 16;
-inline constexpr int kEncodedTileRows = kIsAlwaysFused ? 1 : kHas32Registers ? 8 : 4;
+/// A tile is at least two vectors wide, so that each input that is loaded meets both.
+inline constexpr int kEncodedTileRows = kIsAlwaysFused ? 1 : 4;
+inline constexpr int kTileStrips = kStripVectors > 1 ? 1 : 2;
+inline constexpr int kTileVectors = kTileStrips * kStripVectors;
 
-/// For levels of kLevelBits bits. Inputs have 8 bits. With 8-bit levels they have 16, as a product
-/// of two such bytes could not be summed in 16 bits, and the wider one is no slower.
+/// Calls `body(row, vector)`, unrolled.
+template <int kRows, int kVectors = kTileVectors, typename Body>
+HWY_INLINE void forEachSum(const Body &body) {
+  HWY_UNROLL(16)
+  for (int index = 0; index < kRows * kVectors; ++index) [[clang::always_inline]]
+    body(index / kVectors, index % kVectors);
+}
+
+/// For levels of kLevelBits bits. Inputs have 8 bits. Without VNNI, products of bytes are summed in
+/// 16 bits, which those of 8-bit levels would overflow. Their inputs have 16, which is no slower.
 template <int kLevelBits, bool kIsFused>
 struct RoundedArithmetic {
-  static constexpr bool kIsWide = kLevelBits == 8;
+  static constexpr bool kIsWide = kLevelBits == 8 && !kIsFused;
   using Code = std::conditional_t<kIsWide, int16_t, int8_t>;
   static constexpr int kRuns = runsInBlock(kLevelBits), kWordCount = kBlockCodes * sizeof(Code) / 4;
 
@@ -33,8 +45,8 @@ struct RoundedArithmetic {
     float scale, sums[kRuns];
   };
   struct Weights {
-    Words words[kWordCount][kStripVectors];
-    RunTerms terms[kRuns];
+    Words words[kWordCount][kTileVectors];
+    RunTerms terms[kTileStrips][kRuns];
   };
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
@@ -79,13 +91,13 @@ struct RoundedArithmetic {
   }
 
   template <DataType kElement>
-  static HWY_INLINE void unpack(StripReader<kElement> &reader, Weights &weights) {
-    const uint8_t *codes = reader.next(weights.terms);
+  static HWY_INLINE void unpack(StripReader<kElement> &reader, int strip, Weights &weights) {
+    const uint8_t *codes = reader.next(weights.terms[strip]);
     HWY_UNROLL(4)
     for (int vector = 0; vector < kStripVectors; ++vector) {
       HWY_UNROLL(16)
       for (int word = 0; word < kWordCount; ++word)
-        weights.words[word][vector] = wordOf<kElement>(codes, vector, word);
+        weights.words[word][strip * kStripVectors + vector] = wordOf<kElement>(codes, vector, word);
     }
   }
 
@@ -95,152 +107,135 @@ struct RoundedArithmetic {
     return splatWord(bits);
   }
 
-  /// `levels(vector, word)` gives the weights. `termsOf(run)` is asked once a run's products are
-  /// summed, as there are no registers for the terms before that.
-  template <int kRows, typename Levels, typename Terms>
+  /// `levels(vector, word)` gives the weights. `termsOf(run)` gives [strips, kRuns]. It is asked
+  /// once a run's products are summed, as there are no registers for the terms before that.
+  template <int kRows, int kVectors, typename Levels, typename Terms>
   static HWY_INLINE void accumulate(const Levels &levels, const Terms &termsOf,
                                     const std::derived_from<Inputs> auto *inputs,
-                                    Floats (&sums)[kRows][kStripVectors]) {
-    constexpr int kRunWords = kWordCount / kRuns, kSafeWords = kIsWide ? 1 : 128 >> kLevelBits;
+                                    Floats (&sums)[kRows][kVectors]) {
+    constexpr int kRunWords = kWordCount / kRuns, kSafeWords = std::max(128 >> kLevelBits, 1);
     HWY_UNROLL(2)
     for (int run = 0; run < kRuns; ++run) {
-      Words dots[kRows][kStripVectors], pairs[kRows][kStripVectors];
-      forEach<kRows>([&](int row, int vector)
-                         HWY_ATTR { dots[row][vector] = pairs[row][vector] = hn::Zero(kWords); });
+      Words dots[kRows][kVectors], pairs[kRows][kVectors];
+      forEachSum<kRows, kVectors>([&](int row, int vector) HWY_ATTR {
+        dots[row][vector] = pairs[row][vector] = hn::Zero(kWords);
+      });
       HWY_UNROLL(16)
       for (int step = 0; step < kRunWords; ++step) {
         const int word = run * kRunWords + step;
-        forEach<kRows>([&](int row, int vector) HWY_ATTR {
+        forEachSum<kRows, kVectors>([&](int row, int vector) HWY_ATTR {
           const Words input = inputWord(inputs[row * kChunkBlocks], word);
           Words &dot = dots[row][vector];
           if constexpr (kIsFused)
-            dot = kIsWide ? addShortDots(dot, levels(vector, word), input)
-                          : addByteDots(dot, levels(vector, word), input);
+            dot = addByteDots(dot, levels(vector, word), input);
           else
             addUnfusedDots<kIsWide>(dot, pairs[row][vector], levels(vector, word), input,
                                     (step + 1) % kSafeWords == 0);
         });
       }
-      const RunTerms &terms = termsOf(run);
-      forEach<kRows>([&](int row, int vector) HWY_ATTR {
-        const Inputs &block = inputs[row * kChunkBlocks];
-        const Floats dot = hn::Mul(hn::ConvertTo(kFloats, dots[row][vector]), splat(block.scale));
-        Floats &sum = sums[row][vector];
-        sum = hn::MulAdd(dot, terms.scale[vector],
-                         hn::MulAdd(terms.bias[vector], splat(block.sums[run]), sum));
-      });
+      addScaled(dots, termsOf(run), run, inputs, sums);
     }
+  }
+
+  template <int kRows, int kVectors>
+  static HWY_INLINE void
+  addScaled(const Words (&dots)[kRows][kVectors], const RunTerms (*terms)[kRuns], int run,
+            const std::derived_from<Inputs> auto *inputs, Floats (&sums)[kRows][kVectors]) {
+    forEachSum<kRows, kVectors>([&](int row, int vector) HWY_ATTR {
+      const Inputs &block = inputs[row * kChunkBlocks];
+      const auto &[scale, bias] = terms[vector / kStripVectors][run];
+      const Floats dot = hn::Mul(hn::ConvertTo(kFloats, dots[row][vector]), splat(block.scale));
+      Floats &sum = sums[row][vector];
+      sum = hn::MulAdd(dot, scale[vector % kStripVectors],
+                       hn::MulAdd(bias[vector % kStripVectors], splat(block.sums[run]), sum));
+    });
   }
 
   template <int kRows>
   static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
+                                  Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
     HWY_UNROLL(1)
     for (const Weights *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
       fetch.advance();
       accumulate([&](int vector, int word) HWY_ATTR { return chunk->words[word][vector]; },
-                 [&](int run) -> const RunTerms & { return chunk->terms[run]; }, inputs, sums);
+                 [&](int) { return chunk->terms; }, inputs, sums);
     }
-  }
-
-  template <int kRows, typename Body>
-  static HWY_INLINE void forEach(const Body &body) {
-    HWY_UNROLL(16)
-    for (int index = 0; index < kRows * kStripVectors; ++index) [[clang::always_inline]]
-      body(index / kStripVectors, index % kStripVectors);
   }
 };
 
-/// For 8-bit levels with one scale for a whole column. A chunk of inputs shares a scale too, so its
-/// sums stay integers. They may wrap on the way, as the result fits 32 bits.
-///
-/// Without VNNI, the multiplier is what a core is short of. Winograd's inner product halves its
-/// work: w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1, and the last two are summed once for
-/// each column and each row.
-template <bool kIsFused>
-struct ChunkArithmetic : RoundedArithmetic<8, kIsFused> {
-  using Base = RoundedArithmetic<8, kIsFused>;
-  static constexpr int32_t kCenter = Encoding{DataType::I8}.center();
-  /// Leaves room to add a level in 16 bits.
-  static constexpr int32_t kLimit = INT16_MAX - UINT8_MAX;
-  static_assert(kChunkBlocks * kBlockCodes * kCenter * kLimit <= INT32_MAX);
+/// For levels of up to 5 bits, with VNNI, on a core that has adders to spare.
+/// Winograd's inner product trades half of the multiplications for additions:
+/// w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1. The last two are a sum's *excess*, which is
+/// found once for each column and each row.
+template <int kLevelBits>
+struct WinogradArithmetic : RoundedArithmetic<kLevelBits, true> {
+  using Base = RoundedArithmetic<kLevelBits, true>;
+  /// Leaves room to add a level in a byte. w0 is raised by kLimit, so that the first factor is an
+  /// unsigned byte, and w1 is lowered by kCenter, so that the second is a signed one.
+  static constexpr int kCenter = 1 << (kLevelBits - 1), kLimit = 128 - kCenter;
 
-  /// An excess is what a sum gains beyond the wanted products. A row's first block has its chunk's.
   struct Inputs : Base::Inputs {
-    uint32_t excess;
+    int32_t lessExcess;
   };
   struct Weights : Base::Weights {
-    Words excess[kStripVectors];
+    Words lessExcess[kTileVectors];
   };
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
-    const float peak = Base::peakOf(values, blocks * kBlockCodes);
-    Words excess = hn::Zero(kWords);
-    for (int64_t block = 0; block < blocks; ++block) {
-      Base::round(values + block * kBlockCodes, peak, kLimit, inputs[block]);
-      for (int at = 0; at < kBlockCodes; at += 2 * kLanes) {
-        const Words words = loadWords(reinterpret_cast<const uint8_t *>(inputs[block].codes + at));
-        const Words centers = splatWord(kCenter * 0x10001);
-        if constexpr (kIsFused) {
-          excess = addShortDots(excess, words, centers);
-        } else {
-          const Words partners = hn::OddEven(hn::Zero(kWords), hn::DupOdd(words));
-          excess = hn::Add(excess, dotShorts(words, addShorts(partners, centers)));
-        }
+    for (Inputs &block : std::span(inputs, blocks)) {
+      Base::round(values, Base::peakOf(values, kBlockCodes), kLimit, block);
+      int32_t excess = 0;
+      for (int at = 0; at < kBlockCodes / 2; ++at) {
+        const int32_t x0 = block.codes[at], x1 = block.codes[at + kBlockCodes / 2];
+        excess += (x1 + kLimit) * x0 - kCenter * x1;
       }
+      block.lessExcess = -excess;
+      values += kBlockCodes;
     }
-    inputs->excess = hn::GetLane(hn::SumOfLanes(kWords, excess));
   }
 
   template <DataType kElement>
-  static HWY_INLINE void unpack(StripReader<kElement> &reader, Weights &weights) {
-    Base::unpack(reader, weights);
-    if constexpr (!kIsFused)
-      for (int vector = 0; vector < kStripVectors; ++vector) {
-        Words excess = hn::Zero(kWords);
-        HWY_UNROLL(8)
-        for (int word = 0; word < Base::kWordCount; word += 2)
-          excess = hn::Add(excess,
-                           dotShorts(weights.words[word][vector], weights.words[word + 1][vector]));
-        weights.excess[vector] = excess;
+  static HWY_INLINE void unpack(StripReader<kElement> &reader, int strip, Weights &weights) {
+    Base::unpack(reader, strip, weights);
+    for (int vector = strip * kStripVectors; vector < (strip + 1) * kStripVectors; ++vector) {
+      Words excess = hn::Zero(kWords);
+      HWY_UNROLL(4)
+      for (int word = 0; word < kHalf; ++word) {
+        Words &w0 = weights.words[word][vector], &w1 = weights.words[word + kHalf][vector];
+        w0 = addBytes(w0, splatByte(kLimit));
+        w1 = addBytes(w1, splatByte(-kCenter));
+        excess = addByteDots(excess, w0, w1);
       }
+      weights.lessExcess[vector] = hn::Neg(excess);
+    }
   }
 
   template <int kRows>
   static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
-    Words dots[kRows][kStripVectors];
-    Base::template forEach<kRows>([&](int row, int vector) HWY_ATTR {
-      dots[row][vector] = splatWord(-inputs[row * kChunkBlocks].excess);
-    });
+                                  Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
     HWY_UNROLL(1)
-    for (int64_t block = 0; block < blocks; ++block) {
+    for (const Weights *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
       fetch.advance();
-      HWY_UNROLL(8)
-      for (int word = 0; word < Base::kWordCount; word += 2)
-        Base::template forEach<kRows>([&](int row, int vector) HWY_ATTR {
-          const Inputs &input = inputs[row * kChunkBlocks + block];
-          const Words x0 = Base::inputWord(input, word), x1 = Base::inputWord(input, word + 1);
-          const Words w0 = chunk[block].words[word][vector];
-          const Words w1 = chunk[block].words[word + 1][vector];
-          Words &dot = dots[row][vector];
-          if constexpr (kIsFused)
-            dot = addShortDots(addShortDots(dot, w0, x0), w1, x1);
-          else
-            dot = pinned(hn::Add(dot, dotShorts(addShorts(w0, x1), addShorts(w1, x0))));
+      Words dots[kRows][kTileVectors];
+      forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+        dots[row][vector] =
+            hn::Add(chunk->lessExcess[vector], splatWord(inputs[row * kChunkBlocks].lessExcess));
+      });
+      HWY_UNROLL(4)
+      for (int word = 0; word < kHalf; ++word)
+        forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+          const Inputs &input = inputs[row * kChunkBlocks];
+          const Words x0 = Base::inputWord(input, word), x1 = Base::inputWord(input, word + kHalf);
+          const Words w0 = chunk->words[word][vector], w1 = chunk->words[word + kHalf][vector];
+          dots[row][vector] = addByteDots(dots[row][vector], addBytes(w0, x1), addBytes(w1, x0));
         });
-    }
-    for (int vector = 0; vector < kStripVectors; ++vector) {
-      Words excess = hn::Zero(kWords);
-      for (int64_t block = 0; !kIsFused && block < blocks; ++block)
-        excess = hn::Add(excess, chunk[block].excess[vector]);
-      for (int row = 0; row < kRows; ++row)
-        sums[row][vector] = hn::MulAdd(
-            hn::ConvertTo(kFloats, hn::Sub(dots[row][vector], excess)),
-            hn::Mul(chunk->terms[0].scale[vector], splat(inputs[row * kChunkBlocks].scale)),
-            sums[row][vector]);
+      Base::addScaled(dots, chunk->terms, 0, inputs, sums);
     }
   }
+
+private:
+  /// A column's partner is half a block on.
+  static constexpr int kHalf = Base::kWordCount / 2;
 };
 
 struct ExactArithmetic {
@@ -248,7 +243,7 @@ struct ExactArithmetic {
     float values[kBlockCodes];
   };
   struct Weights {
-    Floats values[kBlockCodes][kStripVectors];
+    Floats values[kBlockCodes][kTileVectors];
   };
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
@@ -256,7 +251,7 @@ struct ExactArithmetic {
   }
 
   template <DataType kElement>
-  static HWY_INLINE void unpack(StripReader<kElement> &reader, Weights &weights) {
+  static HWY_INLINE void unpack(StripReader<kElement> &reader, int strip, Weights &weights) {
     constexpr int kRuns = StripReader<kElement>::kRuns;
     RunTerms terms[kRuns];
     const uint8_t *codes = reader.next(terms);
@@ -267,14 +262,14 @@ struct ExactArithmetic {
         const Words levels = quadOf<kElement>(codes, vector, quad);
         HWY_UNROLL(4)
         for (int place = 0; place < 4; ++place)
-          weights.values[4 * quad + place][vector] =
+          weights.values[4 * quad + place][strip * kStripVectors + vector] =
               hn::MulAdd(levelOf<kElement>(levels, place), run.scale[vector], run.bias[vector]);
       }
   }
 
   template <int kRows>
   static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kStripVectors], WindowFetch &fetch) {
+                                  Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
     HWY_UNROLL(1)
     for (int64_t block = 0; block < blocks; ++block) {
       fetch.advance();
@@ -285,23 +280,19 @@ struct ExactArithmetic {
   /// A block is summed by itself, so that one need not wait for the last.
   template <int kRows>
   static HWY_INLINE void accumulate(const Weights &weights, const Inputs *inputs,
-                                    Floats (&sums)[kRows][kStripVectors]) {
-    Floats own[kRows][kStripVectors];
-    for (auto &row : own)
-      std::fill_n(row, kStripVectors, splat(0));
+                                    Floats (&sums)[kRows][kTileVectors]) {
+    Floats own[kRows][kTileVectors];
+    forEachSum<kRows>([&](int row, int vector) HWY_ATTR { own[row][vector] = splat(0); });
     HWY_UNROLL(2)
-    for (int column = 0; column < kBlockCodes; ++column) {
-      HWY_UNROLL(8)
-      for (int row = 0; row < kRows; ++row)
-        for (int vector = 0; vector < kStripVectors; ++vector)
-          own[row][vector] =
-              hn::MulAdd(weights.values[column][vector],
-                         splat(inputs[row * kChunkBlocks].values[column]), own[row][vector]);
-    }
-    HWY_UNROLL(8)
-    for (int row = 0; row < kRows; ++row)
-      for (int vector = 0; vector < kStripVectors; ++vector)
-        sums[row][vector] = hn::Add(sums[row][vector], own[row][vector]);
+    for (int column = 0; column < kBlockCodes; ++column)
+      forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+        own[row][vector] =
+            hn::MulAdd(weights.values[column][vector],
+                       splat(inputs[row * kChunkBlocks].values[column]), own[row][vector]);
+      });
+    forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+      sums[row][vector] = hn::Add(sums[row][vector], own[row][vector]);
+    });
   }
 };
 

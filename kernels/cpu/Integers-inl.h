@@ -8,10 +8,6 @@
 
 #include "kernels/cpu/Vectors-inl.h"
 
-#if HWY_TARGET <= HWY_AVX2
-#include <cpuid.h>
-#endif
-
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 
@@ -32,6 +28,14 @@ HWY_INLINE Words bitsAt(Words words, int shift, int32_t mask) {
   return hn::And(hn::BitCast(kWords, moved), splatWord(mask));
 }
 
+HWY_INLINE Words splatByte(int byte) {
+  return hn::BitCast(kWords, hn::Set(kBytes, static_cast<uint8_t>(byte)));
+}
+
+HWY_INLINE Words addBytes(Words left, Words right) {
+  return hn::BitCast(kWords, hn::Add(hn::BitCast(kBytes, left), hn::BitCast(kBytes, right)));
+}
+
 HWY_INLINE Words addShorts(Words left, Words right) {
   return hn::BitCast(kWords, hn::Add(hn::BitCast(kShorts, left), hn::BitCast(kShorts, right)));
 }
@@ -41,12 +45,6 @@ HWY_INLINE Words addShorts(Words left, Words right) {
 
 #if HWY_TARGET <= HWY_AVX2
 inline constexpr bool kIsAlwaysFused = false;
-
-inline bool hasFusedDots() {
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid_count(7, kHas32Registers ? 0 : 1, &eax, &ebx, &ecx, &edx);
-  return (kHas32Registers ? ecx & bit_AVX512VNNI : eax & bit_AVXVNNI) != 0;
-}
 
 /// Keeps the compiler from regrouping a chain of additions, which would spill its terms.
 HWY_INLINE Words pinned(Words words) {
@@ -66,10 +64,6 @@ HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(inputs.raw));
   return sums;
 }
-HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
-  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(levels.raw), "v"(inputs.raw));
-  return sums;
-}
 #else
 HWY_INLINE Words dotBytePairs(Words levels, Words inputs) {
   return Words{_mm256_maddubs_epi16(levels.raw, inputs.raw)};
@@ -79,10 +73,6 @@ HWY_INLINE Words dotShorts(Words left, Words right) {
 }
 HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(levels.raw), "x"(inputs.raw));
-  return sums;
-}
-HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
-  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(levels.raw), "x"(inputs.raw));
   return sums;
 }
 #endif
@@ -104,32 +94,20 @@ HWY_INLINE void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words in
 }
 #else
 inline constexpr bool kIsAlwaysFused = true;
-inline bool hasFusedDots() { return true; }
 
-template <typename Level, typename Input>
-HWY_NOINLINE Words addDots(Words sums, Words levels, Words inputs) {
-  constexpr int kCount = sizeof(int32_t) / sizeof(Level);
+inline HWY_NOINLINE Words addByteDots(Words sums, Words levels, Words inputs) {
   int32_t total[kLanes];
-  Level left[kLanes * kCount];
-  Input right[kLanes * kCount];
+  uint8_t left[4 * kLanes], right[4 * kLanes];
   hn::StoreU(sums, kWords, total);
-  hn::StoreU(hn::BitCast(kBytes, levels), kBytes, reinterpret_cast<uint8_t *>(left));
-  hn::StoreU(hn::BitCast(kBytes, inputs), kBytes, reinterpret_cast<uint8_t *>(right));
-  for (int index = 0; index < kLanes * kCount; ++index)
-    total[index / kCount] += left[index] * right[index];
+  hn::StoreU(hn::BitCast(kBytes, levels), kBytes, left);
+  hn::StoreU(hn::BitCast(kBytes, inputs), kBytes, right);
+  for (int index = 0; index < 4 * kLanes; ++index)
+    total[index / 4] += left[index] * static_cast<int8_t>(right[index]);
   return hn::LoadU(kWords, total);
-}
-HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
-  return addDots<uint8_t, int8_t>(sums, levels, inputs);
-}
-HWY_INLINE Words addShortDots(Words sums, Words levels, Words inputs) {
-  return addDots<int16_t, int16_t>(sums, levels, inputs);
 }
 // Named only in branches that are discarded.
 template <bool kIsWide>
 void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words inputs, bool endsRun);
-Words pinned(Words words);
-Words dotShorts(Words left, Words right);
 #endif
 
 } // namespace llmc::cpu::HWY_NAMESPACE

@@ -12,11 +12,12 @@ namespace {
 /// work, and the small tasks that are stolen let the threads end together.
 class HalvingTasks {
 public:
-  HalvingTasks(const Multiplication &work, int64_t threads)
-      : columns_(work.columns), steps_(ceilDiv(columns_, kColumnStep)),
+  /// Every cut is a multiple of `step` columns.
+  HalvingTasks(const Multiplication &work, int64_t threads, int64_t step)
+      : columns_(work.columns), step_(step), steps_(ceilDiv(columns_, step)),
         shares_(std::min(threads, steps_)) {
     constexpr int64_t kLeastBytes = int64_t{24} * 1024;
-    const int64_t leastSteps = ceilDiv(kLeastBytes, kColumnStep * work.columnBytes());
+    const int64_t leastSteps = ceilDiv(kLeastBytes, step * work.columnBytes());
     while ((steps_ / shares_) >> tasksInShare_ >= leastSteps)
       ++tasksInShare_;
   }
@@ -27,15 +28,15 @@ public:
   int64_t firstColumnOf(int64_t task) const {
     const int64_t share = task / tasksInShare_;
     const int64_t begin = steps_ * share / shares_, end = steps_ * (share + 1) / shares_;
-    return std::min((end - ((end - begin) >> task % tasksInShare_)) * kColumnStep, columns_);
+    return std::min((end - ((end - begin) >> task % tasksInShare_)) * step_, columns_);
   }
 
 private:
-  int64_t columns_, steps_, shares_, tasksInShare_ = 1;
+  int64_t columns_, step_, steps_, shares_, tasksInShare_ = 1;
 };
 
 void runStreamed(const Multiplication &work, const NormArguments &norm, Workers &workers) {
-  const HalvingTasks cuts(work, workers.count());
+  const HalvingTasks cuts(work, workers.count(), kColumnStep);
   workers.share(cuts.count(), [&](Tasks &tasks) {
     // Each thread normalises the few rows for itself, which is quicker than meeting the others.
     arrangeRows(work, norm, tasks.workspace());
@@ -48,14 +49,15 @@ void runStreamed(const Multiplication &work, const NormArguments &norm, Workers 
 
 /// Each thread prepares the rows that it meets, so there are parts enough for few to share any.
 void runEncoded(const Multiplication &work, const NormArguments &norm, Workers &workers) {
-  constexpr int64_t kLeastRows = 32, kColumnsForEachThread = 512, kTileRows = 8;
+  constexpr int64_t kLeastRows = 32, kColumnsForEachThread = 512, kTileRows = 4;
   const int64_t most = mostEncodedRows(work), step = most >= kTileRows ? kTileRows : 1;
   const int64_t wanted = std::clamp<int64_t>(workers.count() * kColumnsForEachThread / work.columns,
                                              1, ceilDiv(work.rows, kLeastRows));
   const int64_t partRows =
       roundUp(ceilDiv(work.rows, std::max(wanted, ceilDiv(work.rows, most / step * step))), step);
   const int64_t parts = ceilDiv(work.rows, partRows);
-  const HalvingTasks cuts(work, workers.count() / std::gcd<int64_t>(workers.count(), parts));
+  const HalvingTasks cuts(work, workers.count() / std::gcd<int64_t>(workers.count(), parts),
+                          work.rows > kMostRowsInRegisters ? 2 * kStripRows : kStripRows);
   workers.share(parts * cuts.count(), [&](Tasks &tasks) {
     int64_t preparedRow = -1;
     while (const auto task = tasks.next()) {

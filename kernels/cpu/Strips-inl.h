@@ -87,8 +87,6 @@ public:
     blocksLeft_ -= firstBlock % blocksInGroup_;
   }
 
-  const uint8_t *nextCodes() const { return codes_; }
-
   /// Returns the next block's codes.
   LLMC_STRIP_INLINE const uint8_t *next(RunTerms (&terms)[kRuns]) {
     if (blocksLeft_ == 0)

@@ -1,12 +1,10 @@
 // The matmul by bf16 instructions: on a model of them, and on the processor's own if it has them.
+#include "kernels/cpu/InstructionSet.h"
 #include "kernels/cpu/Kernels.h"
-#include "kernels/cpu/Limits.h"
 #include "kernels/cpu/Multiplication.h"
 #include "runtime/device/cpu/ThreadPool.h"
 #include "test/kernels/Bf16Model.h"
 #include "test/kernels/MatmulReference.h"
-
-#include <hwy/targets.h>
 
 namespace llmc::test {
 namespace {
@@ -31,7 +29,6 @@ protected:
       GTEST_SKIP() << "this host lacks the instructions";
     ASSERT_TRUE(succeeded(pool_->useBf16(*instructions)));
   }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 
   /// Adds the sums to a residual of ones. A `gain` brings an RMS norm.
   Numbers multiply(const Numbers &input, const Numbers &weight, int64_t sizeK,
@@ -86,8 +83,10 @@ protected:
 };
 
 TEST_P(Bf16MatmulTest, AroundEveryTileOnEveryInstructionSet) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  for (const cpu::InstructionSet &set : cpu::instructionSets()) {
+    if (set.hasVnni || !set.isOffered())
+      continue;
+    cpu::useInstructionSet(set);
     for (const int64_t rows : {32, 33, 48, 49, 256, 257, 513})
       check(rows, 3, 5);
     for (const int64_t columns : {1, 17, 31, 32, 33, 3105})
@@ -148,26 +147,6 @@ INSTANTIATE_TEST_SUITE_P(, Bf16MatmulTest,
                                          Way{"Avx512", cpu::findAvx512Bf16},
                                          Way{"Amx", cpu::findAmxBf16}),
                          [](const auto &info) { return info.param.name; });
-
-TEST(Bf16Option, IsOffUnlessNamedAndRefusedWhereItIsLacking) {
-  EXPECT_EQ((*ThreadPool::start(1))->bf16.instructions, nullptr);
-  for (const auto &[name, find] : {Way{"avx512", cpu::findAvx512Bf16}, {"amx", cpu::findAmxBf16}}) {
-    setenv("LLMC_BF16_INSTRUCTIONS", name, 1);
-    const auto pool = ThreadPool::start(1);
-    ASSERT_EQ(pool.ok(), find() != nullptr);
-    if (pool.ok()) {
-      EXPECT_EQ((*pool)->bf16.instructions, find());
-      EXPECT_GT(cpu::measureBf16Rate(**pool), 0);
-    } else {
-      EXPECT_TRUE(pool.status().message().starts_with(
-          fmt::format("LLMC_BF16_INSTRUCTIONS is '{}', but this processor", name)));
-    }
-  }
-  setenv("LLMC_BF16_INSTRUCTIONS", "1", 1);
-  EXPECT_EQ(ThreadPool::start(1).status().message(),
-            "LLMC_BF16_INSTRUCTIONS is '1', but must be amx, avx512 or empty");
-  unsetenv("LLMC_BF16_INSTRUCTIONS");
-}
 
 } // namespace
 } // namespace llmc::test

@@ -1,4 +1,5 @@
 // Plain and grouped matmuls of weights that lie in strips, in every encoding.
+#include "kernels/cpu/InstructionSet.h"
 #include "runtime/checkpoint/codes/Codes.h"
 #include "test/kernels/MatmulReference.h"
 
@@ -89,17 +90,35 @@ EncodedMatrix randomEncoded(std::mt19937 &random, const Encoding &encoding, int6
   return matrix;
 }
 
+/// How the CPU rounds inputs: so many share a scale, and have so many levels on either side of
+/// zero.
+struct InputRounding {
+  int64_t count = kBlockCodes;
+  int levels = 0;
+};
+
+InputRounding inputRoundingFor(const EncodedMatrix &matrix) {
+  const auto &[element, grouping] = matrix.encoding;
+  const cpu::InstructionSet &set = cpu::currentInstructionSet();
+  if (element == F8)
+    return {};
+  if (element == I8 && !set.hasVnni && set.name != "portable")
+    return grouping.columns == matrix.sizeK && !grouping.offsets ? InputRounding{512, 32512}
+                                                                 : InputRounding{.levels = 32767};
+  if (set.hasSpareAdders && bitsOf(element) <= 5)
+    return {.levels = element == I4 ? 120 : 112};
+  return {.levels = 127};
+}
+
 /// How far a kernel may move each input before it multiplies: by `relative` of itself, and then by
-/// half a step of the levels on either side of zero, which span the largest that shares its scale.
+/// half a step of the levels, which span the largest that shares its scale.
 Numbers inputErrors(const Numbers &input, double relative, const EncodedMatrix &matrix,
                     bool roundsInput) {
-  const auto &[element, grouping] = matrix.encoding;
-  const bool byChunk = element == I8 && grouping.columns == matrix.sizeK && !grouping.offsets;
-  const int levels = !roundsInput ? 0 : bitsOf(element) < 8 ? 127 : byChunk ? 32512 : 32767;
+  const auto [count, levels] = roundsInput ? inputRoundingFor(matrix) : InputRounding();
   Numbers errors;
   while (errors.size() < input.size()) {
     const int64_t left = matrix.sizeK - std::ssize(errors) % matrix.sizeK;
-    const std::span block(&input[errors.size()], std::min(byChunk ? 512 : kBlockCodes, left));
+    const std::span block(&input[errors.size()], std::min(count, left));
     double largest = 0;
     for (const double value : block)
       largest = std::max(largest, std::abs(value));
@@ -219,7 +238,7 @@ void checkMatmul(KernelTest &test, const EncodedCase &given) {
     checkMatmul(test, given, roundsInput);
 }
 
-TEST_P(KernelTest, EncodedMatmulInEveryEncoding) {
+TEST_P(EncodedKernelTest, MatmulInEveryEncoding) {
   // On CUDA every kernel has to be compiled, and all widen their weights with the same code.
   const std::set<int64_t> rows = onCuda() ? std::set<int64_t>{1} : std::set<int64_t>{1, 3, 18};
   int turn = 0;
@@ -227,40 +246,40 @@ TEST_P(KernelTest, EncodedMatmulInEveryEncoding) {
     checkMatmul(*this, {encoding, 19, kCommonK, rows, turn++ % 2 == 0 ? BF16 : F16});
 }
 
-TEST_P(KernelTest, EncodedMatmulWithRmsNormAndOddColumns) {
+TEST_P(EncodedKernelTest, MatmulWithRmsNormAndOddColumns) {
   checkMatmul(*this,
               {"int4.g96.s32.bf16.offsets", 35, 288, {1, 2, 9, 70, 260}, BF16, NormKind::Rms});
 }
 
-TEST_P(KernelTest, EncodedMatmulWithLayerNormStoresSixteenBits) {
+TEST_P(EncodedKernelTest, MatmulWithLayerNormStoresSixteenBits) {
   checkMatmul(*this,
               {"int6.g256.s16.f16", 33, 256, {1, 5}, F16, NormKind::Layer, Form::Store, F16});
 }
 
-TEST_P(KernelTest, EncodedMatmulAddsResidualOverALongK) {
+TEST_P(EncodedKernelTest, MatmulAddsResidualOverALongK) {
   checkMatmul(
       *this,
       {"int5.g192.s32.bf16.offsets", 18, 8256, {1, 7}, BF16, NormKind::None, Form::AddResidual});
 }
 
-TEST_P(KernelTest, EncodedMatmulWithANormTooLongForRegisters) {
+TEST_P(EncodedKernelTest, MatmulWithANormTooLongForRegisters) {
   checkMatmul(*this, {"int4.g32.f16", 3, 8224, {1}, BF16, NormKind::Rms, Form::Store, BF16});
 }
 
-TEST_P(KernelTest, EncodedMatmulWithColumnsForEveryMultiprocessor) {
+TEST_P(EncodedKernelTest, MatmulWithColumnsForEveryMultiprocessor) {
   checkMatmul(*this, {"fp4.g32.bf16", 17003, 32, {1}, BF16, NormKind::Rms});
 }
 
-TEST_P(KernelTest, EncodedMatmulKeepsF32Exact) {
+TEST_P(EncodedKernelTest, MatmulKeepsF32Exact) {
   checkMatmul(*this, {"int8.g96.f32.offsets", 21, 96, {1, 3}, F32, NormKind::Layer}, false);
 }
 
-TEST_P(KernelTest, EncodedMatmulTakesScalesBeyondF16) {
+TEST_P(EncodedKernelTest, MatmulTakesScalesBeyondF16) {
   for (const double size : {1e-9, 1e9})
     checkMatmul(*this, {kRounded, 16, 256, {1}, F16, NormKind::None, Form::Store, F32, size});
 }
 
-TEST_P(KernelTest, EncodedMatmulWithTheLastValueOfEveryChoice) {
+TEST_P(EncodedKernelTest, MatmulWithTheLastValueOfEveryChoice) {
   struct Last : Chooser {
     int64_t choose(const Choice &choice) override {
       return choice.values.empty() ? choice.usual : choice.values.back();
@@ -278,7 +297,7 @@ TEST_P(KernelTest, EncodedMatmulWithTheLastValueOfEveryChoice) {
                       {&last}});
 }
 
-TEST_P(CpuKernelTest, EncodedMatmulAroundEveryTile) {
+TEST_P(EncodedCpuKernelTest, MatmulAroundEveryTile) {
   std::set<int64_t> rows{63, 64, 65, 97, 529};
   for (int64_t count = 1; count <= 33; ++count)
     rows.insert(count);
@@ -289,6 +308,31 @@ TEST_P(CpuKernelTest, EncodedMatmulAroundEveryTile) {
       checkMatmul(*this, {"int4.g32.f16", columns, 32, {1, 25}, BF16, NormKind::None, form});
   checkMatmul(*this, {kRounded, 17, 2304, {2, 3, 7, 40}});
   checkMatmul(*this, {"int8.g2336.f32", 17, 2336, {1, 4, 7, 40}});
+}
+
+/// Rounding magnifies the least difference from layer to layer, so a batch would change tokens.
+TEST_P(EncodedCpuKernelTest, MatmulGivesARowTheSameBitsAloneAndAmongOthers) {
+  constexpr int64_t kRows = 23, kColumns = 48;
+  for (const char *name : kEncodings) {
+    const EncodedMatrix weight = randomEncoded(random(), *encodingNamed(name), kColumns, kCommonK);
+    if (inputRoundingFor(weight).count > kBlockCodes)
+      continue; // Its 16-bit inputs magnify little.
+    ASSERT_TRUE(succeeded(plan(MatmulProblem{.maxRows = kRows,
+                                             .columns = kColumns,
+                                             .sizeK = kCommonK,
+                                             .weightType = weight.encoding.element,
+                                             .epilogue = {.operandCount = 1, .form = Form::Store},
+                                             .grouping = weight.encoding.grouping,
+                                             .roundsInput = true})));
+    const Operand input = Operand::input(randomInput(random(), kRows * kCommonK, F32), F32);
+    const auto firstRowOf = [&](int64_t rows) {
+      std::vector operands{input, weight.operand, {}, {}, Operand::output(rows * kColumns * 4)};
+      EXPECT_TRUE(succeeded(run(operands, {.rows = rows})));
+      return operands.back().bytes.substr(0, kColumns * 4);
+    };
+    for (const int64_t rows : {int64_t{4}, int64_t{5}, kRows})
+      EXPECT_EQ(firstRowOf(rows), firstRowOf(1)) << name << ", " << rows << " rows";
+  }
 }
 
 struct GroupedCase {
@@ -351,15 +395,15 @@ void checkGroupedMatmul(KernelTest &test, const GroupedCase &given) {
     checkGroupedMatmul(test, given, roundsInput);
 }
 
-TEST_P(KernelTest, EncodedGroupedMatmulSharesATokensInput) {
+TEST_P(EncodedKernelTest, GroupedMatmulSharesATokensInput) {
   checkGroupedMatmul(*this, {"fp4.g32.bf16", 8, 2, 48, 96, false, {1, 3, 17, 90}});
 }
 
-TEST_P(KernelTest, EncodedGroupedMatmulTakesAnInputForEachAssignment) {
+TEST_P(EncodedKernelTest, GroupedMatmulTakesAnInputForEachAssignment) {
   checkGroupedMatmul(*this, {"int4.g64.s32.f16.offsets", 5, 3, 16, 128, true, {1, 2, 40}, F32});
 }
 
-TEST_P(CpuKernelTest, EncodedGroupedMatmulInEveryEncoding) {
+TEST_P(EncodedCpuKernelTest, GroupedMatmulInEveryEncoding) {
   for (const char *encoding : kEncodings)
     checkGroupedMatmul(*this, {encoding, 3, 1, 16, kCommonK, true, {1, 7}});
   checkGroupedMatmul(*this, {"int4.g32.f16", 40, 2, 80, 32, false, {400}});

@@ -1,11 +1,10 @@
 #include "test/kernels/Harness.h"
 
+#include "kernels/cpu/InstructionSet.h"
 #include "kernels/cuda/plan/HopperLibraries.h"
 #include "kernels/cuda/plan/Nvrtc.h"
 #include "runtime/base/Files.h"
 #include "runtime/device/Binding.h"
-
-#include <hwy/targets.h>
 
 #include <future>
 
@@ -39,10 +38,10 @@ Result<CodeModule> compileCached(const std::string &source, int capability) {
   return CodeModule{binary.cubin, binary.ptx};
 }
 
-int64_t highwayTarget(KernelTarget target) {
-  if (target == KernelTarget::Portable)
-    return HWY_STATIC_TARGET;
-  return target == KernelTarget::Avx512 ? HWY_AVX3 : HWY_AVX2;
+const char *instructionSetOf(KernelTarget target) {
+  constexpr const char *kNames[] = {"avx512-bf16", "avx512-vnni", "avx512",
+                                    "avx-vnni",    "avx2",        "portable"};
+  return kNames[static_cast<int>(target)];
 }
 
 /// Copies of host bytes on a device. On the CPU each is followed by NaNs that must stay as they
@@ -87,7 +86,8 @@ private:
 };
 
 std::string targetName(const testing::TestParamInfo<KernelTarget> &info) {
-  constexpr const char *kNames[] = {"Avx512", "Avx2", "Portable", "Cuda"};
+  constexpr const char *kNames[] = {"Avx512Bf16", "Avx512Vnni", "Avx512", "AvxVnni",
+                                    "Avx2",       "Portable",   "Cuda"};
   return kNames[static_cast<int>(info.param)];
 }
 
@@ -102,8 +102,12 @@ CodeModule cpuTestCode() {
 void KernelTest::SetUp() {
   if (onCuda() && !cudaComputeCapability())
     GTEST_SKIP() << "there is no GPU and no stand-in for one";
-  if (!onCuda() && (hwy::SupportedTargets() & highwayTarget(GetParam())) == 0)
-    GTEST_SKIP() << "this host lacks the instruction set";
+  if (!onCuda()) {
+    const char *name = instructionSetOf(GetParam());
+    if (!std::ranges::find(cpu::instructionSets(), name, &cpu::InstructionSet::name)->isOffered())
+      GTEST_SKIP() << "this host lacks the instruction set";
+    setenv("LLMC_CPU_INSTRUCTIONS", name, 1);
+  }
 
   auto device = onCuda() ? openCudaDevice() : openCpuDevice(kCpuThreads);
   ASSERT_TRUE(succeeded(device.status()));
@@ -113,7 +117,6 @@ void KernelTest::SetUp() {
     training_ = makeCudaTrainingKernelLibrary(*cudaComputeCapability());
     return;
   }
-  hwy::SetSupportedTargetsForTest(highwayTarget(GetParam()));
   library_ = makeCpuKernelLibrary();
   training_ = makeCpuTrainingKernelLibrary();
   ASSERT_TRUE(succeeded(device_->loadCode(std::vector{cpuTestCode()}, "generic")));
@@ -134,7 +137,7 @@ void Fp8KernelTest::SetUp() {
   KernelTest::SetUp();
 }
 
-void KernelTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+void KernelTest::TearDown() { unsetenv("LLMC_CPU_INSTRUCTIONS"); }
 
 Status KernelTest::load(RoutinePlan plan) {
   routine_ = std::move(plan.routine);
@@ -202,6 +205,17 @@ INSTANTIATE_TEST_SUITE_P(, HopperKernelTest, testing::Values(KernelTarget::Cuda)
 INSTANTIATE_TEST_SUITE_P(, CpuKernelTest,
                          testing::Values(KernelTarget::Avx512, KernelTarget::Avx2,
                                          KernelTarget::Portable),
+                         targetName);
+INSTANTIATE_TEST_SUITE_P(, EncodedKernelTest,
+                         testing::Values(KernelTarget::Avx512Bf16, KernelTarget::Avx512Vnni,
+                                         KernelTarget::Avx512, KernelTarget::AvxVnni,
+                                         KernelTarget::Avx2, KernelTarget::Portable,
+                                         KernelTarget::Cuda),
+                         targetName);
+INSTANTIATE_TEST_SUITE_P(, EncodedCpuKernelTest,
+                         testing::Values(KernelTarget::Avx512Bf16, KernelTarget::Avx512Vnni,
+                                         KernelTarget::Avx512, KernelTarget::AvxVnni,
+                                         KernelTarget::Avx2, KernelTarget::Portable),
                          targetName);
 INSTANTIATE_TEST_SUITE_P(, Fp8KernelTest, testing::Values(KernelTarget::Cuda), targetName);
 

@@ -10,7 +10,7 @@
 
 namespace llmc::test {
 
-enum class KernelTarget : uint8_t { Avx512, Avx2, Portable, Cuda };
+enum class KernelTarget : uint8_t { Avx512Bf16, Avx512Vnni, Avx512, AvxVnni, Avx2, Portable, Cuda };
 
 /// An operand's bytes, before a run and after it.
 struct Operand {
@@ -93,6 +93,10 @@ protected:
 
 /// Sweeps of many problems, which cost little where nothing is compiled.
 class CpuKernelTest : public KernelTest {};
+
+/// The same two for weights in strips, whose kernels differ with VNNI.
+class EncodedKernelTest : public KernelTest {};
+class EncodedCpuKernelTest : public KernelTest {};
 
 /// Runs on GPUs from sm_90 on.
 class Fp8KernelTest : public KernelTest {

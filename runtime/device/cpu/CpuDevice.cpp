@@ -1,5 +1,6 @@
 // The host as a device. Everything happens at once and in list order, so fences have nothing left
 // to do. Only copies to and from the store run beside the rest.
+#include "kernels/cpu/InstructionSet.h"
 #include "kernels/cpu/Limits.h"
 #include "runtime/collectives/World.h"
 #include "runtime/device/cpu/FileStore.h"
@@ -91,7 +92,8 @@ public:
   const std::shared_ptr<ThreadPool> &pool() const { return pool_; }
 
   std::string name() const override {
-    return fmt::format("{}, {} thread{}", processorName(), pool_->count(),
+    return fmt::format("{} with {}, {} thread{}", processorName(),
+                       cpu::currentInstructionSet().name, pool_->count(),
                        pool_->count() == 1 ? "" : "s");
   }
   Result<int64_t> freeBytes() override {

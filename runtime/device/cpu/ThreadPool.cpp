@@ -1,8 +1,10 @@
 #include "runtime/device/cpu/ThreadPool.h"
 
+#include "kernels/cpu/InstructionSet.h"
 #include "runtime/collectives/World.h"
 #include "runtime/device/cpu/HostResources.h"
 
+#include <fmt/ranges.h>
 #include <hwy/cache_control.h>
 
 #include <charconv>
@@ -33,20 +35,21 @@ Result<int> defaultThreadCount() {
   return threads;
 }
 
-/// Null unless some are asked for.
-Result<const cpu::Bf16Instructions *> chosenBf16Instructions() {
-  const char *variable = std::getenv("LLMC_BF16_INSTRUCTIONS");
+Result<const cpu::InstructionSet *> chosenInstructionSet() {
+  const char *variable = std::getenv("LLMC_CPU_INSTRUCTIONS");
   const std::string_view name = variable ? variable : "";
-  const cpu::Bf16Instructions *found = nullptr;
   if (name.empty())
-    return found;
-  if (name != "amx" && name != "avx512")
-    return fail("LLMC_BF16_INSTRUCTIONS is '{}', but must be amx, avx512 or empty", name);
-  found = name == "amx" ? cpu::findAmxBf16() : cpu::findAvx512Bf16();
-  if (!found)
-    return fail("LLMC_BF16_INSTRUCTIONS is '{}', but this processor or its system offers no {}",
-                name, name == "amx" ? "AMX-BF16" : "AVX-512 BF16");
-  return found;
+    return &cpu::defaultInstructionSet();
+  std::vector<std::string_view> offered;
+  for (const cpu::InstructionSet &set : cpu::instructionSets()) {
+    if (!set.isOffered())
+      continue;
+    if (set.name == name)
+      return &set;
+    offered.push_back(set.name);
+  }
+  return fail("LLMC_CPU_INSTRUCTIONS is '{}', but this processor and its system offer only {}",
+              name, fmt::join(offered, ", "));
 }
 
 } // namespace
@@ -137,9 +140,10 @@ Result<std::unique_ptr<ThreadPool>> ThreadPool::start(int threads) {
   workspaces->preferHugePages();
 
   std::unique_ptr<ThreadPool> pool(new ThreadPool(threads, std::move(workspaces)));
-  LLMC_ASSIGN(const cpu::Bf16Instructions *instructions, chosenBf16Instructions());
-  if (instructions)
-    LLMC_TRY(pool->useBf16(*instructions));
+  LLMC_ASSIGN(const cpu::InstructionSet *instructions, chosenInstructionSet());
+  cpu::useInstructionSet(*instructions);
+  if (instructions->findBf16)
+    LLMC_TRY(pool->useBf16(*instructions->findBf16()));
   try {
     for (int thread = 1; thread < threads; ++thread)
       pool->threads_.emplace_back(&ThreadPool::serve, pool.get(), thread);

@@ -60,7 +60,7 @@ protected:
       total += elapsed;
     }
     const double seconds = best.count();
-    fmt::print("{:<36}{:>9.1f} us (mean {:>9.1f})", name, seconds * 1e6,
+    fmt::print("{:<38}{:>9.1f} us (mean {:>9.1f})", name, seconds * 1e6,
                total.count() / runs * 1e6);
     if (work.bytes > 0)
       fmt::print("{:>7.1f} GB/s {:>3.0f}%{:>7.1f} GFLOP/s {:>3.0f}%", work.bytes / seconds / 1e9,

@@ -19,8 +19,8 @@ public:
     cold_ = allocateHuge(kColdBytes);
     for (int64_t offset = 0; offset < kColdBytes; offset += kMebibyte)
       std::memcpy(reinterpret_cast<void *>(cold_ + offset), bf16.data(), kMebibyte);
-    input_ = place(normal(kMaxRows * kMlp, 1));
-    output_ = allocate(kMaxRows * 2 * kMlp * sizeof(float));
+    input_ = place(normal(kMaxRows * kLargeMlp, 1));
+    output_ = allocate(kMaxRows * 2 * kLargeMlp * sizeof(float));
   }
 
   /// One layer's four matmuls, in bf16.
@@ -53,6 +53,41 @@ public:
                bind(routines[index], {input_, weight, input_, 0, output_, output_}, {rows});
              }
            });
+  }
+
+  /// The two matmuls of Llama-3.2-1B's MLP, in bf16 and as --quantize and GGUF files encode them.
+  void quantized() {
+    constexpr std::pair<int64_t, int64_t> kShapes[] = {{2 * kLargeMlp, kLargeHidden},
+                                                       {kLargeHidden, kLargeMlp}};
+    for (const std::string name :
+         {"bf16", "int8", "int8.g32.f16", "int6.g256.s16.f16", "int5.g256.s32.bf16.offsets",
+          "int4.g256.s32.bf16.offsets", "int4.g32.f16"}) {
+      std::vector<Routine> routines;
+      std::vector<int64_t> bytes;
+      for (const auto [columns, sizeK] : kShapes) {
+        Encoding encoding = encodingNamed(name).value_or(Encoding());
+        if (name == "int8")
+          encoding.grouping.columns = static_cast<int32_t>(sizeK);
+        bytes.push_back(matrixBytes(encoding, columns, sizeK));
+        routines.push_back(
+            plan(MatmulProblem{.maxRows = kMaxRows,
+                               .columns = columns,
+                               .sizeK = sizeK,
+                               .weightType = encoding.element,
+                               .epilogue = {.operandCount = 2, .form = Epilogue::Form::Store},
+                               .grouping = encoding.grouping,
+                               .roundsInput = encoding.isGrouped()}));
+      }
+      for (const int64_t rows : {1, 4, 8, 16, 32, 512})
+        time(fmt::format("{}, {} rows", name, rows),
+             {static_cast<double>(bytes[0] + bytes[1]),
+              static_cast<double>(6 * kLargeHidden * kLargeMlp * rows)},
+             [&] {
+               for (size_t index = 0; index < routines.size(); ++index)
+                 bind(routines[index], {input_, cold(bytes[index]), 0, 0, output_, output_},
+                      {rows});
+             });
+    }
   }
 
   void attention() {
@@ -108,6 +143,7 @@ public:
 
 private:
   static constexpr int64_t kHidden = 576, kMlp = 1536, kHeads = 9, kKvHeads = 3, kHeadDim = 64;
+  static constexpr int64_t kLargeHidden = 2048, kLargeMlp = 8192;
   static constexpr int64_t kVocabulary = 49152, kMaxRows = 512;
   static constexpr int64_t kColdBytes = 512 * kMebibyte;
 

@@ -1,8 +1,10 @@
-// Usage: llmc-kernel-benchmark [--no-avx512] [PART...], where the parts are listed in main().
+// Usage: llmc-kernel-benchmark [PART...], where the parts are listed in main().
 #include "tools/benchmarks/kernels/InferenceBenchmark.h"
 #include "tools/benchmarks/kernels/TrainingBenchmark.h"
 
-#include <hwy/targets.h>
+#include <fmt/ranges.h>
+
+#include <ranges>
 
 namespace {
 
@@ -24,6 +26,7 @@ int main(int argc, char **argv) {
   using llmc::InferenceBenchmark, llmc::TrainingBenchmark;
   const std::vector<Part> all{
       {"matmuls", [] { suite<InferenceBenchmark>().matmuls(); }},
+      {"quantized", [] { suite<InferenceBenchmark>().quantized(); }},
       {"attention", [] { suite<InferenceBenchmark>().attention(); }},
       {"delta-rule", [] { suite<InferenceBenchmark>().deltaRule(); }},
       {"sampling", [] { suite<InferenceBenchmark>().sampling(); }},
@@ -34,16 +37,10 @@ int main(int argc, char **argv) {
       {"optimizer", [] { suite<TrainingBenchmark>().optimizer(); }}};
   std::vector<Part> chosen;
   for (const std::string_view name : std::span(argv + 1, argc - 1)) {
-    if (name == "--no-avx512") {
-      hwy::DisableTargets(HWY_AVX3);
-      continue;
-    }
     const auto part = std::ranges::find(all, name, &Part::name);
     if (part == all.end()) {
-      std::string known = "--no-avx512";
-      for (const Part &entry : all)
-        known += fmt::format(", {}", entry.name);
-      llmc::require(llmc::fail("'{}' is none of {}", name, known));
+      const auto names = all | std::views::transform(&Part::name);
+      llmc::require(llmc::fail("'{}' is none of {}", name, fmt::join(names, ", ")));
     }
     chosen.push_back(*part);
   }

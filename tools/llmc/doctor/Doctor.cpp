@@ -60,7 +60,7 @@ Result<std::string> describeToolkitFile(std::string_view file) {
 /// and a prefix such as NCCL_ or LLMC_ could match a secret.
 void printEnvironment() {
   for (const char *name : {"CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_MODULE_LOADING",
-                           "CONDA_PREFIX", "LD_LIBRARY_PATH", "LLMC_BF16_INSTRUCTIONS",
+                           "CONDA_PREFIX", "LD_LIBRARY_PATH", "LLMC_CPU_INSTRUCTIONS",
                            "LLMC_DEPENDENT_LAUNCH", "LLMC_SHARE_GPUS", "LLMC_THREADS"})
     if (const char *value = std::getenv(name))
       printRow("environment", fmt::format("{}={}", name, value));
