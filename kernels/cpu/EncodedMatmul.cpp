@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kMaxRows = 256, kMostRowsInOrder = 16;
 /// The portable code takes fewer than it could, to stay small.
-constexpr int kMostRowsInRegisters = kIsAlwaysFused ? 1 : cpu::kMostRowsInRegisters;
+constexpr int kMostRowsInPass = kIsAlwaysFused ? 1 : 4;
 
 // In the workspace lie a block's sums, an unpacked chunk, and the inputs as [chunks, rows,
 // kChunkBlocks]. A normalised row waits at its end.
@@ -72,13 +72,24 @@ HWY_NOINLINE void prepareRow(const float *values, int64_t blocks, int64_t row, i
                         inputs + block * rows + row * kChunkBlocks);
 }
 
+/// Some of the prepared rows, as they meet a strip in registers.
+struct Pass {
+  int64_t firstRow, preparedRows;
+  int64_t fetchAt, fetchBytes; ///< What to fetch meanwhile, from the strip's codes on.
+};
+
 /// Writes `results`, whose rows are kBlockColumns apart.
 template <DataType kElement, typename Arithmetic, int kRows>
 HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLayout &layout,
-                                      const uint8_t *strip,
+                                      const uint8_t *strip, const Pass &pass,
                                       const typename Arithmetic::Inputs *inputs, float *results) {
   const int64_t blocks = work.sizeK / kBlockCodes;
-  WindowFetch fetch(strip + layout.codesAt, layout.bytes, blocks);
+  // A block has a line for each bit of a code, and its share of the scales.
+  using Fetch =
+      std::conditional_t<Arithmetic::kHasVnni, RepeatedFetch<bitsOf(kElement) + 1>, WindowFetch>;
+  Fetch fetch(strip + layout.codesAt + pass.fetchAt, pass.fetchBytes, blocks);
+  inputs += pass.firstRow * kChunkBlocks;
+  results += pass.firstRow * kBlockColumns;
   StripReader<kElement> reader(work.grouping, layout, strip, 0);
   Floats sums[kRows][kStripVectors];
   for (auto &row : sums)
@@ -96,11 +107,29 @@ HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLay
     Arithmetic::accumulate(
         [&](int vector, int word)
             HWY_ATTR { return Arithmetic::template wordOf<kElement>(codes, vector, word); },
-        termsOf, inputs + block / kChunkBlocks * (kRows - 1) * kChunkBlocks + block, sums);
+        termsOf, inputs + block / kChunkBlocks * (pass.preparedRows - 1) * kChunkBlocks + block,
+        sums);
   }
   for (int row = 0; row < kRows; ++row)
     for (int vector = 0; vector < kStripVectors; ++vector)
       store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
+}
+
+/// The rows pass over each strip a few at a time. Several passes share the fetching of the next.
+template <DataType kElement, typename Arithmetic>
+HWY_INLINE void multiplyInPasses(const Multiplication &work, const StripLayout &layout,
+                                 const uint8_t *strip, int64_t strips, int64_t rows,
+                                 const typename Arithmetic::Inputs *inputs, float *results) {
+  const int64_t passes = ceilDiv(rows, kMostRowsInPass), share = layout.bytes / passes;
+  for (; strips > 0; --strips, strip += layout.bytes, results += kStripRows)
+    for (Pass pass{0, rows, passes > 1 ? layout.bytes : 0, share}; pass.firstRow < rows;
+         pass.fetchAt += share)
+      withConstant<kMostRowsInPass>(std::min(ceilDiv(rows, passes), rows - pass.firstRow),
+                                    [&](auto count) {
+                                      multiplyInRegisters<kElement, Arithmetic, count()>(
+                                          work, layout, strip, pass, inputs, results);
+                                      pass.firstRow += count();
+                                    });
 }
 
 /// `place` is the strip's among those of a tile.
@@ -147,12 +176,9 @@ HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &
                                  float *workspace) {
   const auto *inputs = reinterpret_cast<const Arithmetic::Inputs *>(workspace + kInputsAt);
   if constexpr (!std::is_same_v<Arithmetic, ExactArithmetic>)
-    if (rows <= kMostRowsInRegisters)
-      return withConstant<kMostRowsInRegisters>(rows, [&](auto count) {
-        for (int64_t strip = 0; strip < strips; ++strip)
-          multiplyInRegisters<kElement, Arithmetic, count()>(
-              work, layout, first + strip * layout.bytes, inputs, workspace + strip * kStripRows);
-      });
+    if (rows <= (Arithmetic::kHasVnni ? 3 : 1) * kMostRowsInPass)
+      return multiplyInPasses<kElement, Arithmetic>(work, layout, first, strips, rows, inputs,
+                                                    workspace);
   auto *chunk = reinterpret_cast<Arithmetic::Weights *>(workspace + kChunkAt);
   const int64_t blocks = work.sizeK / kBlockCodes;
   const int64_t tiles =

@@ -36,7 +36,7 @@ HWY_INLINE void forEachSum(const Body &body) {
 /// 16 bits, which those of 8-bit levels would overflow. Their inputs have 16, which is no slower.
 template <int kLevelBits, bool kIsFused>
 struct RoundedArithmetic {
-  static constexpr bool kIsWide = kLevelBits == 8 && !kIsFused;
+  static constexpr bool kHasVnni = kIsFused, kIsWide = kLevelBits == 8 && !kIsFused;
   using Code = std::conditional_t<kIsWide, int16_t, int8_t>;
   static constexpr int kRuns = runsInBlock(kLevelBits), kWordCount = kBlockCodes * sizeof(Code) / 4;
 
@@ -49,9 +49,15 @@ struct RoundedArithmetic {
     RunTerms terms[kTileStrips][kRuns];
   };
 
-  static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
-    for (int64_t block = 0; block < blocks; ++block, values += kBlockCodes)
-      round(values, peakOf(values, kBlockCodes), std::numeric_limits<Code>::max(), inputs[block]);
+  static HWY_INLINE void prepare(const float *values, int64_t blocks,
+                                 std::derived_from<Inputs> auto *inputs,
+                                 float limit = std::numeric_limits<Code>::max()) {
+    // In one loop, a block's chain of dependent steps would be too long to overlap with the next.
+    float peaks[kChunkBlocks];
+    for (int64_t block = 0; block < blocks; ++block)
+      peaks[block] = peakOf(values + block * kBlockCodes, kBlockCodes);
+    for (int64_t block = 0; block < blocks; ++block)
+      round(values + block * kBlockCodes, peaks[block], limit, inputs[block]);
   }
 
   /// Among bits, a NaN is the largest. It spoils the scale, and so the results.
@@ -182,15 +188,14 @@ struct WinogradArithmetic : RoundedArithmetic<kLevelBits, true> {
   };
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
+    Base::prepare(values, blocks, inputs, kLimit);
     for (Inputs &block : std::span(inputs, blocks)) {
-      Base::round(values, Base::peakOf(values, kBlockCodes), kLimit, block);
       int32_t excess = 0;
       for (int at = 0; at < kBlockCodes / 2; ++at) {
         const int32_t x0 = block.codes[at], x1 = block.codes[at + kBlockCodes / 2];
         excess += (x1 + kLimit) * x0 - kCenter * x1;
       }
       block.lessExcess = -excess;
-      values += kBlockCodes;
     }
   }
 

@@ -11,6 +11,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 
+/// In place of a distance, for a RepeatedFetch.
+constexpr int64_t kRepeated = -1;
+
 /// Reads `streams` equal parts of the block side by side. The result only keeps the loads alive.
 float readBlock(const float *block, int64_t floats, int64_t streams, int64_t prefetchBytes) {
   constexpr int64_t kNearBytes = 1024;
@@ -18,7 +21,9 @@ float readBlock(const float *block, int64_t floats, int64_t streams, int64_t pre
   const int64_t length = floats / streams - kLineFloats;
   Floats seen = splat(0);
   const auto read = [&](const float *line) {
-    if (prefetchBytes > kNearBytes)
+    if (prefetchBytes == kRepeated)
+      RepeatedFetch<1>(line, 0, 1).advance();
+    else if (prefetchBytes > kNearBytes)
       Prefetcher(line, prefetchBytes).fetch(1);
     else if (prefetchBytes > 0)
       __builtin_prefetch(reinterpret_cast<const char *>(line) + prefetchBytes);
@@ -88,8 +93,9 @@ double measureReadRate(std::span<const std::byte> memory, Workers &workers) {
   constexpr int kSlices = 8, kSamples = 2 * kSlices;
   const int64_t sliceBlocks = std::ssize(memory) / kBlockBytes / kSlices;
   // Processors differ in the pattern that they read fastest. The matmuls' own are among these.
-  constexpr std::pair<int64_t, int64_t> kPatterns[] = {{1, 0},   {1, 4096}, {4, 0},   {4, 384},
-                                                       {4, 768}, {8, 512},  {8, 4096}};
+  constexpr std::pair<int64_t, int64_t> kPatterns[] = {
+      {1, 0},   {1, 4096}, {4, 0},    {4, 384},
+      {4, 768}, {8, 512},  {8, 4096}, {1, HWY_STATIC_DISPATCH(kRepeated)}};
   // They take turns, so that a busy moment of the host costs each a few samples and none all.
   double rates[std::size(kPatterns)][kSamples];
   for (int sample = 0, turn = 0; sample < kSamples; ++sample)

@@ -56,8 +56,9 @@ void runEncoded(const Multiplication &work, const NormArguments &norm, Workers &
   const int64_t partRows =
       roundUp(ceilDiv(work.rows, std::max(wanted, ceilDiv(work.rows, most / step * step))), step);
   const int64_t parts = ceilDiv(work.rows, partRows);
+  // A tile of rows may be two strips wide.
   const HalvingTasks cuts(work, workers.count() / std::gcd<int64_t>(workers.count(), parts),
-                          work.rows > kMostRowsInRegisters ? 2 * kStripRows : kStripRows);
+                          (work.rows > kTileRows ? 2 : 1) * kStripRows);
   workers.share(parts * cuts.count(), [&](Tasks &tasks) {
     int64_t preparedRow = -1;
     while (const auto task = tasks.next()) {

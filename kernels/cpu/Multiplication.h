@@ -159,9 +159,6 @@ void runInBf16(const Multiplication &work, const NormArguments &norm, Workers &w
 
 // A weight in strips, and any number of rows.
 
-/// So many rows meet one strip at a time, in registers. More may meet two.
-inline constexpr int kMostRowsInRegisters = 4;
-
 /// How many rows fit a workspace.
 int64_t mostEncodedRows(const Multiplication &work);
 /// Normalises and perhaps rounds the rows, into `workspace`.

@@ -30,7 +30,7 @@ private:
 };
 
 /// While one window of memory is read in order, fetches the next from two places at a time,
-/// which a core does a sixth faster than from one.
+/// which a Zen 3 core does a sixth faster than from one.
 class WindowFetch {
 public:
   /// `steps` calls cover `bytes` bytes, a window after `start`.
@@ -51,6 +51,27 @@ public:
 private:
   static constexpr uintptr_t kWindow = 32 << 10, kStreams = 2, kStep = kStreams * kCacheLine;
   uintptr_t wanted_, fetched_, pace_;
+};
+
+/// Stays ahead of memory that is read in order, and asks for each line twice. Zen 5 reads a tenth
+/// faster so than with a WindowFetch or with one request, which it seems to drop when it is busy.
+template <int kLines>
+class RepeatedFetch {
+public:
+  /// `steps` calls cover `bytes` bytes, at about kLines lines a call.
+  RepeatedFetch(const void *start, int64_t bytes, int64_t steps)
+      : at_(reinterpret_cast<uintptr_t>(start)), pace_(ceilDiv(bytes, steps)) {}
+
+  HWY_INLINE void advance() {
+    HWY_UNROLL(16)
+    for (int line = 0; line < kLines; ++line)
+      for (const uintptr_t distance : {8 << 10, 3 << 10})
+        __builtin_prefetch(reinterpret_cast<const void *>(at_ + distance + line * kCacheLine));
+    at_ += pace_;
+  }
+
+private:
+  uintptr_t at_, pace_;
 };
 
 /// Fetches some rows of memory evenly over `steps` calls. It asks for no line twice, since the

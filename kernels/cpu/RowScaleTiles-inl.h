@@ -30,11 +30,9 @@ struct RowScaleArithmetic<true> : RoundedArithmetic<8, true> {
   };
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
-    for (Inputs &block : std::span(inputs, blocks)) {
-      Base::prepare(values, 1, &block);
+    Base::prepare(values, blocks, inputs);
+    for (Inputs &block : std::span(inputs, blocks))
       block.start = -kByteCenter * std::accumulate(block.codes, block.codes + kBlockCodes, 0);
-      values += kBlockCodes;
-    }
   }
 
   template <int kRows, int kVectors, typename Levels, typename Terms>

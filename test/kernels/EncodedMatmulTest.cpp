@@ -330,7 +330,7 @@ TEST_P(EncodedCpuKernelTest, MatmulGivesARowTheSameBitsAloneAndAmongOthers) {
       EXPECT_TRUE(succeeded(run(operands, {.rows = rows})));
       return operands.back().bytes.substr(0, kColumns * 4);
     };
-    for (const int64_t rows : {int64_t{4}, int64_t{5}, kRows})
+    for (const int64_t rows : {int64_t{4}, int64_t{11}, kRows})
       EXPECT_EQ(firstRowOf(rows), firstRowOf(1)) << name << ", " << rows << " rows";
   }
 }

@@ -24,7 +24,11 @@ bool cpuinfoHas(const std::vector<std::string> &wanted) {
 
 class InstructionSetTest : public testing::Test {
 protected:
-  void TearDown() override { unsetenv("LLMC_CPU_INSTRUCTIONS"); }
+  void TearDown() override {
+    unsetenv("LLMC_CPU_INSTRUCTIONS");
+    // Asking Highway for its targets undoes its choice, until the set changes.
+    cpu::useInstructionSet(cpu::instructionSets().front());
+  }
 
   static Result<std::unique_ptr<ThreadPool>> startWith(std::string_view name) {
     setenv("LLMC_CPU_INSTRUCTIONS", std::string(name).c_str(), 1);

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from cpu_rows.bench import Bench
+from cpu_rows.quantized import QUANTIZED
 from cpu_rows.races import RACES
 from cpu_rows.ranks import RANKS
 from cpu_rows.settings import SETTINGS
@@ -19,7 +20,7 @@ from cpu_rows.speculation import SPECULATION
 from frame import format_row, record_rows
 
 ROOT = Path(__file__).resolve().parents[2]
-ROWS = RACES | SETTINGS | SPECULATION | RANKS
+ROWS = RACES | QUANTIZED | SETTINGS | SPECULATION | RANKS
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -45,7 +45,7 @@ class Bench:
 
     @property
     def hardware(self) -> str:
-        """Such as "AMD EPYC 7R32, 2 threads"."""
+        """Such as "AMD EPYC 7R32 with avx2, 2 threads"."""
         return str(self.machine["device"])
 
     def folder_with(self, config: Mapping[str, Any]) -> Path:

@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
 from frame import LLMC, Figure, Limit, Row, Sample, summarize
-from processes import Process, time_answer, time_process
+from processes import time_process
 from shapes import Shape
 
 from cpu_rows.bench import SMOL, Bench, Job, Report, Workload
@@ -35,7 +33,6 @@ QWEN35 = Shape(
 GEMMA4 = Shape(
     *("Gemma 4 E2B", "gemma-4-e2b", 35, 1536, 8, 1, 512, 6144, 262144), gguf_architecture="gemma4"
 )
-LLAMA_1B = Shape("Llama-3.2-1B", "llama-3.2-1b", 16, 2048, 32, 8, 64, 8192, 128256)
 # For each phase, the limit that it meets and llmc's use of it, as `bench --json` names them.
 LIMITS: dict[str, tuple[Literal["read", "matrix"], str, str]] = {
     "decode": ("read", "read_bandwidth", "decode_bandwidth"),
@@ -154,56 +151,6 @@ def at_long_context(bench: Bench, name: str, context: int) -> Iterator[Row]:
         yield Row(f"{name}-{phase}", title, bench.hardware, figures, limit=limit)
 
 
-def decode_in_turns(
-    bench: Bench, artifacts: Mapping[str, Path], job: Job
-) -> tuple[dict[str, Figure], Limit]:
-    """A shared host's bandwidth changes within seconds, so loaded models take short turns."""
-    prompt, steps = job[1]["prompt"], job[1]["steps"]
-    reports = {
-        who: bench.llmc(artifact, f"--prompt-len {prompt} --new-tokens {steps + 1}")
-        for who, artifact in artifacts.items()
-    }
-    flags = f"--input - --temperature 0 --ignore-eos --max-new-tokens {steps}"
-    # All but its last token stay cached.
-    request = {"tokens": list(range(prompt + 1))}
-
-    def sample(who: str, process: Process) -> Sample:
-        return Sample(steps / time_answer(process, request)[0], reports[who]["peak_rss_bytes"])
-
-    with ExitStack() as cleanup:
-        own = {}
-        for who, artifact in artifacts.items():
-            process = cleanup.enter_context(closing(Process(bench.command("run", artifact, flags))))
-            time_answer(process, request)
-            own[who] = partial(sample, who, process)
-        turns = replace(bench, rounds=8 * bench.rounds)
-        figures = turns.race(own, [job], lambda seconds: steps / seconds)
-    read = max(report["read_bandwidth"] for report in reports.values())
-    step_bytes = reports[LLMC]["decode_bandwidth"] / reports[LLMC]["decode_tokens_per_s"]
-    return figures, Limit("read", round(read), round(figures[LLMC].value * step_bytes / read, 3))
-
-
-def in_fewer_bits(bench: Bench, name: str, bits: int, model: Shape = LLAMA_1B) -> Iterator[Row]:
-    """Beside llmc's own bf16, and llama.cpp's fastest type of as many bits."""
-    artifacts = {
-        LLMC: bench.compile(model.preset, f"--dtype bf16 --quantize int{bits}"),
-        "llmc in bf16": bench.compile(model.preset),
-    }
-    title = f"{model.title} in int{bits}"
-    peer = {"model": asdict(model), "weight_types": [f"q{bits}_0"], "batch": 1}
-    job = ("llama_cpp_cpu.py", peer | {"work": "decode", "prompt": 32, "steps": 8})
-    figures, limit = decode_in_turns(bench, artifacts, job)
-    yield Row(f"{name}-decode", f"{title}, decode at batch 1", bench.hardware, figures, limit=limit)
-
-    prompt = 512
-    job = ("llama_cpp_cpu.py", peer | {"work": "prefill", "prompt": prompt, "steps": 0})
-    flags = f"--prompt-len {prompt} --new-tokens 1"
-    runs = {who: partial(bench.llmc, artifact, flags) for who, artifact in artifacts.items()}
-    # The rate of f32 multiply-adds is no limit to those of integers.
-    figures, _ = race_for_tokens(bench, runs, "prefill", prompt, [job])
-    yield Row(f"{name}-prefill", f"{title}, prefill of {prompt}", bench.hardware, figures)
-
-
 def alone(bench: Bench, name: str, title: str, model: str | Mapping[str, Any]) -> Iterator[Row]:
     """llmc's prefill of a larger model, and the decoding that follows it."""
     prompt = 512
@@ -230,8 +177,6 @@ RACES: dict[str, Workload] = {
     "train": partial(train, batch=4, length=128),
     "lora": partial(train, batch=4, length=128, lora_rank=4),
     "start": partial(first_token, prompt=128),
-    "int4": partial(in_fewer_bits, bits=4),
-    "int8": partial(in_fewer_bits, bits=8),
     "qwen3.5": partial(beside_llama_cpp, model=QWEN35),
     "gemma4": partial(beside_llama_cpp, model=GEMMA4),
     "gemma": partial(alone, title="Gemma-2B", model="gemma-2b"),
