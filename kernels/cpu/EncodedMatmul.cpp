@@ -14,38 +14,50 @@ namespace llmc::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kMaxRows = 256, kMostRowsInOrder = 16;
-/// The portable code takes fewer than it could, to stay small.
-constexpr int kMostRowsInPass = kIsAlwaysFused ? 1 : 4;
+constexpr int kMostRowsInPass = 4;
 
 // In the workspace lie a block's sums, an unpacked chunk, and the inputs as [chunks, rows,
 // kChunkBlocks]. A normalised row waits at its end.
 constexpr int64_t kChunkAt = kMaxRows * kBlockColumns;
 constexpr int64_t kInputsAt = kChunkAt + kChunkBlocks * kBlockCodes * kTileVectors * kLanes;
 
+#if HWY_TARGET <= HWY_AVX2
+/// Calls `body` with the arithmetic for rounded inputs.
+template <DataType kElement, bool kWithVnni, typename Body>
+HWY_INLINE void withRounding(const Multiplication &work, const Body &body) {
+  constexpr int kLevelBits = kElement == DataType::F4 ? 5 : bitsOf(kElement);
+  if constexpr (kElement == DataType::I8)
+    if (work.grouping.columns == work.sizeK && !work.grouping.offsets &&
+        work.grouping.subColumns == 0)
+      return body(RowScaleArithmetic<kWithVnni>());
+  if constexpr (kWithVnni && kLevelBits <= 5 && kHas32Registers)
+    if (currentInstructionSet().hasSpareAdders)
+      return body(WinogradArithmetic<kLevelBits>());
+  body(RoundedArithmetic<kLevelBits, kWithVnni>());
+}
+
+/// Not for an 8-bit head, which only a vocabulary makes so wide. Bytes for its inputs would cost
+/// as much accuracy as in all other matmuls together, and it has few rows.
+bool suitsVnni(const Multiplication &work) {
+  return currentInstructionSet().hasVnni &&
+         (work.weightType != DataType::I8 || work.columns <= 16 * work.sizeK);
+}
+#endif
+
 /// Calls `body` with the weight's element, as a std::integral_constant, and its arithmetic.
 template <typename Body>
 HWY_INLINE void withArithmetic(const Multiplication &work, const Body &body) {
-  const InstructionSet &set = currentInstructionSet();
-  const auto withRounding = [&]<DataType kElement, bool kIsFused>() HWY_ATTR {
-    constexpr std::integral_constant<DataType, kElement> element;
-    constexpr int kLevelBits = kElement == DataType::F4 ? 5 : bitsOf(kElement);
-    if constexpr (kElement == DataType::I8)
-      if (work.grouping.columns == work.sizeK && !work.grouping.offsets &&
-          work.grouping.subColumns == 0)
-        return body(element, RowScaleArithmetic<kIsFused>());
-    if constexpr (kIsFused && kLevelBits <= 5 && kHas32Registers)
-      if (set.hasSpareAdders)
-        return body(element, WinogradArithmetic<kLevelBits>());
-    return body(element, RoundedArithmetic<kLevelBits, kIsFused>());
-  };
   const auto withElement = [&]<DataType kElement>() HWY_ATTR {
-    if constexpr (kElement != DataType::F8) {
-      if (work.roundsInput && set.hasVnni)
-        return withRounding.template operator()<kElement, true>();
+    const auto run = [&](auto arithmetic) HWY_ATTR {
+      body(std::integral_constant<DataType, kElement>(), arithmetic);
+    };
+#if HWY_TARGET <= HWY_AVX2
+    if constexpr (kElement != DataType::F8)
       if (work.roundsInput)
-        return withRounding.template operator()<kElement, kIsAlwaysFused>();
-    }
-    return body(std::integral_constant<DataType, kElement>(), ExactArithmetic());
+        return suitsVnni(work) ? withRounding<kElement, true>(work, run)
+                               : withRounding<kElement, false>(work, run);
+#endif
+    run(ExactArithmetic());
   };
   switch (work.weightType) {
   case DataType::I4:
@@ -85,8 +97,8 @@ HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLay
                                       const typename Arithmetic::Inputs *inputs, float *results) {
   const int64_t blocks = work.sizeK / kBlockCodes;
   // A block has a line for each bit of a code, and its share of the scales.
-  using Fetch =
-      std::conditional_t<Arithmetic::kHasVnni, RepeatedFetch<bitsOf(kElement) + 1>, WindowFetch>;
+  using Fetch = std::conditional_t<Arithmetic::kHasVnni || kHas32Registers,
+                                   RepeatedFetch<bitsOf(kElement) + 1>, WindowFetch>;
   Fetch fetch(strip + layout.codesAt + pass.fetchAt, pass.fetchBytes, blocks);
   inputs += pass.firstRow * kChunkBlocks;
   results += pass.firstRow * kBlockColumns;
@@ -205,8 +217,9 @@ HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &
 }
 
 /// Multiplies those sums by the scales of a weight that has one for all of K.
-HWY_NOINLINE void scaleStrips(const Multiplication &work, const StripLayout &layout,
-                              const uint8_t *first, int64_t strips, int64_t rows, float *sums) {
+[[maybe_unused]] HWY_NOINLINE void scaleStrips(const Multiplication &work,
+                                               const StripLayout &layout, const uint8_t *first,
+                                               int64_t strips, int64_t rows, float *sums) {
   for (int64_t strip = 0; strip < strips; ++strip, sums += kStripRows) {
     RunTerms terms[1];
     StripReader<DataType::I8>(work.grouping, layout, first + strip * layout.bytes, 0).next(terms);
@@ -254,7 +267,7 @@ void multiplyEncoded(const Multiplication &work, const Block &block, float *work
     withArithmetic(work, [&]<typename Arithmetic>(auto element, Arithmetic) {
       const int64_t strips = ceilDiv(count, kStripRows);
       multiplyStrips<element(), Arithmetic>(work, layout, strip, strips, block.rows, workspace);
-      if constexpr (std::is_same_v<Arithmetic, RowScaleArithmetic<true>>)
+      if constexpr (requires { Arithmetic::kLeavesScale; })
         scaleStrips(work, layout, strip, strips, block.rows, workspace);
     });
     for (int64_t row = 0; row < block.rows; ++row)

@@ -40,19 +40,14 @@ HWY_INLINE Words addShorts(Words left, Words right) {
   return hn::BitCast(kWords, hn::Add(hn::BitCast(kShorts, left), hn::BitCast(kShorts, right)));
 }
 
-// "Fused" is the name here for VNNI's way, which multiplies and adds into 32 bits in one
-// instruction.
-
 #if HWY_TARGET <= HWY_AVX2
-inline constexpr bool kIsAlwaysFused = false;
-
 /// Keeps the compiler from regrouping a chain of additions, which would spill its terms.
 HWY_INLINE Words pinned(Words words) {
   asm("" : "+v"(words.raw));
   return words;
 }
 
-// The fused instructions are written out, so that the rest of a kernel is compiled without them.
+// addByteDots() is VNNI's. It is written out, so that the rest of a kernel is compiled without.
 #if HWY_TARGET <= HWY_AVX3
 HWY_INLINE Words dotBytePairs(Words levels, Words inputs) {
   return Words{_mm512_maddubs_epi16(levels.raw, inputs.raw)};
@@ -80,8 +75,8 @@ HWY_INLINE Words addByteDots(Words sums, Words levels, Words inputs) {
 /// Adds the dot product of a lane's unsigned `levels` and signed `inputs` to `sums`. Products of
 /// bytes wait in the 16-bit `pairs` until `endsRun`, which must come before those can overflow.
 template <bool kIsWide>
-HWY_INLINE void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words inputs,
-                               bool endsRun) {
+HWY_INLINE void addDotsWithoutVnni(Words &sums, Words &pairs, Words levels, Words inputs,
+                                   bool endsRun) {
   if constexpr (kIsWide) {
     sums = pinned(hn::Add(sums, dotShorts(levels, inputs)));
   } else {
@@ -92,22 +87,6 @@ HWY_INLINE void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words in
     }
   }
 }
-#else
-inline constexpr bool kIsAlwaysFused = true;
-
-inline HWY_NOINLINE Words addByteDots(Words sums, Words levels, Words inputs) {
-  int32_t total[kLanes];
-  uint8_t left[4 * kLanes], right[4 * kLanes];
-  hn::StoreU(sums, kWords, total);
-  hn::StoreU(hn::BitCast(kBytes, levels), kBytes, left);
-  hn::StoreU(hn::BitCast(kBytes, inputs), kBytes, right);
-  for (int index = 0; index < 4 * kLanes; ++index)
-    total[index / 4] += left[index] * static_cast<int8_t>(right[index]);
-  return hn::LoadU(kWords, total);
-}
-// Named only in branches that are discarded.
-template <bool kIsWide>
-void addUnfusedDots(Words &sums, Words &pairs, Words levels, Words inputs, bool endsRun);
 #endif
 
 } // namespace llmc::cpu::HWY_NAMESPACE

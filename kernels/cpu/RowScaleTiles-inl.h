@@ -7,23 +7,25 @@
 #define LLMC_CPU_ROW_SCALE_TILES_INL_H
 #endif
 
-#include "kernels/cpu/EncodedTiles-inl.h"
+#include "kernels/cpu/RoundedTiles-inl.h"
 
 #include <numeric>
 #include <span>
 
+#if HWY_TARGET <= HWY_AVX2
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 
 inline constexpr int32_t kByteCenter = Encoding{DataType::I8}.center();
 
-template <bool kIsFused>
+template <bool kWithVnni>
 struct RowScaleArithmetic;
 
-/// With VNNI, inputs are bytes with a scale for each block. The sums lack the weights' scale.
+/// With VNNI, inputs are bytes with a scale for each block.
 template <>
 struct RowScaleArithmetic<true> : RoundedArithmetic<8, true> {
   using Base = RoundedArithmetic<8, true>;
+  static constexpr bool kLeavesScale = true; ///< To the caller, after the last chunk.
 
   struct Inputs : Base::Inputs {
     int32_t start; ///< Of a block's dot product: minus the center times the sum of the codes.
@@ -66,7 +68,6 @@ struct RowScaleArithmetic<true> : RoundedArithmetic<8, true> {
   }
 };
 
-#if HWY_TARGET <= HWY_AVX2
 /// Without VNNI, inputs have 16 bits. That is enough for a chunk to share a scale, so its sums stay
 /// integers. They may wrap on the way, as the result fits 32 bits.
 ///
@@ -150,9 +151,9 @@ struct RowScaleArithmetic<false> : RoundedArithmetic<8, false> {
     }
   }
 };
-#endif
 
 } // namespace llmc::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif
 
 #endif

@@ -36,6 +36,7 @@ constexpr int64_t kCommonK = 768;
 struct EncodedMatrix {
   Encoding encoding;
   int64_t sizeK = 0;
+  bool isHead = false;
   Numbers values;
   /// Of the terms that make up each value, which a kernel may sum apart.
   Numbers sizes;
@@ -71,7 +72,7 @@ EncodedMatrix randomEncoded(std::mt19937 &random, const Encoding &encoding, int6
     codes.runs[at / kRunCodes] = run;
   }
 
-  EncodedMatrix matrix{.encoding = encoding, .sizeK = sizeK};
+  EncodedMatrix matrix{.encoding = encoding, .sizeK = sizeK, .isHead = rows > 16 * sizeK};
   std::vector<float> values(sizeK);
   for (int64_t row = 0; row < rows; ++row) {
     dequantizeRow(encoding, codes, row, values.data());
@@ -100,9 +101,9 @@ struct InputRounding {
 InputRounding inputRoundingFor(const EncodedMatrix &matrix) {
   const auto &[element, grouping] = matrix.encoding;
   const cpu::InstructionSet &set = cpu::currentInstructionSet();
-  if (element == F8)
+  if (element == F8 || set.name == "portable")
     return {};
-  if (element == I8 && !set.hasVnni && set.name != "portable")
+  if (element == I8 && (!set.hasVnni || matrix.isHead))
     return grouping.columns == matrix.sizeK && !grouping.offsets ? InputRounding{512, 32512}
                                                                  : InputRounding{.levels = 32767};
   if (set.hasSpareAdders && bitsOf(element) <= 5)
@@ -308,6 +309,11 @@ TEST_P(EncodedCpuKernelTest, MatmulAroundEveryTile) {
       checkMatmul(*this, {"int4.g32.f16", columns, 32, {1, 25}, BF16, NormKind::None, form});
   checkMatmul(*this, {kRounded, 17, 2304, {2, 3, 7, 40}});
   checkMatmul(*this, {"int8.g2336.f32", 17, 2336, {1, 4, 7, 40}});
+}
+
+TEST_P(EncodedCpuKernelTest, MatmulKeepsSixteenBitsOfAnEightBitHeadsInputs) {
+  for (const char *encoding : {"int8.g32.f16", "int8.g64.f32"})
+    checkMatmul(*this, {encoding, 1030, 64, {1, 6, 20}});
 }
 
 /// Rounding magnifies the least difference from layer to layer, so a batch would change tokens.
