@@ -46,7 +46,7 @@ def measure(bench: Bench, options: argparse.Namespace) -> None:
     machine = bench.machine
     print(
         f"{machine['device']}: reads {machine['read_bandwidth'] / 1e9:.1f} GB/s, "
-        f"and multiplies at {machine['peak_flops_per_s'] / 1e9:,.0f} GFLOP/s in f32",
+        f"and multiplies at {machine['peak_flops_per_s'] / 1e9:,.0f} GFLOP/s",
         flush=True,
     )
     for name in options.rows or ROWS:
