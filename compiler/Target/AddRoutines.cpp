@@ -23,6 +23,7 @@ llvm::StringMap<RoutineLimits> findLimits(ModuleOp module) {
       most.rows = std::max(most.rows, program.maxRows(dispatch.getRows()));
       most.sequences = std::max(most.sequences, program.maxRows(transformer::Rows::Sequences));
       most.context = std::max(most.context, program.getContextBuckets()->back());
+      most.runsInLayers |= dispatch.getScope().starts_with("layers.");
     }
   return limits;
 }

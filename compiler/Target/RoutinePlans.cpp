@@ -114,6 +114,8 @@ StatedProblem stateProjection(const RoutineView &routine, func::FuncOp code,
                         .widenedType = activationType,
                         .grouping = grouping,
                         .roundsInput = roundsInput};
+  problem.needsWideInput =
+      roundsInput && problem.weightType == DataType::I8 && !routine.limits.runsInLayers;
   const auto [gain, shift] = describeNorm(projection.norm, weight, problem);
   return state(problem, {input, weight, gain, shift});
 }

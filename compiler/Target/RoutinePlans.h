@@ -9,6 +9,7 @@ namespace llmc {
 /// The largest sizes at which any program runs a routine.
 struct RoutineLimits {
   int64_t rows = 1, sequences = 1, context = 1;
+  bool runsInLayers = false; ///< Unlike a head.
 };
 
 /// A routine as its planner sees it. Its buffers are its arguments, then its results.

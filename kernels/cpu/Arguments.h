@@ -42,7 +42,7 @@ struct NormArguments {
 /// A Grouping, which has 0 columns unless the weight lies in strips.
 struct GroupingArguments {
   int64_t columns, subColumns, scaleType, offsets;
-  int64_t roundsInput;
+  int64_t roundsInput, needsWideInput;
 };
 
 struct MatmulArguments {

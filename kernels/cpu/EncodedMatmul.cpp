@@ -31,16 +31,9 @@ HWY_INLINE void withRounding(const Multiplication &work, const Body &body) {
         work.grouping.subColumns == 0)
       return body(RowScaleArithmetic<kWithVnni>());
   if constexpr (kWithVnni && kLevelBits <= 5 && kHas32Registers)
-    if (currentInstructionSet().hasSpareAdders)
+    if (currentInstructionSet().isTunedForZen)
       return body(WinogradArithmetic<kLevelBits>());
   body(RoundedArithmetic<kLevelBits, kWithVnni>());
-}
-
-/// Not for an 8-bit head, which only a vocabulary makes so wide. Bytes for its inputs would cost
-/// as much accuracy as in all other matmuls together, and it has few rows.
-bool suitsVnni(const Multiplication &work) {
-  return currentInstructionSet().hasVnni &&
-         (work.weightType != DataType::I8 || work.columns <= 16 * work.sizeK);
 }
 #endif
 
@@ -54,8 +47,9 @@ HWY_INLINE void withArithmetic(const Multiplication &work, const Body &body) {
 #if HWY_TARGET <= HWY_AVX2
     if constexpr (kElement != DataType::F8)
       if (work.roundsInput)
-        return suitsVnni(work) ? withRounding<kElement, true>(work, run)
-                               : withRounding<kElement, false>(work, run);
+        return currentInstructionSet().hasVnni && !work.needsWideInput
+                   ? withRounding<kElement, true>(work, run)
+                   : withRounding<kElement, false>(work, run);
 #endif
     run(ExactArithmetic());
   };

@@ -5,7 +5,6 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
-#include <atomic>
 #include <ranges>
 
 namespace llmc::cpu {
@@ -25,8 +24,8 @@ int64_t highwayTargetOf(const InstructionSet &set) {
   return set.vectors == Avx512 ? HWY_AVX3 : set.vectors == Avx2 ? HWY_AVX2 : HWY_STATIC_TARGET;
 }
 
-std::atomic<const InstructionSet *> &current() {
-  static std::atomic set = &defaultInstructionSet();
+const InstructionSet *&current() {
+  static const InstructionSet *set = &defaultInstructionSet();
   return set;
 }
 
@@ -61,9 +60,11 @@ std::span<const InstructionSet> instructionSets() { return kSets; }
 const InstructionSet &currentInstructionSet() { return *current(); }
 
 void useInstructionSet(const InstructionSet &set) {
-  // Highway gives the better targets the lower bits.
-  if (current().exchange(&set) != &set)
-    hwy::DisableTargets(highwayTargetOf(set) - 1);
+  current() = &set;
+  // Highway gives the better targets the lower bits. Left to its next dispatch, the choice would
+  // be the unmasked one for a moment, which another thread could see.
+  hwy::DisableTargets(highwayTargetOf(set) - 1);
+  hwy::GetChosenTarget().Update(hwy::SupportedTargets());
 }
 
 } // namespace llmc::cpu

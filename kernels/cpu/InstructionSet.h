@@ -15,8 +15,9 @@ struct InstructionSet {
   Vectors vectors;
   bool hasVnni = false;
   const Bf16Instructions *(*findBf16)() = nullptr; ///< Null if it has none.
-  /// Whether its cores add vectors beside multiplying them, as AMD's do, at no cost to either.
-  bool hasSpareAdders = false;
+  /// Whether to count on AMD's cores, which add vectors beside multiplying them, and read faster
+  /// when each line is asked for twice.
+  bool isTunedForZen = false;
 
   /// Whether the processor and the operating system offer it.
   bool isOffered() const;
@@ -29,7 +30,7 @@ std::span<const InstructionSet> instructionSets();
 const InstructionSet &defaultInstructionSet();
 
 const InstructionSet &currentInstructionSet();
-/// `set` must be offered. No kernel may be running, unless it is already the current one.
+/// `set` must be offered. No kernel may be running.
 void useInstructionSet(const InstructionSet &set);
 
 } // namespace llmc::cpu

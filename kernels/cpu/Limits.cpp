@@ -11,7 +11,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace llmc::cpu::HWY_NAMESPACE {
 
-/// In place of a distance, for a RepeatedFetch.
+/// As `prefetchBytes`, has the block read with a RepeatedFetch.
 constexpr int64_t kRepeated = -1;
 
 /// Reads `streams` equal parts of the block side by side. The result only keeps the loads alive.

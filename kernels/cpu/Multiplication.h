@@ -24,7 +24,7 @@ struct Multiplication {
   int64_t assignmentsPerInput = 1;
   const float *scales = nullptr; ///< One for each column of a weight that is quantized by row.
   Grouping grouping;
-  bool roundsInput = false;
+  bool roundsInput = false, needsWideInput = false;
 
   Encoding encoding() const { return {weightType, grouping}; }
   bool isInStrips() const { return encoding().isGrouped(); }
@@ -82,10 +82,12 @@ Multiplication multiplicationOf(const Arguments &matmul, const uint64_t *argumen
                       .operands =
                           reinterpret_cast<void *const *>(arguments + kArgumentCount<Arguments>)};
   if constexpr (requires { matmul.grouping; }) {
-    const auto &[columns, subColumns, scaleType, offsets, roundsInput] = matmul.grouping;
+    const auto &[columns, subColumns, scaleType, offsets, roundsInput, needsWideInput] =
+        matmul.grouping;
     work.grouping = {static_cast<int32_t>(columns), static_cast<int32_t>(subColumns),
                      static_cast<DataType>(scaleType), offsets != 0};
     work.roundsInput = roundsInput != 0;
+    work.needsWideInput = needsWideInput != 0;
   }
   return work;
 }

@@ -53,8 +53,9 @@ private:
   uintptr_t wanted_, fetched_, pace_;
 };
 
-/// Stays ahead of memory that is read in order, and asks for each line twice. Zen 5 reads a tenth
-/// faster so than with a WindowFetch or with one request, which it seems to drop when it is busy.
+/// Stays ahead of memory that is read in order. It asks for each line twice, from far and from
+/// near, as a busy core may drop a request. Zen 5 reads this way a quarter faster than by a
+/// WindowFetch.
 template <int kLines>
 class RepeatedFetch {
 public:

@@ -1,5 +1,5 @@
 // The arithmetic on 8-bit levels that have one scale for all of K, as --quantize int8 makes them.
-// No block needs that scale, and the levels' center is taken off as an integer.
+// That scale is not applied block by block, and the levels' center is taken off as an integer.
 #if defined(LLMC_CPU_ROW_SCALE_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LLMC_CPU_ROW_SCALE_TILES_INL_H
 #undef LLMC_CPU_ROW_SCALE_TILES_INL_H

@@ -1,4 +1,5 @@
 // Matmuls of few rows, and the norm that may come before any matmul.
+#include "kernels/cpu/InstructionSet.h"
 #include "kernels/cpu/Multiplication.h"
 #include "kernels/cpu/Workers.h"
 
@@ -18,21 +19,25 @@ namespace {
 constexpr int64_t kMaxRowsInPasses = kLanes > 4 ? 24 : 12;
 constexpr int64_t kMaxStreamedRows = std::max(kMaxRowsInPasses, kMaxRowVectors *kLanes);
 
-/// Fetches a tile's columns, `stride` bytes apart, into the first-level cache.
+/// Fetches a tile's columns, `stride` bytes apart, into the first-level cache. With AVX-512 it also
+/// asks `farther` bytes on, so that each line is asked for twice, as a RepeatedFetch does.
 class ColumnFetcher {
 public:
-  ColumnFetcher(const void *start, int64_t offset, int64_t stride)
-      : next_(reinterpret_cast<uintptr_t>(start) + offset), stride_(stride) {}
+  ColumnFetcher(const void *start, int64_t offset, int64_t stride, int64_t farther = 0)
+      : next_(reinterpret_cast<uintptr_t>(start) + offset), stride_(stride), farther_(farther) {}
 
   HWY_INLINE void fetch(int64_t lines) {
     for (; lines > 0; lines -= kDotColumns, next_ += kCacheLine)
-      for (int column = 0; column < kDotColumns; ++column)
+      for (int column = 0; column < kDotColumns; ++column) {
         __builtin_prefetch(reinterpret_cast<const void *>(next_ + column * stride_));
+        if constexpr (kHas32Registers)
+          __builtin_prefetch(reinterpret_cast<const void *>(next_ + farther_ + column * stride_));
+      }
   }
 
 private:
   uintptr_t next_;
-  int64_t stride_;
+  int64_t stride_, farther_;
 };
 
 /// A tile takes a column from each quarter of the block. That makes four distant streams, which a
@@ -42,6 +47,7 @@ HWY_NOINLINE void multiplyInOnePass(const Multiplication &work, const Stored *we
                                     int64_t columns, int64_t nextColumns, const float *inputs,
                                     float *sums) {
   constexpr int64_t kFetchBytes = kHas32Registers ? 768 : 384;
+  const int64_t farther = currentInstructionSet().isTunedForZen ? 1280 : 0;
   const Stored *nextBlock = weight + columns * work.sizeK;
   const int64_t sizeK = work.sizeK, quarter = ceilDiv(columns, kDotColumns);
   for (int64_t column = 0; column < quarter; ++column, weight += sizeK) {
@@ -54,7 +60,7 @@ HWY_NOINLINE void multiplyInOnePass(const Multiplication &work, const Stored *we
       --count;
     DotTile<Stored, kRows>::multiply(
         inputs, weight, quarter * sizeK, count, sizeK, four[0], kDotColumns,
-        ColumnFetcher(weight, kFetchBytes, quarter * sizeK * sizeof(Stored)));
+        ColumnFetcher(weight, kFetchBytes, quarter * sizeK * sizeof(Stored), farther));
     for (int row = 0; row < kRows; ++row)
       for (int part = 0; part < kDotColumns; ++part)
         sums[row * kBlockColumns + part * quarter + column] = four[row][part];

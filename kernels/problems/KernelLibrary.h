@@ -66,6 +66,9 @@ struct MatmulProblem {
   Tuning tuning;
   Grouping grouping;
   bool roundsInput = false; ///< With a weight in groups, the input may be rounded to integers.
+  /// Against 8-bit weights, those integers must have 16 bits. Bytes for a head's input would cost
+  /// as much accuracy as in all other matmuls together.
+  bool needsWideInput = false;
 
   Encoding encoding() const { return {weightType, grouping}; }
   /// The float type in which the weight enters the matmul.

@@ -74,6 +74,7 @@ void visitFields(MatmulProblem &problem, auto &&field) {
   field("n", problem.columns, kAxis);
   field("k", problem.sizeK, kAxis);
   visitWeightFields(problem, field);
+  field("wide_input", problem.needsWideInput);
   field("norm", problem.norm);
   field("epsilon", problem.epsilon);
   field("gain_offset", problem.gainOffset);

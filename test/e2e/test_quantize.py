@@ -3,6 +3,7 @@
 import array
 import json
 import math
+import re
 import struct
 
 from harness import EXAMPLE, ROOT, Fixture, LlmcTest, Word, for_each
@@ -114,6 +115,23 @@ class Reports(LlmcTest):
         for key in ("parameters", "model_flops"):
             self.assertEqual(costs[key], plain_costs[key])
         self.assertEqual(costs["memory"]["weight_bytes"], report["weight_bytes_per_rank"])
+
+
+class Instructions(LlmcTest):
+    def test_only_a_head_needs_wide_inputs_under_any_mesh(self) -> None:
+        for mesh, columns in (("model=1", 32000), ("model=4", 8000)):
+            flags = ("--random-weights", *INT8, "--mesh", mesh)
+            artifact = self.compile("llama-2-70b", *flags, dtype="bf16").read_bytes()
+            wide = re.findall(rb"matmul n=(\d+) [ -~]* wide_input=yes", artifact)
+            self.assertEqual(set(map(int, wide)), {columns})
+
+    def test_the_environment_names_a_set(self) -> None:
+        artifact = self.compile(Fixture("llama"), *INT8)
+        words = ("bench", artifact, "--prompt-len", 4, "--new-tokens", 2)
+        self.environment["LLMC_CPU_INSTRUCTIONS"] = "portable"
+        self.assertIn(" with portable, ", self.lines(*words)[0]["device"])
+        self.environment["LLMC_CPU_INSTRUCTIONS"] = "AVX2"
+        self.assert_refused(["LLMC_CPU_INSTRUCTIONS", "'AVX2'", "portable, avx2"], *words)
 
 
 class Refusals(LlmcTest):

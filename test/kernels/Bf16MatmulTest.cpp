@@ -29,6 +29,7 @@ protected:
       GTEST_SKIP() << "this host lacks the instructions";
     ASSERT_TRUE(succeeded(pool_->useBf16(*instructions)));
   }
+  void TearDown() override { cpu::useInstructionSet(cpu::defaultInstructionSet()); }
 
   /// Adds the sums to a residual of ones. A `gain` brings an RMS norm.
   Numbers multiply(const Numbers &input, const Numbers &weight, int64_t sizeK,

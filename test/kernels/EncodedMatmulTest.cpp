@@ -36,7 +36,7 @@ constexpr int64_t kCommonK = 768;
 struct EncodedMatrix {
   Encoding encoding;
   int64_t sizeK = 0;
-  bool isHead = false;
+  bool needsWideInput = false;
   Numbers values;
   /// Of the terms that make up each value, which a kernel may sum apart.
   Numbers sizes;
@@ -72,7 +72,7 @@ EncodedMatrix randomEncoded(std::mt19937 &random, const Encoding &encoding, int6
     codes.runs[at / kRunCodes] = run;
   }
 
-  EncodedMatrix matrix{.encoding = encoding, .sizeK = sizeK, .isHead = rows > 16 * sizeK};
+  EncodedMatrix matrix{.encoding = encoding, .sizeK = sizeK};
   std::vector<float> values(sizeK);
   for (int64_t row = 0; row < rows; ++row) {
     dequantizeRow(encoding, codes, row, values.data());
@@ -103,10 +103,10 @@ InputRounding inputRoundingFor(const EncodedMatrix &matrix) {
   const cpu::InstructionSet &set = cpu::currentInstructionSet();
   if (element == F8 || set.name == "portable")
     return {};
-  if (element == I8 && (!set.hasVnni || matrix.isHead))
+  if (element == I8 && (!set.hasVnni || matrix.needsWideInput))
     return grouping.columns == matrix.sizeK && !grouping.offsets ? InputRounding{512, 32512}
                                                                  : InputRounding{.levels = 32767};
-  if (set.hasSpareAdders && bitsOf(element) <= 5)
+  if (set.isTunedForZen && bitsOf(element) <= 5)
     return {.levels = element == I4 ? 120 : 112};
   return {.levels = 127};
 }
@@ -169,6 +169,7 @@ struct EncodedCase {
   DataType outputType = F32;
   double weightSize = 1;
   Tuning tuning;
+  bool needsWideInput = false;
 };
 
 void checkMatmul(KernelTest &test, const EncodedCase &given, bool roundsInput) {
@@ -194,12 +195,13 @@ void checkMatmul(KernelTest &test, const EncodedCase &given, bool roundsInput) {
                               .widenedType = activation,
                               .tuning = given.tuning,
                               .grouping = encoding->grouping,
-                              .roundsInput = roundsInput};
+                              .roundsInput = roundsInput,
+                              .needsWideInput = given.needsWideInput};
   ASSERT_TRUE(succeeded(test.plan(problem)));
 
   const Numbers input = randomInput(test.random(), maxRows * sizeK, problem.inputType);
-  const EncodedMatrix weight =
-      randomEncoded(test.random(), *encoding, columns, sizeK, given.weightSize);
+  EncodedMatrix weight = randomEncoded(test.random(), *encoding, columns, sizeK, given.weightSize);
+  weight.needsWideInput = given.needsWideInput;
   const Numbers gain = randomNumbers(test.random(), normed ? sizeK : 0, F32);
   const Numbers shift =
       randomNumbers(test.random(), given.norm == NormKind::Layer ? sizeK : 0, F32);
@@ -313,7 +315,32 @@ TEST_P(EncodedCpuKernelTest, MatmulAroundEveryTile) {
 
 TEST_P(EncodedCpuKernelTest, MatmulKeepsSixteenBitsOfAnEightBitHeadsInputs) {
   for (const char *encoding : {"int8.g32.f16", "int8.g64.f32"})
-    checkMatmul(*this, {encoding, 1030, 64, {1, 6, 20}});
+    checkMatmul(*this, {.encoding = encoding,
+                        .columns = 40,
+                        .sizeK = 64,
+                        .rows = {1, 6, 20},
+                        .needsWideInput = true});
+}
+
+/// `input` is [rows, kCommonK], and may be rounded.
+std::vector<float> multiplyRows(KernelTest &test, const EncodedMatrix &weight,
+                                std::span<const double> input) {
+  const int64_t rows = std::ssize(input) / kCommonK, columns = std::ssize(weight.values) / kCommonK;
+  EXPECT_TRUE(
+      succeeded(test.plan(MatmulProblem{.maxRows = rows,
+                                        .columns = columns,
+                                        .sizeK = kCommonK,
+                                        .weightType = weight.encoding.element,
+                                        .epilogue = {.operandCount = 1, .form = Form::Store},
+                                        .grouping = weight.encoding.grouping,
+                                        .roundsInput = true})));
+  std::vector<Operand> operands{Operand::input(Numbers(input.begin(), input.end()), F32),
+                                weight.operand,
+                                {},
+                                {},
+                                Operand::output(rows * columns * 4)};
+  EXPECT_TRUE(succeeded(test.run(operands, {.rows = rows})));
+  return operands.back().as<float>();
 }
 
 /// Rounding magnifies the least difference from layer to layer, so a batch would change tokens.
@@ -323,21 +350,31 @@ TEST_P(EncodedCpuKernelTest, MatmulGivesARowTheSameBitsAloneAndAmongOthers) {
     const EncodedMatrix weight = randomEncoded(random(), *encodingNamed(name), kColumns, kCommonK);
     if (inputRoundingFor(weight).count > kBlockCodes)
       continue; // Its 16-bit inputs magnify little.
-    ASSERT_TRUE(succeeded(plan(MatmulProblem{.maxRows = kRows,
-                                             .columns = kColumns,
-                                             .sizeK = kCommonK,
-                                             .weightType = weight.encoding.element,
-                                             .epilogue = {.operandCount = 1, .form = Form::Store},
-                                             .grouping = weight.encoding.grouping,
-                                             .roundsInput = true})));
-    const Operand input = Operand::input(randomInput(random(), kRows * kCommonK, F32), F32);
-    const auto firstRowOf = [&](int64_t rows) {
-      std::vector operands{input, weight.operand, {}, {}, Operand::output(rows * kColumns * 4)};
-      EXPECT_TRUE(succeeded(run(operands, {.rows = rows})));
-      return operands.back().bytes.substr(0, kColumns * 4);
-    };
+    const Numbers input = randomInput(random(), kRows * kCommonK, F32);
+    std::vector<float> alone;
+    for (int64_t row = 0; row < kRows; ++row)
+      std::ranges::copy(
+          multiplyRows(*this, weight, std::span(input).subspan(row * kCommonK, kCommonK)),
+          std::back_inserter(alone));
     for (const int64_t rows : {int64_t{4}, int64_t{11}, kRows})
-      EXPECT_EQ(firstRowOf(rows), firstRowOf(1)) << name << ", " << rows << " rows";
+      EXPECT_EQ(multiplyRows(*this, weight, std::span(input).first(rows * kCommonK)),
+                std::vector(alone.begin(), alone.begin() + rows * kColumns))
+          << name << ", " << rows << " rows";
+  }
+}
+
+TEST_P(EncodedCpuKernelTest, MatmulKeepsAnInputThatIsNotFiniteInItsRow) {
+  constexpr int64_t kColumns = 16;
+  for (const char *name : kEncodings) {
+    const EncodedMatrix weight = randomEncoded(random(), *encodingNamed(name), kColumns, kCommonK);
+    for (const int64_t rows : {3, 17}) {
+      Numbers input = randomInput(random(), rows * kCommonK, F32);
+      input[5] = NAN;
+      input[kCommonK + 700] = -INFINITY;
+      const std::vector<float> sums = multiplyRows(*this, weight, input);
+      for (int64_t at = 0; at < rows * kColumns; ++at)
+        ASSERT_EQ(std::isfinite(sums[at]), at >= 2 * kColumns) << name << ", sum " << at;
+    }
   }
 }
 

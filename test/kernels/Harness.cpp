@@ -103,10 +103,11 @@ void KernelTest::SetUp() {
   if (onCuda() && !cudaComputeCapability())
     GTEST_SKIP() << "there is no GPU and no stand-in for one";
   if (!onCuda()) {
-    const char *name = instructionSetOf(GetParam());
-    if (!std::ranges::find(cpu::instructionSets(), name, &cpu::InstructionSet::name)->isOffered())
+    const cpu::InstructionSet &set = *std::ranges::find(
+        cpu::instructionSets(), instructionSetOf(GetParam()), &cpu::InstructionSet::name);
+    if (!set.isOffered())
       GTEST_SKIP() << "this host lacks the instruction set";
-    setenv("LLMC_CPU_INSTRUCTIONS", name, 1);
+    cpu::useInstructionSet(set);
   }
 
   auto device = onCuda() ? openCudaDevice() : openCpuDevice(kCpuThreads);
@@ -137,7 +138,7 @@ void Fp8KernelTest::SetUp() {
   KernelTest::SetUp();
 }
 
-void KernelTest::TearDown() { unsetenv("LLMC_CPU_INSTRUCTIONS"); }
+void KernelTest::TearDown() { cpu::useInstructionSet(cpu::defaultInstructionSet()); }
 
 Status KernelTest::load(RoutinePlan plan) {
   routine_ = std::move(plan.routine);

@@ -22,21 +22,7 @@ bool cpuinfoHas(const std::vector<std::string> &wanted) {
   return std::ranges::all_of(wanted, [&](const auto &word) { return words.contains(word); });
 }
 
-class InstructionSetTest : public testing::Test {
-protected:
-  void TearDown() override {
-    unsetenv("LLMC_CPU_INSTRUCTIONS");
-    // Asking Highway for its targets undoes its choice, until the set changes.
-    cpu::useInstructionSet(cpu::instructionSets().front());
-  }
-
-  static Result<std::unique_ptr<ThreadPool>> startWith(std::string_view name) {
-    setenv("LLMC_CPU_INSTRUCTIONS", std::string(name).c_str(), 1);
-    return ThreadPool::start(1);
-  }
-};
-
-TEST_F(InstructionSetTest, IsTakenIfTheProcessorHasItAndOtherwiseRefused) {
+TEST(InstructionSet, IsOfferedIfTheProcessorHasIt) {
   const std::map<std::string_view, std::pair<std::vector<std::string>, int64_t>> needs{
       {"portable", {{}, HWY_STATIC_TARGET}},
       {"avx2", {{"avx2", "fma"}, HWY_AVX2}},
@@ -47,28 +33,22 @@ TEST_F(InstructionSetTest, IsTakenIfTheProcessorHasItAndOtherwiseRefused) {
       {"amx", {{"amx_bf16"}, HWY_AVX3}}};
   for (const cpu::InstructionSet &set : cpu::instructionSets()) {
     const auto &[flags, target] = needs.at(set.name);
-    const auto pool = startWith(set.name);
-    ASSERT_EQ(pool.ok(), cpuinfoHas(flags)) << set.name;
-    if (!pool.ok())
+    ASSERT_EQ(set.isOffered(), cpuinfoHas(flags)) << set.name;
+    if (!set.isOffered())
       continue;
+    cpu::useInstructionSet(set);
+    const auto pool = *ThreadPool::start(1);
     const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
     EXPECT_EQ(targets & -targets, target) << set.name;
-    EXPECT_EQ(&cpu::currentInstructionSet(), &set);
-    EXPECT_EQ((*pool)->bf16.instructions, set.findBf16 ? set.findBf16() : nullptr);
+    EXPECT_EQ(pool->bf16.instructions, set.findBf16 ? set.findBf16() : nullptr);
     if (set.findBf16)
-      EXPECT_GT(cpu::measureBf16Rate(**pool), 0);
+      EXPECT_GT(cpu::measureBf16Rate(*pool), 0);
   }
+  cpu::useInstructionSet(cpu::defaultInstructionSet());
 }
 
-TEST_F(InstructionSetTest, AnUnknownNameGetsThoseThatAreOffered) {
-  EXPECT_TRUE(startWith("AVX2").status().message().starts_with(
-      "LLMC_CPU_INSTRUCTIONS is 'AVX2', but this processor and its system offer only portable"));
-}
-
-TEST_F(InstructionSetTest, TheDefaultHasBf16OnlyOnAmdAndNeverAmx) {
-  ASSERT_TRUE(startWith("portable").ok());
-  ASSERT_TRUE(startWith("").ok());
-  const cpu::InstructionSet &set = cpu::currentInstructionSet();
+TEST(InstructionSet, TheDefaultHasBf16OnlyOnAmdAndNeverAmx) {
+  const cpu::InstructionSet &set = cpu::defaultInstructionSet();
   EXPECT_EQ(set.name == "avx512-bf16", cpuinfoHas({"AuthenticAMD", "avx512_bf16"}));
   EXPECT_EQ(set.hasVnni, cpuinfoHas({"avx512_vnni"}) || cpuinfoHas({"avx_vnni"}));
   EXPECT_NE(set.name, "amx");

@@ -49,10 +49,10 @@ public:
   }
   CpuCall &type(DataType type) { return integers({static_cast<int64_t>(type)}); }
   /// The type of a matmul's weight, and its GroupingArguments.
-  CpuCall &encoding(const auto &problem) {
+  CpuCall &encoding(const auto &problem, bool needsWideInput = false) {
     const auto &[columns, subColumns, scaleType, offsets] = problem.grouping;
     type(problem.weightType).integers({columns, subColumns}).type(scaleType);
-    return integers({offsets ? 1 : 0, problem.roundsInput ? 1 : 0});
+    return integers({offsets ? 1 : 0, problem.roundsInput ? 1 : 0, needsWideInput ? 1 : 0});
   }
   CpuCall &real(double value) { return integers({std::bit_cast<int64_t>(value)}); }
 

@@ -25,7 +25,7 @@ public:
                             : problem.maxRows * problem.sizeK)
         .size(Symbol::Rows)
         .integers({problem.columns, problem.sizeK})
-        .encoding(problem)
+        .encoding(problem, problem.needsWideInput)
         .integers({kindOf(problem.norm)})
         .operands(MatmulProblem::kGain, MatmulProblem::kFirstEpilogueOperand)
         .real(problem.epsilon)

@@ -10,6 +10,7 @@
 #include <charconv>
 #include <chrono>
 #include <cstdlib>
+#include <ranges>
 
 namespace llmc {
 namespace {
@@ -35,21 +36,20 @@ Result<int> defaultThreadCount() {
   return threads;
 }
 
-Result<const cpu::InstructionSet *> chosenInstructionSet() {
+Status applyInstructionSetVariable() {
   const char *variable = std::getenv("LLMC_CPU_INSTRUCTIONS");
   const std::string_view name = variable ? variable : "";
   if (name.empty())
-    return &cpu::defaultInstructionSet();
-  std::vector<std::string_view> offered;
-  for (const cpu::InstructionSet &set : cpu::instructionSets()) {
-    if (!set.isOffered())
-      continue;
-    if (set.name == name)
-      return &set;
-    offered.push_back(set.name);
-  }
-  return fail("LLMC_CPU_INSTRUCTIONS is '{}', but this processor and its system offer only {}",
-              name, fmt::join(offered, ", "));
+    return {};
+  const auto sets = cpu::instructionSets();
+  const auto set = std::ranges::find(sets, name, &cpu::InstructionSet::name);
+  if (set == sets.end())
+    return fail("LLMC_CPU_INSTRUCTIONS is '{}', which is none of {}", name,
+                fmt::join(sets | std::views::transform(&cpu::InstructionSet::name), ", "));
+  if (!set->isOffered())
+    return fail("LLMC_CPU_INSTRUCTIONS is '{}', which this processor or its system lacks", name);
+  cpu::useInstructionSet(*set);
+  return {};
 }
 
 } // namespace
@@ -140,10 +140,11 @@ Result<std::unique_ptr<ThreadPool>> ThreadPool::start(int threads) {
   workspaces->preferHugePages();
 
   std::unique_ptr<ThreadPool> pool(new ThreadPool(threads, std::move(workspaces)));
-  LLMC_ASSIGN(const cpu::InstructionSet *instructions, chosenInstructionSet());
-  cpu::useInstructionSet(*instructions);
-  if (instructions->findBf16)
-    LLMC_TRY(pool->useBf16(*instructions->findBf16()));
+  // Only once, as the kernels of an earlier pool may be running.
+  static const Status applied = applyInstructionSetVariable();
+  LLMC_TRY(applied);
+  if (const auto findBf16 = cpu::currentInstructionSet().findBf16)
+    LLMC_TRY(pool->useBf16(*findBf16()));
   try {
     for (int thread = 1; thread < threads; ++thread)
       pool->threads_.emplace_back(&ThreadPool::serve, pool.get(), thread);

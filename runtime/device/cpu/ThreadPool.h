@@ -19,7 +19,7 @@ public:
   static constexpr int kMaxThreads = 1024;
 
   /// `threads` of 0 means LLMC_THREADS, or else this rank's share of the cores that it may use.
-  /// Also has the process use the instructions of LLMC_CPU_INSTRUCTIONS, or else the default ones.
+  /// A process's first call also applies LLMC_CPU_INSTRUCTIONS.
   static Result<std::unique_ptr<ThreadPool>> start(int threads);
   ~ThreadPool() override;
 
