@@ -8,5 +8,5 @@ add_custom_command(
   DEPENDS ${cuda_sources} HashSources.cmake
   VERBATIM)
 
-llmc_library(llmc_kernel_tuning llmc_cpu_plan llmc_cuda_plan)
+llmc_library(llmc_kernel_tuning llmc_cuda_plan)
 target_sources(llmc_kernel_tuning PRIVATE ${fingerprints})

@@ -11,6 +11,14 @@ constexpr int64_t kStagingBytes = int64_t{4} << 20;
 /// A message's pieces, but for its last, have the first.
 constexpr int kMoreTag = 0, kLastTag = 1, kPartTag = 2;
 
+/// Calls `send` with each piece and its tag. An empty message is one piece.
+template <typename Send>
+void cutMessage(std::span<const std::byte> message, int64_t pieceBytes, const Send &send) {
+  for (; std::ssize(message) > pieceBytes; message = message.subspan(pieceBytes))
+    send(message.first(pieceBytes), kMoreTag);
+  send(message, kLastTag);
+}
+
 /// Sleeps for a small share of the time waited so far: a short wait stays short, and a long one
 /// costs no core.
 template <typename Condition>
@@ -103,25 +111,19 @@ void Group::meet() const {
 
 void Group::send(int64_t to, std::span<const std::byte> message) const {
   const Watch::Waiting waiting = watch_.waitForHosts();
-  for (bool last = false; !last;) {
-    const int64_t bytes = std::min(pieceBytes_, std::ssize(message));
-    last = bytes == std::ssize(message);
-    check(mpi_.Send(message.data(), static_cast<int>(bytes), mpi_.byte, static_cast<int>(to),
-                    last ? kLastTag : kMoreTag, comm_));
-    message = message.subspan(bytes);
-  }
+  cutMessage(message, pieceBytes_, [&](std::span<const std::byte> piece, int tag) {
+    check(mpi_.Send(piece.data(), static_cast<int>(piece.size()), mpi_.byte, static_cast<int>(to),
+                    tag, comm_));
+  });
 }
 
 void Group::post(int64_t to, std::span<const std::byte> message) const {
   posted_.remove_if([&](Posted &earlier) { return isDone(earlier.request); });
-  for (bool last = false; !last;) {
-    const int64_t bytes = std::min(pieceBytes_, std::ssize(message));
-    last = bytes == std::ssize(message);
-    Posted &posted = posted_.emplace_back(Posted{{message.begin(), message.begin() + bytes}});
-    check(mpi_.Isend(posted.piece.data(), static_cast<int>(bytes), mpi_.byte, static_cast<int>(to),
-                     last ? kLastTag : kMoreTag, comm_, &posted.request));
-    message = message.subspan(bytes);
-  }
+  cutMessage(message, pieceBytes_, [&](std::span<const std::byte> piece, int tag) {
+    Posted &posted = posted_.emplace_back(Posted{{piece.begin(), piece.end()}});
+    check(mpi_.Isend(posted.piece.data(), static_cast<int>(piece.size()), mpi_.byte,
+                     static_cast<int>(to), tag, comm_, &posted.request));
+  });
 }
 
 void Group::exchange(int64_t peer, const StageExchange &buffers) const {
