@@ -12,7 +12,7 @@ using gguf::Architecture;
 using gguf::kKeyValueHeads;
 using gguf::Translation;
 
-void readCommon(Translation &t) {
+void readCommon(Translation &t, const Architecture &architecture) {
   Config &in = t.in;
   t.layers = t.required("block_count", kMaxLayers);
   t.layers -= in.index("nextn_predict_layers", 0, t.layers - 1);
@@ -20,8 +20,7 @@ void readCommon(Translation &t) {
   t.heads = t.required("attention.head_count", kMaxHeads);
   t.headSize =
       in.size("attention.key_length", std::max<int64_t>(t.hidden / t.heads, 1), kMaxHeadSize);
-  if (in.size("attention.value_length", t.headSize, kMaxHeadSize) != t.headSize)
-    in.refuse("attention.value_length", "it must be that of the keys");
+  t.valueSize = in.size("attention.value_length", t.headSize, kMaxHeadSize);
   t.rotated = in.size("rope.dimension_count", t.headSize, t.headSize);
   t.out.update({{"vocab_size", t.contents.shapes.at("token_embd.weight").front()},
                 {"hidden_size", t.hidden},
@@ -29,7 +28,7 @@ void readCommon(Translation &t) {
                 {"num_attention_heads", t.heads},
                 {"head_dim", t.headSize},
                 {"max_position_embeddings", t.required("context_length", kMaxPositions)},
-                {"rms_norm_eps", in.positive("attention.layer_norm_rms_epsilon", std::nullopt)},
+                {"rms_norm_eps", in.positive(architecture.epsilonKey, std::nullopt)},
                 {"tie_word_embeddings", !t.has("output.weight")}});
   t.out["pad_token_id"] = nullptr; // transformers' defaults lie outside smaller vocabularies.
   if (t.mlpWidth(0) > 0)
@@ -101,7 +100,7 @@ Result<Json> configOfGguf(const GgufContents &contents) {
   Findings findings;
   Config in(keys, findings, prefix);
   Translation translation{contents, in, config};
-  readCommon(translation);
+  readCommon(translation, *architecture);
   // The key/value heads are one number, or one for each layer.
   const Json heads = keys.value(kKeyValueHeads, Json(translation.heads));
   if (architecture->hasHeadsByLayer && !heads.is_array())
@@ -115,6 +114,8 @@ Result<Json> configOfGguf(const GgufContents &contents) {
   architecture->read(translation);
   if (translation.rotated != translation.headSize)
     in.refuse("rope.dimension_count", "this family rotates whole heads");
+  if (translation.valueSize != translation.headSize)
+    in.refuse("attention.value_length", "it must be that of the keys");
   if (!in.flag("attention.causal", true))
     in.refuse("attention.causal", "only causal attention is supported");
   for (const std::string &key : in.unreadKeys())

@@ -49,6 +49,20 @@ void rotatePart(Translation &t) {
   t.rotated = t.headSize;
 }
 
+void readGpt2(Translation &t) {
+  const auto positions = t.contents.shapes.find("position_embd.weight");
+  t.out = {{"model_type", "gpt2"},
+           {"vocab_size", t.out["vocab_size"]},
+           {"n_embd", t.hidden},
+           {"n_layer", t.layers},
+           {"n_head", t.heads},
+           {"n_inner", t.mlpWidth(0)},
+           {"n_positions", positions == t.contents.shapes.end() ? t.out["max_position_embeddings"]
+                                                                : Json(positions->second.front())},
+           {"layer_norm_epsilon", t.out["rms_norm_eps"]},
+           {"tie_word_embeddings", t.out["tie_word_embeddings"]}};
+}
+
 void readLlama(Translation &t) {
   if (!t.in.isSet("expert_count"))
     return;
@@ -96,6 +110,15 @@ void readQwen35Moe(Translation &t) {
   readQwenExperts(t);
   t.out["shared_expert_intermediate_size"] =
       t.required("expert_shared_feed_forward_length", kMaxMlpWidth);
+}
+
+/// The converter takes a layer's input projections apart, and each part may then get its own type.
+/// That is Qwen3.5's form of the same maths. Older files have them whole.
+void readQwen3Next(Translation &t) {
+  readQwen35Moe(t);
+  for (int64_t layer = 0; layer < t.layers; ++layer)
+    if (t.has(fmt::format("blk.{}.ssm_in.weight", layer)))
+      t.out["model_type"] = "qwen3_next";
 }
 
 /// No key has the scale of the scores. llama.cpp knows the 27B models, whose is odd, by their
@@ -155,11 +178,13 @@ void readGemma4(Translation &t) {
          {"moe_intermediate_size", t.required("expert_feed_forward_length", kMaxMlpWidth)}});
 }
 
-void readGlm4Moe(Translation &t) {
-  constexpr int64_t kSigmoid = 2;
+/// Only these routers have a bias, which tells them apart where no key does.
+void readSigmoidRouters(const Translation &t) {
+  constexpr int64_t kSoftmax = 1, kSigmoid = 2;
   Config &in = t.in;
-  if (in.index("expert_gating_func", kSigmoid, kMaxExperts) != kSigmoid)
-    in.refuse("expert_gating_func", "this family's routers have a sigmoid, which is 2");
+  const bool hasBias = t.has(fmt::format("blk.{}.exp_probs_b.bias", t.layers - 1));
+  if (in.index("expert_gating_func", hasBias ? kSigmoid : kSoftmax, kMaxExperts) != kSigmoid)
+    in.refuse("expert_gating_func", "only routers with a sigmoid are supported, which is 2");
   readExperts(t, "n_routed_experts");
   t.out.update({{"moe_intermediate_size", t.required("expert_feed_forward_length", kMaxMlpWidth)},
                 {"n_shared_experts", in.index("expert_shared_count", 0, kMaxExperts)},
@@ -167,8 +192,33 @@ void readGlm4Moe(Translation &t) {
                 {"n_group", in.size("expert_group_count", 1, kMaxExperts)},
                 {"topk_group", in.size("expert_group_used_count", 1, kMaxExperts)},
                 {"routed_scaling_factor", in.positive("expert_weights_scale", 1)},
-                {"norm_topk_prob", in.flag("expert_weights_norm", false)},
-                {"attention_bias", t.has("blk.0.attn_q.bias") || t.has("blk.0.attn_qkv.bias")},
+                {"norm_topk_prob", in.flag("expert_weights_norm", false)}});
+}
+
+void readDeepseek(Translation &t) {
+  Config &in = t.in;
+  readSigmoidRouters(t);
+  // With these keys, the usual ones describe the latent.
+  const int64_t keySize = in.size("attention.key_length_mla", t.headSize, kMaxHeadSize);
+  t.out.update({{"q_lora_rank", in.isSet("attention.q_lora_rank")
+                                    ? Json(t.required("attention.q_lora_rank", kMaxHidden))
+                                    : Json()},
+                {"kv_lora_rank", t.required("attention.kv_lora_rank", kMaxHidden)},
+                {"qk_nope_head_dim", keySize - t.rotated},
+                {"qk_rope_head_dim", t.rotated},
+                {"head_dim", t.rotated},
+                {"v_head_dim", in.size("attention.value_length_mla", t.valueSize, kMaxHeadSize)},
+                {"num_key_value_heads", t.heads}});
+  t.rotated = t.valueSize = t.headSize;
+  // The file has a tenth of the one, and llama.cpp takes the other to be equal.
+  if (constexpr char kTenth[] = "rope.scaling.yarn_log_multiplier"; in.isSet(kTenth))
+    if (Json &rope = t.out["rope_parameters"]; rope["rope_type"] == "yarn")
+      rope["mscale"] = rope["mscale_all_dim"] = float(in.positive(kTenth, std::nullopt)) * 10;
+}
+
+void readGlm4Moe(Translation &t) {
+  readSigmoidRouters(t);
+  t.out.update({{"attention_bias", t.has("blk.0.attn_q.bias") || t.has("blk.0.attn_qkv.bias")},
                 {"use_qk_norm", t.has("blk.0.attn_q_norm.weight")}});
   rotatePart(t);
 }
@@ -221,24 +271,28 @@ void readLfm2(Translation &t) {
   t.out.erase("rms_norm_eps");
 }
 
-constexpr Architecture kArchitectures[] = {{"llama", "llama", readLlama},
-                                           {"mistral3", "mistral", readMistral3},
-                                           {"qwen2", "qwen2"},
-                                           {"qwen3", "qwen3"},
-                                           {"qwen3moe", "qwen3_moe", readQwen3Moe},
-                                           {"qwen35", "qwen3_5_text", readQwen35},
-                                           {"qwen35moe", "qwen3_5_moe_text", readQwen35Moe},
-                                           {"gemma", "gemma"},
-                                           {"gemma2", "gemma2", readGemma2},
-                                           {"gemma3", "gemma3_text", readGemma3},
-                                           {"gemma4", "gemma4_text", readGemma4, true},
-                                           {"glm4moe", "glm4_moe", readGlm4Moe},
-                                           {"phi3", "phi3", readPhi3},
-                                           {"gpt-oss", "gpt_oss", readGptOss},
-                                           {"granite", "granite", readGranite},
-                                           {"smollm3", "smollm3", readSmolLm3},
-                                           {"olmo2", "olmo3", readOlmo},
-                                           {"lfm2", "lfm2", readLfm2, true}};
+constexpr Architecture kArchitectures[] = {
+    {"gpt2", "gpt2", readGpt2, false, "attention.layer_norm_epsilon"},
+    {"llama", "llama", readLlama},
+    {"mistral3", "mistral", readMistral3},
+    {"qwen2", "qwen2"},
+    {"qwen3", "qwen3"},
+    {"qwen3moe", "qwen3_moe", readQwen3Moe},
+    {"qwen3next", "qwen3_5_moe_text", readQwen3Next},
+    {"qwen35", "qwen3_5_text", readQwen35},
+    {"qwen35moe", "qwen3_5_moe_text", readQwen35Moe},
+    {"gemma", "gemma"},
+    {"gemma2", "gemma2", readGemma2},
+    {"gemma3", "gemma3_text", readGemma3},
+    {"gemma4", "gemma4_text", readGemma4, true},
+    {"deepseek2", "deepseek_v3", readDeepseek},
+    {"glm4moe", "glm4_moe", readGlm4Moe},
+    {"phi3", "phi3", readPhi3},
+    {"gpt-oss", "gpt_oss", readGptOss},
+    {"granite", "granite", readGranite},
+    {"smollm3", "smollm3", readSmolLm3},
+    {"olmo2", "olmo3", readOlmo},
+    {"lfm2", "lfm2", readLfm2, true}};
 
 } // namespace
 

@@ -16,13 +16,17 @@ struct Naming {
   std::string_view families = {}; ///< With a space on either side of each, or empty for all.
 };
 
-constexpr std::string_view kQwen35 = " qwen3_5_text qwen3_5_moe_text ";
+constexpr std::string_view kDeltaNets = " qwen3_next qwen3_5_text qwen3_5_moe_text ";
+constexpr std::string_view kDeepseekExperts = " deepseek_v3 glm4_moe ";
 constexpr std::string_view kGemma4 = " gemma4_text ";
 constexpr std::string_view kPairedRope = " llama mistral mixtral ministral3 granite smollm3 ";
 constexpr std::string_view kNormsPlusOne =
-    " gemma gemma2 gemma3_text qwen3_5_text qwen3_5_moe_text ";
+    " gemma gemma2 gemma3_text qwen3_next qwen3_5_text qwen3_5_moe_text ";
 
 constexpr Naming kModelNames[] = {
+    {"token_embd", "transformer.wte", " gpt2 "},
+    {"position_embd", "transformer.wpe", " gpt2 "},
+    {"output_norm", "transformer.ln_f", " gpt2 "},
     {"token_embd", "model.embed_tokens"},
     {"output_norm", "model.embedding_norm", " lfm2 "},
     {"token_embd_norm", "model.embedding_norm", " lfm2 "},
@@ -34,6 +38,13 @@ constexpr Naming kModelNames[] = {
 
 /// A star stands for an expert's number.
 constexpr Naming kLayerNames[] = {
+    {"attn_norm", "ln_1", " gpt2 "},
+    {"attn_qkv", "attn.c_attn", " gpt2 "},
+    {"attn_output", "attn.c_proj", " gpt2 "},
+    {"ffn_norm", "ln_2", " gpt2 "},
+    {"ffn_up", "mlp.c_fc", " gpt2 "},
+    {"ffn_down", "mlp.c_proj", " gpt2 "},
+
     {"attn_qkv", "self_attn.qkv_proj", " phi3 "},
     {"ffn_up", "mlp.gate_up_proj", " phi3 "},
 
@@ -53,10 +64,16 @@ constexpr Naming kLayerNames[] = {
     {"ffn_gate_up_exps", "experts.gate_up_proj", kGemma4},
     {"ffn_down_exps", "experts.down_proj", kGemma4},
 
-    {"exp_probs_b", "mlp.gate.e_score_correction_bias", " glm4_moe "},
-    {"ffn_gate_shexp", "mlp.shared_experts.gate_proj", " glm4_moe "},
-    {"ffn_down_shexp", "mlp.shared_experts.down_proj", " glm4_moe "},
-    {"ffn_up_shexp", "mlp.shared_experts.up_proj", " glm4_moe "},
+    {"attn_q_a", "self_attn.q_a_proj", " deepseek_v3 "},
+    {"attn_q_a_norm", "self_attn.q_a_layernorm", " deepseek_v3 "},
+    {"attn_q_b", "self_attn.q_b_proj", " deepseek_v3 "},
+    {"attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa", " deepseek_v3 "},
+    {"attn_kv_a_norm", "self_attn.kv_a_layernorm", " deepseek_v3 "},
+    {"attn_kv_b", "self_attn.kv_b_proj", " deepseek_v3 "},
+    {"exp_probs_b", "mlp.gate.e_score_correction_bias", kDeepseekExperts},
+    {"ffn_gate_shexp", "mlp.shared_experts.gate_proj", kDeepseekExperts},
+    {"ffn_down_shexp", "mlp.shared_experts.down_proj", kDeepseekExperts},
+    {"ffn_up_shexp", "mlp.shared_experts.up_proj", kDeepseekExperts},
 
     {"ffn_gate_inp", "block_sparse_moe.gate", " mixtral "},
     {"ffn_gate_exps", "block_sparse_moe.experts.*.w1", " mixtral "},
@@ -80,19 +97,21 @@ constexpr Naming kLayerNames[] = {
     {"shortconv.in_proj", "conv.in_proj", " lfm2 "},
     {"shortconv.out_proj", "conv.out_proj", " lfm2 "},
 
-    {"attn_qkv", "linear_attn.in_proj_qkv", kQwen35},
-    {"attn_gate", "linear_attn.in_proj_z", kQwen35},
-    {"ssm_alpha", "linear_attn.in_proj_a", kQwen35},
-    {"ssm_beta", "linear_attn.in_proj_b", kQwen35},
-    {"ssm_a", "linear_attn.A_log", kQwen35},
-    {"ssm_dt", "linear_attn.dt_bias", kQwen35},
-    {"ssm_conv1d", "linear_attn.conv1d", kQwen35},
-    {"ssm_norm", "linear_attn.norm", kQwen35},
-    {"ssm_out", "linear_attn.out_proj", kQwen35},
-    {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", kQwen35},
-    {"ffn_gate_shexp", "mlp.shared_expert.gate_proj", kQwen35},
-    {"ffn_down_shexp", "mlp.shared_expert.down_proj", kQwen35},
-    {"ffn_up_shexp", "mlp.shared_expert.up_proj", kQwen35},
+    {"ssm_in", "linear_attn.in_proj_qkvz", " qwen3_next "},
+    {"ssm_ba", "linear_attn.in_proj_ba", " qwen3_next "},
+    {"attn_qkv", "linear_attn.in_proj_qkv", kDeltaNets},
+    {"attn_gate", "linear_attn.in_proj_z", kDeltaNets},
+    {"ssm_alpha", "linear_attn.in_proj_a", kDeltaNets},
+    {"ssm_beta", "linear_attn.in_proj_b", kDeltaNets},
+    {"ssm_a", "linear_attn.A_log", kDeltaNets},
+    {"ssm_dt", "linear_attn.dt_bias", kDeltaNets},
+    {"ssm_conv1d", "linear_attn.conv1d", kDeltaNets},
+    {"ssm_norm", "linear_attn.norm", kDeltaNets},
+    {"ssm_out", "linear_attn.out_proj", kDeltaNets},
+    {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", kDeltaNets},
+    {"ffn_gate_shexp", "mlp.shared_expert.gate_proj", kDeltaNets},
+    {"ffn_down_shexp", "mlp.shared_expert.down_proj", kDeltaNets},
+    {"ffn_up_shexp", "mlp.shared_expert.up_proj", kDeltaNets},
 
     {"attn_norm", "input_layernorm"},
     {"attn_q", "self_attn.q_proj"},
@@ -121,6 +140,11 @@ int64_t valuesOf(const Shape &shape) {
 
 Status misshapen() { return fail("its shape does not fit the metadata"); }
 
+/// The name of the `other` tensor of the same layer.
+std::string twin(std::string name, std::string_view part, std::string_view other) {
+  return name.replace(name.find(part), part.size(), other);
+}
+
 class Planner {
 public:
   Planner(const GgufContents &contents, const Json &config)
@@ -140,10 +164,10 @@ public:
       std::from_chars(part.data() + 4, part.data() + part.size(), layer);
       const std::string start = fmt::format("blk.{}.", layer);
       if (part.starts_with(start)) {
-        if (layer >= size("num_hidden_layers")) // It predicts further tokens.
+        if (layer >= size("num_hidden_layers") + size("n_layer")) // It predicts further tokens.
           return {};
         part.remove_prefix(start.size());
-        scope_ = fmt::format("model.layers.{}.", layer);
+        scope_ = fmt::format("{}.{}.", is(" gpt2 ") ? "transformer.h" : "model.layers", layer);
       }
     }
     GgufRecipe recipe{.shape = shape, .sources = {name}};
@@ -157,15 +181,19 @@ public:
     }
     if (part.ends_with("_exps"))
       return addExperts(part, recipe, 0, 1);
+    if (is(" deepseek_v3 ") && (part == "attn_k_b" || part == "attn_v_b"))
+      return addLatentExpansion(part, name);
+    if (isQwen3Next() && !is(" qwen3_next ") && part == "ssm_ba")
+      return addStrengthsAndSteps(std::move(recipe));
     const int64_t queries = size("num_attention_heads") * size("head_dim");
     const int64_t keys = size("num_key_value_heads") * size("head_dim");
     const int64_t heads = size("linear_num_value_heads");
     const int64_t gates = heads * size("linear_value_head_dim");
     if (part == "attn_qkv" && !nameOf(part).ok())
       return addFused(std::move(recipe), {{"attn_q", queries}, {"attn_k", keys}, {"attn_v", keys}});
-    if (part == "attn_qkv_gate" && is(kQwen35))
+    if (part == "attn_qkv_gate" && is(kDeltaNets))
       return addFused(std::move(recipe), {{"attn_qkv", shape[0] - gates}, {"attn_gate", gates}});
-    if (part == "ssm_beta_alpha" && is(kQwen35))
+    if (part == "ssm_beta_alpha" && is(kDeltaNets))
       return addFused(std::move(recipe), {{"ssm_beta", heads}, {"ssm_alpha", heads}});
     return addWhole(part, std::move(recipe));
   }
@@ -174,6 +202,8 @@ public:
 
 private:
   bool is(std::string_view families) const { return families.find(family_) != families.npos; }
+  /// Its files may stand for either of two families.
+  bool isQwen3Next() const { return contents_.metadata["general.architecture"] == "qwen3next"; }
   int64_t size(const char *key) const { return config_.value(key, int64_t{0}); }
 
   Result<std::string> nameOf(std::string_view part) const {
@@ -195,13 +225,18 @@ private:
     if (is(kPairedRope) && (part == "attn_q" || part == "attn_k")) {
       if (shape[0] % headSize != 0 || headSize % 2 != 0)
         return misshapen();
-      recipe.swap = AxisSwap{2, headSize / 2, columns};
+      recipe.swap = AxisSwap{2, headSize / 2, columns, recipe.first};
+    }
+    if (is(" gpt2 ") && !scope_.empty() && shape.size() == 2) {
+      std::swap(shape[0], shape[1]);
+      recipe.isTransposed = true;
     }
     if (is(kNormsPlusOne) && part.ends_with("_norm") && part != "ssm_norm")
       recipe.change = GgufRecipe::Change::PlusOne;
     if (part == "ssm_a")
       recipe.change = GgufRecipe::Change::NegatedExp;
-    if (recipe.name.find(".linear_attn.") != std::string::npos && part != "ssm_norm")
+    if (recipe.name.find(".linear_attn.") != std::string::npos && part != "ssm_norm" &&
+        !isQwen3Next())
       LLMC_TRY(regroupValueHeads(part, recipe));
     if ((part == "ssm_conv1d" || part == "shortconv.conv") && shape.size() == 2)
       shape.insert(shape.begin() + 1, 1);
@@ -225,8 +260,39 @@ private:
       return misshapen();
     const int64_t step = alongRows ? 1 : valuesOf(shape) / shape.front();
     if (heads != keyHeads)
-      recipe.swap = AxisSwap{keyHeads, heads / keyHeads, width * step, before * step};
+      recipe.swap =
+          AxisSwap{keyHeads, heads / keyHeads, width * step, recipe.first + before * step};
     return {};
+  }
+
+  /// For each key head, Qwen3-Next has its value heads' strengths and then their steps.
+  Status addStrengthsAndSteps(GgufRecipe recipe) {
+    const int64_t keyHeads = size("linear_num_key_heads"), heads = size("linear_num_value_heads");
+    if (recipe.shape.size() != 2)
+      return misshapen();
+    recipe.swap = AxisSwap{2, keyHeads, heads / keyHeads * recipe.shape[1]};
+    return addFused(std::move(recipe), {{"ssm_beta", heads}, {"ssm_alpha", heads}});
+  }
+
+  /// The converter cuts this matrix into the keys' part, which it transposes, and the values'.
+  /// Older files have it whole, some beside those two.
+  Status addLatentExpansion(std::string_view part, const std::string &name) {
+    const std::string keys = twin(name, part, "attn_k_b"), values = twin(name, part, "attn_v_b");
+    const auto &shapes = contents_.shapes;
+    if (shapes.contains(twin(name, part, "attn_kv_b")))
+      return {};
+    if (!shapes.contains(keys) || !shapes.contains(values))
+      return fail("attn_k_b and attn_v_b must both be there");
+    if (name == values)
+      return {};
+    const int64_t heads = size("num_attention_heads"), rank = size("kv_lora_rank");
+    const int64_t keySize = size("qk_nope_head_dim"), valueSize = size("v_head_dim");
+    if (shapes.at(keys) != Shape{heads, rank, keySize} ||
+        shapes.at(values) != Shape{heads, valueSize, rank})
+      return misshapen();
+    return addWhole("attn_kv_b", {.shape = {heads * (keySize + valueSize), rank},
+                                  .sources = {keys, values},
+                                  .joinsHeads = true});
   }
 
   /// The converter has put several projections in one tensor, each with so many rows.
@@ -268,13 +334,11 @@ private:
   /// gpt-oss has [experts, inputs, outputs], with the gate in the even outputs.
   Status addInterleavedExperts(std::string_view part, GgufRecipe recipe) {
     const std::string &name = recipe.sources.front();
-    const auto twin = [&](std::string_view other) {
-      return std::string(name).replace(name.find(part), part.size(), other);
-    };
-    if (part == "ffn_up_exps" && contents_.shapes.contains(twin("ffn_gate_exps")))
+    const std::string up = twin(name, part, "ffn_up_exps");
+    if (part == "ffn_up_exps" && contents_.shapes.contains(twin(name, part, "ffn_gate_exps")))
       return {};
-    if (part == "ffn_gate_exps" && contents_.shapes.contains(twin("ffn_up_exps")))
-      recipe.sources.push_back(twin("ffn_up_exps"));
+    if (part == "ffn_gate_exps" && contents_.shapes.contains(up))
+      recipe.sources.push_back(up);
     else if (part != "ffn_down_exps")
       return fail("gpt-oss needs ffn_gate_exps and ffn_up_exps, each on its own");
     LLMC_ASSIGN(recipe.name, nameOf(part));

@@ -19,11 +19,14 @@ struct GgufRecipe {
 
   std::string name;
   std::vector<int64_t> shape;
-  std::vector<std::string> sources; ///< End to end. Only a swap has two.
-  int64_t first = 0;                ///< Where it begins, if it is some rows of its source.
+  std::vector<std::string> sources; ///< End to end, unless it `joinsHeads`.
   std::optional<AxisSwap> swap;
-  /// The swap gives a matrix with a row for each index of the last axis of `shape`.
+  int64_t first = 0; ///< Where it begins after the swap, if it is only some rows.
+  /// After the swap, there is a row for each index of the last axis of `shape`.
   bool isTransposed = false;
+  /// The sources are [heads, columns, rows] and [heads, rows, columns]. A head has the rows of the
+  /// first, and then those of the second.
+  bool joinsHeads = false;
   Change change = Change::None; ///< What the converter did to each value.
 };
 

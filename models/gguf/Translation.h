@@ -16,7 +16,8 @@ struct Translation {
   const GgufContents &contents;
   Config &in;
   Json &out;
-  int64_t layers = 0, hidden = 0, heads = 0, headSize = 0, rotated = 0;
+  int64_t layers = 0, hidden = 0, heads = 0, headSize = 0;
+  int64_t rotated = 0, valueSize = 0; ///< A family that allows for them sets them to `headSize`.
 
   bool has(const std::string &tensor) const { return contents.shapes.contains(tensor); }
   /// 0 if the layer has no dense MLP.
@@ -46,6 +47,7 @@ struct Architecture {
   /// Adds to the keys that all families have.
   void (*read)(Translation &) = [](Translation &) {};
   bool hasHeadsByLayer = false; ///< It reads kKeyValueHeads itself, as a list.
+  std::string_view epsilonKey = "attention.layer_norm_rms_epsilon";
 };
 
 std::span<const Architecture> architectures();

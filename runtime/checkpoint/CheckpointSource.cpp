@@ -8,44 +8,13 @@
 namespace llmc {
 namespace {
 
-/// Skipping less than a page spares the disk nothing, and copying it is cheaper than another call.
-constexpr int64_t kLeastSkippedBytes = 4096;
-constexpr int64_t kSpanBytes = 64 << 10;
-
-/// Reads `block` densely, in the stored type.
-Status readBlock(const StoredTensor &tensor, const Rectangle &block, void *destination) {
-  const int64_t size = byteSize(*tensor.type);
-  const int64_t storedRowBytes = (tensor.shape.empty() ? 1 : tensor.shape.back()) * size;
-  const int64_t start = block.firstRow * storedRowBytes + block.firstColumn * size;
-  const int64_t rowBytes = block.columns * size;
-  if (rowBytes == storedRowBytes)
-    return tensor.read(start, block.rows * rowBytes, destination);
-
-  const int64_t gap = storedRowBytes - rowBytes;
-  const int64_t rowsAtOnce = gap < kLeastSkippedBytes ? kSpanBytes / storedRowBytes : 0;
-  auto *next = static_cast<std::byte *>(destination);
-  if (rowsAtOnce < 2) {
-    for (int64_t row = 0; row < block.rows; ++row, next += rowBytes)
-      LLMC_TRY(tensor.read(start + row * storedRowBytes, rowBytes, next));
-    return {};
-  }
-  std::byte span[kSpanBytes];
-  for (int64_t top = 0; top < block.rows; top += rowsAtOnce) {
-    const int64_t rows = std::min(rowsAtOnce, block.rows - top);
-    LLMC_TRY(tensor.read(start + top * storedRowBytes, rows * storedRowBytes - gap, span));
-    for (int64_t row = 0; row < rows; ++row)
-      next = std::copy_n(span + row * storedRowBytes, rowBytes, next);
-  }
-  return {};
-}
-
 Status fillPlain(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
   const Rectangle block{tile.firstRow, tile.rows, tile.firstColumn, tile.columns};
   const int64_t rowBytes = tile.columns * byteSize(*tensor.type);
   if (tensor.type == tile.type && (tile.rows == 1 || tile.destinationStride == rowBytes))
-    return readBlock(tensor, block, tile.destination);
+    return tensor.readBlock(block, tile.destination);
 
-  LLMC_TRY(readBlock(tensor, block, scratch.first));
+  LLMC_TRY(tensor.readBlock(block, scratch.first));
   const auto *stored = reinterpret_cast<const std::byte *>(scratch.first);
   for (int64_t row = 0; row < tile.rows; ++row)
     LLMC_TRY(convertWeights(tensor.name, *tensor.type, stored + row * rowBytes, tile.type,
@@ -55,7 +24,7 @@ Status fillPlain(const StoredTensor &tensor, const Tile &tile, TileScratch &scra
 
 Status fillTransposed(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
   const Rectangle block{tile.firstColumn, tile.columns, tile.firstRow, tile.rows};
-  LLMC_TRY(readBlock(tensor, block, scratch.first));
+  LLMC_TRY(tensor.readBlock(block, scratch.first));
   const void *values = scratch.first;
   if (tensor.type != tile.type) {
     LLMC_TRY(convertWeights(tensor.name, *tensor.type, scratch.first, tile.type, scratch.second,
@@ -129,6 +98,8 @@ std::string listSome(const std::vector<std::string> &tensors) {
 Status fillFromTensor(const StoredTensor &tensor, const Tile &tile, TileScratch &scratch) {
   if (tensor.codes && tensor.isTransposed == tile.piece->transposed)
     return fillFromCodes(tensor, tile, scratch);
+  if (tensor.transposedFloats && tile.piece->transposed)
+    return fillPlain(*tensor.transposedFloats, tile, scratch);
   return tile.piece->transposed ? fillTransposed(tensor, tile, scratch)
                                 : fillPlain(tensor, tile, scratch);
 }

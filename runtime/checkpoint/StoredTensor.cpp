@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/StoredTensor.h"
 
 #include "runtime/checkpoint/Convert.h"
+#include "runtime/checkpoint/codes/Codes.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -23,6 +24,35 @@ Status StoredTensor::read(int64_t first, int64_t count, void *destination) const
   if (decoder)
     return decoder(offset + first, count, destination);
   return file->read(offset + first, count, destination).within(file->path().string());
+}
+
+Status StoredTensor::readBlock(const Rectangle &block, void *destination) const {
+  // Skipping less than a page spares the disk nothing, and copying it is cheaper than another call.
+  constexpr int64_t kLeastSkippedBytes = 4096;
+  constexpr int64_t kSpanBytes = 64 << 10;
+  const int64_t size = byteSize(*type);
+  const int64_t storedRowBytes = (shape.empty() ? 1 : shape.back()) * size;
+  const int64_t start = block.firstRow * storedRowBytes + block.firstColumn * size;
+  const int64_t rowBytes = block.columns * size;
+  if (rowBytes == storedRowBytes)
+    return read(start, block.rows * rowBytes, destination);
+
+  const int64_t gap = storedRowBytes - rowBytes;
+  const int64_t rowsAtOnce = gap < kLeastSkippedBytes ? kSpanBytes / storedRowBytes : 0;
+  auto *next = static_cast<std::byte *>(destination);
+  if (rowsAtOnce < 2) {
+    for (int64_t row = 0; row < block.rows; ++row, next += rowBytes)
+      LLMC_TRY(read(start + row * storedRowBytes, rowBytes, next));
+    return {};
+  }
+  std::byte span[kSpanBytes];
+  for (int64_t top = 0; top < block.rows; top += rowsAtOnce) {
+    const int64_t rows = std::min(rowsAtOnce, block.rows - top);
+    LLMC_TRY(read(start + top * storedRowBytes, rows * storedRowBytes - gap, span));
+    for (int64_t row = 0; row < rows; ++row)
+      next = std::copy_n(span + row * storedRowBytes, rowBytes, next);
+  }
+  return {};
 }
 
 Result<std::vector<float>> StoredTensor::readFloats() const {

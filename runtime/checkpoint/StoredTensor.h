@@ -15,6 +15,7 @@ inline constexpr size_t kMaxTensorRank = 8;
 
 class CodedMatrix;
 class TensorFile;
+struct Rectangle;
 
 struct StoredTensor {
   std::string name;
@@ -30,9 +31,13 @@ struct StoredTensor {
   /// Set if it is quantized. The tensor's last axis is the columns, or the rows if `isTransposed`.
   std::shared_ptr<const CodedMatrix> codes;
   bool isTransposed = false;
+  /// Set if the file holds a matrix of floats transposed, in which form it is quicker to read.
+  std::shared_ptr<const StoredTensor> transposedFloats;
 
   /// Reads `count` bytes from `first` bytes into the tensor. Thread-safe.
   Status read(int64_t first, int64_t count, void *destination) const;
+  /// Reads densely, in `type`. The last axis is the columns.
+  Status readBlock(const Rectangle &block, void *destination) const;
   /// The whole of a small float tensor.
   Result<std::vector<float>> readFloats() const;
 };

@@ -75,6 +75,21 @@ class Families(GgufTest):
         )
 
 
+@for_each(Fixture(f"gguf/{name}") for name in ("gpt2", "gpt2-floats", "deepseek-v3", "qwen3-next"))
+class Rearranged(GgufTest):
+    def check_a_rank_reads_its_part(self, fixture: Fixture) -> None:
+        self.assert_scores(self.compile(fixture, "--mesh", "model=2"), fixture)
+
+    def check_whole_tensors_are_saved_as_they_were(self, fixture: Fixture) -> None:
+        (self.scratch / "rows.jsonl").write_text('{"tokens": [1, 2, 3]}\n')
+        artifact = self.compile(fixture, "--train", "lora")
+        # An adapter starts as zero, and this one stays there.
+        steps = ("--data", "rows.jsonl", "--steps", 1, "--batch", 1, "--lr", 1e-30)
+        self.llmc("train", artifact, *steps, "-o", "adapter")
+        self.llmc("merge", fixture.folder, "--adapter", "adapter", "--dtype", "f32", "-o", "merged")
+        self.assert_scores(self.compile("merged", name="merged.llmc"), fixture)
+
+
 class Files(GgufTest):
     def test_a_file_alone_is_a_model_with_its_template_and_end_tokens(self) -> None:
         model = self.write(WHOLE)

@@ -62,7 +62,9 @@ endfunction()
 
 file(GLOB configs ../fixtures/*/config.json)
 file(GLOB ggufs ../fixtures/gguf/gemma/*.gguf ../fixtures/gguf/gpt-oss/*.gguf
-                ../fixtures/gguf/llama/*.gguf ../fixtures/gguf/qwen3.5-moe/*.gguf)
+                ../fixtures/gguf/llama/*.gguf ../fixtures/gguf/qwen3.5-moe/*.gguf
+                ../fixtures/gguf/gpt2/*.gguf ../fixtures/gguf/qwen3-next/*.gguf
+                ../fixtures/gguf/deepseek-v3/*.gguf)
 file(GLOB requests seeds/*.request)
 file(GLOB safetensors seeds/*.safetensors*)
 file(GLOB templates seeds/*.jinja ../runtime/text/templates/*.jinja)

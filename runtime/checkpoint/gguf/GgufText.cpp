@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/gguf/GgufText.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <unordered_map>
 
@@ -17,12 +18,14 @@ struct WordRule {
   std::string_view names; ///< With a space on either side of each.
   const char *regex;      ///< Null for GPT-2's.
   bool takesWholeWords = false, addsBos = false, normalizes = false, splitsDigits = false;
+  std::array<const char *, 2> earlierRegexes = {}; ///< Each cuts the text before `regex` does.
 };
 
 #define LLMC_SUFFIXES R"((?i:'s|'t|'re|'ve|'m|'ll|'d))"
 #define LLMC_LEAD R"([^\r\n\p{L}\p{N}]?)"
 #define LLMC_UPPER R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])"
 #define LLMC_LOWER R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])"
+#define LLMC_NO_HAN(letters) "[" letters R"(&&\P{Han}])"
 #define LLMC_SPACES R"(|\s*[\r\n]+|\s+(?!\S)|\s+)"
 // clang-format off
 constexpr char kLlama3Words[] =
@@ -38,6 +41,14 @@ constexpr char kGpt4oWords[] =
     LLMC_LEAD LLMC_UPPER "*" LLMC_LOWER "+" LLMC_SUFFIXES "?|"
     LLMC_LEAD LLMC_UPPER "+" LLMC_LOWER "*" LLMC_SUFFIXES "?"
     R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*)" LLMC_SPACES;
+constexpr char kKimiWords[] =
+    R"(\p{Han}+|)"
+    LLMC_LEAD LLMC_NO_HAN(LLMC_UPPER) "*" LLMC_NO_HAN(LLMC_LOWER) "+" LLMC_SUFFIXES "?|"
+    LLMC_LEAD LLMC_NO_HAN(LLMC_UPPER) "+" LLMC_NO_HAN(LLMC_LOWER) "*" LLMC_SUFFIXES "?"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*)" LLMC_SPACES;
+constexpr char kDeepseekWords[] =
+    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)"
+    LLMC_SPACES;
 // clang-format on
 
 constexpr WordRule kWordRules[] = {
@@ -49,7 +60,11 @@ constexpr WordRule kWordRules[] = {
     {.names = " qwen2 deepseek-r1-qwen ", .regex = kQwen2Words, .normalizes = true},
     {.names = " qwen35 ", .regex = kQwen35Words, .normalizes = true},
     {" tekken pixtral ", kTekkenWords, true, true},
-    {" gpt-4o ", kGpt4oWords, true}};
+    {" gpt-4o ", kGpt4oWords, true},
+    {" kimi-k2 ", kKimiWords, true},
+    {.names = " deepseek-v3 ",
+     .regex = kDeepseekWords,
+     .earlierRegexes = {R"(\p{N}{1,3})", R"([\x{4e00}-\x{9fa5}\x{3040}-\x{30ff}]+)"}}};
 
 /// Files state one end token, and llama.cpp knows the others by their text.
 constexpr std::string_view kEndTokens[] = {
@@ -217,11 +232,12 @@ Json byteLevelFile(const Vocabulary &vocabulary) {
   Json steps = Json::array();
   if (rule->splitsDigits)
     steps.push_back({{"type", "Digits"}, {"individual_digits", true}});
-  if (rule->regex)
-    steps.push_back({{"type", "Split"},
-                     {"pattern", {{"Regex", rule->regex}}},
-                     {"behavior", "Isolated"},
-                     {"invert", false}});
+  for (const char *regex : {rule->earlierRegexes[0], rule->earlierRegexes[1], rule->regex})
+    if (regex)
+      steps.push_back({{"type", "Split"},
+                       {"pattern", {{"Regex", regex}}},
+                       {"behavior", "Isolated"},
+                       {"invert", false}});
   bytes["use_regex"] = !rule->regex;
   bytes["add_prefix_space"] = vocabulary.flag("add_space_prefix", false);
   steps.push_back(bytes);

@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/gguf/Restore.h"
 
+#include "runtime/checkpoint/Convert.h"
 #include "runtime/checkpoint/codes/CodedMatrix.h"
 
 #include <algorithm>
@@ -27,9 +28,11 @@ struct Swapped {
   std::vector<StoredTensor> sources;
   AxisSwap swap;
   int64_t sourceValues = 0;
+  int64_t skipped = 0; ///< Values before the result's first.
 
   /// From the result's value `index` on, and at most `count` long.
   Run runAt(int64_t index, int64_t count) const {
+    index += skipped;
     if (index < swap.start) {
       count = std::min(count, swap.start - index);
     } else {
@@ -113,8 +116,8 @@ StoredTensor slice(StoredTensor tensor, int64_t first, int64_t count) {
 Result<StoredTensor> swapBack(const GgufRecipe &recipe, std::vector<StoredTensor> sources) {
   const int64_t values = valuesOf(recipe.shape), unit = recipe.swap->unit;
   StoredTensor tensor = sources.front();
-  const int64_t sourceValues = values / std::ssize(sources);
-  Swapped swapped{std::move(sources), *recipe.swap, sourceValues};
+  tensor.offset += recipe.first / recipe.shape.back(); // Any offset will do that is its own.
+  Swapped swapped{std::move(sources), *recipe.swap, valuesOf(tensor.shape), recipe.first};
   if (tensor.codes && unit % kBlockCodes == 0) {
     auto matrix = std::make_shared<SwappedMatrix>(std::move(swapped));
     matrix->encoding = tensor.codes->encoding;
@@ -140,6 +143,75 @@ Result<StoredTensor> swapBack(const GgufRecipe &recipe, std::vector<StoredTensor
   return tensor;
 }
 
+/// Each matrix of `stored` turned over, as floats.
+StoredTensor transposeValues(const StoredTensor &stored) {
+  StoredTensor tensor = stored;
+  tensor.codes = nullptr;
+  std::swap(tensor.shape.end()[-2], tensor.shape.end()[-1]);
+  const int64_t height = tensor.shape.end()[-2], width = tensor.shape.back();
+  tensor.decoder = [stored, height, width](int64_t offset, int64_t count, void *destination) {
+    const int64_t rowBytes = width * byteSize(*stored.type);
+    auto *next = static_cast<std::byte *>(destination);
+    std::vector<std::byte> columns, rows;
+    for (int64_t at = offset - stored.offset, end = at + count; at < end;) {
+      const int64_t row = at / rowBytes;
+      const int64_t taken = std::min(ceilDiv(end, rowBytes) - row, height - row % height);
+      columns.resize(taken * rowBytes);
+      rows.resize(taken * rowBytes);
+      LLMC_TRY(
+          stored.readBlock({row / height * width, width, row % height, taken}, columns.data()));
+      transposeFloats(*stored.type, columns.data(), width, taken, rows.data(), rowBytes);
+      const int64_t bytes = std::min(end, (row + taken) * rowBytes) - at;
+      next = std::copy_n(&rows[at % rowBytes], bytes, next);
+      at += bytes;
+    }
+    return Status();
+  };
+  return tensor;
+}
+
+StoredTensor transposeBack(const StoredTensor &stored) {
+  if (stored.codes)
+    return withCodes(stored, stored.codes, /*isTransposed=*/true);
+  StoredTensor tensor = transposeValues(stored);
+  tensor.transposedFloats = std::make_shared<StoredTensor>(stored);
+  return tensor;
+}
+
+/// The two have their groups along different axes, so the result is their values in f32.
+StoredTensor joinHeads(const StoredTensor &keys, const StoredTensor &values) {
+  constexpr int64_t kValueBytes = sizeof(float);
+  const int64_t heads = keys.shape.front();
+  const int64_t keyCount = valuesOf(keys.shape) / heads,
+                valueCount = valuesOf(values.shape) / heads;
+  StoredTensor tensor{.typeName = keys.typeName,
+                      .type = DataType::F32,
+                      .file = keys.file,
+                      .offset = keys.offset,
+                      .bytes = heads * (keyCount + valueCount) * kValueBytes};
+  tensor.decoder = [=, keys = transposeValues(keys)](int64_t offset, int64_t count,
+                                                     void *destination) {
+    auto *next = static_cast<std::byte *>(destination);
+    std::vector<std::byte> stored;
+    for (int64_t at = (offset - keys.offset) / kValueBytes, end = at + count / kValueBytes;
+         at < end;) {
+      const int64_t head = at / (keyCount + valueCount), place = at % (keyCount + valueCount);
+      const bool isKey = place < keyCount;
+      const StoredTensor &source = isKey ? keys : values;
+      const int64_t first = isKey ? head * keyCount + place : head * valueCount + place - keyCount;
+      const int64_t taken = std::min(end - at, keyCount + (isKey ? 0 : valueCount) - place);
+      const int64_t size = byteSize(*source.type);
+      stored.resize(taken * size);
+      LLMC_TRY(source.read(first * size, taken * size, stored.data()));
+      convertFloats(*source.type, stored.data(), DataType::F32, next, taken);
+      next += taken * kValueBytes;
+      at += taken;
+    }
+    return Status();
+  };
+  return tensor;
+}
+
 StoredTensor changeBack(const StoredTensor &stored, GgufRecipe::Change change) {
   StoredTensor tensor = stored;
   tensor.decoder = [stored, change](int64_t offset, int64_t count, void *destination) {
@@ -159,16 +231,20 @@ StoredTensor changeBack(const StoredTensor &stored, GgufRecipe::Change change) {
 Result<StoredTensor> restoreTensor(const GgufRecipe &recipe, std::vector<StoredTensor> sources) {
   StoredTensor tensor = sources.front();
   for (const StoredTensor &other : sources)
-    if (other.typeName != tensor.typeName || other.shape != tensor.shape)
+    if (!recipe.joinsHeads && (other.typeName != tensor.typeName || other.shape != tensor.shape))
       return fail("it is {} {} and {} is {} {}, but the two make one matrix", tensor.typeName,
                   describeShape(tensor.shape), other.name, other.typeName,
                   describeShape(other.shape));
   if (tensor.codes && tensor.shape.size() == 1)
     return fail("it is {}, but only matrices can be quantized", tensor.typeName);
-  if (const int64_t values = valuesOf(recipe.shape); values < valuesOf(tensor.shape))
-    sources.front() = tensor = slice(tensor, recipe.first, values);
-  if (recipe.swap) {
+  if (recipe.joinsHeads) {
+    tensor = joinHeads(sources[0], sources[1]);
+  } else if (recipe.swap) {
     LLMC_ASSIGN(tensor, swapBack(recipe, std::move(sources)));
+  } else if (recipe.isTransposed) {
+    tensor = transposeBack(tensor);
+  } else if (const int64_t values = valuesOf(recipe.shape); values < valuesOf(tensor.shape)) {
+    tensor = slice(tensor, recipe.first, values);
   }
   if (recipe.change != GgufRecipe::Change::None) {
     if (tensor.typeName != "F32")
