@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/EncodedMatmul.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/EncodedStreams-inl.h"
 #include "kernels/cpu/RowScaleTiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -78,6 +79,10 @@ HWY_NOINLINE void prepareRow(const float *values, int64_t blocks, int64_t row, i
                         inputs + block * rows + row * kChunkBlocks);
 }
 
+/// A core with neither VNNI nor AVX-512 is taken to read memory as a Zen 3 does.
+template <typename Arithmetic>
+constexpr bool kPrefersStreams = !kHas32Registers && requires { requires !Arithmetic::kHasVnni; };
+
 /// Some of the prepared rows, as they meet a strip in registers.
 struct Pass {
   int64_t firstRow, preparedRows;
@@ -91,8 +96,8 @@ HWY_NOINLINE void multiplyInRegisters(const Multiplication &work, const StripLay
                                       const typename Arithmetic::Inputs *inputs, float *results) {
   const int64_t blocks = work.sizeK / kBlockCodes;
   // A block has a line for each bit of a code, and its share of the scales.
-  using Fetch = std::conditional_t<Arithmetic::kHasVnni || kHas32Registers,
-                                   RepeatedFetch<bitsOf(kElement) + 1>, WindowFetch>;
+  using Fetch = std::conditional_t<kPrefersStreams<Arithmetic>, WindowFetch,
+                                   RepeatedFetch<bitsOf(kElement) + 1>>;
   Fetch fetch(strip + layout.codesAt + pass.fetchAt, pass.fetchBytes, blocks);
   inputs += pass.firstRow * kChunkBlocks;
   results += pass.firstRow * kBlockColumns;
@@ -225,6 +230,22 @@ HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &
   }
 }
 
+template <DataType kElement, typename Arithmetic>
+HWY_INLINE void multiplyInBlocks(const Multiplication &work, const StripLayout &layout,
+                                 const Block &block, float *workspace) {
+  const int64_t end = block.firstColumn + block.columns;
+  for (int64_t first = block.firstColumn; first < end; first += kBlockColumns) {
+    const int64_t count = std::min(kBlockColumns, end - first), strips = ceilDiv(count, kStripRows);
+    const uint8_t *strip =
+        static_cast<const uint8_t *>(work.weight) + first / kStripRows * layout.bytes;
+    multiplyStrips<kElement, Arithmetic>(work, layout, strip, strips, block.rows, workspace);
+    if constexpr (requires { Arithmetic::kLeavesScale; })
+      scaleStrips(work, layout, strip, strips, block.rows, workspace);
+    for (int64_t row = 0; row < block.rows; ++row)
+      work.finish(block.firstRow + row, first, count, workspace + row * kBlockColumns);
+  }
+}
+
 } // namespace
 
 int64_t mostEncodedRows(const Multiplication &work) {
@@ -253,20 +274,15 @@ void prepareEncodedRows(const Multiplication &work, const NormArguments &norm, i
 
 void multiplyEncoded(const Multiplication &work, const Block &block, float *workspace) {
   const StripLayout layout(work.encoding(), work.sizeK);
-  const int64_t end = block.firstColumn + block.columns;
-  for (int64_t first = block.firstColumn; first < end; first += kBlockColumns) {
-    const int64_t count = std::min(kBlockColumns, end - first);
-    const uint8_t *strip =
-        static_cast<const uint8_t *>(work.weight) + first / kStripRows * layout.bytes;
-    withArithmetic(work, [&]<typename Arithmetic>(auto element, Arithmetic) {
-      const int64_t strips = ceilDiv(count, kStripRows);
-      multiplyStrips<element(), Arithmetic>(work, layout, strip, strips, block.rows, workspace);
-      if constexpr (requires { Arithmetic::kLeavesScale; })
-        scaleStrips(work, layout, strip, strips, block.rows, workspace);
-    });
-    for (int64_t row = 0; row < block.rows; ++row)
-      work.finish(block.firstRow + row, first, count, workspace + row * kBlockColumns);
-  }
+  withArithmetic(work, [&]<typename Arithmetic>(auto element, Arithmetic) {
+    if constexpr (kPrefersStreams<Arithmetic>)
+      if (block.rows == 1) {
+        const auto *inputs = reinterpret_cast<const Arithmetic::Inputs *>(workspace + kInputsAt);
+        return EncodedStreams<element(), Arithmetic>(work, layout, inputs, workspace)
+            .multiply(block);
+      }
+    multiplyInBlocks<element(), Arithmetic>(work, layout, block, workspace);
+  });
 }
 
 } // namespace llmc::cpu::HWY_NAMESPACE

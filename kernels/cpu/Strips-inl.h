@@ -70,44 +70,56 @@ struct RunTerms {
   Floats scale[kStripVectors], bias[kStripVectors];
 };
 
-/// Walks the blocks of a strip, in order.
-template <DataType kElement>
+/// Walks the blocks of a strip in order, or those of kStrips strips that are `apart` bytes apart.
+template <DataType kElement, int kStrips = 1>
 class StripReader {
 public:
   static constexpr int kRuns = runsInBlock(bitsOf(kElement));
 
   HWY_INLINE StripReader(const Grouping &grouping, const StripLayout &layout, const uint8_t *strip,
-                         int64_t firstBlock)
-      : grouping_(grouping), blocksInGroup_(grouping.columns / kBlockCodes),
-        offsetsAfter_(layout.offsetsAt), subOffsetsAfter_(layout.subOffsetsAt - layout.subScalesAt),
+                         int64_t firstBlock, int64_t apart = 0)
+      : grouping_(grouping), blocksInGroup_(grouping.columns / kBlockCodes), apart_(apart),
+        offsetsAfter_(layout.offsetsAt),
+        subOffsetsAfter_(grouping.offsets ? layout.subOffsetsAt - layout.subScalesAt : 0),
         group_(strip + firstBlock / blocksInGroup_ * groupBytes()),
-        subScales_(strip + layout.subScalesAt + firstBlock * subBytes()),
+        subScales_(strip + layout.subScalesAt + (firstBlock - 1) * subBytes()),
         codes_(strip + layout.codesAt + firstBlock * layout.blockBytes) {
     enterGroup();
     blocksLeft_ -= firstBlock % blocksInGroup_;
   }
 
-  /// Returns the next block's codes.
-  LLMC_STRIP_INLINE const uint8_t *next(RunTerms (&terms)[kRuns]) {
+  /// Moves to the next block, and returns its codes in the first strip.
+  HWY_INLINE const uint8_t *advance() {
     if (blocksLeft_ == 0)
       enterGroup();
     --blocksLeft_;
-    HWY_UNROLL(2)
-    for (int run = 0; run < kRuns; ++run) {
-      const auto *sub =
-          reinterpret_cast<const int8_t *>(subScales_) + run * (subBytes() - kStripRows);
-      terms[run] = terms_;
-      if (grouping_.subColumns == 0)
-        continue;
-      const int8_t *subBias = grouping_.offsets ? sub + subOffsetsAfter_ : sub;
-      HWY_UNROLL(4)
-      for (int vector = 0; vector < kStripVectors; ++vector) {
-        terms[run].scale[vector] = hn::Mul(terms_.scale[vector], load(sub + vector * kLanes));
-        terms[run].bias[vector] = hn::Mul(terms_.bias[vector], load(subBias + vector * kLanes));
-      }
-    }
     subScales_ += subBytes();
     return std::exchange(codes_, codes_ + bitsOf(kElement) * StripLayout::kPlaneBytes);
+  }
+
+  /// Those of that block. `hasSubScales` is the grouping's, and may be a constant.
+  HWY_INLINE void readTerms(int strip, bool hasSubScales, RunTerms (&terms)[kRuns]) const {
+    HWY_UNROLL(2)
+    for (int run = 0; run < kRuns; ++run) {
+      terms[run] = terms_[strip];
+      if (!hasSubScales)
+        continue;
+      const auto *sub = reinterpret_cast<const int8_t *>(subScales_) + strip * apart_ +
+                        run * (subBytes() - kStripRows);
+      HWY_UNROLL(4)
+      for (int vector = 0; vector < kStripVectors; ++vector) {
+        Floats &scale = terms[run].scale[vector], &bias = terms[run].bias[vector];
+        scale = hn::Mul(scale, load(sub + vector * kLanes));
+        bias = hn::Mul(bias, load(sub + subOffsetsAfter_ + vector * kLanes));
+      }
+    }
+  }
+
+  /// Both of those, for one strip.
+  LLMC_STRIP_INLINE const uint8_t *next(RunTerms (&terms)[kRuns]) {
+    const uint8_t *codes = advance();
+    readTerms(0, grouping_.subColumns > 0, terms);
+    return codes;
   }
 
 private:
@@ -127,20 +139,22 @@ private:
   LLMC_STRIP_INLINE void enterGroup() {
     constexpr bool kIsE2M1 = kElement == DataType::F4;
     constexpr float kCenter = kIsE2M1 ? kE2M1Center : Encoding{kElement}.center();
-    HWY_UNROLL(4)
-    for (int vector = 0; vector < kStripVectors; ++vector) {
-      const Floats scale = hn::Mul(loadScale(group_, vector), splat(kIsE2M1 ? 0.5F : 1));
-      terms_.scale[vector] = scale;
-      terms_.bias[vector] = grouping_.offsets ? loadScale(group_ + offsetsAfter_, vector)
-                                              : hn::Mul(scale, splat(-kCenter));
+    HWY_UNROLL(16)
+    for (int index = 0; index < kStrips * kStripVectors; ++index) {
+      const int strip = index / kStripVectors, vector = index % kStripVectors;
+      const uint8_t *group = group_ + strip * apart_;
+      const Floats scale = hn::Mul(loadScale(group, vector), splat(kIsE2M1 ? 0.5F : 1));
+      terms_[strip].scale[vector] = scale;
+      terms_[strip].bias[vector] = grouping_.offsets ? loadScale(group + offsetsAfter_, vector)
+                                                     : hn::Mul(scale, splat(-kCenter));
     }
     group_ += groupBytes();
     blocksLeft_ = blocksInGroup_;
   }
 
-  RunTerms terms_; ///< Of the group.
+  RunTerms terms_[kStrips]; ///< Of the group.
   Grouping grouping_;
-  int64_t blocksInGroup_, blocksLeft_ = 0, offsetsAfter_, subOffsetsAfter_;
+  int64_t blocksInGroup_, blocksLeft_ = 0, apart_, offsetsAfter_, subOffsetsAfter_;
   const uint8_t *group_, *subScales_, *codes_;
 };
 
