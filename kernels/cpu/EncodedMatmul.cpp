@@ -209,6 +209,8 @@ HWY_NOINLINE void multiplyStrips(const Multiplication &work, const StripLayout &
           unpackChunk<kElement, Arithmetic>(work, layout,
                                             first + std::min(strip + place, end - 1) * layout.bytes,
                                             block, length, place, chunk, fetch);
+        if constexpr (requires { Arithmetic::gatherExcess(chunk, length); })
+          Arithmetic::gatherExcess(chunk, length);
         multiplyChunk<Arithmetic>(chunk, length, inputs + block * rows, rows,
                                   workspace + strip * kStripRows, fetch);
       }

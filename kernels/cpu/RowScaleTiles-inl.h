@@ -81,12 +81,12 @@ struct RowScaleArithmetic<false> : RoundedArithmetic<8, false> {
   static constexpr int32_t kLimit = INT16_MAX - UINT8_MAX;
   static_assert(kChunkBlocks * kBlockCodes * kByteCenter * kLimit <= INT32_MAX);
 
-  /// An excess is what a sum gains beyond the wanted products. A row's first block has its chunk's.
+  /// An excess is what a sum gains beyond the wanted products. A chunk's first block has it all.
   struct Inputs : Base::Inputs {
-    uint32_t excess;
+    int32_t lessExcess;
   };
   struct Weights : Base::Weights {
-    Words excess[kTileVectors];
+    Words lessExcess[kTileVectors];
   };
 
   static HWY_INLINE void prepare(const float *values, int64_t blocks, Inputs *inputs) {
@@ -101,7 +101,7 @@ struct RowScaleArithmetic<false> : RoundedArithmetic<8, false> {
                          dotShorts(words, addShorts(partners, splatWord(kByteCenter * 0x10001))));
       }
     }
-    inputs->excess = hn::GetLane(hn::SumOfLanes(kWords, excess));
+    inputs->lessExcess = hn::GetLane(hn::Neg(hn::SumOfLanes(kWords, excess)));
   }
 
   template <DataType kElement>
@@ -113,8 +113,16 @@ struct RowScaleArithmetic<false> : RoundedArithmetic<8, false> {
       for (int word = 0; word < kWordCount; word += 2)
         excess = hn::Add(excess,
                          dotShorts(weights.words[word][vector], weights.words[word + 1][vector]));
-      weights.excess[vector] = excess;
+      weights.lessExcess[vector] = hn::Neg(excess);
     }
+  }
+
+  /// Once the whole chunk is unpacked.
+  static HWY_INLINE void gatherExcess(Weights *chunk, int64_t blocks) {
+    for (int64_t block = 1; block < blocks; ++block)
+      for (int vector = 0; vector < kTileVectors; ++vector)
+        chunk->lessExcess[vector] =
+            hn::Add(chunk->lessExcess[vector], chunk[block].lessExcess[vector]);
   }
 
   template <int kRows>
@@ -122,7 +130,8 @@ struct RowScaleArithmetic<false> : RoundedArithmetic<8, false> {
                                   Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
     Words dots[kRows][kTileVectors];
     forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
-      dots[row][vector] = splatWord(-inputs[row * kChunkBlocks].excess);
+      dots[row][vector] =
+          hn::Add(chunk->lessExcess[vector], splatWord(inputs[row * kChunkBlocks].lessExcess));
     });
     HWY_UNROLL(1)
     for (int64_t block = 0; block < blocks; ++block) {
@@ -138,17 +147,12 @@ struct RowScaleArithmetic<false> : RoundedArithmetic<8, false> {
           dot = pinned(hn::Add(dot, dotShorts(addShorts(w0, x1), addShorts(w1, x0))));
         });
     }
-    for (int vector = 0; vector < kTileVectors; ++vector) {
-      Words excess = hn::Zero(kWords);
-      for (int64_t block = 0; block < blocks; ++block)
-        excess = hn::Add(excess, chunk[block].excess[vector]);
-      for (int row = 0; row < kRows; ++row)
-        sums[row][vector] = hn::MulAdd(
-            hn::ConvertTo(kFloats, hn::Sub(dots[row][vector], excess)),
-            hn::Mul(chunk->terms[vector / kStripVectors][0].scale[vector % kStripVectors],
-                    splat(inputs[row * kChunkBlocks].scale)),
-            sums[row][vector]);
-    }
+    forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
+      const Floats scale = chunk->terms[vector / kStripVectors][0].scale[vector % kStripVectors];
+      sums[row][vector] =
+          hn::MulAdd(hn::ConvertTo(kFloats, dots[row][vector]),
+                     hn::Mul(scale, splat(inputs[row * kChunkBlocks].scale)), sums[row][vector]);
+    });
   }
 };
 

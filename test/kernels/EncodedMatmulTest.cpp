@@ -313,6 +313,14 @@ TEST_P(EncodedCpuKernelTest, MatmulAroundEveryTile) {
   checkMatmul(*this, {"int8.g2336.f32", 17, 2336, {1, 4, 7, 40}});
 }
 
+TEST_P(EncodedCpuKernelTest, MatmulOfOneRowInSeveralStreams) {
+  for (const char *encoding : kEncodings)
+    checkMatmul(*this, {encoding, 1201, kCommonK, {1}});
+  for (const Form form : {Form::General, Form::Store, Form::AddResidual})
+    for (const int64_t columns : {47, 80, 1439, 1440, 1499})
+      checkMatmul(*this, {"int4.g32.f16", columns, 64, {1}, BF16, NormKind::None, form});
+}
+
 TEST_P(EncodedCpuKernelTest, MatmulKeepsSixteenBitsOfAnEightBitHeadsInputs) {
   for (const char *encoding : {"int8.g32.f16", "int8.g64.f32"})
     checkMatmul(*this, {.encoding = encoding,
