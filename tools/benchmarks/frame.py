@@ -7,6 +7,7 @@ can be measured again one at a time.
 import json
 import statistics
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -72,6 +73,7 @@ def take_turns(contenders: Mapping[str, Callable[[], Sample]], rounds: int) -> d
     samples: dict[str, list[Sample]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
+            time.sleep(0.03)  # llama.cpp's OpenMP threads spin for about 9 ms after its turn.
             samples[name].append(measure())
     return {name: summarize(each) for name, each in samples.items()}
 
