@@ -155,8 +155,8 @@ TEST_F(CpuDeviceTest, RefusesCommandsThatItCannotRun) {
   EXPECT_EQ(failure({.name = "cpu.fourier"}, {}), "this runtime has no CPU kernel 'cpu.fourier'");
   EXPECT_EQ(failure({.name = "cpu.routing"}, {0}),
             "the CPU kernel 'cpu.routing' takes 7 arguments, not 1");
-  EXPECT_EQ(failure({.name = "cpu.matmul"}, std::vector<uint64_t>(21, 2)),
-            "the CPU kernel 'cpu.matmul' takes 22 arguments, not 21");
+  EXPECT_EQ(failure({.name = "cpu.matmul"}, std::vector<uint64_t>(22, 2)),
+            "the CPU kernel 'cpu.matmul' takes 23 arguments, not 22");
   EXPECT_EQ(failure({.name = "absent", .module = 0}, {}),
             "the compiled code has no function 'absent'");
   EXPECT_THAT(failure({.name = "mix", .module = 1}, {}), HasSubstr("module 1"));
