@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(llmc VERSION 0.1.0 LANGUAGES C CXX)
+project(llmc VERSION 0.2.0 LANGUAGES C CXX)
 
 option(LLMC_COMPILER "Build the compiler, which needs LLVM and MLIR 22" ON)
 option(LLMC_TESTS "Build the tests" ON)

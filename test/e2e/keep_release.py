@@ -30,8 +30,16 @@ ARTIFACTS: list[tuple[str, str, str | None, tuple[Word, ...]]] = [
     ("offloaded", "gpt2", "full", (*CPU, "--placement", "cpu")),
     ("sharded", "llama", "full", (*CPU, "--mesh", "batch=2", "--layout", "fsdp")),
     ("int8", "qwen3-moe", None, (*CPU, "--quantize", "int8", "--mesh", "model=2")),
+    ("recurrent", "qwen3.5", "full", CPU),
+    ("latent", "deepseek-v3", "lora", CPU),
+    ("stages", "gpt-oss", "full", (*CPU, "--mesh", "stage=2")),
+    ("split-experts", "qwen3-moe", "full", (*CPU, "--mesh", "expert=2")),
+    ("gptq", "schemes/models/gptq", None, CPU),
+    ("mxfp4", "schemes/models/mxfp4", None, CPU),
+    ("cuda-awq", "schemes/models/awq", None, CUDA),
+    ("int8-cache", "llama", None, (*CPU, "--cache-dtype", "int8")),
 ]
-IMPORTED = ("llama", "gpt2", "gemma2", "qwen3-moe")
+IMPORTED = sorted({"gemma2", "gemma4", "gguf/llama", *(model for _, model, _, _ in ARTIFACTS)})
 SAVED_RUNS = ("lora", "offloaded")
 SAVED_FLAGS = ("--lr", 3e-3, "--batch", 3)
 SAVED_STEPS = 2
@@ -83,11 +91,15 @@ def interface() -> dict[str, list[str]]:
     return {key: sorted(set(names)) for key, names in found.items()}
 
 
+def model_file(fixture: str) -> str:
+    return fixture.replace("/", "-") + ".mlir"
+
+
 def write_models(folder: Path) -> list[Json]:
     for name in IMPORTED:
-        llmc("import", f"../../{name}", "-o", f"{name}.mlir", cwd=folder)
+        llmc("import", f"../../{name}", "-o", model_file(name), cwd=folder)
     shutil.copy(EXAMPLE, folder)
-    imported: list[Json] = [{"file": f"{name}.mlir", "answers": name} for name in IMPORTED]
+    imported: list[Json] = [{"file": model_file(name), "answers": name} for name in IMPORTED]
     return [*imported, {"file": EXAMPLE.name, "answers": EXAMPLE.stem, "needs_weights": True}]
 
 
@@ -97,12 +109,12 @@ def write_artifacts(folder: Path) -> list[Json]:
         flags += ("--dtype", "f32", *(word for pair in LIMITS.items() for word in pair))
         flags += ("--train", trains) if trains else ()
         flags += lora_flags(Fixture(model)) if trains == "lora" else ()
-        llmc("compile", f"{model}.mlir", "-o", f"{name}.llmc", *flags, cwd=folder)
+        llmc("compile", model_file(model), "-o", f"{name}.llmc", *flags, cwd=folder)
         answers = f"quantized/int8-{model}" if "--quantize" in flags else model
-        target = flags[1]
-        entries.append(
-            {"file": f"{name}.llmc", "answers": answers, "target": target, "trains": trains}
-        )
+        entry: Json = {"file": f"{name}.llmc", "answers": answers, "target": flags[1]}
+        if "--cache-dtype" in flags:
+            entry |= {"answers": f"quantized/int8-cache-{model}", "rounds_cache": True}
+        entries.append(entry | {"trains": trains})
     return entries
 
 
@@ -134,7 +146,7 @@ def main() -> None:
             "interface": interface(),
         }
         (folder / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
-        shutil.copytree(folder, kept)
+        shutil.copytree(folder, kept, ignore=shutil.ignore_patterns("*.loss.html"))
 
 
 if __name__ == "__main__":
