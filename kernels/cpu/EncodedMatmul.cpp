@@ -79,7 +79,7 @@ HWY_NOINLINE void prepareRow(const float *values, int64_t blocks, int64_t row, i
                         inputs + block * rows + row * kChunkBlocks);
 }
 
-/// A core with neither VNNI nor AVX-512 is taken to read memory as a Zen 3 does.
+/// AVX2's arithmetic without VNNI reads memory as suits a Zen 3.
 template <typename Arithmetic>
 constexpr bool kPrefersStreams = !kHas32Registers && requires { requires !Arithmetic::kHasVnni; };
 

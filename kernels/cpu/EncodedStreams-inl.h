@@ -15,6 +15,8 @@ namespace llmc::cpu::HWY_NAMESPACE {
 
 template <DataType kElement, typename Arithmetic>
 class EncodedStreams {
+  static_assert(!requires { Arithmetic::kLeavesScale; }, "nothing here would apply it");
+
 public:
   /// `sums` has room for [kMostStreams, kBlockColumns].
   HWY_INLINE EncodedStreams(const Multiplication &work, const StripLayout &layout,

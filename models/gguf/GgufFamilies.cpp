@@ -182,10 +182,10 @@ void readGemma4(Translation &t) {
 void readSigmoidRouters(const Translation &t) {
   constexpr int64_t kSoftmax = 1, kSigmoid = 2;
   Config &in = t.in;
+  readExperts(t, "n_routed_experts");
   const bool hasBias = t.has(fmt::format("blk.{}.exp_probs_b.bias", t.layers - 1));
   if (in.index("expert_gating_func", hasBias ? kSigmoid : kSoftmax, kMaxExperts) != kSigmoid)
     in.refuse("expert_gating_func", "only routers with a sigmoid are supported, which is 2");
-  readExperts(t, "n_routed_experts");
   t.out.update({{"moe_intermediate_size", t.required("expert_feed_forward_length", kMaxMlpWidth)},
                 {"n_shared_experts", in.index("expert_shared_count", 0, kMaxExperts)},
                 {"first_k_dense_replace", in.index("leading_dense_block_count", 0, kMaxLayers)},
@@ -198,6 +198,9 @@ void readSigmoidRouters(const Translation &t) {
 void readDeepseek(Translation &t) {
   Config &in = t.in;
   readSigmoidRouters(t);
+  // Older files of DeepSeek-V3 and R1 have no keys for their groups, and are known by their size.
+  if (!in.has("expert_group_count") && t.layers == 61 && t.out["n_routed_experts"] == 256)
+    t.out.update({{"n_group", 8}, {"topk_group", 4}});
   // With these keys, the usual ones describe the latent.
   const int64_t keySize = in.size("attention.key_length_mla", t.headSize, kMaxHeadSize);
   t.out.update({{"q_lora_rank", in.isSet("attention.q_lora_rank")

@@ -164,7 +164,8 @@ public:
       std::from_chars(part.data() + 4, part.data() + part.size(), layer);
       const std::string start = fmt::format("blk.{}.", layer);
       if (part.starts_with(start)) {
-        if (layer >= size("num_hidden_layers") + size("n_layer")) // It predicts further tokens.
+        // One past the model's last predicts further tokens.
+        if (layer >= size(is(" gpt2 ") ? "n_layer" : "num_hidden_layers"))
           return {};
         part.remove_prefix(start.size());
         scope_ = fmt::format("{}.{}.", is(" gpt2 ") ? "transformer.h" : "model.layers", layer);
@@ -181,6 +182,8 @@ public:
     }
     if (part.ends_with("_exps"))
       return addExperts(part, recipe, 0, 1);
+    if (is(kDeepseekExperts) && part.ends_with("_shexp") && size("n_shared_experts") == 0)
+      return fail("expert_shared_count says that there is no shared expert");
     if (is(" deepseek_v3 ") && (part == "attn_k_b" || part == "attn_v_b"))
       return addLatentExpansion(part, name);
     if (isQwen3Next() && !is(" qwen3_next ") && part == "ssm_ba")
