@@ -157,6 +157,24 @@ HWY_NOINLINE void unpackChunk(const Multiplication &work, const StripLayout &lay
   shared = fetch;
 }
 
+/// An arithmetic with no method of its own for a chunk takes it block by block.
+template <typename Arithmetic, int kRows>
+HWY_INLINE void multiplyTile(const typename Arithmetic::Weights *chunk, int64_t blocks,
+                             const typename Arithmetic::Inputs *inputs,
+                             Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
+  if constexpr (requires { Arithmetic::multiply(chunk, blocks, inputs, sums, fetch); }) {
+    Arithmetic::multiply(chunk, blocks, inputs, sums, fetch);
+  } else {
+    HWY_UNROLL(1)
+    for (const auto *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
+      fetch.advance();
+      Arithmetic::accumulate([&](int vector, int word)
+                                 HWY_ATTR { return chunk->words[word][vector]; },
+                             [&](int) { return chunk->terms; }, inputs, sums);
+    }
+  }
+}
+
 /// Adds to `results`, whose rows are kBlockColumns apart.
 template <typename Arithmetic, int kRows = kEncodedTileRows>
 HWY_NOINLINE void multiplyChunk(const typename Arithmetic::Weights *chunk, int64_t blocks,
@@ -169,7 +187,7 @@ HWY_NOINLINE void multiplyChunk(const typename Arithmetic::Weights *chunk, int64
     forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
       sums[row][vector] = load(results + row * kBlockColumns + vector * kLanes);
     });
-    Arithmetic::multiply(chunk, blocks, inputs, sums, fetch);
+    multiplyTile<Arithmetic>(chunk, blocks, inputs, sums, fetch);
     forEachSum<kRows>([&](int row, int vector) HWY_ATTR {
       store(sums[row][vector], results + row * kBlockColumns + vector * kLanes);
     });

@@ -1,5 +1,5 @@
 // The tiles in which rows meet a weight in strips, and the arithmetic on exact inputs. Each kind of
-// arithmetic says how a block of inputs and a block of weights lie, and multiplies a chunk of them.
+// arithmetic says how a block of inputs and a block of weights lie, and multiplies them.
 #if defined(LLMC_CPU_ENCODED_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LLMC_CPU_ENCODED_TILES_INL_H
 #undef LLMC_CPU_ENCODED_TILES_INL_H

@@ -139,17 +139,6 @@ struct RoundedArithmetic {
                        hn::MulAdd(bias[vector % kStripVectors], splat(block.sums[run]), sum));
     });
   }
-
-  template <int kRows>
-  static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
-    HWY_UNROLL(1)
-    for (const Weights *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
-      fetch.advance();
-      accumulate([&](int vector, int word) HWY_ATTR { return chunk->words[word][vector]; },
-                 [&](int) { return chunk->terms; }, inputs, sums);
-    }
-  }
 };
 
 /// For levels of up to 5 bits, with VNNI, on a core that has adders to spare.

@@ -55,17 +55,6 @@ struct RowScaleArithmetic<true> : RoundedArithmetic<8, true> {
                                      splat(inputs[row * kChunkBlocks].scale), sums[row][vector]);
     });
   }
-
-  template <int kRows>
-  static HWY_INLINE void multiply(const Weights *chunk, int64_t blocks, const Inputs *inputs,
-                                  Floats (&sums)[kRows][kTileVectors], WindowFetch &fetch) {
-    HWY_UNROLL(1)
-    for (const Weights *end = chunk + blocks; chunk < end; ++chunk, ++inputs) {
-      fetch.advance();
-      accumulate([&](int vector, int word) HWY_ATTR { return chunk->words[word][vector]; }, nullptr,
-                 inputs, sums);
-    }
-  }
 };
 
 /// Without VNNI, inputs have 16 bits. That is enough for a chunk to share a scale, so its sums stay
